@@ -1,0 +1,22 @@
+tutti_library(tutti_runtime base graph ops device plan)
+target_link_libraries(tutti_runtime PUBLIC fmt::fmt)
+
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc)
+find_path(BLIS_INCLUDE_DIR blis.h PATH_SUFFIXES blis-openmp blis REQUIRED)
+find_library(BLIS_LIBRARY blis HINTS /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/blis-openmp REQUIRED)
+# Not oneDNN's own package file, which in Debian asks for OpenCL's headers.
+find_path(DNNL_INCLUDE_DIR dnnl.hpp REQUIRED)
+find_library(DNNL_LIBRARY dnnl REQUIRED)
+
+tutti_library(tutti_cpu cpu)
+target_include_directories(tutti_cpu SYSTEM PRIVATE ${BLIS_INCLUDE_DIR} ${DNNL_INCLUDE_DIR})
+target_link_libraries(tutti_cpu PUBLIC tutti_runtime
+                      PRIVATE OpenMP::OpenMP_CXX PkgConfig::hwloc ${BLIS_LIBRARY} ${DNNL_LIBRARY})
+# What loops need in order to vectorise. Unlike fast math, none of it reorders sums or assumes that values are finite.
+target_compile_options(tutti_cpu PRIVATE -fno-math-errno -fno-trapping-math -ffp-contract=fast -Wno-psabi)
+
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI REQUIRED COMPONENTS CXX)
+tutti_library(tutti_mpi mpi)
+target_link_libraries(tutti_mpi PUBLIC tutti_runtime PRIVATE MPI::MPI_CXX)

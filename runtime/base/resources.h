@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+namespace tutti {
+
+// Memory that this node can still give the job: the free memory, or the control group's limit if that is lower.
+std::size_t available_memory();
+
+// The limit on this process's address space (ulimit -v) that is still unused.
+std::optional<std::size_t> available_address_space();
+
+// The control group's CPU quota, in cores.
+std::optional<double> cpu_quota();
+
+std::size_t peak_resident_memory();
+
+}  // namespace tutti

@@ -1,0 +1,68 @@
+#include "runtime/cpu/blis_gemm.h"
+
+#include <blis.h>
+
+#include <cstdlib>
+#include <optional>
+
+#include "runtime/cpu/vectorize.h"
+
+namespace tutti::cpu {
+namespace {
+
+// BLIS goes by model numbers, so on a CPU newer than it knows, or in a virtual machine, it picks a slow kernel.
+std::optional<arch_t> kernel_for_features() {
+  [[maybe_unused]] const VectorLevel level = supported_vector_level();
+#ifdef BLIS_CONFIG_SKX
+  if (level == VectorLevel::avx512) return BLIS_ARCH_SKX;
+#endif
+#ifdef BLIS_CONFIG_ZEN3
+  if (level >= VectorLevel::avx2 && __builtin_cpu_is("amd")) return BLIS_ARCH_ZEN3;
+#endif
+#ifdef BLIS_CONFIG_HASWELL
+  if (level >= VectorLevel::avx2) return BLIS_ARCH_HASWELL;
+#endif
+  return std::nullopt;
+}
+
+// The variable is BLIS's only switch. Version 0.9 takes just numbers, and would read any name as 0, which is AVX-512.
+void choose_kernel() {
+  const char* variable = std::getenv("BLIS_ARCH_TYPE");
+  const std::string requested = variable == nullptr ? "" : variable;
+  std::optional<arch_t> kernel = kernel_for_features();
+  for (int id = 0; id < BLIS_ARCH_GENERIC; ++id) {
+    const auto candidate = static_cast<arch_t>(id);
+    if (requested == std::to_string(id) || requested == bli_arch_string(candidate)) kernel = candidate;
+  }
+  if (kernel) {
+    setenv("BLIS_ARCH_TYPE", std::to_string(*kernel).c_str(), 1);
+  } else {
+    unsetenv("BLIS_ARCH_TYPE");
+  }
+}
+
+// BLIS 0.9 takes no const pointers.
+template <class T, class Routine>
+void call(Routine routine, const Product<T>& p) {
+  T alpha = 1;
+  T beta = p.accumulate ? 1 : 0;
+  routine(BLIS_NO_TRANSPOSE, BLIS_NO_TRANSPOSE, p.m, p.n, p.k, &alpha, const_cast<T*>(p.a.data), p.a.row_stride,
+          p.a.column_stride, const_cast<T*>(p.b.data), p.b.row_stride, p.b.column_stride, &beta, p.c, p.c_row_stride,
+          1);
+}
+
+}  // namespace
+
+void start_blis(int threads) {
+  choose_kernel();
+  bli_init();
+  bli_thread_set_num_threads(threads);
+}
+
+std::string blis_kernel() { return bli_arch_string(bli_arch_query_id()); }
+std::string blis_version() { return bli_info_get_version_str(); }
+
+void blis_gemm(const Product<float>& product) { call(bli_sgemm, product); }
+void blis_gemm(const Product<double>& product) { call(bli_dgemm, product); }
+
+}  // namespace tutti::cpu

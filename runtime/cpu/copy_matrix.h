@@ -1,0 +1,91 @@
+#pragma once
+
+#include <array>
+#include <cstring>
+#include <utility>
+
+#include "runtime/cpu/matrix.h"
+#include "runtime/cpu/vectorize.h"
+
+// For use inside vectorized().
+namespace tutti::cpu {
+
+template <class T, int kBytes>
+struct Simd {
+  // The loose alignment makes loads and stores through a pointer to it valid at any T.
+  using Vector [[gnu::vector_size(kBytes), gnu::aligned(sizeof(T)), gnu::may_alias]] = T;
+  static constexpr int kLanes = kBytes / static_cast<int>(sizeof(T));
+
+  Vector lanes;
+
+  void load(const T* source) { lanes = *reinterpret_cast<const Vector*>(source); }
+  void store(T* destination) const { *reinterpret_cast<Vector*>(destination) = lanes; }
+};
+
+namespace detail {
+
+// Swaps the off-diagonal blocks of width kBlock between two rows.
+template <int kBlock, class V, int... kLane>
+void swap_blocks(V& upper, V& lower, std::integer_sequence<int, kLane...> /*lanes*/) {
+  const V a = upper;
+  const V b = lower;
+#if __has_builtin(__builtin_shufflevector)
+  upper.lanes =
+      __builtin_shufflevector(a.lanes, b.lanes, ((kLane & kBlock) != 0 ? V::kLanes + kLane - kBlock : kLane)...);
+  lower.lanes =
+      __builtin_shufflevector(a.lanes, b.lanes, ((kLane & kBlock) != 0 ? V::kLanes + kLane : kLane + kBlock)...);
+#else
+  upper.lanes = typename V::Vector{((kLane & kBlock) != 0 ? b.lanes[kLane ^ kBlock] : a.lanes[kLane])...};
+  lower.lanes = typename V::Vector{((kLane & kBlock) != 0 ? b.lanes[kLane] : a.lanes[kLane ^ kBlock])...};
+#endif
+}
+
+template <int kBlock, class V>
+void transpose_tile(V* rows) {
+#pragma GCC unroll 16
+  for (int row = 0; row < V::kLanes; ++row) {
+    if ((row & kBlock) == 0) {
+      swap_blocks<kBlock>(rows[row], rows[row | kBlock], std::make_integer_sequence<int, V::kLanes>{});
+    }
+  }
+  if constexpr (kBlock > 1) transpose_tile<kBlock / 2>(rows);
+}
+
+}  // namespace detail
+
+// Copies `source` [rows, columns] into row-major order.
+template <int kBytes, class T>
+void copy_matrix(Matrix<T> source, std::int64_t rows, std::int64_t columns, T* destination, std::int64_t row_stride) {
+  using V = Simd<T, kBytes>;
+  constexpr int kLanes = V::kLanes;
+  const std::int64_t whole_columns = columns - columns % kLanes;
+  const std::int64_t whole_rows = source.column_stride == 1 ? rows : rows - rows % kLanes;
+  if (source.column_stride == 1) {
+    for (std::int64_t row = 0; row < rows; ++row) {
+      for (std::int64_t column = 0; column < whole_columns; column += kLanes) {
+        V values;
+        values.load(source.data + row * source.row_stride + column);
+        values.store(destination + row * row_stride + column);
+      }
+    }
+  } else {
+    for (std::int64_t column = 0; column < whole_columns; column += kLanes) {
+      for (std::int64_t row = 0; row < whole_rows; row += kLanes) {
+        std::array<V, kLanes> storage;
+        V* tile = storage.data();
+#pragma GCC unroll 16
+        for (int i = 0; i < kLanes; ++i) tile[i].load(source.data + (column + i) * source.column_stride + row);
+        detail::transpose_tile<kLanes / 2>(tile);
+#pragma GCC unroll 16
+        for (int i = 0; i < kLanes; ++i) tile[i].store(destination + (row + i) * row_stride + column);
+      }
+    }
+  }
+  for (std::int64_t row = whole_columns == columns ? whole_rows : 0; row < rows; ++row) {
+    for (std::int64_t column = row < whole_rows ? whole_columns : 0; column < columns; ++column) {
+      destination[row * row_stride + column] = *source.from(row, column).data;
+    }
+  }
+}
+
+}  // namespace tutti::cpu

@@ -1,0 +1,90 @@
+#include "runtime/cpu/cpu_device.h"
+
+#include <sys/mman.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <limits>
+
+#include "runtime/base/error.h"
+#include "runtime/base/resources.h"
+#include "runtime/base/text.h"
+#include "runtime/cpu/blis_gemm.h"
+#include "runtime/cpu/kernel_table.h"
+#include "runtime/cpu/kernels/convolution.h"
+#include "runtime/cpu/threads.h"
+
+namespace tutti::cpu {
+namespace {
+
+constexpr std::size_t kHugePage = std::size_t{2} << 20U;
+
+class CpuDevice : public Device {
+ public:
+  CpuDevice(Communicator& communicator, std::string cpus) : communicator_(communicator), cpus_(std::move(cpus)) {
+    for (const auto add_kernels :
+         {add_batch_norm_kernels, add_collective_kernels, add_convolution_kernels, add_elementwise_kernels,
+          add_layout_kernels, add_linear_kernels, add_loss_kernels, add_pooling_kernels, add_update_kernels}) {
+      add_kernels(kernels_);
+    }
+  }
+
+  [[nodiscard]] std::vector<DeviceFact> facts() const override {
+    return {{"backend", "back end", "cpu"},
+            {"cores", "cores", cpus_},
+            {"threads", "threads", std::to_string(thread_count()), true},
+            {"vector_level", "vector level", std::string(to_string(level_))},
+            {"blis_kernel", "BLIS kernel", blis_kernel()}};
+  }
+
+  [[nodiscard]] bool uses_host_memory() const override { return true; }
+
+  [[nodiscard]] std::size_t memory_budget() const override {
+    return std::min(available_memory() / static_cast<std::size_t>(communicator_.place().local_ranks),
+                    available_address_space().value_or(std::numeric_limits<std::size_t>::max()));
+  }
+
+  DeviceMemory allocate(std::size_t bytes) override {
+    const std::size_t alignment = bytes >= kHugePage ? kHugePage : kAlignment;
+    const std::size_t padded = round_up(std::max(bytes, kAlignment), alignment);
+    DeviceMemory memory(static_cast<std::byte*>(std::aligned_alloc(alignment, padded)), std::free);
+    if (!memory) reject("cannot allocate {}; use a smaller batch or model, or more memory", format_bytes(bytes));
+    if (alignment == kHugePage) madvise(memory.get(), padded, MADV_HUGEPAGE);
+    std::memset(memory.get(), 0, padded);  // also takes the page faults out of the first step
+    return memory;
+  }
+
+  void upload(std::byte* destination, const void* source, std::size_t bytes) override {
+    std::memcpy(destination, source, bytes);
+  }
+
+  void download(void* destination, const std::byte* source, std::size_t bytes) override {
+    std::memcpy(destination, source, bytes);
+  }
+
+  std::unique_ptr<Kernel> prepare(const Graph& graph, const Node& node) override {
+    KernelPointer kernel = kernels_.prepare({graph, node, communicator_});
+    if (!kernel) fail("layer {}: the CPU back end has no kernel for {}", node.layer, node.op->name());
+    return kernel;
+  }
+
+  void wait() override {}
+
+ private:
+  Communicator& communicator_;
+  std::string cpus_;
+  VectorLevel level_ = vector_level();
+  KernelTable kernels_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> make_device(Communicator& communicator, const Placement& placement) {
+  start_threads(placement.threads);
+  start_blis(placement.threads);
+  return std::make_unique<CpuDevice>(communicator, placement.cpus);
+}
+
+std::string library_versions() { return fmt::format("BLIS {}, oneDNN {}", blis_version(), onednn_version()); }
+
+}  // namespace tutti::cpu

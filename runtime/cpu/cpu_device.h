@@ -1,0 +1,18 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "runtime/cpu/placement.h"
+#include "runtime/device/communicator.h"
+#include "runtime/device/device.h"
+
+namespace tutti::cpu {
+
+// Starts the placement's threads. They belong to the process, so only the newest device may run kernels.
+std::unique_ptr<Device> make_device(Communicator& communicator, const Placement& placement);
+
+// "BLIS 0.9.0, oneDNN 2.6.3"
+std::string library_versions();
+
+}  // namespace tutti::cpu

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <bitset>
+#include <string>
+
+#include "runtime/cpu/kernel_table.h"
+#include "runtime/ops/window.h"
+
+namespace tutti::cpu {
+
+// One pass of a convolution, whose kernel takes the operands that its op lists.
+struct ConvolutionProblem {
+  enum class Pass : std::uint8_t { forward, input_gradient, weight_gradient };
+
+  Pass pass;
+  Shape x, weight, y;
+  ops::Window window;
+  std::int64_t groups;
+  bool bias = false;
+  bool relu = false;
+  std::bitset<8> accumulates;
+};
+
+// fp32 only. Null where oneDNN has nothing but its slow reference code.
+KernelPointer onednn_convolution(const ConvolutionProblem& problem);
+std::string onednn_version();
+
+// The general path, on gemm().
+KernelPointer im2col_convolution(const ConvolutionProblem& problem, DType dtype);
+
+}  // namespace tutti::cpu

@@ -1,0 +1,82 @@
+#include "runtime/ops/elementwise.h"
+
+#include "runtime/cpu/block_sum.h"
+#include "runtime/cpu/kernel_table.h"
+#include "runtime/cpu/threads.h"
+#include "runtime/math/random.h"
+#include "runtime/ops/control.h"
+
+namespace tutti::cpu {
+namespace {
+
+template <class T>
+KernelPointer activation(const ops::Activation& op, const KernelRequest& request) {
+  return math::with_activation(op.kind, [&]<class Function>(Function) {
+    return make_kernel([count = request.input(0).count()](const Operands& operands) {
+      const T* x = operands.in<T>(0);
+      T* y = operands.out<T>(0);
+      for_each_value(count, [=](std::int64_t i) { y[i] = Function::value(x[i]); });
+    });
+  });
+}
+
+template <class T>
+KernelPointer activation_gradient(const ops::ActivationGradient& op, const KernelRequest& request) {
+  return math::with_activation(op.kind, [&]<class Function>(Function) {
+    return make_kernel([count = request.input(0).count()](const Operands& operands) {
+      const T* dy = operands.in<T>(0);
+      const T* saved = operands.in<T>(1);
+      T* dx = operands.out<T>(0);
+      for_each_value(count, [=](std::int64_t i) { dx[i] = dy[i] * Function::slope(saved[i]); });
+    });
+  });
+}
+
+template <class T>
+KernelPointer sum(const ops::Sum& /*op*/, const KernelRequest& request) {
+  return make_kernel(
+      [count = request.input(0).count(), accumulate = request.node.accumulates[0]](const Operands& operands) {
+        const std::span<const std::byte* const> terms = operands.inputs;
+        T* y = operands.out<T>(0);
+        parallel_ranges(count, kValuesPerThread, [&](Range range, int /*part*/) {
+          vectorized([=](auto) {
+            if (accumulate) {
+              BlockSum<T>::for_each(terms, range.begin, range.end, [=](std::int64_t i, T total) { y[i] += total; });
+            } else {
+              BlockSum<T>::for_each(terms, range.begin, range.end, [=](std::int64_t i, T total) { y[i] = total; });
+            }
+          });
+        });
+      });
+}
+
+template <class T>
+KernelPointer dropout(const ops::Dropout& op, const KernelRequest& request) {
+  const std::int64_t samples = request.input(0).shape[0];
+  const std::int64_t length = request.input(0).count() / samples;
+  const auto threshold = static_cast<std::uint32_t>(std::min(op.rate * 0x1p32, 0x1p32 - 1));
+  const T scale = op.rate < 1 ? T(1 / (1 - op.rate)) : 0;
+  return make_kernel([=, key = op.key](const Operands& operands) {
+    const T* x = operands.in<T>(0);
+    T* y = operands.out<T>(0);
+    const std::int64_t first_sample = operands.in<ops::StepControl>(1)->first_sample;
+    for_each_row(samples, rows_per_thread(length), [=](std::int64_t sample) {
+      const std::uint64_t sample_key = math::random64(key, static_cast<std::uint64_t>(first_sample + sample));
+      for_lanes(0, length, [&](std::int64_t i) {
+        const bool kept = math::random32(sample_key, static_cast<std::uint32_t>(i)) >= threshold;
+        y[sample * length + i] = x[sample * length + i] * (kept ? scale : 0);
+      });
+    });
+  });
+}
+
+}  // namespace
+
+void add_elementwise_kernels(KernelTable& table) {
+  table.add<ops::Activation>(activation<float>, activation<double>);
+  table.add<ops::ActivationGradient>(activation_gradient<float>, activation_gradient<double>);
+  table.add<ops::Sum>(sum<float>, sum<double>);
+  table.add<ops::Dropout>(dropout<float>, dropout<double>);
+}
+
+}  // namespace tutti::cpu

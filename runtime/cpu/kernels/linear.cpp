@@ -1,0 +1,65 @@
+#include "runtime/ops/linear.h"
+
+#include "runtime/cpu/channel_strips.h"
+#include "runtime/cpu/epilogue.h"
+#include "runtime/cpu/gemm.h"
+#include "runtime/cpu/kernel_table.h"
+
+namespace tutti::cpu {
+namespace {
+
+struct Sizes {
+  std::int64_t rows, in, out;
+
+  Sizes(const TensorType& y, const TensorType& weight)
+      : rows(y.count() / weight.shape[0]), in(weight.shape[1]), out(weight.shape[0]) {}
+};
+
+template <class T>
+KernelPointer linear(const ops::Linear& op, const KernelRequest& request) {
+  const Sizes size(request.output(0), request.input(1));
+  const auto run = [size, relu = op.relu](const Operands& operands) {
+    const Matrix<T> x{operands.in<T>(0), size.in};
+    const Matrix<T> weight{operands.in<T>(1), size.in};
+    T* y = operands.out<T>(0);
+    gemm(Product<T>{size.rows, size.out, size.in, x, weight.transposed(), y, size.out, false}, operands.workspace);
+    apply_bias_and_relu(y, size.rows, size.out, operands.in<T>(2), relu);
+  };
+  return make_kernel(run, gemm_workspace_bytes());
+}
+
+template <class T>
+KernelPointer input_gradient(const ops::LinearInputGradient& /*op*/, const KernelRequest& request) {
+  const Sizes size(request.input(0), request.input(1));
+  const auto run = [size, accumulates = request.node.accumulates](const Operands& operands) {
+    const Matrix<T> dy{operands.in<T>(0), size.out};
+    const Matrix<T> weight{operands.in<T>(1), size.in};
+    gemm(Product<T>{size.rows, size.in, size.out, dy, weight, operands.out<T>(0), size.in, accumulates[0]},
+         operands.workspace);
+  };
+  return make_kernel(run, gemm_workspace_bytes());
+}
+
+template <class T>
+KernelPointer weight_gradient(const ops::LinearWeightGradient& /*op*/, const KernelRequest& request) {
+  const Sizes size(request.input(0), request.output(0));
+  auto run = [size, accumulates = request.node.accumulates,
+              strips = ChannelStrips<T>(size.out)](const Operands& operands) mutable {
+    const Matrix<T> dy{operands.in<T>(0), size.out};
+    const Matrix<T> x{operands.in<T>(1), size.in};
+    if (T* dbias = operands.out<T>(1)) strips.sum_into(dbias, dy.data, size.rows, accumulates[1]);
+    gemm(Product<T>{size.out, size.in, size.rows, dy.transposed(), x, operands.out<T>(0), size.in, accumulates[0]},
+         operands.workspace);
+  };
+  return make_kernel(std::move(run), gemm_workspace_bytes());
+}
+
+}  // namespace
+
+void add_linear_kernels(KernelTable& table) {
+  table.add<ops::Linear>(linear<float>, linear<double>);
+  table.add<ops::LinearInputGradient>(input_gradient<float>, input_gradient<double>);
+  table.add<ops::LinearWeightGradient>(weight_gradient<float>, weight_gradient<double>);
+}
+
+}  // namespace tutti::cpu

@@ -1,0 +1,118 @@
+#include "runtime/ops/loss.h"
+
+#include <algorithm>
+#include <limits>
+#include <numeric>
+
+#include "runtime/cpu/kernel_table.h"
+#include "runtime/cpu/threads.h"
+#include "runtime/math/losses.h"
+#include "runtime/ops/control.h"
+
+namespace tutti::cpu {
+namespace {
+
+using ops::LossTotals;
+
+// `score(operands, row, scale)` gives the totals of one row of `row_length` outputs and writes its gradient, which may
+// take the outputs' place.
+template <class T, class Score>
+KernelPointer loss_kernel(const KernelRequest& request, std::int64_t row_length, Score score) {
+  const std::int64_t count = request.input(0).count();
+  const std::int64_t rows_per_sample = count / request.input(0).shape[0] / row_length;
+  const T scale = 1 / static_cast<T>(request.input(1).count());
+  return make_kernel([=, partials = std::vector<LossTotals>(static_cast<std::size_t>(thread_count()))](
+                         const Operands& operands) mutable {
+    const std::int64_t rows = operands.in<ops::StepControl>(2)->samples * rows_per_sample;
+    const int parts = parallel_ranges(rows, rows_per_thread(row_length), [&](Range range, int part) {
+      vectorized([&](auto) {
+        LossTotals totals;
+        for (std::int64_t row = range.begin; row < range.end; ++row) totals += score(operands, row, scale);
+        partials[static_cast<std::size_t>(part)] = totals;
+      });
+    });
+    LossTotals& totals = *operands.out<LossTotals>(1) = {};
+    std::for_each_n(partials.begin(), parts, [&](const LossTotals& partial) { totals += partial; });
+    if (T* gradient = operands.out<T>(0)) std::fill(gradient + rows * row_length, gradient + count, T(0));
+  });
+}
+
+// Per position: sum over classes of mass[c] * -log softmax[c], where the mass is the smoothing's share of each class's
+// weight, plus the rest of the true class's.
+template <class T>
+KernelPointer cross_entropy(const ops::LossSettings& settings, const KernelRequest& request) {
+  const std::int64_t classes = ops::class_count(request.input(0).shape);
+  std::vector<double> weights = settings.class_weights;
+  weights.resize(static_cast<std::size_t>(classes), 1.0);
+  const double smoothing = settings.label_smoothing;
+  std::vector<T> smoothed(weights.size());
+  std::ranges::transform(weights, smoothed.begin(), [&](double w) { return T(w * smoothing / double(classes)); });
+  const T smoothed_total = T(std::accumulate(smoothed.begin(), smoothed.end(), 0.0));
+
+  return loss_kernel<T>(request, classes, [=](const Operands& operands, std::int64_t row, T scale) {
+    const T* x = operands.in<T>(0) + row * classes;
+    const T* mass = smoothed.data();
+    const std::int32_t label = operands.in<std::int32_t>(1)[row];
+    const double weight = weights[static_cast<std::size_t>(label)];
+    const T label_mass = T(weight * (1 - smoothing));
+
+    const T top = reduce_lanes(
+        classes, -std::numeric_limits<T>::infinity(), [=](std::int64_t c) { return x[c]; },
+        [](T a, T b) { return a < b ? b : a; });
+    const auto odds = [=](std::int64_t c) { return std::exp(x[c] - top); };
+    const T odds_total = sum_lanes<T>(classes, odds);
+    T loss = (label_mass + smoothed_total) * std::log(odds_total) + label_mass * (top - x[label]);
+    if (smoothing > 0) loss += sum_lanes<T>(classes, [=](std::int64_t c) { return mass[c] * (top - x[c]); });
+    const bool correct = x[label] == top && std::find(x, x + label, top) == x + label;
+
+    if (operands.outputs[0] != nullptr) {
+      T* dx = operands.out<T>(0) + row * classes;
+      const T gain = (label_mass + smoothed_total) / odds_total;
+      for_lanes(0, classes, [=](std::int64_t c) { dx[c] = scale * (gain * odds(c) - mass[c]); });
+      dx[label] -= scale * label_mass;
+    }
+    return LossTotals{loss, weight, correct ? 1.0 : 0.0, 1};
+  });
+}
+
+template <class T, class Function>
+KernelPointer pointwise(Function function, const KernelRequest& request) {
+  const std::int64_t length = request.input(0).count() / request.input(0).shape[0];
+  return loss_kernel<T>(request, length, [=](const Operands& operands, std::int64_t row, T scale) {
+    const T* x = operands.in<T>(0) + row * length;
+    const T* t = operands.in<T>(1) + row * length;
+    LossTotals totals{sum_lanes<double>(length, [=](std::int64_t i) { return function.value(x[i], t[i]); }),
+                      double(length), 0, double(length)};
+    if constexpr (std::is_same_v<Function, math::BinaryCrossEntropy>) {
+      totals.correct = sum_lanes<double>(length, [=](std::int64_t i) { return (x[i] > 0) == (t[i] > T(0.5)) ? 1 : 0; });
+    }
+    if (operands.outputs[0] != nullptr) {
+      T* dx = operands.out<T>(0) + row * length;
+      for_lanes(0, length, [=](std::int64_t i) { dx[i] = scale * function.slope(x[i], t[i]); });
+    }
+    return totals;
+  });
+}
+
+template <class T>
+KernelPointer loss(const ops::Loss& op, const KernelRequest& request) {
+  switch (op.settings.kind) {
+    case ops::LossKind::binary_cross_entropy:
+      return pointwise<T>(math::BinaryCrossEntropy{op.settings.positive_weight}, request);
+    case ops::LossKind::mse:
+      return pointwise<T>(math::SquaredError{}, request);
+    case ops::LossKind::mae:
+      return pointwise<T>(math::AbsoluteError{}, request);
+    case ops::LossKind::huber:
+      return pointwise<T>(math::Huber{op.settings.huber_delta}, request);
+    case ops::LossKind::cross_entropy:
+      break;
+  }
+  return cross_entropy<T>(op.settings, request);
+}
+
+}  // namespace
+
+void add_loss_kernels(KernelTable& table) { table.add<ops::Loss>(loss<float>, loss<double>); }
+
+}  // namespace tutti::cpu

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "runtime/base/range.h"
+#include "runtime/cpu/vectorize.h"
+
+namespace tutti::cpu {
+
+// Sizes the team that Tutti's kernels and oneDNN share, and has its threads flush denormals to zero: an optimizer's
+// moments decay into that range, where arithmetic is a hundred times slower.
+void start_threads(int count);
+
+int thread_count();
+
+namespace detail {
+void run_parts(int parts, void (*call)(const void* body, int part), const void* body);
+}
+
+// Values below which a memory-bound loop is not worth another thread.
+inline constexpr std::int64_t kValuesPerThread = 8192;
+
+constexpr std::int64_t rows_per_thread(std::int64_t row_length) { return ceil_div(kValuesPerThread, row_length); }
+
+// Cuts [0, count) at multiples of `grain` and calls body(range, part) for each part, in parallel. Gives the number of
+// parts, at most thread_count(). The cuts depend on the arguments and the thread count alone, so sums repeat bit for
+// bit.
+template <class Body>
+int parallel_ranges(std::int64_t count, std::int64_t grain, const Body& body) {
+  const auto parts = static_cast<int>(std::clamp<std::int64_t>(ceil_div(count, grain), 1, thread_count()));
+  const auto run_part = [&](int part) { body(blocked_share_of(count, grain, part, parts), part); };
+  detail::run_parts(
+      parts, [](const void* closure, int part) { (*static_cast<decltype(&run_part)>(closure))(part); }, &run_part);
+  return parts;
+}
+
+// body(index) for each index, in parallel, compiled for the current vector level.
+template <class Body>
+void for_each_row(std::int64_t count, std::int64_t grain, Body body) {
+  parallel_ranges(count, grain, [&](Range range, int /*part*/) {
+    vectorized([=](auto) {
+      for (std::int64_t row = range.begin; row < range.end; ++row) body(row);
+    });
+  });
+}
+
+// body(index) for each index, in parallel and in vector lanes.
+template <class Body>
+void for_each_value(std::int64_t count, Body body) {
+  parallel_ranges(count, kValuesPerThread, [&](Range range, int /*part*/) {
+    vectorized([=](auto) { for_lanes(range.begin, range.end, body); });
+  });
+}
+
+}  // namespace tutti::cpu

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+#include <type_traits>
+
+// Run-time choice of instruction set: a kernel is written once, as plain loops over the shared functors, and compiled
+// for each level by being inlined into a function that targets it.
+namespace tutti::cpu {
+
+enum class VectorLevel : std::uint8_t { baseline, avx2, avx512 };
+
+std::string_view to_string(VectorLevel level);
+
+VectorLevel supported_vector_level();
+
+// The supported level, capped by TUTTI_VECTOR_LEVEL or by set_vector_level.
+VectorLevel vector_level();
+void set_vector_level(VectorLevel level);
+
+template <int kBytes>
+using VectorBytes = std::integral_constant<int, kBytes>;
+
+namespace detail {
+
+template <class Body>
+[[gnu::flatten, gnu::noinline]] void run_baseline(Body body) {
+  body(VectorBytes<16>{});
+}
+
+#ifdef __x86_64__
+template <class Body>
+[[gnu::target("avx2,fma"), gnu::flatten]] void run_avx2(Body body) {
+  body(VectorBytes<32>{});
+}
+
+template <class Body>
+[[gnu::target("avx2,fma,avx512f,avx512vl,avx512bw,avx512dq"), gnu::flatten]] void run_avx512(Body body) {
+  body(VectorBytes<64>{});
+}
+#endif
+
+}  // namespace detail
+
+// Calls body(VectorBytes<n>) as compiled for the current level. Capture by value: the compiler cannot keep what lies
+// behind a reference in a register across stores.
+template <class Body>
+void vectorized(Body body) {
+#ifdef __x86_64__
+  const VectorLevel level = vector_level();
+  if (level == VectorLevel::avx512) return detail::run_avx512(body);
+  if (level == VectorLevel::avx2) return detail::run_avx2(body);
+#endif
+  detail::run_baseline(body);
+}
+
+// A loop whose iterations do not depend on each other, though an output may be an input at the same index.
+template <class Body>
+void for_lanes(std::int64_t begin, std::int64_t end, Body body) {
+#ifndef __clang__
+#pragma GCC ivdep
+#endif
+  for (std::int64_t i = begin; i < end; ++i) body(i);
+}
+
+// Combines term(0) to term(count - 1) in an order of our own, which lets the loop vectorise without -ffast-math.
+template <class T, class Term, class Combine>
+T reduce_lanes(std::int64_t count, T identity, Term term, Combine combine) {
+  constexpr std::int64_t kLanes = 32;
+  T result = identity;
+  std::int64_t done = 0;
+  if (count >= kLanes) {
+    std::array<T, kLanes> partials;
+    partials.fill(identity);
+    T* partial = partials.data();
+    for (; done + kLanes <= count; done += kLanes) {
+      for_lanes(0, kLanes, [&](std::int64_t i) { partial[i] = combine(partial[i], term(done + i)); });
+    }
+    for (const T value : partials) result = combine(result, value);
+  }
+  for (; done < count; ++done) result = combine(result, term(done));
+  return result;
+}
+
+template <class T, class Term>
+T sum_lanes(std::int64_t count, Term term) {
+  return reduce_lanes<T>(count, 0, term, [](T a, T b) { return a + b; });
+}
+
+}  // namespace tutti::cpu

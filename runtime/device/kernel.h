@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+namespace tutti {
+
+// The device addresses of a node's tensors; null for an absent one. They are the same on every step.
+struct Operands {
+  std::vector<const std::byte*> inputs;
+  std::vector<std::byte*> outputs;
+  std::byte* workspace = nullptr;
+
+  template <class T>
+  [[nodiscard]] const T* in(std::size_t index) const {
+    return reinterpret_cast<const T*>(inputs[index]);
+  }
+  template <class T>
+  [[nodiscard]] T* out(std::size_t index) const {
+    return reinterpret_cast<T*>(outputs[index]);
+  }
+};
+
+// One node, prepared for its shapes. Running it allocates nothing.
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+
+  // Scratch memory, with any contents on entry.
+  [[nodiscard]] virtual std::size_t workspace_bytes() const { return 0; }
+
+  virtual void run(const Operands& operands) = 0;
+};
+
+}  // namespace tutti

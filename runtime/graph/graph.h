@@ -1,0 +1,56 @@
+#pragma once
+
+#include <bitset>
+#include <deque>
+#include <string>
+#include <vector>
+
+#include "runtime/graph/op.h"
+
+namespace tutti {
+
+struct Node {
+  OpPointer op;
+  std::vector<TensorId> inputs;
+  std::vector<TensorId> outputs;
+  std::string layer;           // for messages
+  std::bitset<8> accumulates;  // the outputs that are added to, not overwritten
+
+  template <class OpType>
+  [[nodiscard]] const OpType* as() const {
+    return dynamic_cast<const OpType*>(op.get());
+  }
+};
+
+// Tensors, and nodes in the order in which they run.
+class Graph {
+ public:
+  TensorId add_tensor(TensorType type, Place place = {});
+  TensorId add_parameter(const TensorType& type, Place value, Place gradient);
+
+  Node& add_node(OpPointer op, std::vector<TensorId> inputs, std::vector<TensorId> outputs);
+
+  // Adds a node with one new output.
+  TensorId apply(OpPointer op, std::vector<TensorId> inputs, TensorType output);
+
+  // Names the layer that the next nodes belong to.
+  void enter_layer(std::string name) { layer_ = std::move(name); }
+
+  [[nodiscard]] const Tensor& tensor(TensorId id) const { return tensors_.at(static_cast<std::size_t>(id)); }
+  [[nodiscard]] const TensorType& type(TensorId id) const { return tensor(id).type; }
+  [[nodiscard]] const Shape& shape(TensorId id) const { return type(id).shape; }
+  [[nodiscard]] std::size_t tensor_count() const { return tensors_.size(); }
+
+  [[nodiscard]] const std::vector<Node>& nodes() const { return nodes_; }
+  std::vector<Node>& nodes() { return nodes_; }
+
+  // Of the nodes from `first_node` on.
+  [[nodiscard]] double flops(std::size_t first_node = 0) const;
+
+ private:
+  std::deque<Tensor> tensors_;  // a deque, so that references survive new tensors
+  std::vector<Node> nodes_;
+  std::string layer_;
+};
+
+}  // namespace tutti

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "runtime/graph/tensor.h"
+
+namespace tutti {
+
+class Graph;
+class Op;
+struct Node;
+
+using OpPointer = std::shared_ptr<const Op>;
+
+template <class OpType, class... Args>
+OpPointer make_op(Args&&... args) {
+  return std::make_shared<const OpType>(std::forward<Args>(args)...);
+}
+
+// What a gradient rule works with. It sums the contributions to a tensor that has several readers.
+class Backward {
+ public:
+  virtual ~Backward() = default;
+
+  virtual Graph& graph() = 0;
+
+  // Appends a node whose outputs are contributions to the gradients of `sources`. An output that nothing needs is
+  // absent, and a node with no output left is dropped.
+  virtual void emit(OpPointer op, std::vector<TensorId> inputs, const std::vector<TensorId>& sources) = 0;
+
+  // Contributes an existing tensor to the gradient of `source`.
+  virtual void pass(TensorId gradient, TensorId source) = 0;
+};
+
+// What a node computes, apart from any device. Each op's header lists its operands as "inputs -> outputs".
+class Op {
+ public:
+  virtual ~Op() = default;
+
+  [[nodiscard]] virtual std::string_view name() const = 0;
+
+  // Counts the multiplications and additions of matrix products and convolutions only, as is usual.
+  [[nodiscard]] virtual double flops(const Graph& /*graph*/, const Node& /*node*/) const { return 0; }
+
+  // Emits the gradients of the node's inputs, given that of its first output.
+  virtual void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const;
+
+  // The first output is the first input's memory under another type, and no kernel runs.
+  [[nodiscard]] virtual bool is_view() const { return false; }
+
+  // The first output may overwrite the first input.
+  [[nodiscard]] virtual bool works_in_place() const { return false; }
+
+  // The kernel can add to what its first output holds. Any kernel can add to a parameter's gradient.
+  [[nodiscard]] virtual bool can_accumulate() const { return false; }
+
+  // Its time counts as sync, not as compute.
+  [[nodiscard]] virtual bool communicates() const { return false; }
+};
+
+}  // namespace tutti

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "runtime/base/dtype.h"
+#include "runtime/base/shape.h"
+
+namespace tutti {
+
+// Shapes are always PyTorch's. In memory, channels_last puts axis 1 innermost.
+enum class Layout : std::uint8_t { row_major, channels_last };
+
+struct TensorType {
+  Shape shape;
+  DType dtype = DType::f32;
+  Layout layout = Layout::row_major;
+
+  [[nodiscard]] std::int64_t count() const { return element_count(shape); }
+  [[nodiscard]] std::size_t bytes() const { return static_cast<std::size_t>(count()) * size_of(dtype); }
+
+  // Where the value with this row-major index lies in memory.
+  [[nodiscard]] std::int64_t memory_index(std::int64_t index) const;
+
+  bool operator==(const TensorType&) const = default;
+};
+
+// The blocks of memory that a replica's programs share. Only the arena is planned; the rest outlives a step.
+enum class Region : std::uint8_t { arena, workspace, parameters, gradients, moments, statistics, exchange };
+inline constexpr std::size_t kRegionCount = 7;
+
+// Every tensor starts on a cache line.
+inline constexpr std::size_t kAlignment = 64;
+
+struct Place {
+  Region region = Region::arena;
+  std::size_t offset = 0;
+};
+
+using TensorId = int;
+inline constexpr TensorId kNoTensor = -1;  // an optional operand that is absent
+
+struct Tensor {
+  TensorType type;
+  Place place;
+  TensorId gradient = kNoTensor;  // set for parameters, whose gradients have a fixed place
+};
+
+}  // namespace tutti

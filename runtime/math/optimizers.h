@@ -1,0 +1,113 @@
+#pragma once
+
+#include <cstdint>
+
+#include "runtime/math/portable.h"
+
+// PyTorch's update rules, for one value. A rule ignores the moments that its settings do not call for.
+namespace tutti::math {
+
+enum class OptimizerKind : std::uint8_t { sgd, adam, adamw, rmsprop };
+
+struct OptimizerSettings {
+  OptimizerKind kind = OptimizerKind::sgd;
+  double momentum = 0;
+  bool nesterov = false;
+  double beta1 = 0.9;
+  double beta2 = 0.999;  // also rmsprop's alpha
+  double eps = 1e-8;
+};
+
+// What changes between steps or between parameters.
+struct UpdateRates {
+  double learning_rate;
+  double weight_decay;
+  double step;  // from 1
+};
+
+template <class T, bool kMomentum>
+struct Sgd {
+  static constexpr int kMoments = kMomentum ? 1 : 0;
+  T rate, decay, momentum;
+  T gradient_part, velocity_part;
+
+  TUTTI_PORTABLE Sgd(const OptimizerSettings& settings, const UpdateRates& rates)
+      : rate(T(rates.learning_rate)),
+        decay(T(rates.weight_decay)),
+        momentum(T(settings.momentum)),
+        gradient_part(settings.nesterov ? 1 : 0),
+        velocity_part(settings.nesterov ? momentum : 1) {}
+
+  TUTTI_PORTABLE void operator()(T& weight, T gradient, T& velocity, T& /*unused*/) const {
+    gradient += decay * weight;
+    if constexpr (kMomentum) {
+      velocity = momentum * velocity + gradient;
+      gradient = gradient_part * gradient + velocity_part * velocity;
+    }
+    weight -= rate * gradient;
+  }
+};
+
+template <class T>
+struct Adam {
+  static constexpr int kMoments = 2;
+  T decay, shrink, mean_gain, square_gain, rate, square_correction, eps;
+
+  TUTTI_PORTABLE Adam(const OptimizerSettings& settings, const UpdateRates& rates)
+      : decay(T(settings.kind == OptimizerKind::adamw ? 0 : rates.weight_decay)),
+        shrink(T(settings.kind == OptimizerKind::adamw ? 1 - rates.learning_rate * rates.weight_decay : 1)),
+        mean_gain(T(1 - settings.beta1)),
+        square_gain(T(1 - settings.beta2)),
+        rate(T(rates.learning_rate / (1 - std::pow(settings.beta1, rates.step)))),
+        square_correction(T(1 / std::sqrt(1 - std::pow(settings.beta2, rates.step)))),
+        eps(T(settings.eps)) {}
+
+  TUTTI_PORTABLE void operator()(T& weight, T gradient, T& mean, T& square) const {
+    gradient += decay * weight;
+    mean += mean_gain * (gradient - mean);
+    square += square_gain * (gradient * gradient - square);
+    weight = shrink * weight - rate * mean / (std::sqrt(square) * square_correction + eps);
+  }
+};
+
+template <class T, bool kMomentum>
+struct RmsProp {
+  static constexpr int kMoments = kMomentum ? 2 : 1;
+  T rate, decay, momentum, square_gain, eps;
+
+  TUTTI_PORTABLE RmsProp(const OptimizerSettings& settings, const UpdateRates& rates)
+      : rate(T(rates.learning_rate)),
+        decay(T(rates.weight_decay)),
+        momentum(T(settings.momentum)),
+        square_gain(T(1 - settings.beta2)),
+        eps(T(settings.eps)) {}
+
+  TUTTI_PORTABLE void operator()(T& weight, T gradient, T& square, T& velocity) const {
+    gradient += decay * weight;
+    square += square_gain * (gradient * gradient - square);
+    T change = gradient / (std::sqrt(square) + eps);
+    if constexpr (kMomentum) change = velocity = momentum * velocity + change;
+    weight -= rate * change;
+  }
+};
+
+template <class T, class Body>
+auto with_update_rule(const OptimizerSettings& settings, const UpdateRates& rates, Body body) {
+  const bool momentum = settings.momentum != 0;
+  switch (settings.kind) {
+    case OptimizerKind::sgd:
+      return momentum ? body(Sgd<T, true>(settings, rates)) : body(Sgd<T, false>(settings, rates));
+    case OptimizerKind::rmsprop:
+      return momentum ? body(RmsProp<T, true>(settings, rates)) : body(RmsProp<T, false>(settings, rates));
+    case OptimizerKind::adam:
+    case OptimizerKind::adamw:
+      break;
+  }
+  return body(Adam<T>(settings, rates));
+}
+
+inline int moment_count(const OptimizerSettings& settings) {
+  return with_update_rule<double>(settings, {0, 0, 1}, [](auto rule) { return decltype(rule)::kMoments; });
+}
+
+}  // namespace tutti::math

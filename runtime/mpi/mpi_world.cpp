@@ -1,0 +1,158 @@
+#include "runtime/mpi/mpi_world.h"
+
+#include <mpi.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <cstring>
+#include <numeric>
+
+#include "runtime/base/range.h"
+
+namespace tutti {
+namespace {
+
+// Keeps counts within an int, and bounds the temporary copy that MPI makes.
+constexpr std::int64_t kValuesPerMessage = std::int64_t{1} << 22;
+
+// A window that outgrows its file system is created without complaint and raises SIGBUS on first use.
+bool shared_memory_has_room(std::size_t bytes) {
+  constexpr std::size_t kLeftForMpi = std::size_t{16} << 20U;
+  const char* folder = std::getenv("OMPI_MCA_osc_sm_backing_directory");
+  if (folder == nullptr) folder = "/dev/shm";
+  struct statvfs space {};
+  return access(folder, W_OK) == 0 && statvfs(folder, &space) == 0 &&
+         space.f_bavail * space.f_frsize >= bytes + kLeftForMpi;
+}
+
+// MPI's default error handler ends the job, so return codes are checked only where another is set.
+class MpiWorld : public Communicator {
+ public:
+  MpiWorld() {
+    int provided = 0;
+    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
+    MPI_Comm_rank(MPI_COMM_WORLD, &place_.rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &place_.ranks);
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, place_.rank, MPI_INFO_NULL, &node_);
+    MPI_Comm_rank(node_, &place_.local_rank);
+    MPI_Comm_size(node_, &place_.local_ranks);
+  }
+
+  ~MpiWorld() override {
+    for (MPI_Win& window : windows_) {
+      MPI_Win_unlock_all(window);
+      MPI_Win_free(&window);
+    }
+    MPI_Comm_free(&node_);
+    MPI_Finalize();
+  }
+
+  MpiWorld(const MpiWorld&) = delete;
+  MpiWorld& operator=(const MpiWorld&) = delete;
+
+  [[nodiscard]] RankPlace place() const override { return place_; }
+
+  void sum(void* values, std::int64_t count, DType dtype) override {
+    MPI_Datatype type = dtype == DType::f64 ? MPI_DOUBLE : MPI_FLOAT;
+    fenced([&] {
+      for (std::int64_t done = 0; done < count; done += kValuesPerMessage) {
+        MPI_Allreduce(MPI_IN_PLACE, static_cast<std::byte*>(values) + static_cast<std::size_t>(done) * size_of(dtype),
+                      static_cast<int>(std::min(kValuesPerMessage, count - done)), type, MPI_SUM, MPI_COMM_WORLD);
+      }
+    });
+  }
+
+  std::int64_t minimum(std::int64_t value) override {
+    fenced([&] { MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT64_T, MPI_MIN, MPI_COMM_WORLD); });
+    return value;
+  }
+
+  void barrier() override {
+    fenced([] { MPI_Barrier(MPI_COMM_WORLD); });
+  }
+
+  std::string broadcast(std::string text, int root) override {
+    auto length = static_cast<int>(text.size());
+    MPI_Bcast(&length, 1, MPI_INT, root, MPI_COMM_WORLD);
+    text.resize(static_cast<std::size_t>(length));
+    MPI_Bcast(text.data(), length, MPI_CHAR, root, MPI_COMM_WORLD);
+    return text;
+  }
+
+  std::vector<std::string> gather_on_node(const std::string& text) override {
+    const auto length = static_cast<int>(text.size());
+    std::vector<int> lengths(static_cast<std::size_t>(place_.local_ranks));
+    MPI_Allgather(&length, 1, MPI_INT, lengths.data(), 1, MPI_INT, node_);
+    std::vector<int> starts(lengths.size());
+    std::exclusive_scan(lengths.begin(), lengths.end(), starts.begin(), 0);
+    std::string all(static_cast<std::size_t>(starts.back()) + static_cast<std::size_t>(lengths.back()), ' ');
+    MPI_Allgatherv(text.data(), length, MPI_CHAR, all.data(), lengths.data(), starts.data(), MPI_CHAR, node_);
+    std::vector<std::string> texts;
+    for (std::size_t i = 0; i < lengths.size(); ++i) texts.emplace_back(all.data() + starts[i], lengths[i]);
+    return texts;
+  }
+
+  std::byte* share_on_node(std::size_t bytes) override {
+    const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+    if (!all_on_node(place_.local_ranks > 1 && shared_memory_has_room(bytes + page))) return nullptr;
+
+    // An MPI built or configured without shared windows is no reason to stop.
+    void* start = nullptr;
+    MPI_Win window = MPI_WIN_NULL;
+    MPI_Comm_set_errhandler(node_, MPI_ERRORS_RETURN);
+    const int status = MPI_Win_allocate_shared(static_cast<MPI_Aint>(place_.local_rank == 0 ? bytes + page : 0), 1,
+                                               MPI_INFO_NULL, node_, &start, &window);
+    MPI_Comm_set_errhandler(node_, MPI_ERRORS_ARE_FATAL);
+    if (!all_on_node(status == MPI_SUCCESS)) return nullptr;
+    windows_.push_back(window);
+    MPI_Win_lock_all(MPI_MODE_NOCHECK, window);
+
+    MPI_Aint size = 0;
+    int unit = 0;
+    MPI_Win_shared_query(window, 0, &size, &unit, &start);
+    std::size_t space = bytes + page;
+    auto* memory = static_cast<std::byte*>(std::align(page, bytes, start, space));
+
+    // Each rank touches a part first, which spreads the pages over the node's sockets.
+    const Range part = share_of(static_cast<std::int64_t>(bytes), place_.local_rank, place_.local_ranks);
+    std::memset(memory + part.begin, 0, static_cast<std::size_t>(part.size()));
+    fenced([&] { MPI_Barrier(node_); });
+    return memory;
+  }
+
+ private:
+  template <class Collective>
+  void fenced(Collective collective) {
+    for (MPI_Win window : windows_) MPI_Win_sync(window);
+    collective();
+    for (MPI_Win window : windows_) MPI_Win_sync(window);
+  }
+
+  bool all_on_node(bool holds) {
+    MPI_Allreduce(MPI_IN_PLACE, &holds, 1, MPI_CXX_BOOL, MPI_LAND, node_);
+    return holds;
+  }
+
+  RankPlace place_;
+  MPI_Comm node_ = MPI_COMM_NULL;
+  std::vector<MPI_Win> windows_;  // freed only here at the end: freeing is collective, so unwinding must not do it
+};
+
+}  // namespace
+
+bool started_by_launcher() {
+  constexpr std::array kSigns{"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK"};
+  return std::ranges::any_of(kSigns, [](const char* name) { return std::getenv(name) != nullptr; });
+}
+
+std::unique_ptr<Communicator> join_mpi_world() { return std::make_unique<MpiWorld>(); }
+
+void abort_mpi_world(int status) {
+  MPI_Abort(MPI_COMM_WORLD, status);
+  std::_Exit(status);
+}
+
+}  // namespace tutti

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+
+#include "runtime/graph/graph.h"
+#include "runtime/math/activations.h"
+
+namespace tutti::ops {
+
+// x -> y
+struct Activation : Op {
+  math::ActivationKind kind;
+
+  explicit Activation(math::ActivationKind kind) : kind(kind) {}
+  [[nodiscard]] std::string_view name() const override { return "activation"; }
+  [[nodiscard]] bool works_in_place() const override { return true; }
+  void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
+};
+
+// dy, and y or x as the functor's slope asks -> dx
+struct ActivationGradient : Op {
+  math::ActivationKind kind;
+
+  explicit ActivationGradient(math::ActivationKind kind) : kind(kind) {}
+  [[nodiscard]] std::string_view name() const override { return "activation_gradient"; }
+  [[nodiscard]] bool works_in_place() const override { return true; }
+};
+
+// one or more tensors of one type -> their sum, taken in order
+struct Sum : Op {
+  [[nodiscard]] std::string_view name() const override { return "sum"; }
+  [[nodiscard]] bool works_in_place() const override { return true; }
+  void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
+};
+
+// x, control -> y. The mask is a function of the key, the sample's place in training and the value's place in the
+// sample.
+struct Dropout : Op {
+  double rate;
+  std::uint64_t key;
+
+  Dropout(double rate, std::uint64_t key) : rate(rate), key(key) {}
+  [[nodiscard]] std::string_view name() const override { return "dropout"; }
+  [[nodiscard]] bool works_in_place() const override { return true; }
+  void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
+};
+
+TensorId activation(Graph& graph, TensorId x, math::ActivationKind kind);
+TensorId add(Graph& graph, TensorId a, TensorId b);
+TensorId dropout(Graph& graph, TensorId x, TensorId control, double rate, std::uint64_t key);
+
+// For ops with a fused ReLU: the gradient before it, from the output `y` after it.
+TensorId undo_relu(Graph& graph, TensorId output_gradient, TensorId y);
+
+}  // namespace tutti::ops

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "runtime/graph/graph.h"
+
+namespace tutti::ops {
+
+// x [..., in], weight [out, in], bias [out] or absent -> y [..., out]
+struct Linear : Op {
+  bool relu = false;
+
+  [[nodiscard]] std::string_view name() const override { return "linear"; }
+  [[nodiscard]] double flops(const Graph& graph, const Node& node) const override;
+  void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
+};
+
+// dy, weight -> dx
+struct LinearInputGradient : Op {
+  [[nodiscard]] std::string_view name() const override { return "linear_input_gradient"; }
+  [[nodiscard]] double flops(const Graph& graph, const Node& node) const override;
+  [[nodiscard]] bool can_accumulate() const override { return true; }
+};
+
+// dy, x -> dweight, dbias or absent
+struct LinearWeightGradient : Op {
+  [[nodiscard]] std::string_view name() const override { return "linear_weight_gradient"; }
+  [[nodiscard]] double flops(const Graph& graph, const Node& node) const override;
+};
+
+TensorId linear(Graph& graph, TensorId x, TensorId weight, TensorId bias);
+
+// Each value of y takes one multiplication and one addition for each weight of its output channel.
+double product_flops(const Graph& graph, TensorId y, TensorId weight);
+
+}  // namespace tutti::ops

@@ -1,0 +1,88 @@
+#include "runtime/plan/differentiate.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "runtime/ops/elementwise.h"
+
+namespace tutti {
+namespace {
+
+class BackwardPass : public Backward {
+ public:
+  BackwardPass(Graph& graph, bool accumulate) : graph_(graph), accumulate_(accumulate) {
+    for (const Node& node : graph.nodes()) {
+      if (!node.outputs.empty() && std::ranges::any_of(node.inputs, [&](TensorId id) { return needed(id); })) {
+        after_parameters_.insert(node.outputs[0]);
+      }
+    }
+  }
+
+  void run(TensorId output, TensorId output_gradient) {
+    const std::vector<Node> forward = graph_.nodes();
+    pass(output_gradient, output);
+    for (auto node = forward.rbegin(); node != forward.rend(); ++node) {
+      const auto gradient = node->outputs.empty() ? gradients_.end() : gradients_.find(node->outputs[0]);
+      if (gradient == gradients_.end()) continue;
+      graph_.enter_layer(node->layer);
+      node->op->differentiate(*this, *node, gradient->second);
+    }
+  }
+
+  Graph& graph() override { return graph_; }
+
+  void emit(OpPointer op, std::vector<TensorId> inputs, const std::vector<TensorId>& sources) override {
+    if (std::ranges::none_of(sources, [&](TensorId id) { return needed(id); })) return;
+    std::vector<TensorId> outputs(sources.size(), kNoTensor);
+    std::bitset<8> accumulates;
+    for (std::size_t i = 0; i < sources.size(); ++i) {
+      if (is_parameter(sources[i])) {
+        outputs[i] = graph_.tensor(sources[i]).gradient;
+        accumulates[i] = begin_write(sources[i]);
+      } else if (needed(sources[i])) {
+        outputs[i] = graph_.add_tensor(graph_.type(sources[i]));
+      }
+    }
+    graph_.add_node(std::move(op), std::move(inputs), outputs).accumulates = accumulates;
+    for (std::size_t i = 0; i < sources.size(); ++i) {
+      if (!is_parameter(sources[i])) pass(outputs[i], sources[i]);
+    }
+  }
+
+  void pass(TensorId gradient, TensorId source) override {
+    if (is_parameter(source)) {
+      Node& copy = graph_.add_node(make_op<ops::Sum>(), {gradient}, {graph_.tensor(source).gradient});
+      copy.accumulates[0] = begin_write(source);
+    } else if (needed(source)) {
+      const auto [entry, is_first] = gradients_.try_emplace(source, gradient);
+      if (!is_first) entry->second = ops::add(graph_, entry->second, gradient);
+    }
+  }
+
+ private:
+  [[nodiscard]] bool is_parameter(TensorId id) const {
+    return id != kNoTensor && graph_.tensor(id).gradient != kNoTensor;
+  }
+
+  [[nodiscard]] bool needed(TensorId id) const {
+    return id != kNoTensor && (is_parameter(id) || after_parameters_.contains(id));
+  }
+
+  // Whether this writer of a parameter's gradient must add to it.
+  bool begin_write(TensorId parameter) { return !written_.insert(parameter).second || accumulate_; }
+
+  Graph& graph_;
+  bool accumulate_;
+  std::set<TensorId> after_parameters_;
+  std::set<TensorId> written_;
+  std::map<TensorId, TensorId> gradients_;
+};
+
+}  // namespace
+
+void differentiate(Graph& graph, TensorId output, TensorId output_gradient, bool accumulate) {
+  BackwardPass(graph, accumulate).run(output, output_gradient);
+}
+
+}  // namespace tutti

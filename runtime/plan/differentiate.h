@@ -1,0 +1,11 @@
+#pragma once
+
+#include "runtime/graph/graph.h"
+
+namespace tutti {
+
+// Appends the backward pass, from the gradient of `output` to those of all parameters. These are overwritten, or added
+// to if `accumulate`, so nothing is ever zeroed first.
+void differentiate(Graph& graph, TensorId output, TensorId output_gradient, bool accumulate);
+
+}  // namespace tutti
