@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# Installs what is missing, builds, and runs the unit and integration tests.
+set -euo pipefail
+cd "$(dirname "$(readlink -f "$0")")/.."
+
+usage='usage: tests/run.sh [-DOPTION=VALUE]...    (CMake options, such as -DTUTTI_WERROR=ON)'
+for argument in "$@"; do
+  case $argument in
+    -D?*) ;;
+    -h | --help) echo "$usage" && exit ;;
+    *) echo "$usage" >&2 && exit 2 ;;
+  esac
+done
+
+launch/install.sh build test
+launch/build.sh -DTUTTI_TESTS=ON "$@" tutti tutti_tests
+build/tests/tutti_tests
+# Debian's Python packages belong to this interpreter, which need not be the one on the PATH.
+TUTTI=$PWD/build/tutti /usr/bin/python3 -m pytest tests/integration
