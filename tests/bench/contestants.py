@@ -1,0 +1,97 @@
+"""Runs one turn of Tutti or PyTorch in fresh processes, on the cores in this process's affinity mask."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from options import ROOT
+from workload import Config
+
+WARMUP_ITERATIONS = 10
+
+
+@dataclass(frozen=True)
+class Turn:
+    samples_per_second: float
+    software: str
+    etl_share: float | None = None
+    peak_memory_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Tutti:
+    ranks: int
+    threads: int
+
+    def __str__(self) -> str:
+        return f"Tutti, {layout(self.ranks, self.threads)}"
+
+    def run(self, config: Config, iterations: int) -> Turn:
+        with tempfile.TemporaryDirectory() as folder:
+            run_file, output = Path(folder, "bench.yaml"), Path(folder, "out")
+            length = {"iterations": WARMUP_ITERATIONS + iterations}
+            run_file.write_text(yaml.safe_dump(config | {"train": length, "output": str(output)}))
+            launcher = [str(ROOT / "launch/tutti-mpirun"), f"--ranks-per-node={self.ranks}"]
+            execute([*launcher, "train", str(run_file)], {"OMP_NUM_THREADS": str(self.threads)})
+            return read_metrics([output / f"metrics/rank-{rank}.jsonl" for rank in range(self.ranks)])
+
+
+@dataclass(frozen=True)
+class PyTorch:
+    ranks: int
+    threads: int
+    compiled: bool
+
+    def __str__(self) -> str:
+        name = "PyTorch DDP" if self.ranks > 1 else "PyTorch"
+        return f"{name}, {layout(self.ranks, self.threads)}" + (", compiled" if self.compiled else "")
+
+    def run(self, config: Config, iterations: int) -> Turn:
+        job = vars(self) | {"config": config, "warmup": WARMUP_ITERATIONS, "iterations": iterations}
+        environment = {
+            "OMP_NUM_THREADS": str(self.threads),
+            "MKL_NUM_THREADS": str(self.threads),
+            "GLOO_SOCKET_IFNAME": "lo",
+            # By default glibc returns large tensors to the kernel, and each step pays for the page faults.
+            "MALLOC_MMAP_MAX_": "0",
+            "MALLOC_TRIM_THRESHOLD_": str(2**40),
+        }
+        output = execute([sys.executable, str(ROOT / "tests/bench/torch_train.py")], environment, json.dumps(job))
+        return Turn(**json.loads(output.splitlines()[-1]))
+
+
+Contestant = Tutti | PyTorch
+
+
+def layout(ranks: int, threads: int) -> str:
+    return f"{ranks} rank{'s' * (ranks > 1)} x {threads} thread{'s' * (threads > 1)}"
+
+
+def execute(command: list[str], environment: dict[str, str], stdin: str = "") -> str:
+    return subprocess.run(
+        command, env=os.environ | environment, input=stdin, stdout=subprocess.PIPE, text=True, check=True
+    ).stdout
+
+
+def read_metrics(files: list[Path]) -> Turn:
+    """All ranks' samples over the slowest rank's time, with the largest ETL share and memory of any rank."""
+    ranks = [[json.loads(line) for line in file.read_text().splitlines()] for file in files]
+    timed = [[event for event in rank if event["event"] == "iteration"][WARMUP_ITERATIONS:] for rank in ranks]
+    start = next(event for event in ranks[0] if event["event"] == "start")
+
+    def total(events: list[Config], field: str) -> float:
+        return float(sum(event[field] for event in events))
+
+    seconds = max(total(rank, "iteration_ms") for rank in timed) / 1000
+    return Turn(
+        samples_per_second=sum(total(rank, "samples") for rank in timed) / seconds,
+        software=f"Tutti {start['version']} ({start['vector_level']}, BLIS kernel {start['blis_kernel']})",
+        etl_share=max(total(rank, "etl_ms") / total(rank, "iteration_ms") for rank in timed),
+        peak_memory_bytes=max(event.get("peak_memory_bytes", 0) for rank in ranks for event in rank),
+    )

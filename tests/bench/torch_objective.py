@@ -1,0 +1,80 @@
+"""A run file's loss and optimizer in PyTorch."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn, optim
+
+from torch_model import BATCH_NORMS
+from workload import Config
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+
+ELEMENTWISE_LOSSES: dict[str, Callable[..., Loss]] = {
+    "binary_cross_entropy": nn.BCEWithLogitsLoss,
+    "mse": nn.MSELoss,
+    "mae": nn.L1Loss,
+    "huber": nn.HuberLoss,
+}
+OPTIMIZERS: dict[str, Callable[..., optim.Optimizer]] = {
+    "sgd": optim.SGD,
+    "adam": optim.Adam,
+    "adamw": optim.AdamW,
+    "rmsprop": optim.RMSprop,
+}
+
+
+def build_cross_entropy(class_weights: list[float] | None = None, label_smoothing: float = 0.0) -> Loss:
+    weight = torch.tensor([float(value) for value in class_weights]) if class_weights else None
+    criterion: Loss = nn.CrossEntropyLoss(weight, label_smoothing=label_smoothing)
+
+    def loss(logits: Tensor, labels: Tensor) -> Tensor:
+        # Time steps have their classes last, where PyTorch expects them second.
+        if logits.dim() == 3:
+            logits = logits.flatten(0, 1)
+        return criterion(logits, labels.view(len(logits), *logits.shape[2:]))
+
+    return loss
+
+
+def build_loss(section: Config) -> Loss:
+    options = dict(section)
+    kind = options.pop("type")
+    if kind == "cross_entropy":
+        return build_cross_entropy(**options)
+    if "pos_weight" in options:
+        options["pos_weight"] = torch.tensor(float(options["pos_weight"]))
+    criterion = ELEMENTWISE_LOSSES[kind](**options)
+    return lambda output, target: criterion(output, target.view(output.shape))
+
+
+def parameter_groups(model: nn.Module, no_decay: list[str]) -> list[Config]:
+    decayed: list[Tensor] = []
+    exempt: list[Tensor] = []
+    for module in model.modules():
+        exempt_norm = "norms" in no_decay and type(module) in BATCH_NORMS.values()
+        for name, parameter in module.named_parameters(recurse=False):
+            (exempt if exempt_norm or (name == "bias" and "biases" in no_decay) else decayed).append(parameter)
+    groups: list[Config] = [{"params": decayed}, {"params": exempt, "weight_decay": 0.0}]
+    return [group for group in groups if group["params"]]
+
+
+def build_update(section: Config, model: nn.Module) -> Callable[[], None]:
+    """A function that clips the gradients, takes an optimizer step and drops them."""
+    options: Config = {"weight_decay": 0.0, **section}
+    kind, clip_norm = options.pop("type"), options.pop("clip_norm", None)
+    groups = parameter_groups(model, options.pop("no_decay", []))
+    if "betas" in options:
+        options["betas"] = tuple(map(float, options["betas"]))
+    # RMSprop has no fused kernel.
+    options["foreach" if kind == "rmsprop" else "fused"] = True
+    optimizer = OPTIMIZERS[kind](groups, **options)
+    parameters = list(model.parameters())
+
+    def update() -> None:
+        if clip_norm:
+            nn.utils.clip_grad_norm_(parameters, clip_norm)
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return update

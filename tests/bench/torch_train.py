@@ -1,0 +1,72 @@
+"""One timed turn of PyTorch: a job as JSON on stdin, its speed as JSON on stdout."""
+
+import itertools
+import json
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, distributed, nn
+
+import machine
+from torch_data import load_batches
+from torch_model import build_model
+from torch_objective import build_loss, build_update
+from workload import Config
+
+
+def set_up(job: Config, rank: int) -> None:
+    os.sched_setaffinity(0, machine.physical_cores()[rank * job["threads"] :][: job["threads"]])
+    # Before any worker thread starts, so that each inherits the flag.
+    torch.set_flush_denormal(True)
+    torch.set_num_threads(job["threads"])
+    torch.set_default_dtype(torch.float64 if job["config"].get("precision") == "fp64" else torch.float32)
+    torch.manual_seed(job["config"].get("seed", 0))
+
+
+def train(rank: int, job: Config, rendezvous: str) -> None:
+    set_up(job, rank)
+    config, ranks = job["config"], job["ranks"]
+    batches, samples_in_batch = load_batches(config, job["warmup"] + job["iterations"], rank, ranks)
+    model = build_model(config["model"], batches[0][0][:1])
+    if batches[0][0].dim() == 4 and any(isinstance(layer, nn.Conv2d) for layer in model.modules()):
+        model.to(memory_format=torch.channels_last)
+        batches = [(x.contiguous(memory_format=torch.channels_last), y) for x, y in batches]
+    loss, update = build_loss(config["loss"]), build_update(config["optimizer"], model)
+
+    if ranks > 1:
+        distributed.init_process_group("gloo", init_method=f"file://{rendezvous}", rank=rank, world_size=ranks)
+        model = nn.parallel.DistributedDataParallel(model, broadcast_buffers=False, gradient_as_bucket_view=True)
+    forward: Callable[[Tensor], Tensor] = torch.compile(model) if job["compiled"] else model
+    stream = itertools.cycle(batches)
+
+    def seconds_for(iterations: int) -> float:
+        start = time.perf_counter()
+        for inputs, targets in itertools.islice(stream, iterations):
+            loss(forward(inputs), targets).backward()
+            update()
+        return time.perf_counter() - start
+
+    seconds_for(job["warmup"])
+    seconds = seconds_for(job["iterations"])
+    if rank == 0:
+        speed = job["iterations"] * samples_in_batch / seconds
+        print(json.dumps({"samples_per_second": speed, "software": f"PyTorch {torch.__version__}"}), flush=True)
+    if ranks > 1:
+        distributed.barrier()
+        # Gloo's destructor can deadlock: it holds the GIL while it joins threads that need it.
+        os._exit(0)
+
+
+def main() -> None:
+    job = json.load(sys.stdin)
+    with tempfile.TemporaryDirectory() as folder:
+        # Forking is safe, since no tensor work has started a thread yet, and saves importing PyTorch again.
+        torch.multiprocessing.start_processes(train, (job, f"{folder}/rendezvous"), job["ranks"], start_method="fork")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,123 @@
+"""Reads a run file, and refuses what the PyTorch side would not reproduce."""
+
+import re
+from collections.abc import Set
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from options import ROOT
+
+Config = dict[str, Any]
+
+WINDOW = {"kernel", "stride", "padding"}
+PLAIN_LAYERS = ("global_avg_pool", "global_max_pool", "flatten", "relu", "gelu", "silu", "tanh", "sigmoid")
+LAYERS: dict[str, Set[str]] = {
+    **{kind: set() for kind in PLAIN_LAYERS},
+    "linear": {"units", "bias"},
+    "conv2d": WINDOW | {"channels", "dilation", "groups", "bias"},
+    "max_pool2d": WINDOW,
+    "avg_pool2d": WINDOW,
+    "batch_norm": {"eps", "momentum"},
+    "dropout": {"rate"},
+    "sequential": {"layers"},
+    "repeat": {"times", "layers"},
+    "residual": {"layers", "shortcut"},
+}
+LOSSES: dict[str, Set[str]] = {
+    "cross_entropy": {"label_smoothing", "class_weights"},
+    "binary_cross_entropy": {"pos_weight"},
+    "mse": set(),
+    "mae": set(),
+    "huber": {"delta"},
+}
+OPTIMIZERS: dict[str, Set[str]] = {
+    "sgd": {"momentum", "nesterov"},
+    "adam": {"betas", "eps"},
+    "adamw": {"betas", "eps"},
+    "rmsprop": {"alpha", "eps", "momentum"},
+}
+# These do not change the work in a step, so both sides run without them.
+IGNORED = {"train", "schedule", "init", "checkpoint", "log", "output"}
+
+
+class BadWorkloadError(Exception):
+    """The run file cannot be benchmarked."""
+
+
+class Loader(yaml.SafeLoader):
+    """Reads `1e-3` as a number, as Tutti does."""
+
+
+Loader.add_implicit_resolver(  # type: ignore[no-untyped-call, unused-ignore]
+    "tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
+)
+
+
+def split_layer(layer: str | Config) -> tuple[str, Config]:
+    if isinstance(layer, str):
+        return layer, {}
+    ((kind, options),) = layer.items()
+    return kind, options or {}
+
+
+def check_keys(where: str, section: Config, known: Set[str]) -> None:
+    if unknown := section.keys() - known:
+        raise BadWorkloadError(f"{where}: the benchmark does not cover '{min(unknown)}'")
+
+
+def check_kind(where: str, kind: str, options: Config, kinds: dict[str, Set[str]], common: Set[str]) -> None:
+    check_keys(where, {kind: options}, kinds.keys())
+    check_keys(f"{where}.{kind}", options, kinds[kind] | common)
+
+
+def check_layers(layers: list[str | Config]) -> None:
+    for kind, options in map(split_layer, layers):
+        check_kind("model", kind, options, LAYERS, {"name"})
+        check_layers(options.get("layers", []) + (options.get("shortcut") or []))
+
+
+def check(config: Config) -> None:
+    check_keys("run file", config, {"seed", "device", "precision", "data", "model", "loss", "optimizer", "sync"})
+    check_keys("data", config["data"], {"train", "input", "target", "batch_size", "shuffle", "prefetch"})
+    for side in ("input", "target"):
+        check_keys(f"data.{side}", config["data"][side], {"dataset", "shape", "mean", "std"})
+    check_layers(config["model"])
+    check_kind("loss", config["loss"]["type"], config["loss"], LOSSES, {"type"})
+    common = {"type", "lr", "weight_decay", "no_decay", "clip_norm"}
+    check_kind("optimizer", config["optimizer"]["type"], config["optimizer"], OPTIMIZERS, common)
+    sync = config.get("sync", {})
+    check_keys("sync", sync, {"average", "every", "shared_memory"})
+    if sync.get("average", "gradients") != "gradients" or sync.get("every", 1) != 1:
+        raise BadWorkloadError("sync: the benchmark covers only gradients averaged every iteration, as in DDP")
+
+
+def normalise(config: Config, base: Path, cores: int) -> Config:
+    config = {key: value for key, value in config.items() if key not in IGNORED}
+    data = config["data"]
+    data.pop("validation", None)
+    data["train"] = str(base / data["train"])
+    # Every contestant takes the same batch, whatever its rank count.
+    if "batch_size_per_rank" in data:
+        data["batch_size"] = data.pop("batch_size_per_rank") * cores
+    if data["batch_size"] < cores:
+        raise BadWorkloadError(f"data.batch_size: DDP needs a sample for each of its {cores} ranks; lower --cores")
+    if isinstance(config["loss"], str):
+        config["loss"] = {"type": config["loss"]}
+    return config
+
+
+def load_workload(path: Path, cores: int) -> Config:
+    """The run file cut down to what sets a step's speed. Files in configs/ find their data from the project's root."""
+    base = ROOT if path.parent == ROOT / "configs" else Path.cwd()
+    try:
+        config = normalise(yaml.load(path.read_bytes(), Loader), base, cores)
+        check(config)
+    except KeyError as error:
+        raise BadWorkloadError(f"{path}: {error} is missing") from error
+    except (BadWorkloadError, OSError, yaml.YAMLError) as error:
+        raise BadWorkloadError(f"{path}: {error}") from error
+    except (AttributeError, TypeError, ValueError) as error:
+        raise BadWorkloadError(f"{path}: not a valid run file; `tutti summary` says why") from error
+    return config
