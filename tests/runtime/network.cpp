@@ -1,0 +1,116 @@
+#include "tests/runtime/network.h"
+
+#include <cmath>
+
+#include "runtime/ops/batch_norm.h"
+#include "runtime/ops/convolution.h"
+#include "runtime/ops/elementwise.h"
+#include "runtime/ops/layout.h"
+#include "runtime/ops/linear.h"
+#include "runtime/plan/differentiate.h"
+#include "runtime/plan/fuse.h"
+
+namespace tutti::test {
+namespace {
+
+using math::ActivationKind;
+
+constexpr std::int64_t kSamples = 12;
+constexpr int kDeepestResidual = 3;
+
+}  // namespace
+
+Network::Network(Device& device, DType dtype, const Random& random)
+    : rig_(device, dtype),
+      random_(random),
+      image_(rig_.input(rig_.type({kSamples, 3, 5, 4}), random_.values(kSamples * 3 * 5 * 4))),
+      control_(rig_.control({.samples = kSamples})) {}
+
+TensorId Network::parameter(const Shape& shape, Layout layout) {
+  const double bound = std::sqrt(3 / static_cast<double>(element_count(axes_from(shape, 1))));
+  return parameters_.emplace_back(
+      rig_.parameter(rig_.type(shape, layout), random_.values(element_count(shape), -bound, bound)));
+}
+
+TensorId Network::convolution(TensorId x, std::int64_t channels) {
+  const TensorId weight = parameter({channels, rig_.graph().shape(x)[1], 3, 3}, Layout::channels_last);
+  return ops::convolution(rig_.graph(), x, weight, parameter({channels}), {{3, 3}, {1, 1}, {1, 1}, {1, 1}}, 1);
+}
+
+TensorId Network::linear(TensorId x, std::int64_t features) {
+  const TensorId weight = parameter({features, rig_.graph().shape(x).back()});
+  return ops::linear(rig_.graph(), x, weight, parameter({features}));
+}
+
+TensorId Network::batch_norm(TensorId x) {
+  const std::int64_t channels = rig_.graph().shape(x)[1];
+  const auto running = [&] { return rig_.input(rig_.type({channels}), Values(channels, 1)); };
+  ops::BatchNorm op;
+  op.eps = 0.1;  // or a channel that a ReLU has all but emptied would magnify rounding
+  return ops::batch_norm(rig_.graph(), x, {parameter({channels}), parameter({channels}), running(), running()},
+                         control_, op);
+}
+
+TensorId Network::activation(TensorId x, ActivationKind kind) { return ops::activation(rig_.graph(), x, kind); }
+
+TensorId Network::pool(TensorId x, ops::PoolKind kind) {
+  return ops::pool(rig_.graph(), x, kind, {{3, 3}, {1, 1}, {1, 1}, {1, 1}});
+}
+
+TensorId Network::add(TensorId a, TensorId b) { return ops::add(rig_.graph(), a, b); }
+
+TensorId Network::flatten(TensorId x) {
+  return ops::reshape(rig_.graph(), x, {kSamples, rig_.graph().type(x).count() / kSamples});
+}
+
+TensorId Network::random_layer(TensorId x, int depth) {
+  const Shape& shape = rig_.graph().shape(x);
+  const bool is_image = shape.size() > 2;
+  switch (random_.between(0, depth < kDeepestResidual ? 12 : 9)) {
+    case 0:
+    case 1:
+      return is_image ? convolution(x, shape[1]) : linear(x, shape[1]);
+    case 2:
+    case 3:
+      return batch_norm(x);
+    case 4:
+    case 5:
+      return activation(x);
+    case 6:
+      return activation(x, random_.coin() ? ActivationKind::gelu : ActivationKind::tanh);
+    case 7:
+      return is_image ? pool(x, random_.coin() ? ops::PoolKind::max : ops::PoolKind::average) : activation(x);
+    case 8:
+      return ops::dropout(rig_.graph(), x, control_, 0.25, rig_.graph().nodes().size());
+    case 9:
+      return ops::reshape(rig_.graph(), flatten(x), shape);
+    default:
+      break;
+  }
+  const TensorId body = random_layers(x, random_.between(0, 3), depth + 1);
+  const TensorId shortcut = random_layers(x, random_.pick({0, 0, 1}), depth + 1);
+  const TensorId sum = random_.coin() ? add(body, shortcut) : add(shortcut, body);
+  return random_.coin() ? activation(sum) : sum;
+}
+
+TensorId Network::random_layers(TensorId x, std::int64_t count, int depth) {
+  for (std::int64_t i = 0; i < count; ++i) x = random_layer(x, depth);
+  return x;
+}
+
+TensorId Network::random_stack() {
+  const TensorId stem = random_layers(image_, random_.between(0, 1), 0);
+  const TensorId features = random_layers(convolution(stem, random_.pick({1, 5, 16})), 5, 0);
+  return random_layers(linear(flatten(features), 7), 4, 0);
+}
+
+void Network::finish(TensorId output, bool fuse, bool accumulate) {
+  Graph& graph = rig_.graph();
+  if (fuse) fuse_forward(graph, output);
+  kept_output_ = rig_.keep(output);
+  output_gradient_ = random_.values(graph.type(output).count());
+  differentiate(graph, output, rig_.copy_to_arena(rig_.input(graph.type(output), output_gradient_)), accumulate);
+  if (fuse) fuse_accumulation(graph);
+}
+
+}  // namespace tutti::test

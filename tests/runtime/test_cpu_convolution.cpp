@@ -1,0 +1,81 @@
+#include <doctest/doctest.h>
+
+#include "runtime/cpu/kernels/convolution.h"
+#include "runtime/ops/convolution.h"
+#include "tests/runtime/op_cases.h"
+#include "tests/support/devices.h"
+
+namespace tutti::test {
+namespace {
+
+using cpu::ConvolutionProblem;
+using Pass = ConvolutionProblem::Pass;
+
+ConvolutionProblem problem_of(const Graph& graph, const Node& node, const ops::ConvolutionPass& op) {
+  const Shape& first = graph.shape(node.inputs[0]);
+  const Shape& second = graph.shape(node.inputs[1]);
+  const Shape& result = graph.shape(node.outputs[0]);
+  if (const auto* forward = node.as<ops::Convolution>()) {
+    const bool bias = node.inputs[2] != kNoTensor;
+    return {Pass::forward, first, second, result, op.window, op.groups, bias, forward->relu, node.accumulates};
+  }
+  if (node.as<ops::ConvolutionInputGradient>() != nullptr) {
+    return {Pass::input_gradient, result, second, first, op.window, op.groups, false, false, node.accumulates};
+  }
+  const bool bias = node.outputs[1] != kNoTensor;
+  return {Pass::weight_gradient, second, result, first, op.window, op.groups, bias, false, node.accumulates};
+}
+
+// The CPU, as if oneDNN turned down every convolution.
+class Im2colDevice : public Device {
+ public:
+  explicit Im2colDevice(Device& cpu) : cpu_(&cpu) {}
+
+  std::unique_ptr<Kernel> prepare(const Graph& graph, const Node& node) override {
+    const auto* op = node.as<ops::ConvolutionPass>();
+    if (op == nullptr) return cpu_->prepare(graph, node);
+    return cpu::im2col_convolution(problem_of(graph, node, *op), graph.type(node.inputs[0]).dtype);
+  }
+
+  [[nodiscard]] std::vector<DeviceFact> facts() const override { return cpu_->facts(); }
+  [[nodiscard]] bool uses_host_memory() const override { return true; }
+  [[nodiscard]] std::size_t memory_budget() const override { return cpu_->memory_budget(); }
+  DeviceMemory allocate(std::size_t bytes) override { return cpu_->allocate(bytes); }
+  void upload(std::byte* to, const void* from, std::size_t bytes) override { cpu_->upload(to, from, bytes); }
+  void download(void* to, const std::byte* from, std::size_t bytes) override { cpu_->download(to, from, bytes); }
+  void wait() override { cpu_->wait(); }
+
+ private:
+  Device* cpu_;
+};
+
+void check_im2col(OpCase (*make)(Random&), int seeds) {
+  for_each_seed(seeds, [&](Device& cpu, Random& random) {
+    Im2colDevice device(cpu);
+    check_op(device, make(random), random);
+  });
+}
+
+TEST_SUITE_BEGIN("cpu convolution");
+
+TEST_CASE("im2col is right in fp32 too") {
+  check_im2col(convolution_case, 18);
+  check_im2col(image_convolution_case, kDeviceVariants);
+  check_im2col(depthwise_convolution_case, kDeviceVariants);
+  check_im2col(long_convolution_case, 2);
+}
+
+TEST_CASE("oneDNN takes all passes of a common convolution") {
+  const Shape image{4, 16, 8, 8};
+  const ops::Window window{{3, 3}, {1, 1}, {1, 1}, {1, 1}};
+  for (const Pass pass : {Pass::forward, Pass::input_gradient, Pass::weight_gradient}) {
+    const bool taken =
+        cpu::onednn_convolution({pass, image, {16, 16, 3, 3}, image, window, 1, false, false, {}}) != nullptr;
+    CHECK(taken);
+  }
+}
+
+TEST_SUITE_END();
+
+}  // namespace
+}  // namespace tutti::test

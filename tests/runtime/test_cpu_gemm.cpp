@@ -1,0 +1,132 @@
+#include <doctest/doctest.h>
+#include <fmt/core.h>
+
+#include <array>
+#include <limits>
+
+#include "runtime/cpu/gemm.h"
+#include "runtime/cpu/skinny_gemm.h"
+#include "tests/support/devices.h"
+
+namespace tutti::test {
+namespace {
+
+using cpu::Matrix;
+using cpu::Product;
+
+struct Sizes {
+  std::int64_t m, n, k;
+};
+
+// Where a product's values lie.
+struct Form {
+  bool transpose_a, transpose_b, accumulate;
+  std::int64_t gap;  // between rows
+};
+
+// A matrix that ends with its last value, and has `filler` between its rows.
+template <class T>
+std::vector<T> lay_out(const Values& values, std::int64_t columns, Matrix<T> strides, T filler) {
+  const auto at = [&](std::int64_t i) {
+    return i / columns * strides.row_stride + i % columns * strides.column_stride;
+  };
+  std::vector<T> stored(at(std::ssize(values) - 1) + 1, filler);
+  for (std::int64_t i = 0; i < std::ssize(values); ++i) stored[at(i)] = static_cast<T>(values[i]);
+  return stored;
+}
+
+template <class T>
+void check_product(void (*multiply)(const Product<T>&, std::byte*), Random& random, Sizes sizes, Form form) {
+  const auto [m, n, k] = sizes;
+  INFO(fmt::format("{} x {} x {}, transposed {} {}, accumulate {}, gap {}", sizes.m, sizes.n, sizes.k, form.transpose_a,
+                   form.transpose_b, form.accumulate, form.gap));
+  constexpr T kNaN = std::numeric_limits<T>::quiet_NaN();
+  constexpr T kUntouched = 0.5;
+  const Values a = random.values(m * k);
+  const Values b = random.values(k * n);
+  const Values before = form.accumulate ? random.values(m * n) : Values(m * n, kNaN);
+  Values expected = form.accumulate ? before : Values(m * n);
+  for (std::int64_t i = 0; i < m; ++i) {
+    for (std::int64_t l = 0; l < k; ++l) {
+      for (std::int64_t j = 0; j < n; ++j) expected[i * n + j] += a[i * k + l] * b[l * n + j];
+    }
+  }
+
+  const auto strides = [&](std::int64_t rows, std::int64_t columns, bool transposed) {
+    return transposed ? Matrix<T>{nullptr, 1, rows + form.gap} : Matrix<T>{nullptr, columns + form.gap, 1};
+  };
+  Product<T> product{m,
+                     n,
+                     k,
+                     strides(m, k, form.transpose_a),
+                     strides(k, n, form.transpose_b),
+                     nullptr,
+                     n + form.gap,
+                     form.accumulate};
+  const std::vector<T> stored_a = lay_out(a, k, product.a, kNaN);
+  const std::vector<T> stored_b = lay_out(b, n, product.b, kNaN);
+  std::vector<T> c = lay_out(before, n, strides(m, n, false), kUntouched);
+  product.a.data = stored_a.data();
+  product.b.data = stored_b.data();
+  product.c = c.data();
+  std::vector<std::byte> workspace(cpu::gemm_workspace_bytes(), std::byte{0xff});
+  multiply(product, workspace.data());
+  check_close("c and its gaps", {c.begin(), c.end()}, lay_out<double>(expected, n, {nullptr, n + form.gap}, kUntouched),
+              tolerance_of(sizeof(T) == sizeof(double) ? DType::f64 : DType::f32));
+}
+
+Form random_form(Random& random) { return {random.coin(), random.coin(), random.coin(), random.pick({0, 1, 19})}; }
+
+Sizes ragged_sizes(Random& random) {
+  const auto size = [&] { return random.coin() ? random.pick({1, 2, 3, 16, 32, 64}) : random.between(1, 70); };
+  return {size(), size(), size()};
+}
+
+TEST_SUITE_BEGIN("cpu gemm");
+
+TEST_CASE("gemm matches a plain product for ragged sizes and all transpositions") {
+  for_each_seed(4 * kDeviceVariants, [](Device&, Random& random) {
+    for (int combination = 0; combination < 4; ++combination) {
+      const Form form{combination % 2 == 1, combination >= 2, random.coin(), random.pick({0, 1, 19})};
+      check_product<float>(cpu::gemm, random, ragged_sizes(random), form);
+      check_product<double>(cpu::gemm, random, ragged_sizes(random), form);
+    }
+  });
+}
+
+TEST_CASE("skinny_gemm handles every size of edge tile") {
+  for_each_seed(kDeviceVariants, [](Device&, Random& random) {
+    for (std::int64_t m = 1; m <= 7; ++m) {
+      for (const std::int64_t n : {1, 4, 7, 8, 15, 16, 17, 32, 33, 48, 63, 64, 65}) {
+        check_product<float>(cpu::skinny_gemm, random, {m, n, random.between(1, 5)}, random_form(random));
+      }
+    }
+  });
+}
+
+TEST_CASE("skinny_gemm crosses its blocks of rows, depth and columns") {
+  constexpr std::array<Sizes, 9> kSizes{{{288, 17, 33},
+                                         {289, 5, 130},
+                                         {901, 20, 18},
+                                         {1730, 3, 5},
+                                         {19, 67, 128},
+                                         {19, 67, 257},
+                                         {17, 33, 515},
+                                         {7, 401, 129},
+                                         {290, 291, 3}}};
+  for_each_seed(2 * kDeviceVariants, [&](Device&, Random& random) {
+    for (const Sizes sizes : kSizes) check_product<float>(cpu::skinny_gemm, random, sizes, random_form(random));
+  });
+}
+
+TEST_CASE("gemm is right where fp32 moves to BLIS, and where BLIS takes several threads") {
+  for_each_seed(2, [](Device&, Random& random) {
+    check_product<float>(cpu::gemm, random, {513, 514, 515}, random_form(random));
+    check_product<double>(cpu::gemm, random, {131, 130, 129}, random_form(random));
+  });
+}
+
+TEST_SUITE_END();
+
+}  // namespace
+}  // namespace tutti::test

@@ -1,0 +1,163 @@
+#include <doctest/doctest.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "runtime/ops/loss.h"
+#include "tests/support/devices.h"
+#include "tests/support/rig.h"
+
+namespace tutti::test {
+namespace {
+
+using ops::LossKind;
+using ops::LossSettings;
+using ops::LossTotals;
+
+struct Problem {
+  LossSettings settings;
+  Shape shape;
+  std::int64_t samples = 0;
+  Values output, target;
+
+  [[nodiscard]] std::int64_t real_targets() const { return std::ssize(target) / shape[0] * samples; }
+};
+
+// One for each real target.
+using Scores = std::vector<LossTotals>;
+
+Scores plain_cross_entropy(const Problem& problem, const Values& x) {
+  const bool image = problem.shape.size() > 3;
+  const std::int64_t classes = image ? problem.shape[1] : problem.shape.back();
+  const std::int64_t pixels = image ? element_count(axes_from(problem.shape, 2)) : 1;
+  const Values weights = problem.settings.class_weights.empty() ? Values(classes, 1) : problem.settings.class_weights;
+  const double smoothing = problem.settings.label_smoothing;
+  Scores scores;
+  for (std::int64_t i = 0; i < problem.real_targets(); ++i) {
+    Values logits(classes);
+    for (std::int64_t c = 0; c < classes; ++c) logits[c] = x[(i / pixels * classes + c) * pixels + i % pixels];
+    const auto top = std::max_element(logits.begin(), logits.end());
+    double odds = 0;
+    for (const double logit : logits) odds += std::exp(logit - *top);
+    const auto label = static_cast<std::int64_t>(problem.target[i]);
+    double loss = 0;
+    for (std::int64_t c = 0; c < classes; ++c) {
+      const double wanted = smoothing / double(classes) + (c == label ? 1 - smoothing : 0);
+      loss -= weights[c] * wanted * (logits[c] - *top - std::log(odds));
+    }
+    scores.push_back({loss, weights[label], top - logits.begin() == label ? 1.0 : 0.0, 1});
+  }
+  return scores;
+}
+
+LossTotals plain_pointwise(const LossSettings& settings, double x, double t) {
+  if (settings.kind == LossKind::binary_cross_entropy) {
+    const auto softplus = [](double z) { return z > 40 ? z : std::log1p(std::exp(z)); };
+    const double loss = settings.positive_weight * t * softplus(-x) + (1 - t) * softplus(x);
+    return {loss, 1, (x > 0) == (t > 0.5) ? 1.0 : 0.0, 1};
+  }
+  const double error = std::abs(x - t);
+  if (settings.kind == LossKind::mse) return {error * error, 1, 0, 1};
+  if (settings.kind == LossKind::mae) return {error, 1, 0, 1};
+  const double delta = settings.huber_delta;
+  return {error <= delta ? error * error / 2 : delta * (error - delta / 2), 1, 0, 1};
+}
+
+Scores plain_scores(const Problem& problem, const Values& x) {
+  if (problem.settings.kind == LossKind::cross_entropy) return plain_cross_entropy(problem, x);
+  Scores scores(problem.real_targets());
+  for (std::size_t i = 0; i < scores.size(); ++i)
+    scores[i] = plain_pointwise(problem.settings, x[i], problem.target[i]);
+  return scores;
+}
+
+Problem random_problem(Random& random, LossKind kind) {
+  Problem problem;
+  const std::int64_t rows = random.pick({1, 5, 24});
+  const std::int64_t width = random.pick({1, 3, 10, 32, 77});
+  problem.shape = random.pick<Shape>({{rows, width}, {rows, 17, width}, {rows, width, 3, 5}});
+  problem.samples = random.pick({rows, rows, rows - 1, rows / 2, 0});
+  problem.output = random.spaced_values(element_count(problem.shape));
+  problem.target = random.values(ops::target_type({problem.shape}, kind).count(), 0, 1);
+  problem.settings.kind = kind;
+  problem.settings.positive_weight = random.pick<double>({1, 2.5});
+  problem.settings.huber_delta = random.pick<double>({1, 0.3});
+  if (kind == LossKind::cross_entropy) {
+    for (double& label : problem.target) label = double(random.between(0, width - 1));
+    problem.settings.label_smoothing = random.pick<double>({0, 0.1});
+    if (random.coin()) problem.settings.class_weights = random.values(width, 0, 2);
+  }
+  return problem;
+}
+
+// Checks the totals, and gives the gradient of the summed loss if it is asked for.
+Values run_loss(Device& device, DType dtype, const Problem& problem, bool with_gradient) {
+  Rig rig(device, dtype);
+  const LossKind kind = problem.settings.kind;
+  const TensorType type = rig.type(problem.shape);
+  const TensorId output = ops::loss_input(rig.graph(), rig.copy_to_arena(rig.input(type, problem.output)), kind);
+  const TensorId target = rig.input(ops::target_type(type, kind), problem.target);
+  const TensorId totals = rig.result(LossTotals::type());
+  const TensorId control = rig.control({.samples = problem.samples});
+  const TensorId gradient = ops::loss(rig.graph(), output, target, control, totals, problem.settings, with_gradient);
+  const TensorId kept = with_gradient ? rig.keep(gradient) : kNoTensor;
+  rig.run();
+
+  LossTotals expected;
+  for (const LossTotals& score : plain_scores(problem, problem.output)) expected += score;
+  const Values actual = rig.read(totals);
+  check_close("loss", {actual[0]}, {expected.loss}, tolerance_of(dtype));
+  check_close("weight", {actual[1]}, {expected.weight}, tolerance_of(DType::f64));
+  check_close("correct and targets", {actual[2], actual[3]}, {expected.correct, expected.targets}, 0);
+  return with_gradient ? scaled(rig.read(kept), double(problem.target.size())) : Values{};
+}
+
+void check_loss(Device& device, const Problem& problem, Random& random) {
+  INFO(fmt::format("loss {} on {}, {} real samples", static_cast<int>(problem.settings.kind), to_string(problem.shape),
+                   problem.samples));
+  run_loss(device, random.coin() ? DType::f32 : DType::f64, problem, false);
+  const Values gradient = run_loss(device, DType::f64, problem, true);
+  check_close("fp32 gradient", run_loss(device, DType::f32, problem, true), gradient, tolerance_of(DType::f32));
+
+  const Values direction = random.values(std::ssize(gradient));
+  const Scores above = plain_scores(problem, add_scaled(problem.output, kDifferenceStep, direction));
+  const Scores below = plain_scores(problem, add_scaled(problem.output, -kDifferenceStep, direction));
+  double change = 0;
+  for (std::size_t i = 0; i < above.size(); ++i) change += above[i].loss - below[i].loss;
+  check_slope("fp64 gradient", gradient, direction, change);
+}
+
+TEST_SUITE_BEGIN("loss");
+
+TEST_CASE("losses match plain formulas, and their gradients finite differences, on full and short shares") {
+  for (const LossKind kind :
+       {LossKind::cross_entropy, LossKind::binary_cross_entropy, LossKind::mse, LossKind::mae, LossKind::huber}) {
+    for_each_seed(kind == LossKind::cross_entropy ? 60 : 24,
+                  [&](Device& device, Random& random) { check_loss(device, random_problem(random, kind), random); });
+  }
+}
+
+TEST_CASE("logits beyond the range of exp give finite losses") {
+  for (const LossKind kind : {LossKind::cross_entropy, LossKind::binary_cross_entropy}) {
+    for_each_seed(2 * kDeviceVariants, [&](Device& device, Random& random) {
+      Problem problem = random_problem(random, kind);
+      problem.output = scaled(problem.output, 256);
+      for (const DType dtype : {DType::f32, DType::f64}) {
+        const Values gradient = run_loss(device, dtype, problem, true);
+        CHECK(std::isfinite(dot(gradient, gradient)));
+      }
+    });
+  }
+}
+
+TEST_CASE("of equal logits, only the first counts as the prediction") {
+  for_each_seed_and_dtype(kDeviceVariants, [](Device& device, Random&, DType dtype) {
+    run_loss(device, dtype, {{}, {3, 40}, 3, Values(120, 1), {0, 1, 39}}, false);
+  });
+}
+
+TEST_SUITE_END();
+
+}  // namespace
+}  // namespace tutti::test

@@ -1,0 +1,185 @@
+#include <doctest/doctest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "runtime/ops/batch_norm.h"
+#include "runtime/ops/convolution.h"
+#include "runtime/ops/layout.h"
+#include "runtime/ops/linear.h"
+#include "tests/runtime/network.h"
+#include "tests/support/devices.h"
+
+namespace tutti::test {
+namespace {
+
+using Build = std::function<TensorId(Network&)>;
+
+std::int64_t count_nodes(const Graph& graph, std::string_view name) {
+  return std::ranges::count_if(graph.nodes(), [&](const Node& node) { return node.op->name() == name; });
+}
+
+const Node& first_node(const Graph& graph, std::string_view name) {
+  const auto node = std::ranges::find_if(graph.nodes(), [&](const Node& each) { return each.op->name() == name; });
+  return graph.nodes().at(node - graph.nodes().begin());
+}
+
+// Moves all parameters at once. The network must have run.
+void check_against_differences(Network& network, Random& random) {
+  Rig& rig = network.rig();
+  Values start;
+  Values gradient;
+  for (const TensorId id : network.parameters()) {
+    std::ranges::copy(rig.read(id), std::back_inserter(start));
+    std::ranges::copy(rig.read(rig.gradient(id)), std::back_inserter(gradient));
+  }
+  const Values direction = random.values(std::ssize(start));
+  const auto output_at = [&](double step) {
+    const Values moved = add_scaled(start, step, direction);
+    std::int64_t end = 0;
+    for (const TensorId id : network.parameters()) {
+      const std::int64_t begin = std::exchange(end, end + rig.graph().type(id).count());
+      rig.write(id, slice(moved, begin, end));
+    }
+    rig.run();
+    return network.output();
+  };
+  // A shorter step than for one op: of so many ReLUs and maxima, some lie close to their kinks.
+  constexpr double kStep = 1e-8;
+  const Values above = output_at(kStep);
+  const Values below = output_at(-kStep);
+  const double change = dot(network.output_gradient(), add_scaled(above, -1, below));
+  check_slope("parameters", gradient, direction, change * kDifferenceStep / kStep);
+}
+
+// Runs a network with and without fusion, and hands the fused graph to `inspect`.
+void check_fusion(int seeds, const Build& build, const std::function<void(const Graph&)>& inspect = {}) {
+  for_each_seed_and_dtype(seeds, [&](Device& device, Random& random, DType dtype) {
+    Network plain(device, dtype, random);
+    Network fused(device, dtype, random);
+    plain.finish(build(plain), false);
+    fused.finish(build(fused), true);
+    plain.rig().run();
+    fused.rig().run();
+    check_close("output", fused.output(), plain.output(), tolerance_of(dtype));
+    // As one vector: the gradient of a bias before a norm is nothing but the rounding of larger terms.
+    const auto gradients = [](Network& network) {
+      Values all;
+      for (const TensorId id : network.parameters()) {
+        std::ranges::copy(network.rig().read(network.rig().gradient(id)), std::back_inserter(all));
+      }
+      return all;
+    };
+    const Values expected = gradients(plain);
+    CHECK(std::isfinite(dot(expected, expected)));
+    check_close("gradients", gradients(fused), expected, tolerance_of(dtype));
+    if (dtype == DType::f64) check_against_differences(fused, random);
+    if (inspect) inspect(fused.rig().graph());
+  });
+}
+
+TEST_SUITE_BEGIN("passes");
+
+TEST_CASE("fusion changes neither outputs nor gradients of random stacks") { check_fusion(48, &Network::random_stack); }
+
+TEST_CASE("a ReLU on either side of a max pool goes into the pool") {
+  const auto inspect = [](const Graph& graph) {
+    CHECK(first_node(graph, "pool").as<ops::Pool>()->relu);
+    CHECK_FALSE(first_node(graph, "convolution").as<ops::Convolution>()->relu);
+    CHECK(count_nodes(graph, "activation") == 0);
+    CHECK(count_nodes(graph, "activation_gradient") == 0);
+  };
+  check_fusion(
+      3, [](Network& n) { return n.pool(n.activation(n.convolution(n.image(), 17))); }, inspect);
+  check_fusion(
+      3, [](Network& n) { return n.activation(n.pool(n.convolution(n.image(), 17))); }, inspect);
+}
+
+TEST_CASE("a ReLU goes into the convolution, linear layer or batch norm before it") {
+  const auto build = [](Network& n) {
+    const TensorId pooled = n.pool(n.activation(n.convolution(n.image(), 16)), ops::PoolKind::average);
+    return n.activation(n.linear(n.flatten(n.activation(n.batch_norm(pooled))), 5));
+  };
+  check_fusion(3, build, [](const Graph& graph) {
+    CHECK(count_nodes(graph, "activation") == 0);
+    CHECK_FALSE(first_node(graph, "pool").as<ops::Pool>()->relu);
+  });
+}
+
+TEST_CASE("a ReLU stays apart if its input has another reader") {
+  const auto build = [](Network& n) {
+    const TensorId x = n.convolution(n.image(), 5);
+    return n.add(x, n.activation(x));
+  };
+  check_fusion(1, build, [](const Graph& graph) { CHECK(count_nodes(graph, "activation") == 1); });
+}
+
+TEST_CASE("a residual block ends in one batch norm, and its input gradient is added in place") {
+  const auto build = [](Network& n) {
+    const TensorId x = n.convolution(n.image(), 16);
+    return n.activation(n.add(x, n.batch_norm(n.convolution(x, 16))));
+  };
+  check_fusion(kDeviceVariants, build, [](const Graph& graph) {
+    const Node& norm = first_node(graph, "batch_norm");
+    CHECK(norm.as<ops::BatchNorm>()->relu);
+    CHECK(norm.inputs[ops::BatchNorm::kResidual] != kNoTensor);
+    CHECK(first_node(graph, "convolution_input_gradient").accumulates.test(0));
+    const auto adds = [](const Node& node) { return node.op->name() == "sum" && node.inputs.size() > 1; };
+    CHECK(std::ranges::none_of(graph.nodes(), adds));
+  });
+}
+
+TEST_CASE("a gradient is not added to in place while its own kernel reads it") {
+  const auto build = [](Network& n) {
+    const TensorId x = n.linear(n.flatten(n.image()), 9);
+    return n.add(x, n.linear(x, 9));
+  };
+  check_fusion(1, build,
+               [](const Graph& graph) { CHECK(first_node(graph, "linear_input_gradient").accumulates.none()); });
+}
+
+TEST_CASE("a parameter used several times gets the sum of its gradients") {
+  check_fusion(kDeviceVariants, [](Network& n) {
+    Graph& graph = n.rig().graph();
+    const TensorId x = n.linear(n.flatten(n.image()), 12);
+    const TensorId tied = n.parameter({12, 12});
+    const TensorId bias = n.parameter({12});
+    const TensorId twice = ops::linear(graph, n.activation(ops::linear(graph, x, tied, bias)), tied, bias);
+    return n.add(n.add(twice, n.activation(tied)), ops::reshape(graph, tied, {12, 12}));
+  });
+}
+
+TEST_CASE("no gradient is computed for the data") {
+  const auto build = [](Network& n) { return n.convolution(n.convolution(n.pool(n.image()), 5), 5); };
+  check_fusion(1, build, [](const Graph& graph) {
+    CHECK(count_nodes(graph, "convolution_weight_gradient") == 2);
+    CHECK(count_nodes(graph, "convolution_input_gradient") == 1);
+    CHECK(count_nodes(graph, "pool_gradient") == 0);
+    CHECK(count_nodes(graph, "relayout") == 1);
+  });
+}
+
+TEST_CASE("a second run overwrites the gradients with the same bits, or with `accumulate` adds to them") {
+  for_each_seed_and_dtype(kDeviceVariants, [](Device& device, Random& random, DType dtype) {
+    for (const bool accumulate : {false, true}) {
+      Network network(device, dtype, random);
+      network.finish(network.random_stack(), true, accumulate);
+      Rig& rig = network.rig();
+      for (const TensorId id : network.parameters()) rig.write(rig.gradient(id), Values(rig.graph().type(id).count()));
+      rig.run();
+      std::vector<Values> first;
+      for (const TensorId id : network.parameters()) first.push_back(rig.read(rig.gradient(id)));
+      rig.run();
+      for (std::size_t i = 0; i < first.size(); ++i) {
+        check_close("gradient", rig.read(rig.gradient(network.parameters()[i])), scaled(first[i], accumulate ? 2 : 1),
+                    accumulate ? tolerance_of(dtype) : 0);
+      }
+    }
+  });
+}
+
+TEST_SUITE_END();
+
+}  // namespace
+}  // namespace tutti::test
