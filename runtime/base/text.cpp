@@ -37,7 +37,8 @@ std::string format_bytes(std::size_t bytes) {
 
 std::string format_count(std::int64_t count) {
   std::string text = std::to_string(count);
-  for (std::size_t digits = text.size(); digits > 3; digits -= 3) text.insert(digits - 3, ",");
+  const std::size_t sign = count < 0 ? 1 : 0;
+  for (std::size_t end = text.size(); end > sign + 3; end -= 3) text.insert(end - 3, ",");
   return text;
 }
 

@@ -46,9 +46,15 @@ template <class T, class Routine>
 void call(Routine routine, const Product<T>& p) {
   T alpha = 1;
   T beta = p.accumulate ? 1 : 0;
+  // BLIS's threads spin at its barriers, which costs whole time slices when they share a core. Small products avoid
+  // them.
+  constexpr std::int64_t kLeastThreadedWork = std::int64_t{1} << 21;
+  rntm_t settings;
+  bli_rntm_init_from_global(&settings);
+  if (p.m * p.n * p.k < kLeastThreadedWork) bli_rntm_set_num_threads(1, &settings);
   routine(BLIS_NO_TRANSPOSE, BLIS_NO_TRANSPOSE, p.m, p.n, p.k, &alpha, const_cast<T*>(p.a.data), p.a.row_stride,
-          p.a.column_stride, const_cast<T*>(p.b.data), p.b.row_stride, p.b.column_stride, &beta, p.c, p.c_row_stride,
-          1);
+          p.a.column_stride, const_cast<T*>(p.b.data), p.b.row_stride, p.b.column_stride, &beta, p.c, p.c_row_stride, 1,
+          nullptr, &settings);
 }
 
 }  // namespace
@@ -62,7 +68,7 @@ void start_blis(int threads) {
 std::string blis_kernel() { return bli_arch_string(bli_arch_query_id()); }
 std::string blis_version() { return bli_info_get_version_str(); }
 
-void blis_gemm(const Product<float>& product) { call(bli_sgemm, product); }
-void blis_gemm(const Product<double>& product) { call(bli_dgemm, product); }
+void blis_gemm(const Product<float>& product) { call(bli_sgemm_ex, product); }
+void blis_gemm(const Product<double>& product) { call(bli_dgemm_ex, product); }
 
 }  // namespace tutti::cpu

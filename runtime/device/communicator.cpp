@@ -42,4 +42,8 @@ void together(Communicator& communicator, const std::function<void()>& work) {
   agree_on_failure(communicator, error);
 }
 
+void on_first_rank(Communicator& communicator, const std::function<void()>& work) {
+  together(communicator, communicator.place().rank == 0 ? work : [] {});
+}
+
 }  // namespace tutti

@@ -57,4 +57,7 @@ void agree_on_failure(Communicator& communicator, const std::exception_ptr& erro
 // Runs `work`, which must not communicate, and then fails on all ranks if it failed on any.
 void together(Communicator& communicator, const std::function<void()>& work);
 
+// Like together(), for work that only rank 0 does.
+void on_first_rank(Communicator& communicator, const std::function<void()>& work);
+
 }  // namespace tutti

@@ -53,7 +53,7 @@ class Op {
   // The first output may overwrite the first input.
   [[nodiscard]] virtual bool works_in_place() const { return false; }
 
-  // The kernel can add to what its first output holds. Any kernel can add to a parameter's gradient.
+  // The kernel can add to what its first output holds. A gradient's kernel can always add to its later outputs.
   [[nodiscard]] virtual bool can_accumulate() const { return false; }
 
   // Its time counts as sync, not as compute.

@@ -150,6 +150,14 @@ bool started_by_launcher() {
 
 std::unique_ptr<Communicator> join_mpi_world() { return std::make_unique<MpiWorld>(); }
 
+std::string mpi_version() {
+  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
+  int length = 0;
+  MPI_Get_library_version(text.data(), &length);
+  const std::string version = text.data();
+  return version.substr(0, version.find_first_of(",\n"));
+}
+
 void abort_mpi_world(int status) {
   MPI_Abort(MPI_COMM_WORLD, status);
   std::_Exit(status);

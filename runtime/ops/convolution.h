@@ -36,6 +36,7 @@ struct ConvolutionWeightGradient : ConvolutionPass {
   using ConvolutionPass::ConvolutionPass;
   [[nodiscard]] std::string_view name() const override { return "convolution_weight_gradient"; }
   [[nodiscard]] double flops(const Graph& graph, const Node& node) const override;
+  [[nodiscard]] bool can_accumulate() const override { return true; }
 };
 
 // Rejects an input or channel counts that do not fit the window and the groups.

@@ -24,6 +24,7 @@ struct LinearInputGradient : Op {
 struct LinearWeightGradient : Op {
   [[nodiscard]] std::string_view name() const override { return "linear_weight_gradient"; }
   [[nodiscard]] double flops(const Graph& graph, const Node& node) const override;
+  [[nodiscard]] bool can_accumulate() const override { return true; }
 };
 
 TensorId linear(Graph& graph, TensorId x, TensorId weight, TensorId bias);

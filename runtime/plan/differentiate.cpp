@@ -34,10 +34,13 @@ class BackwardPass : public Backward {
 
   void emit(OpPointer op, std::vector<TensorId> inputs, const std::vector<TensorId>& sources) override {
     if (std::ranges::none_of(sources, [&](TensorId id) { return needed(id); })) return;
+    // A view has no kernel, and most others can only overwrite: their result reaches a parameter's gradient by a copy.
+    const bool first_accumulates = op->can_accumulate();
+    const auto is_direct = [&](std::size_t i) { return is_parameter(sources[i]) && (i > 0 || first_accumulates); };
     std::vector<TensorId> outputs(sources.size(), kNoTensor);
     std::bitset<8> accumulates;
     for (std::size_t i = 0; i < sources.size(); ++i) {
-      if (is_parameter(sources[i])) {
+      if (is_direct(i)) {
         outputs[i] = graph_.tensor(sources[i]).gradient;
         accumulates[i] = begin_write(sources[i]);
       } else if (needed(sources[i])) {
@@ -46,7 +49,7 @@ class BackwardPass : public Backward {
     }
     graph_.add_node(std::move(op), std::move(inputs), outputs).accumulates = accumulates;
     for (std::size_t i = 0; i < sources.size(); ++i) {
-      if (!is_parameter(sources[i])) pass(outputs[i], sources[i]);
+      if (!is_direct(i)) pass(outputs[i], sources[i]);
     }
   }
 

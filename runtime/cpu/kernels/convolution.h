@@ -21,7 +21,7 @@ struct ConvolutionProblem {
   std::bitset<8> accumulates;
 };
 
-// fp32 only. Null where oneDNN has nothing but its slow reference code.
+// fp32 only. Null where oneDNN has nothing but its slow reference code, or a faulty kernel.
 KernelPointer onednn_convolution(const ConvolutionProblem& problem);
 std::string onednn_version();
 

@@ -5,6 +5,7 @@
 #include "runtime/base/error.h"
 #include "runtime/cpu/kernels/convolution.h"
 #include "runtime/cpu/threads.h"
+#include "runtime/math/activations.h"
 
 // Activations stay channels-last throughout. Only weights, which are small, are reordered into oneDNN's blocked
 // layouts.
@@ -20,14 +21,9 @@ const dnnl::engine& engine() {
   return cpu;
 }
 
-dnnl::primitive_attr attributes(bool accumulate = false, bool relu = false) {
+dnnl::primitive_attr attributes(bool accumulate = false) {
   dnnl::post_ops post_ops;
   if (accumulate) post_ops.append_sum();
-#if DNNL_VERSION_MAJOR >= 3
-  if (relu) post_ops.append_eltwise(dnnl::algorithm::eltwise_relu, 0, 0);
-#else
-  if (relu) post_ops.append_eltwise(1, dnnl::algorithm::eltwise_relu, 0, 0);
-#endif
   dnnl::primitive_attr result;
   result.set_post_ops(post_ops);
   result.set_scratchpad_mode(dnnl::scratchpad_mode::user);
@@ -177,7 +173,7 @@ class Sequence : public Kernel {
 
 bool add_forward(Sequence& sequence, const ConvolutionProblem& problem) {
   const Geometry geometry(problem);
-  const auto desc = geometry.forward(attributes(false, problem.relu));
+  const auto desc = geometry.forward(attributes());
   if (uses(desc, "ref")) return false;
   std::vector<Sequence::Argument> arguments{
       {DNNL_ARG_SRC, input(0)},
@@ -185,6 +181,12 @@ bool add_forward(Sequence& sequence, const ConvolutionProblem& problem) {
       {DNNL_ARG_DST, output(0)}};
   if (problem.bias) arguments.push_back({DNNL_ARG_BIAS, input(2)});
   sequence.add(desc, arguments);
+  if (problem.relu) {
+    // Not oneDNN's own ReLU, which turns NaN into zero and so would hide a layer that has diverged.
+    sequence.add([count = element_count(problem.y)](const Operands& operands) {
+      for_each_value(count, [y = operands.out<float>(0)](std::int64_t i) { y[i] = math::Relu::value(y[i]); });
+    });
+  }
   return true;
 }
 
@@ -233,6 +235,10 @@ bool add_weight_gradient(Sequence& sequence, const ConvolutionProblem& problem) 
       g.arguments(attributes(), dnnl::algorithm::convolution_direct, g.x, g.any_weight, g.bias, g.y),
       g.forward(attributes()));
   if (uses(desc, "ref")) return false;
+  // oneDNN 2.6's strided 1x1 kernel gives wrong sums on several threads with less than a vector of input channels (seen
+  // on AVX2). To be safe, it gets whole vectors only.
+  const bool strided = std::ranges::max(g.stride) > 1;
+  if (uses(desc, "jit_1x1") && strided && problem.weight[1] % 16 != 0) return false;
   const Source dweight = sequence.temporary(desc.diff_weights_desc());
   const Source dbias = sequence.temporary(g.bias);
   std::vector<Sequence::Argument> arguments{
