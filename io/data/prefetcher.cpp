@@ -1,0 +1,50 @@
+#include "io/data/prefetcher.h"
+
+namespace tutti::io {
+
+Prefetcher::Prefetcher(BatchSource& source, std::size_t depth)
+    : source_(source), ring_(depth, source.make_batch()), thread_(&Prefetcher::fill_ring, this) {}
+
+Prefetcher::~Prefetcher() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  changed_.notify_one();
+  thread_.join();
+}
+
+const Batch& Prefetcher::front() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return filled_ > popped_ || error_; });
+  if (filled_ == popped_) std::rethrow_exception(error_);
+  return ring_[popped_ % ring_.size()];
+}
+
+void Prefetcher::pop() {
+  {
+    const std::lock_guard lock(mutex_);
+    ++popped_;
+  }
+  changed_.notify_one();
+}
+
+void Prefetcher::fill_ring() {
+  std::unique_lock lock(mutex_);
+  while (!error_) {
+    changed_.wait(lock, [&] { return stopping_ || filled_ - popped_ < ring_.size(); });
+    if (stopping_) return;
+    lock.unlock();
+    try {
+      source_.fill(static_cast<std::int64_t>(filled_), ring_[filled_ % ring_.size()]);
+      lock.lock();
+      ++filled_;
+    } catch (const std::exception&) {
+      lock.lock();
+      error_ = std::current_exception();
+    }
+    changed_.notify_one();
+  }
+}
+
+}  // namespace tutti::io

@@ -1,0 +1,59 @@
+#include "io/files/file.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "runtime/base/error.h"
+#include "runtime/base/text.h"
+
+namespace tutti::io {
+
+namespace fs = std::filesystem;
+
+void require_readable(const fs::path& path, std::string_view role) {
+  if (access(path.c_str(), R_OK) != 0) {
+    const std::string cause = last_system_error();
+    const std::string hint = path.is_relative() ? ", which starts from " + fs::current_path().string() : "";
+    reject("cannot read the {} '{}': {}. Check the path{}", role, path.string(), cause, hint);
+  }
+  if (fs::is_directory(path)) reject("the {} '{}' is a folder; name a file", role, path.string());
+}
+
+void create_folder(const fs::path& path) {
+  std::error_code error;
+  fs::create_directories(path, error);
+  if (error) reject("cannot create the folder '{}': {}. Choose another place", path.string(), error.message());
+}
+
+OutputFile::OutputFile(fs::path path) : path_(std::move(path)), file_(std::fopen(path_.c_str(), "wbe")) {
+  if (!file_)
+    reject("cannot create '{}': {}. Choose a folder that you can write to", path_.string(), last_system_error());
+}
+
+void OutputFile::write(const void* data, std::size_t bytes) {
+  if (std::fwrite(data, 1, bytes, file_.get()) != bytes)
+    fail("cannot write '{}': {}", path_.string(), last_system_error());
+}
+
+void OutputFile::flush() {
+  if (std::fflush(file_.get()) != 0) fail("cannot write '{}': {}", path_.string(), last_system_error());
+}
+
+PendingFile::PendingFile(fs::path destination)
+    : destination_(std::move(destination)), temporary_(fmt::format("{}.{}.partial", destination_.string(), getpid())) {}
+
+PendingFile::~PendingFile() {
+  std::error_code ignored;
+  fs::remove(temporary_, ignored);
+}
+
+void PendingFile::commit() {
+  const int descriptor = open(temporary_.c_str(), O_WRONLY | O_CLOEXEC);
+  const bool stored = descriptor >= 0 && fsync(descriptor) == 0;
+  if (descriptor >= 0) close(descriptor);
+  if (!stored || std::rename(temporary_.c_str(), destination_.c_str()) != 0) {
+    fail("cannot write '{}': {}", destination_.string(), last_system_error());
+  }
+}
+
+}  // namespace tutti::io

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdio>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace tutti::io {
+
+// Rejects a path that is missing, unreadable or a folder. `role` says what the file is for: "run file".
+void require_readable(const std::filesystem::path& path, std::string_view role);
+
+// With its parents. It may exist already.
+void create_folder(const std::filesystem::path& path);
+
+// A buffered file whose every failure, such as a full disk, is an error that names it.
+class OutputFile {
+ public:
+  explicit OutputFile(std::filesystem::path path);
+
+  void write(const void* data, std::size_t bytes);
+  void write(std::string_view text) { write(text.data(), text.size()); }
+  void flush();
+
+ private:
+  struct Closer {
+    void operator()(std::FILE* file) const { std::fclose(file); }
+  };
+
+  std::filesystem::path path_;
+  std::unique_ptr<std::FILE, Closer> file_;
+};
+
+// A file that appears under its name only when it is complete, and leaves nothing behind otherwise.
+class PendingFile {
+ public:
+  explicit PendingFile(std::filesystem::path destination);
+  ~PendingFile();
+  PendingFile(const PendingFile&) = delete;
+  PendingFile& operator=(const PendingFile&) = delete;
+
+  // Where to write.
+  [[nodiscard]] const std::filesystem::path& path() const { return temporary_; }
+
+  void commit();
+
+ private:
+  std::filesystem::path destination_;
+  std::filesystem::path temporary_;
+};
+
+}  // namespace tutti::io

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <fstream>
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "runtime/base/dtype.h"
+#include "runtime/base/range.h"
+#include "runtime/base/shape.h"
+
+// The safetensors format: the header's length in 8 bytes, a JSON header, then little-endian row-major tensors.
+namespace tutti::io {
+
+class SafetensorsReader {
+ public:
+  struct Entry {
+    std::string dtype;
+    Shape shape;
+    Range bytes;  // in the file
+  };
+
+  explicit SafetensorsReader(std::string path);
+
+  [[nodiscard]] const std::map<std::string, Entry>& entries() const { return entries_; }
+
+  // Rejects any type but F32 and F64.
+  std::vector<double> read(const std::string& name);
+
+ private:
+  void read_bytes(Range bytes, void* destination);
+
+  std::string path_;
+  std::ifstream file_;
+  std::map<std::string, Entry> entries_;
+};
+
+struct NamedShape {
+  std::string name;
+  Shape shape;
+};
+
+// Asks for one tensor's values at a time. The file appears only when complete.
+void write_safetensors(const std::string& path, const std::vector<NamedShape>& tensors, DType dtype,
+                       const std::function<std::vector<double>(std::size_t index)>& values_of);
+
+// Whether the text can name a tensor: valid UTF-8.
+bool is_valid_tensor_name(const std::string& name);
+
+}  // namespace tutti::io

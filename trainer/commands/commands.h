@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/device/communicator.h"
+
+// Every command is collective, and reports a failure as a JobError on all ranks.
+namespace tutti {
+
+struct RunArguments {
+  std::string run_file;
+  std::vector<std::string> overrides;
+};
+
+void train(Communicator& communicator, const RunArguments& arguments, bool overwrite);
+
+void summary(Communicator& communicator, const RunArguments& arguments, std::optional<int> ranks);
+
+void devices(Communicator& communicator, const std::string& mpi_version);
+
+struct IdxArguments {
+  std::string images;
+  std::string labels;
+  std::string output;
+};
+
+void import_idx(Communicator& communicator, const IdxArguments& arguments, bool overwrite);
+
+}  // namespace tutti

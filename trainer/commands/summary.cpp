@@ -1,0 +1,67 @@
+#include <algorithm>
+#include <array>
+
+#include "runtime/base/text.h"
+#include "trainer/commands/commands.h"
+#include "trainer/step/training_plan.h"
+
+namespace tutti {
+namespace {
+
+std::string format_flops(double flops) {
+  return flops < 0x1p62 ? format_count(std::int64_t(flops)) : fmt::format("{:.3e}", flops);
+}
+
+void print_layers(const TrainingPlan& plan) {
+  using Row = std::array<std::string, 5>;
+  std::vector<Row> rows{{"layer", "kind", "output", "parameters", "forward FLOPs"},
+                        {"", "input", to_string(axes_from(plan.layout.exchange.input.type.shape, 1)), "", ""}};
+  for (const LayerSummary& layer : plan.layers) {
+    rows.push_back({layer.name, std::string(2 * static_cast<std::size_t>(layer.depth), ' ') + layer.kind,
+                    to_string(layer.output), format_count(layer.parameters), format_flops(layer.flops)});
+  }
+  std::array<std::size_t, 5> widths{};
+  for (const Row& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  for (const Row& row : rows) {
+    fmt::print("{:<{}}  {:<{}}  {:<{}}  {:>{}}  {:>{}}\n", row[0], widths[0], row[1], widths[1], row[2], widths[2],
+               row[3], widths[3], row[4], widths[4]);
+  }
+}
+
+void print_totals(const TrainingPlan& plan) {
+  const std::int64_t share = plan.layout.exchange.input.type.shape[0];
+  fmt::print("\nparameters: {}\n", format_count(plan.layout.state.parameter_count()));
+  fmt::print("FLOPs for a sample, forward and backward: {}\n",
+             format_flops(plan.stages.at(Stage::first_step).graph.flops() / static_cast<double>(share)));
+
+  fmt::print("\nPlanned memory of one rank in {} on a node, with shares of up to {} samples:\n",
+             plan.layout.place.ranks, share);
+  const auto print = [](std::string_view name, std::size_t bytes) {
+    fmt::print("{}: {} bytes ({})\n", name, bytes, format_bytes(bytes));
+  };
+  print("arena", plan.bytes[Region::arena]);
+  print("weights", plan.rank_bytes(Region::parameters) + plan.bytes[Region::statistics]);
+  print("gradients", plan.rank_bytes(Region::gradients));
+  print("optimizer state", plan.bytes[Region::moments]);
+  print("batches", plan.prefetch_bytes + plan.bytes[Region::exchange]);
+  print("total", plan.total_rank_bytes());
+  fmt::print("Libraries, the kernels' workspace and cached data come on top.\n");
+}
+
+}  // namespace
+
+void summary(Communicator& communicator, const RunArguments& arguments, std::optional<int> ranks) {
+  on_first_rank(communicator, [&] {
+    const int count = ranks.value_or(communicator.place().ranks);
+    const RankPlace place{.ranks = count, .local_ranks = count};
+    const RunConfig config = read_run_config(arguments.run_file, arguments.overrides);
+    RunData data(config, place);
+    const TrainingPlan plan = plan_training(config, data, place, wants_shared_memory(config, place));
+    print_layers(plan);
+    print_totals(plan);
+  });
+}
+
+}  // namespace tutti

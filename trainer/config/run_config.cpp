@@ -1,0 +1,146 @@
+#include "trainer/config/run_config.h"
+
+#include <filesystem>
+
+#include "trainer/config/overrides.h"
+#include "trainer/document/setting.h"
+#include "trainer/document/yaml.h"
+
+namespace tutti {
+namespace {
+
+constexpr std::int64_t kMostIterations = 1'000'000'000'000;
+
+ops::LossSettings read_loss(const Setting& loss) {
+  using ops::LossKind;
+  loss.value().expand_scalar("type");
+  loss.allow({"type", "label_smoothing", "class_weights", "pos_weight", "delta"});
+  ops::LossSettings settings;
+  settings.kind = loss.at("type").choice<LossKind>({{"cross_entropy", LossKind::cross_entropy},
+                                                    {"binary_cross_entropy", LossKind::binary_cross_entropy},
+                                                    {"mse", LossKind::mse},
+                                                    {"mae", LossKind::mae},
+                                                    {"huber", LossKind::huber}});
+  if (settings.kind == LossKind::cross_entropy) {
+    loss.allow({"type", "label_smoothing", "class_weights"});
+    settings.label_smoothing = loss.get("label_smoothing", "0").number(kZeroToOne);
+    if (const auto weights = loss.find("class_weights")) {
+      settings.class_weights = weights->numbers(kNotNegative);
+      if (std::ranges::max(settings.class_weights) == 0) weights->complain("are all 0, so nothing would be learnt");
+    }
+  } else if (settings.kind == LossKind::binary_cross_entropy) {
+    loss.allow({"type", "pos_weight"});
+    settings.positive_weight = loss.get("pos_weight", "1").number(kPositive);
+  } else if (settings.kind == LossKind::huber) {
+    loss.allow({"type", "delta"});
+    settings.huber_delta = loss.get("delta", "1").number(kPositive);
+  } else {
+    loss.allow({"type"});
+  }
+  return settings;
+}
+
+io::FieldSpec read_field(const Setting& data, const std::string& key, bool normalised) {
+  const Setting field = data.at(key);
+  field.allow({"dataset", "shape", "mean", "std"});
+  io::FieldSpec spec;
+  spec.key = "data." + key;
+  spec.dataset = field.at("dataset").text();
+  if (const auto shape = field.find("shape")) spec.shape = shape->integers(1);
+  if (normalised) {
+    spec.mean = field.get("mean", "0").numbers(kAnyNumber);
+    spec.deviation = field.get("std", "1").numbers(kPositive);
+  } else if (field.find("mean") || field.find("std")) {
+    field.complain("holds classes, which cannot be normalised; remove 'mean' and 'std'");
+  }
+  return spec;
+}
+
+DataConfig read_data(const Setting& data, const ops::LossSettings& loss) {
+  data.allow({"train", "validation", "input", "target", "batch_size", "batch_size_per_rank", "shuffle", "prefetch"});
+  DataConfig config;
+  config.train = data.at("train").text();
+  if (const auto validation = data.find("validation")) config.validation = validation->text();
+  config.input = read_field(data, "input", true);
+  config.target = read_field(data, "target", !loss.has_accuracy());
+  config.batch_size = data.one_of("batch_size", "batch_size_per_rank").integer(1);
+  config.batch_is_per_rank = !data.find("batch_size");
+  config.shuffle = data.get("shuffle", "true").boolean();
+  config.prefetch = static_cast<std::size_t>(data.get("prefetch", "8").integer(1, 65536));
+  return config;
+}
+
+SyncConfig read_sync(const Setting& sync) {
+  sync.allow({"average", "every", "shared_memory"});
+  return {sync.get("average", "gradients")
+              .choice<Average>({{"gradients", Average::gradients}, {"parameters", Average::parameters}}),
+          sync.get("every", "1").integer(1), sync.get("shared_memory", "true").boolean()};
+}
+
+LogConfig read_log(const Setting& log) {
+  log.allow({"every", "metrics_every", "progress"});
+  return {log.get("every", "100").integer(1), log.get("metrics_every", "1").integer(1),
+          log.get("progress", "auto")
+              .choice<ProgressStyle>(
+                  {{"auto", ProgressStyle::automatic}, {"bar", ProgressStyle::bar}, {"lines", ProgressStyle::lines}})};
+}
+
+void check_device(const Setting& device) {
+  if (device.choice<bool>({{"auto", false}, {"cpu", false}, {"cuda", true}})) {
+    device.complain("is 'cuda', but this build of Tutti has no GPU back end; use cpu or auto");
+  }
+}
+
+void check_no_checkpoint(const Setting& checkpoint) {
+  if (checkpoint.value().kind != Value::Kind::scalar || checkpoint.boolean()) {
+    checkpoint.complain("can only be false: this version of Tutti writes no checkpoints");
+  }
+}
+
+std::string read_output(const Setting& run, const std::filesystem::path& run_file) {
+  const bool given = run.find("output").has_value();
+  const Setting output = run.get("output", "runs/");
+  if (!given) output.value().text += run_file.stem().string();
+  return output.text();
+}
+
+}  // namespace
+
+RunConfig read_run_config(const std::string& path, const std::vector<std::string>& overrides) {
+  Value document = read_yaml_file(path);
+  for (const std::string& assignment : overrides) apply_override(document, assignment);
+  const Setting run(document, "");
+  run.allow({"seed", "device", "precision", "data", "model", "loss", "optimizer", "schedule", "sync", "train", "init",
+             "checkpoint", "log", "output"});
+
+  RunConfig config;
+  config.path = path;
+  config.seed = static_cast<std::uint64_t>(run.get("seed", "0").integer(0, std::numeric_limits<std::int64_t>::max()));
+  check_device(run.get("device", "auto"));
+  config.precision = run.get("precision", "fp32").choice<DType>({{"fp32", DType::f32}, {"fp64", DType::f64}});
+  const Setting data = run.at("data");
+  config.loss = read_loss(run.at("loss"));
+  config.data = read_data(data, config.loss);
+  config.model = read_layers(run.at("model"));
+  config.optimizer = read_optimizer(run.at("optimizer"));
+  config.schedule = read_schedule(run.get("schedule", "{}"), config.optimizer.learning_rate);
+  config.sync = read_sync(run.get("sync", "{}"));
+
+  const Setting train = run.at("train");
+  train.allow({"epochs", "iterations"});
+  config.length_is_epochs = train.find("epochs").has_value();
+  config.length =
+      train.one_of("epochs", "iterations").integer(1, config.length_is_epochs ? kLargestCount : kMostIterations);
+
+  if (const auto init = run.find("init")) {
+    init->allow({"weights"});
+    if (const auto weights = init->find("weights")) config.initial_weights = weights->text();
+  }
+  check_no_checkpoint(run.get("checkpoint", "false"));
+  config.log = read_log(run.get("log", "{}"));
+  config.output = read_output(run, path);
+  config.resolved_yaml = to_yaml(document);
+  return config;
+}
+
+}  // namespace tutti

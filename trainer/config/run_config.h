@@ -1,0 +1,63 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "io/data/field.h"
+#include "runtime/ops/loss.h"
+#include "trainer/model/layer.h"
+#include "trainer/optimizer/optimizer.h"
+#include "trainer/optimizer/schedule.h"
+
+namespace tutti {
+
+struct DataConfig {
+  std::string train;
+  std::optional<std::string> validation;
+  io::FieldSpec input;
+  io::FieldSpec target;
+  std::int64_t batch_size = 1;
+  bool batch_is_per_rank = false;
+  bool shuffle = true;
+  std::size_t prefetch = 1;
+};
+
+enum class Average : std::uint8_t { gradients, parameters };
+
+struct SyncConfig {
+  Average average = Average::gradients;
+  std::int64_t every = 1;
+  bool shared_memory = true;
+};
+
+enum class ProgressStyle : std::uint8_t { automatic, bar, lines };
+
+struct LogConfig {
+  std::int64_t every = 1;
+  std::int64_t metrics_every = 1;
+  ProgressStyle progress = ProgressStyle::automatic;
+};
+
+struct RunConfig {
+  std::string path;
+  std::uint64_t seed = 0;
+  DType precision = DType::f32;
+  DataConfig data;
+  std::vector<Layer> model;
+  ops::LossSettings loss;
+  OptimizerConfig optimizer;
+  Schedule schedule;
+  SyncConfig sync;
+  std::int64_t length = 1;
+  bool length_is_epochs = false;
+  std::optional<std::string> initial_weights;
+  LogConfig log;
+  std::string output;
+
+  std::string resolved_yaml;  // with every default filled in
+};
+
+RunConfig read_run_config(const std::string& path, const std::vector<std::string>& overrides);
+
+}  // namespace tutti

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+
+#include "trainer/document/value.h"
+
+namespace tutti {
+
+// Expands aliases and merges, and rejects repeated keys.
+Value read_yaml_file(const std::string& path);
+
+// For a short text that is not in a file: all its values get the same `where`.
+Value parse_yaml_value(const std::string& text, const std::string& where);
+
+std::string to_yaml(const Value& value);
+
+}  // namespace tutti

@@ -1,0 +1,58 @@
+#include "trainer/listeners/console.h"
+
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <initializer_list>
+#include <string>
+
+namespace tutti {
+namespace {
+
+constexpr std::string_view kEraseLine = "\r\033[K";
+
+// One write for all the pieces, so that the ranks' lines do not mix.
+void write_out(std::initializer_list<std::string_view> pieces) {
+  for (const std::string_view piece : pieces) std::fwrite(piece.data(), 1, piece.size(), stdout);
+  std::fflush(stdout);
+}
+
+// mpirun gives each rank a pseudo-terminal even when its own output goes to a file, so ask mpirun's process instead.
+bool mpirun_has_terminal() {
+  for (int pid = getppid(); pid > 1;) {
+    const std::filesystem::path process = "/proc/" + std::to_string(pid);
+    std::error_code error;
+    const std::string program = read_symlink(process / "exe", error).filename();
+    if (program == "orterun" || program == "prte" || program == "prterun" || program.starts_with("mpi")) {
+      const std::string output = read_symlink(process / "fd/1", error);
+      return output.starts_with("/dev/pts/") || output.starts_with("/dev/tty");
+    }
+    std::ifstream status(process / "status");
+    std::string word;
+    while (status >> word && word != "PPid:") {
+    }
+    if (!(status >> pid)) break;
+  }
+  return false;
+}
+
+}  // namespace
+
+bool output_reaches_terminal() {
+  const char* terminal = std::getenv("TERM");
+  if (isatty(STDOUT_FILENO) == 0 || (terminal != nullptr && std::string_view(terminal) == "dumb")) return false;
+  return std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr || mpirun_has_terminal();
+}
+
+void Console::print(std::string_view line) const { write_out({has_bar_ ? kEraseLine : "", line, "\n", bar_.view()}); }
+
+void Console::show_bar(const Line& bar) {
+  if (bar.view().empty() && bar_.view().empty()) return;
+  bar_ = bar;
+  write_out({kEraseLine, bar_.view()});
+}
+
+}  // namespace tutti

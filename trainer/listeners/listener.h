@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "runtime/ops/control.h"
+
+namespace tutti {
+
+// In seconds. The iteration's wall time includes the other three.
+struct Timing {
+  double etl = 0;
+  double compute = 0;
+  double sync = 0;
+  double iteration = 0;
+
+  Timing& operator+=(const Timing& other) {
+    etl += other.etl;
+    compute += other.compute;
+    sync += other.sync;
+    iteration += other.iteration;
+    return *this;
+  }
+};
+
+// Absent if the targets weigh nothing, as in an empty share.
+inline std::optional<double> mean_loss(const ops::LossTotals& totals) {
+  return totals.weight > 0 ? std::optional(totals.loss / totals.weight) : std::nullopt;
+}
+
+// Of one rank. Iterations and epochs count from 1.
+struct IterationReport {
+  std::int64_t iteration = 0;
+  std::int64_t epoch = 0;
+  std::int64_t samples = 0;
+  double learning_rate = 0;
+  Timing timing;
+  ops::LossTotals totals;
+  std::optional<double> averaged_score;  // of all ranks, at a window's end
+};
+
+// Of all ranks.
+struct ValidationReport {
+  std::int64_t iteration = 0;
+  std::int64_t epoch = 0;
+  std::int64_t samples = 0;
+  std::optional<double> loss;
+  std::optional<double> accuracy;
+};
+
+struct EndReport {
+  std::int64_t iterations = 0;
+  double seconds = 0;  // with validation
+  std::int64_t rank_samples = 0;
+  std::int64_t job_samples = 0;
+  Timing mean_timing;  // the whole run's, averaged over the ranks
+  std::optional<ValidationReport> validation;
+};
+
+// Every rank has its own. Until on_end, a listener must not allocate.
+class Listener {
+ public:
+  virtual ~Listener() = default;
+  virtual void on_iteration(const IterationReport& report) = 0;
+  virtual void on_validation(const ValidationReport& /*report*/) {}
+  virtual void on_end(const EndReport& report) = 0;
+};
+
+using Listeners = std::vector<std::unique_ptr<Listener>>;
+
+}  // namespace tutti

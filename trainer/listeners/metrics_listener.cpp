@@ -1,0 +1,89 @@
+#include "trainer/listeners/metrics_listener.h"
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "runtime/base/resources.h"
+#include "trainer/listeners/line.h"
+
+namespace tutti {
+namespace {
+
+// An event of numbers only, written without allocating.
+class Event {
+ public:
+  explicit Event(std::string_view kind) { line_.add(R"({{"event":"{}")", kind); }
+
+  Event& count(std::string_view key, std::int64_t value) {
+    line_.add(R"(,"{}":{})", key, value);
+    return *this;
+  }
+
+  Event& milliseconds(std::string_view key, double seconds) {
+    line_.add(R"(,"{}":{:.6f})", key, 1000 * seconds);
+    return *this;
+  }
+
+  // JSON has no NaN or infinity.
+  Event& number(std::string_view key, std::optional<double> value) {
+    if (value && std::isfinite(*value)) {
+      line_.add(R"(,"{}":{})", key, *value);
+    } else {
+      line_.add(R"(,"{}":null)", key);
+    }
+    return *this;
+  }
+
+  std::string_view finish() { return line_.add("}}\n").view(); }
+
+ private:
+  Line line_;
+};
+
+}  // namespace
+
+MetricsListener::MetricsListener(const std::filesystem::path& path, std::int64_t every, const StartReport& start)
+    : file_(path), every_(every), rank_(start.place.rank) {
+  using Json = nlohmann::ordered_json;
+  Json event{{"event", "start"}, {"version", TUTTI_VERSION}, {"rank", rank_}, {"ranks", start.place.ranks}};
+  for (const DeviceFact& fact : start.facts)
+    event[fact.key] = fact.is_number ? Json::parse(fact.text) : Json(fact.text);
+  event["arena_bytes"] = start.arena_bytes;
+  event["shared_memory"] = start.shared_memory;
+  file_.write(event.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n");
+  file_.flush();
+}
+
+void MetricsListener::on_iteration(const IterationReport& report) {
+  if (report.iteration % every_ == 0) {
+    Event event("iteration");
+    event.count("iteration", report.iteration).count("epoch", report.epoch).count("samples", report.samples);
+    event.milliseconds("etl_ms", report.timing.etl).milliseconds("compute_ms", report.timing.compute);
+    event.milliseconds("sync_ms", report.timing.sync).milliseconds("iteration_ms", report.timing.iteration);
+    event.number("lr", report.learning_rate).number("score", mean_loss(report.totals));
+    if (report.averaged_score) event.number("averaged_score", report.averaged_score);
+    file_.write(event.finish());
+  }
+  if (since_flush_.seconds() < 1) return;
+  file_.flush();
+  since_flush_.lap();
+}
+
+void MetricsListener::on_validation(const ValidationReport& report) {
+  if (rank_ != 0) return;
+  Event event("validation");
+  event.count("iteration", report.iteration).count("epoch", report.epoch).count("samples", report.samples);
+  event.number("loss", report.loss);
+  if (report.accuracy) event.number("accuracy", report.accuracy);
+  file_.write(event.finish());
+}
+
+void MetricsListener::on_end(const EndReport& report) {
+  Event event("end");
+  event.count("iterations", report.iterations).count("samples", report.rank_samples).number("seconds", report.seconds);
+  event.count("peak_memory_bytes", static_cast<std::int64_t>(peak_resident_memory()));
+  file_.write(event.finish());
+  file_.flush();
+}
+
+}  // namespace tutti

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <vector>
+
+#include "io/files/file.h"
+#include "runtime/base/stopwatch.h"
+#include "runtime/device/communicator.h"
+#include "runtime/device/device.h"
+#include "trainer/listeners/listener.h"
+
+namespace tutti {
+
+struct StartReport {
+  RankPlace place;
+  std::vector<DeviceFact> facts;
+  std::size_t arena_bytes = 0;
+  bool shared_memory = false;
+};
+
+// One rank's metrics file: a JSON object a line.
+class MetricsListener : public Listener {
+ public:
+  MetricsListener(const std::filesystem::path& path, std::int64_t every, const StartReport& start);
+
+  void on_iteration(const IterationReport& report) override;
+  void on_validation(const ValidationReport& report) override;
+  void on_end(const EndReport& report) override;
+
+ private:
+  io::OutputFile file_;
+  std::int64_t every_;
+  int rank_;
+  Stopwatch since_flush_;
+};
+
+}  // namespace tutti

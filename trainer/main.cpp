@@ -1,0 +1,101 @@
+#include <CLI/CLI.hpp>
+#include <cstdio>
+#include <functional>
+#include <memory>
+
+#include "runtime/base/error.h"
+#include "runtime/device/solo_communicator.h"
+#include "runtime/mpi/mpi_world.h"
+#include "trainer/commands/commands.h"
+
+namespace tutti {
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kBadInput = 2;
+
+using Command = std::function<void()>;
+
+void add_run_arguments(CLI::App& command, RunArguments& arguments) {
+  command.add_option("run_file", arguments.run_file, "The YAML run file")->required();
+  command.add_option("--set", arguments.overrides, "Change a key of the run file, as in optimizer.lr=0.01")
+      ->type_name("KEY=VALUE")
+      ->allow_extra_args(false);
+}
+
+Command parse_command_line(Communicator& communicator, int argc, char** argv) {
+  CLI::App app("Tutti trains neural networks on HDF5 data, in parallel over MPI ranks.", "tutti");
+  app.set_version_flag("--version", "tutti " TUTTI_VERSION);
+  app.require_subcommand(0, 1);
+  app.footer("Example: mpirun -n 4 tutti train run.yaml --set optimizer.lr=0.01");
+
+  RunArguments run;
+  IdxArguments idx;
+  bool overwrite = false;
+  std::optional<int> ranks;
+
+  CLI::App* train_command = app.add_subcommand("train", "Train the model of a run file");
+  add_run_arguments(*train_command, run);
+  train_command->add_flag("--overwrite", overwrite, "Replace a run that is in the output folder");
+
+  CLI::App* summary_command = app.add_subcommand("summary", "Show layers, shapes, FLOPs and planned memory");
+  add_run_arguments(*summary_command, run);
+  summary_command->add_option("--ranks", ranks, "Plan for this many ranks")->check(CLI::Range(1, 1 << 20));
+
+  CLI::App* devices_command = app.add_subcommand("devices", "List the back ends, libraries and cores found");
+
+  CLI::App* import_command = app.add_subcommand("import", "Convert data to HDF5");
+  CLI::App* idx_command = import_command->add_subcommand("idx", "IDX files, as of MNIST, gzipped or not");
+  idx_command->add_option("--images", idx.images, "Becomes the dataset 'images'")->required();
+  idx_command->add_option("--labels", idx.labels, "Becomes the dataset 'labels'");
+  idx_command->add_option("--out", idx.output, "The HDF5 file to write")->required();
+  idx_command->add_flag("--overwrite", overwrite, "Replace that file if it exists");
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& help_or_version) {
+    if (communicator.place().rank == 0) app.exit(help_or_version);
+    return [] {};
+  } catch (const CLI::ParseError& error) {
+    const std::vector<CLI::App*> given = app.get_subcommands();
+    reject("{}. See tutti {}--help", error.what(), given.empty() ? "" : given[0]->get_name() + " ");
+  }
+  if (train_command->parsed()) return [=, &communicator] { train(communicator, run, overwrite); };
+  if (summary_command->parsed()) return [=, &communicator] { summary(communicator, run, ranks); };
+  if (devices_command->parsed()) return [&communicator] { devices(communicator, mpi_version()); };
+  if (idx_command->parsed()) return [=, &communicator] { import_idx(communicator, idx, overwrite); };
+  if (import_command->parsed()) reject("name a format: tutti import idx --images FILE --labels FILE --out FILE.h5");
+  reject("name a command: train, summary, devices or import. See tutti --help");
+}
+
+void report(const char* message) {
+  std::fflush(stdout);
+  std::fprintf(stderr, "tutti: error: %s\n", message);
+}
+
+int run(Communicator& communicator, int argc, char** argv) {
+  try {
+    Command command;
+    together(communicator, [&] { command = parse_command_line(communicator, argc, argv); });
+    command();
+    return 0;
+  } catch (const JobError& error) {
+    if (communicator.place().rank == 0) report(error.what());
+    communicator.barrier();  // the launcher kills all ranks when the first one exits
+    return error.bad_input() ? kBadInput : kFailed;
+  } catch (const std::exception& error) {
+    report(error.what());
+    if (communicator.place().ranks > 1) abort_mpi_world(kFailed);
+    return kFailed;
+  }
+}
+
+}  // namespace
+}  // namespace tutti
+
+int main(int argc, char** argv) {
+  // Without a launcher there is one rank, and starting MPI for it would only cost time.
+  const std::unique_ptr<tutti::Communicator> communicator =
+      tutti::started_by_launcher() ? tutti::join_mpi_world() : std::make_unique<tutti::SoloCommunicator>();
+  return tutti::run(*communicator, argc, argv);
+}

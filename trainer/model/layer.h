@@ -1,0 +1,26 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "runtime/graph/tensor.h"
+#include "trainer/document/setting.h"
+
+namespace tutti {
+
+class ModelBuilder;
+
+// Appends a layer's nodes, and gives its output.
+using BuildLayer = std::function<TensorId(ModelBuilder&, TensorId input)>;
+
+struct Layer {
+  std::string name;  // within its container
+  std::string kind;
+  std::string where;
+  BuildLayer build;
+};
+
+std::vector<Layer> read_layers(const Setting& list);
+
+}  // namespace tutti

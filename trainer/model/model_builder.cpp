@@ -1,0 +1,67 @@
+#include "trainer/model/model_builder.h"
+
+#include <utility>
+
+#include "runtime/base/error.h"
+#include "runtime/base/text.h"
+#include "runtime/math/random.h"
+
+namespace tutti {
+namespace {
+
+// Already names its layer, so the containers around it pass it on as it is.
+class LayerError : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+}  // namespace
+
+TensorId ModelBuilder::apply(const Layer& layer, TensorId x) {
+  const std::string outer = std::exchange(scope_, scope_.empty() ? layer.name : scope_ + "." + layer.name);
+  const std::size_t row = summaries_.size();
+  const std::size_t first_node = graph_.nodes().size();
+  const std::int64_t parameters_before = parameters_;
+  summaries_.push_back({scope_, layer.kind, depth_++, {}});
+  graph_.enter_layer(scope_);
+  try {
+    if (std::cmp_greater(summaries_.size(), kMostLayers)) {
+      reject("the model has more than the limit of {} layers", format_count(kMostLayers));
+    }
+    if (!names_.insert(scope_).second) reject("another layer has the same name; give each its own");
+    x = layer.build(*this, x);
+  } catch (const LayerError&) {
+    throw;
+  } catch (const InputError& error) {
+    throw LayerError(fmt::format("{}: layer {} ({}): {}", layer.where, scope_, layer.kind, error.what()));
+  }
+  LayerSummary& summary = summaries_[row];
+  summary.output = axes_from(graph_.shape(x), 1);
+  summary.parameters = parameters_ - parameters_before;
+  summary.flops = graph_.flops(first_node) / static_cast<double>(graph_.shape(x)[0]);
+  --depth_;
+  scope_ = outer;
+  graph_.enter_layer(scope_);
+  return x;
+}
+
+TensorId ModelBuilder::apply(const std::vector<Layer>& layers, TensorId x) {
+  for (const Layer& layer : layers) x = apply(layer, x);
+  return x;
+}
+
+TensorId ModelBuilder::parameter(const std::string& name, const TensorType& type, Initial initial, ParameterRole role) {
+  const Place place = state_.declare({scope_ + "." + name, type, {Region::parameters}, initial, role}).place;
+  parameters_ += type.count();
+  return graph_.add_parameter(type, place, {Region::gradients, options_.gradient_offset + place.offset});
+}
+
+TensorId ModelBuilder::statistic(const std::string& name, const TensorType& type, Initial initial) {
+  return graph_.add_tensor(type, state_.declare({scope_ + "." + name, type, {Region::statistics}, initial, {}}).place);
+}
+
+std::uint64_t ModelBuilder::dropout_key() const {
+  return math::stream_key(options_.seed, math::Stream::dropout, stable_hash(scope_));
+}
+
+}  // namespace tutti

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "runtime/graph/graph.h"
+#include "trainer/model/layer.h"
+#include "trainer/model/model_state.h"
+
+namespace tutti {
+
+inline constexpr std::int64_t kMostLayers = 10'000;
+
+// A container's figures include those of its layers.
+struct LayerSummary {
+  std::string name;
+  std::string kind;
+  int depth = 0;
+  Shape output;  // of one sample
+  std::int64_t parameters = 0;
+  double flops = 0;  // forward, for one sample
+};
+
+// What layers build with: it names their parameters, and says where an error arose.
+class ModelBuilder {
+ public:
+  struct Options {
+    bool training = true;
+    std::uint64_t seed = 0;
+    TensorId control = kNoTensor;
+    std::size_t gradient_offset = 0;  // of this rank's gradients in their region
+  };
+
+  ModelBuilder(Graph& graph, ModelState& state, Options options) : graph_(graph), state_(state), options_(options) {}
+
+  TensorId apply(const Layer& layer, TensorId x);
+  TensorId apply(const std::vector<Layer>& layers, TensorId x);
+
+  TensorId parameter(const std::string& name, const TensorType& type, Initial initial, ParameterRole role);
+  TensorId statistic(const std::string& name, const TensorType& type, Initial initial);
+
+  Graph& graph() { return graph_; }
+  [[nodiscard]] bool training() const { return options_.training; }
+  [[nodiscard]] TensorId control() const { return options_.control; }
+  [[nodiscard]] std::uint64_t dropout_key() const;
+  [[nodiscard]] const std::vector<LayerSummary>& summaries() const { return summaries_; }
+
+ private:
+  Graph& graph_;
+  ModelState& state_;
+  Options options_;
+  std::string scope_;
+  int depth_ = 0;
+  std::int64_t parameters_ = 0;
+  std::set<std::string> names_;
+  std::vector<LayerSummary> summaries_;
+};
+
+}  // namespace tutti

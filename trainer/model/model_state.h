@@ -1,0 +1,51 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "runtime/graph/tensor.h"
+
+namespace tutti {
+
+// Uniform in centre +- radius.
+struct Initial {
+  double centre = 0;
+  double radius = 0;
+};
+
+struct ParameterRole {
+  bool is_bias = false;
+  bool is_norm = false;
+};
+
+// A parameter or a running statistic.
+struct StateTensor {
+  std::string name;
+  TensorType type;
+  Place place;
+  Initial initial;
+  ParameterRole role;
+};
+
+// What a model keeps from step to step. Tensors lie in the order of the layers, so backward finishes their gradients
+// from the end of the region towards its start. The gaps between them hold zeros.
+class ModelState {
+ public:
+  // Finds the tensor of this name, or adds it at the end of its region.
+  const StateTensor& declare(StateTensor tensor);
+
+  [[nodiscard]] const std::vector<StateTensor>& tensors() const { return tensors_; }
+  [[nodiscard]] bool contains(const std::string& name) const { return index_.contains(name); }
+  [[nodiscard]] std::size_t parameter_bytes() const { return parameter_bytes_; }
+  [[nodiscard]] std::size_t statistic_bytes() const { return statistic_bytes_; }
+  [[nodiscard]] std::int64_t parameter_count() const;
+
+ private:
+  std::vector<StateTensor> tensors_;
+  std::map<std::string, std::size_t> index_;
+  std::size_t parameter_bytes_ = 0;
+  std::size_t statistic_bytes_ = 0;
+};
+
+}  // namespace tutti

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "trainer/model/model_state.h"
+
+// Values are in row-major order here, whatever the tensor's layout in memory.
+namespace tutti {
+
+using StoreTensor = std::function<void(const StateTensor&, const std::vector<double>&)>;
+using FetchTensor = std::function<std::vector<double>(const StateTensor&)>;
+
+// A function of the seed and the tensor's name alone.
+void draw_weights(const ModelState& state, std::uint64_t seed, const StoreTensor& store);
+
+// Rejects a file that does not hold exactly the model's tensors.
+void load_weights(const ModelState& state, const std::string& path, const StoreTensor& store);
+
+// Fails, and writes nothing, if a value is not finite.
+void save_weights(const ModelState& state, const std::string& path, const FetchTensor& fetch);
+
+}  // namespace tutti

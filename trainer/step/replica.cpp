@@ -1,0 +1,65 @@
+#include "trainer/step/replica.h"
+
+namespace tutti {
+
+Replica::Replica(const TrainingPlan& plan, Device& device, std::byte* shared_memory)
+    : device_(device), exchange_(plan.layout.exchange) {
+  PerRegion<std::size_t> bytes = plan.bytes;
+  for (const auto& [stage, planned] : plan.stages) {
+    const Program& program = programs_.try_emplace(stage, planned.graph, planned.arena, device).first->second;
+    bytes[Region::workspace] = std::max(bytes[Region::workspace], program.workspace_bytes());
+  }
+  if (shared_memory != nullptr) {
+    bases_[Region::parameters] = shared_memory;
+    bases_[Region::gradients] = shared_memory + bytes[Region::parameters];
+  }
+  for (std::size_t region = 0; region < kRegionCount; ++region) {
+    std::byte*& base = bases_.values[region];
+    if (base == nullptr) base = memory_.emplace_back(device.allocate(bytes.values[region])).get();
+  }
+  for (auto& [stage, program] : programs_) program.bind(bases_);
+}
+
+std::size_t Replica::shared_bytes(const TrainingPlan& plan) {
+  return plan.bytes[Region::parameters] + plan.bytes[Region::gradients];
+}
+
+void Replica::upload(const io::Batch& batch) {
+  const auto copy = [&](const Tensor& tensor, const std::vector<std::byte>& values) {
+    device_.upload(address(tensor.place), values.data(), values.size());
+  };
+  copy(exchange_.input, batch.tensors[RunData::kInput]);
+  copy(exchange_.target, batch.tensors[RunData::kTarget]);
+}
+
+void Replica::run(Stage stage, const ops::StepControl& control, PhaseSeconds& seconds) {
+  device_.upload(address(exchange_.control.place), &control, sizeof control);
+  programs_.at(stage).run(seconds);
+}
+
+ops::LossTotals Replica::totals(const Tensor& tensor) {
+  ops::LossTotals totals;
+  device_.download(&totals, address(tensor.place), sizeof totals);
+  return totals;
+}
+
+void Replica::store(const StateTensor& tensor, const std::vector<double>& values) {
+  with_float_type(tensor.type.dtype, [&]<class T>(T) {
+    std::vector<T> memory(values.size());
+    for (std::int64_t i = 0; i < std::ssize(values); ++i)
+      memory[tensor.type.memory_index(i)] = static_cast<T>(values[i]);
+    device_.upload(address(tensor.place), memory.data(), tensor.type.bytes());
+  });
+}
+
+std::vector<double> Replica::fetch(const StateTensor& tensor) {
+  return with_float_type(tensor.type.dtype, [&]<class T>(T) {
+    std::vector<T> memory(tensor.type.count());
+    device_.download(memory.data(), address(tensor.place), tensor.type.bytes());
+    std::vector<double> values(memory.size());
+    for (std::int64_t i = 0; i < std::ssize(values); ++i) values[i] = memory[tensor.type.memory_index(i)];
+    return values;
+  });
+}
+
+}  // namespace tutti

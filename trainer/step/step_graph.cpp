@@ -1,0 +1,157 @@
+#include "trainer/step/step_graph.h"
+
+#include "runtime/ops/collectives.h"
+#include "runtime/ops/control.h"
+#include "runtime/ops/elementwise.h"
+#include "runtime/plan/differentiate.h"
+#include "runtime/plan/fuse.h"
+#include "trainer/model/model_builder.h"
+
+namespace tutti {
+namespace {
+
+// A graph over a replica's memory.
+class ReplicaGraph {
+ public:
+  ReplicaGraph(const RunConfig& config, const ReplicaLayout& layout)
+      : config_(config), layout_(layout), control_(fixed(layout.exchange.control)) {}
+
+  Graph take() { return std::move(graph_); }
+
+  void add_model(ModelState& state, bool training, bool accumulate) {
+    ModelBuilder builder(graph_, state,
+                         {training, config_.seed, control_, layout_.gradient_offset(layout_.place.rank)});
+    const TensorId result = builder.apply(config_.model, fixed(layout_.exchange.input));
+    const TensorId output = ops::loss_input(graph_, result, config_.loss.kind);
+    fuse_forward(graph_, output);
+    const TensorId gradient = ops::loss(graph_, output, fixed(layout_.exchange.target), control_,
+                                        fixed(layout_.exchange.step_totals), config_.loss, training);
+    if (!training) return;
+    differentiate(graph_, output, gradient, accumulate);
+    fuse_accumulation(graph_);
+  }
+
+  void add_to_window_totals(bool starts_window) {
+    Node& node = graph_.add_node(make_op<ops::Sum>(), {fixed(layout_.exchange.step_totals)},
+                                 {fixed(layout_.exchange.window_totals)});
+    node.accumulates[0] = !starts_window;
+  }
+
+  // On the sum of all ranks' gradients if the layout is shared, else on this rank's.
+  void add_update(const Tensor& totals) {
+    const Range own = layout_.updated_values();
+    const std::size_t start = static_cast<std::size_t>(own.begin) * size_of(layout_.dtype);
+    const auto gradient_of = [&](int rank) {
+      return flat({Region::gradients, layout_.gradient_offset(rank) + start}, layout_.moment_bytes());
+    };
+    std::vector<TensorId> gradients;
+    for (int rank = 0; rank < (layout_.shared ? layout_.place.ranks : 1); ++rank)
+      gradients.push_back(gradient_of(rank));
+
+    TensorId squared_norm = kNoTensor;
+    if (config_.optimizer.clip_norm) {
+      // No other rank reads this part of this rank's gradients, so the sum can take its place.
+      const TensorId total = gradient_of(layout_.place.rank);
+      if (layout_.shared) graph_.add_node(make_op<ops::Sum>(), gradients, {total});
+      gradients = {total};
+      squared_norm = fixed(layout_.exchange.squared_norm);
+      graph_.add_node(make_op<ops::SquaredNorm>(), {total}, {squared_norm});
+      if (layout_.shared) add_sum_over_ranks(squared_norm);
+    }
+
+    ops::Update update;
+    update.settings = config_.optimizer.rule;
+    update.segments = decay_segments(config_.optimizer, layout_.state, own);
+    update.targets_per_share = static_cast<double>(layout_.exchange.target.type.count());
+    update.clip_norm = config_.optimizer.clip_norm.value_or(0);
+    std::vector<TensorId> inputs{control_, fixed(totals), squared_norm};
+    inputs.insert(inputs.end(), gradients.begin(), gradients.end());
+    std::vector outputs{flat({Region::parameters, start}, layout_.moment_bytes()), kNoTensor, kNoTensor};
+    for (std::size_t i = 0; i < moment_count(); ++i) {
+      outputs[i + 1] = flat({Region::moments, i * layout_.moment_bytes()}, layout_.moment_bytes());
+    }
+    graph_.add_node(make_op<ops::Update>(update), inputs, outputs);
+  }
+
+  void add_window_end() {
+    const std::size_t parameter_bytes = layout_.state.parameter_bytes();
+    // In shared memory, this is also where a rank learns that all gradients are complete.
+    add_sum_over_ranks(fixed(layout_.exchange.window_totals));
+    if (config_.sync.average == Average::parameters) {
+      add_mean_over_replicas(Region::parameters, parameter_bytes);
+      add_mean_over_replicas(Region::moments, moment_count() * parameter_bytes);
+    } else {
+      if (!layout_.shared) add_sum_over_ranks(flat({Region::gradients}, parameter_bytes));
+      add_update(layout_.exchange.window_totals);
+      if (layout_.shared) graph_.add_node(make_op<ops::Barrier>(), {}, {});
+    }
+    add_mean_over_replicas(Region::statistics, layout_.state.statistic_bytes());
+  }
+
+ private:
+  TensorId fixed(const Tensor& tensor) { return graph_.add_tensor(tensor.type, tensor.place); }
+  TensorId flat(Place place, std::size_t bytes) {
+    return graph_.add_tensor({{layout_.values(bytes)}, layout_.dtype}, place);
+  }
+
+  [[nodiscard]] std::size_t moment_count() const {
+    return static_cast<std::size_t>(math::moment_count(config_.optimizer.rule));
+  }
+
+  void add_sum_over_ranks(TensorId x, TensorId weighted_by = kNoTensor) {
+    if (layout_.place.ranks > 1) graph_.add_node(make_op<ops::AllReduce>(), {weighted_by}, {x});
+  }
+
+  void add_mean_over_replicas(Region region, std::size_t bytes) {
+    if (bytes > 0) add_sum_over_ranks(flat({region}, bytes), control_);
+  }
+
+  const RunConfig& config_;
+  const ReplicaLayout& layout_;
+  Graph graph_;
+  TensorId control_;
+};
+
+}  // namespace
+
+Exchange::Exchange(const TensorType& input_type, const TensorType& target_type) {
+  const auto next = [&](const TensorType& type) {
+    const Tensor tensor{type, {Region::exchange, bytes}};
+    bytes += round_up(type.bytes(), kAlignment);
+    return tensor;
+  };
+  control = next(ops::StepControl::type());
+  input = next(input_type);
+  target = next(target_type);
+  step_totals = next(ops::LossTotals::type());
+  window_totals = next(ops::LossTotals::type());
+  squared_norm = next({{1}, DType::f64});
+}
+
+Range ReplicaLayout::updated_values() const {
+  const std::int64_t count = values(state.parameter_bytes());
+  return shared ? blocked_share_of(count, values(kAlignment), place.rank, place.ranks) : Range{0, count};
+}
+
+Graph step_graph(const RunConfig& config, ReplicaLayout& layout, bool starts_window) {
+  const bool steps_alone = config.sync.average == Average::parameters;
+  ReplicaGraph graph(config, layout);
+  graph.add_model(layout.state, true, !steps_alone && !starts_window);
+  graph.add_to_window_totals(starts_window);
+  if (steps_alone) graph.add_update(layout.exchange.step_totals);
+  return graph.take();
+}
+
+Graph window_end_graph(const RunConfig& config, const ReplicaLayout& layout) {
+  ReplicaGraph graph(config, layout);
+  graph.add_window_end();
+  return graph.take();
+}
+
+Graph validation_graph(const RunConfig& config, ReplicaLayout& layout) {
+  ReplicaGraph graph(config, layout);
+  graph.add_model(layout.state, false, false);
+  return graph.take();
+}
+
+}  // namespace tutti
