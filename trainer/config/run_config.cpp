@@ -120,6 +120,7 @@ RunConfig read_run_config(const std::string& path, const std::vector<std::string
   config.precision = run.get("precision", "fp32").choice<DType>({{"fp32", DType::f32}, {"fp64", DType::f64}});
   const Setting data = run.at("data");
   config.loss = read_loss(run.at("loss"));
+  config.loss_name = run.at("loss").at("type").text();
   config.data = read_data(data, config.loss);
   config.model = read_layers(run.at("model"));
   config.optimizer = read_optimizer(run.at("optimizer"));

@@ -46,6 +46,7 @@ struct RunConfig {
   DataConfig data;
   std::vector<Layer> model;
   ops::LossSettings loss;
+  std::string loss_name;
   OptimizerConfig optimizer;
   Schedule schedule;
   SyncConfig sync;

@@ -55,9 +55,9 @@ void RunData::fit_targets(const TensorType& output) {
     io::Field& target = split.fields()[kTarget];
     if (!same_values(target.sample_shape(), wanted_sample)) {
       reject(
-          "{} gives samples of shape {}, so the loss needs {} of shape {}, but those of {} have shape {}. Check the "
+          "{} gives samples of shape {}, so {} needs {} of shape {}, but those of {} have shape {}. Check the "
           "last layers (is a flatten missing?), the loss and data.target",
-          last_layer, to_string(axes_from(output.shape, 1)), classes > 0 ? "class labels" : "targets",
+          last_layer, to_string(axes_from(output.shape, 1)), config_.loss_name, classes > 0 ? "class labels" : "targets",
           to_string(wanted_sample.empty() ? Shape{1} : wanted_sample), target.label(),
           to_string(target.sample_shape()));
     }
