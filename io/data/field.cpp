@@ -35,6 +35,7 @@ Field::Field(const std::string& path, FieldSpec spec)
     }
     list->resize(channels, double{list->front()});
   }
+  for (const double deviation : spec_.deviation) gain_.push_back(1 / deviation);
 }
 
 std::size_t Field::prepare(Communicator& communicator, std::size_t budget) {
@@ -78,6 +79,10 @@ void Field::load(std::int64_t row, std::byte* destination) {
   } else {
     dataset_.read({row, row + 1}, own_memory_.data());
   }
+  if (use_.dtype == DType::u8) {
+    std::copy_n(source, length_, destination);
+    return;
+  }
   with_element_type(dataset_.element(), [&]<class Stored>(Stored) {
     const auto* stored = reinterpret_cast<const Stored*>(source);
     if (missing_mark_ && std::find(stored, stored + length_, *missing_mark_) != stored + length_) {
@@ -111,7 +116,7 @@ void Field::convert_values(const Stored* stored, std::int64_t row, T* values) co
   const std::int64_t run = length_ / static_cast<std::int64_t>(spec_.mean.size());
   for (std::size_t channel = 0; channel < spec_.mean.size(); ++channel) {
     const double mean = spec_.mean[channel];
-    const double gain = 1 / spec_.deviation[channel];
+    const double gain = gain_[channel];
     const std::int64_t start = static_cast<std::int64_t>(channel) * run;
     for (std::int64_t i = start; i < start + run; ++i) {
       values[i] = static_cast<T>((static_cast<double>(stored[i]) * scale + offset - mean) * gain);

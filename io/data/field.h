@@ -20,7 +20,7 @@ struct FieldSpec {
 
 // What the model takes a field's values for.
 struct FieldUse {
-  DType dtype = DType::f32;  // i32 for class labels
+  DType dtype = DType::f32;  // i32 for class labels; u8 for plain bytes that the device normalises
   std::int64_t classes = 0;
   bool probabilities = false;
 };
@@ -35,6 +35,16 @@ class Field {
   [[nodiscard]] const Shape& sample_shape() const { return spec_.shape; }
   [[nodiscard]] std::size_t sample_bytes() const { return static_cast<std::size_t>(length_) * size_of(use_.dtype); }
 
+  // One entry for all channels, or one for each.
+  [[nodiscard]] const std::vector<double>& mean() const { return spec_.mean; }
+  [[nodiscard]] const std::vector<double>& gain() const { return gain_; }
+
+  // Whether the stored values are bytes that need nothing but normalising.
+  [[nodiscard]] bool holds_plain_bytes() const {
+    return dataset_.element() == Element::u8 && packed_scale_ == 1 && packed_offset_ == 0 && !missing_mark_;
+  }
+
+  [[nodiscard]] const FieldUse& use() const { return use_; }
   void set_use(const FieldUse& use) { use_ = use; }
 
   // Collective, and needed before load(). Reads and checks all samples now, into one copy for the node, if that pays
@@ -54,6 +64,7 @@ class Field {
 
   hdf5::Dataset dataset_;
   FieldSpec spec_;
+  std::vector<double> gain_;
   FieldUse use_;
   std::int64_t length_;
   double packed_scale_;

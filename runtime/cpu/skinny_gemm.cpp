@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "runtime/cpu/copy_matrix.h"
 #include "runtime/cpu/threads.h"
@@ -55,6 +56,7 @@ struct Tile {
   std::int64_t c_row_stride;
   std::int64_t depth;
   bool accumulate;
+  std::int64_t prefetch_mask = 0;  // a line is fetched at each depth that has none of these bits
 };
 
 template <int kBytes>
@@ -66,7 +68,7 @@ struct Multiplier {
   static constexpr std::int64_t kBlockStride = kDepth + kLineValues;
 
   template <int kRows, int kVectors>
-  static void multiply_tile(const Tile& tile, Prefetcher& next_panel) {
+  static void multiply_tile(Tile tile, Prefetcher& next_panel) {
     std::array<V, static_cast<std::size_t>(kRows * kVectors)> storage;
     V* sums = storage.data();
     const auto c_at = [&](int i) { return tile.c + i / kVectors * tile.c_row_stride + i % kVectors * V::kLanes; };
@@ -75,22 +77,16 @@ struct Multiplier {
       sums[i].lanes = typename V::Vector{};
       if (i % kVectors * V::kLanes % kLineValues == 0) __builtin_prefetch(c_at(i), 1, 3);
     }
-    const auto step = [&](std::int64_t k) {
+    Prefetcher prefetcher = next_panel;
+    for (std::int64_t k = 0; k < tile.depth; ++k) {
+      if ((k & tile.prefetch_mask) == 0) prefetcher.fetch_line();
 #pragma GCC unroll 24
       for (int i = 0; i < kRows * kVectors; ++i) {
         V b;
         b.load(tile.b + k * kPanelWidth + i % kVectors * V::kLanes);
         sums[i].lanes += tile.a[i / kVectors * kBlockStride + k] * b.lanes;
       }
-    };
-    Prefetcher prefetcher = next_panel;
-    std::int64_t k = 0;
-    for (; k + 2 <= tile.depth; k += 2) {
-      prefetcher.fetch_line();
-      step(k);
-      step(k + 1);
     }
-    if (k < tile.depth) step(k);
     next_panel = prefetcher;
 #pragma GCC unroll 24
     for (int i = 0; i < kRows * kVectors; ++i) {
@@ -112,15 +108,20 @@ struct Multiplier {
     if constexpr (kVectors > 1) {
       if (vectors < kVectors) return multiply_tile<kRows, kVectors - 1>(rows, vectors, tile, next_panel);
     }
-    multiply_tile<kRows, kVectors>(tile, next_panel);
+    compiled_for(VectorBytes<kBytes>{}, [&](auto) { multiply_tile<kRows, kVectors>(tile, next_panel); });
   }
 
   // A width that is no whole number of vectors goes through `spare`.
   static void multiply_panel(Tile tile, std::int64_t rows, std::int64_t width, Prefetcher next_panel, float* spare) {
+    // As slowly as still gets the whole panel: fetches that come in a burst stall the multiplication.
+    const auto steps_per_line =
+        static_cast<std::uint64_t>(ceil_div<std::int64_t>(rows, kTileRows) * kLineValues / kPanelWidth);
+    tile.prefetch_mask = static_cast<std::int64_t>(std::bit_floor(steps_per_line | 1U)) - 1;
     const bool ragged = width % V::kLanes != 0;
     for (std::int64_t row = 0; row < rows; row += kTileRows) {
       const std::int64_t height = std::min<std::int64_t>(kTileRows, rows - row);
-      const Tile target = ragged ? Tile{tile.a, tile.b, spare, kPanelWidth, tile.depth, false} : tile;
+      const Tile target =
+          ragged ? Tile{tile.a, tile.b, spare, kPanelWidth, tile.depth, false, tile.prefetch_mask} : tile;
       multiply_tile(height, ceil_div<std::int64_t>(width, V::kLanes), target, next_panel);
       for (std::int64_t i = 0; ragged && i < height; ++i) {
         float* c = tile.c + i * tile.c_row_stride;

@@ -22,26 +22,25 @@ void set_vector_level(VectorLevel level);
 template <int kBytes>
 using VectorBytes = std::integral_constant<int, kBytes>;
 
-namespace detail {
-
+// Each of these is a function of its own, with all that `body` calls inlined. Nesting one in another keeps a hot loop
+// from competing for registers with the code around it.
 template <class Body>
-[[gnu::flatten, gnu::noinline]] void run_baseline(Body body) {
-  body(VectorBytes<16>{});
+[[gnu::flatten, gnu::noinline]] void compiled_for(VectorBytes<16> bytes, Body body) {
+  body(bytes);
 }
 
 #ifdef __x86_64__
 template <class Body>
-[[gnu::target("avx2,fma"), gnu::flatten]] void run_avx2(Body body) {
-  body(VectorBytes<32>{});
+[[gnu::target("avx2,fma"), gnu::flatten, gnu::noinline]] void compiled_for(VectorBytes<32> bytes, Body body) {
+  body(bytes);
 }
 
 template <class Body>
-[[gnu::target("avx2,fma,avx512f,avx512vl,avx512bw,avx512dq"), gnu::flatten]] void run_avx512(Body body) {
-  body(VectorBytes<64>{});
+[[gnu::target("avx2,fma,avx512f,avx512vl,avx512bw,avx512dq"), gnu::flatten, gnu::noinline]] void compiled_for(
+    VectorBytes<64> bytes, Body body) {
+  body(bytes);
 }
 #endif
-
-}  // namespace detail
 
 // Calls body(VectorBytes<n>) as compiled for the current level. Capture by value: the compiler cannot keep what lies
 // behind a reference in a register across stores.
@@ -49,10 +48,10 @@ template <class Body>
 void vectorized(Body body) {
 #ifdef __x86_64__
   const VectorLevel level = vector_level();
-  if (level == VectorLevel::avx512) return detail::run_avx512(body);
-  if (level == VectorLevel::avx2) return detail::run_avx2(body);
+  if (level == VectorLevel::avx512) return compiled_for(VectorBytes<64>{}, body);
+  if (level == VectorLevel::avx2) return compiled_for(VectorBytes<32>{}, body);
 #endif
-  detail::run_baseline(body);
+  compiled_for(VectorBytes<16>{}, body);
 }
 
 // A loop whose iterations do not depend on each other, though an output may be an input at the same index.

@@ -45,6 +45,16 @@ struct Dropout : Op {
   void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
 };
 
+// bytes [N, ...] -> (bytes - mean) * gain, worked out in doubles. The sample falls into as many equal runs as the lists
+// have entries.
+struct Normalize : Op {
+  std::vector<double> mean;
+  std::vector<double> gain;
+
+  Normalize(std::vector<double> mean, std::vector<double> gain) : mean(std::move(mean)), gain(std::move(gain)) {}
+  [[nodiscard]] std::string_view name() const override { return "normalize"; }
+};
+
 TensorId activation(Graph& graph, TensorId x, math::ActivationKind kind);
 TensorId add(Graph& graph, TensorId a, TensorId b);
 TensorId dropout(Graph& graph, TensorId x, TensorId control, double rate, std::uint64_t key);

@@ -1,6 +1,7 @@
 #include "trainer/step/run_data.h"
 
 #include "runtime/base/error.h"
+#include "runtime/ops/elementwise.h"
 
 namespace tutti {
 namespace {
@@ -29,6 +30,8 @@ RunData::RunData(const RunConfig& config, RankPlace place) : config_(config) {
     order.shuffle = false;
     splits_.emplace_back(*data.validation, fields, order);
   }
+  const bool bytes =
+      std::ranges::all_of(splits_, [](const io::Split& split) { return split.fields()[kInput].holds_plain_bytes(); });
   for (io::Split& split : splits_) {
     const io::Field& trained = train().fields()[kInput];
     io::Field& input = split.fields()[kInput];
@@ -36,12 +39,19 @@ RunData::RunData(const RunConfig& config, RankPlace place) : config_(config) {
       reject("samples of {} have shape {}, but those of {} have shape {}. Training and validation need the same",
              input.label(), to_string(input.sample_shape()), trained.label(), to_string(trained.sample_shape()));
     }
-    input.set_use({config.precision});
+    input.set_use({bytes ? DType::u8 : config.precision});
   }
 }
 
-TensorType RunData::input_type() const {
-  return {concatenate({train().order().largest_share()}, train().fields()[kInput].sample_shape()), config_.precision};
+ModelInput RunData::model_input() const {
+  const io::Field& field = train().fields()[kInput];
+  return {{concatenate({train().order().largest_share()}, field.sample_shape()), field.use().dtype},
+          make_op<ops::Normalize>(field.mean(), field.gain()),
+          config_.precision};
+}
+
+TensorId ModelInput::convert(Graph& graph, TensorId delivered) const {
+  return type.dtype == DType::u8 ? graph.apply(normalize, {delivered}, {type.shape, precision}) : delivered;
 }
 
 void RunData::fit_targets(const TensorType& output) {
@@ -57,9 +67,9 @@ void RunData::fit_targets(const TensorType& output) {
       reject(
           "{} gives samples of shape {}, so {} needs {} of shape {}, but those of {} have shape {}. Check the "
           "last layers (is a flatten missing?), the loss and data.target",
-          last_layer, to_string(axes_from(output.shape, 1)), config_.loss_name, classes > 0 ? "class labels" : "targets",
-          to_string(wanted_sample.empty() ? Shape{1} : wanted_sample), target.label(),
-          to_string(target.sample_shape()));
+          last_layer, to_string(axes_from(output.shape, 1)), config_.loss_name,
+          classes > 0 ? "class labels" : "targets", to_string(wanted_sample.empty() ? Shape{1} : wanted_sample),
+          target.label(), to_string(target.sample_shape()));
     }
     target.set_use({wanted.dtype, classes, loss.kind == ops::LossKind::binary_cross_entropy});
   }

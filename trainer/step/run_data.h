@@ -3,10 +3,20 @@
 #include <vector>
 
 #include "io/data/split.h"
-#include "runtime/graph/tensor.h"
+#include "runtime/graph/graph.h"
 #include "trainer/config/run_config.h"
 
 namespace tutti {
+
+// What the loader delivers, and how that becomes the first layer's input. Bytes travel as they are, at a quarter of the
+// size, and the device normalises them.
+struct ModelInput {
+  TensorType type;  // of the largest share
+  OpPointer normalize;
+  DType precision = DType::f32;
+
+  TensorId convert(Graph& graph, TensorId delivered) const;
+};
 
 // A run's splits, whose fields are the input and the target.
 class RunData {
@@ -21,8 +31,7 @@ class RunData {
   std::vector<io::Split>& splits() { return splits_; }
   [[nodiscard]] const std::vector<io::Split>& splits() const { return splits_; }
 
-  // Of the largest share.
-  [[nodiscard]] TensorType input_type() const;
+  [[nodiscard]] ModelInput model_input() const;
 
   // Rejects targets that do not suit the model's output under the loss, and has them read as the loss needs.
   void fit_targets(const TensorType& output);

@@ -21,7 +21,7 @@ class ReplicaGraph {
   void add_model(ModelState& state, bool training, bool accumulate) {
     ModelBuilder builder(graph_, state,
                          {training, config_.seed, control_, layout_.gradient_offset(layout_.place.rank)});
-    const TensorId result = builder.apply(config_.model, fixed(layout_.exchange.input));
+    const TensorId result = builder.apply(config_.model, layout_.input.convert(graph_, fixed(layout_.exchange.input)));
     const TensorId output = ops::loss_input(graph_, result, config_.loss.kind);
     fuse_forward(graph_, output);
     const TensorId gradient = ops::loss(graph_, output, fixed(layout_.exchange.target), control_,

@@ -4,6 +4,7 @@
 #include "runtime/graph/graph.h"
 #include "trainer/config/run_config.h"
 #include "trainer/model/model_state.h"
+#include "trainer/step/run_data.h"
 
 namespace tutti {
 
@@ -23,6 +24,7 @@ struct Exchange {
 struct ReplicaLayout {
   RankPlace place;
   DType dtype = DType::f32;
+  ModelInput input;
   ModelState state;
   Exchange exchange;
 

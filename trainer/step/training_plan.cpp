@@ -8,10 +8,11 @@ namespace tutti {
 namespace {
 
 // A first pass over the layers, for what the real graphs must know beforehand: the parameters, and the output's type.
-TensorType survey_model(const RunConfig& config, const TensorType& input, TrainingPlan& plan) {
+TensorType survey_model(const RunConfig& config, TrainingPlan& plan) {
+  const ModelInput& input = plan.layout.input;
   Graph graph;
   ModelBuilder builder(graph, plan.layout.state, {.control = graph.add_tensor(ops::StepControl::type())});
-  const TensorId output = builder.apply(config.model, graph.add_tensor(input));
+  const TensorId output = builder.apply(config.model, input.convert(graph, graph.add_tensor(input.type)));
   plan.layers = builder.summaries();
   if (plan.layout.state.parameter_bytes() == 0) {
     reject("{}: the model has no parameters to train; add a layer such as linear", config.model.front().where);
@@ -53,9 +54,10 @@ TrainingPlan plan_training(const RunConfig& config, RunData& data, RankPlace pla
   layout.place = place;
   layout.dtype = config.precision;
   layout.shared = shared;
-  const TensorType output = survey_model(config, data.input_type(), plan);
+  layout.input = data.model_input();
+  const TensorType output = survey_model(config, plan);
   data.fit_targets(output);
-  layout.exchange = Exchange(data.input_type(), ops::target_type(output, config.loss.kind));
+  layout.exchange = Exchange(layout.input.type, ops::target_type(output, config.loss.kind));
 
   const auto add = [&](Stage stage, Graph graph) {
     ArenaPlan arena = plan_arena(graph);

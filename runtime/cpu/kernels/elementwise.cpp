@@ -70,11 +70,26 @@ KernelPointer dropout(const ops::Dropout& op, const KernelRequest& request) {
   });
 }
 
+template <class T>
+KernelPointer normalize(const ops::Normalize& op, const KernelRequest& request) {
+  const std::int64_t runs = request.input(0).shape[0] * std::ssize(op.mean);
+  return make_kernel([op, runs, length = request.input(0).count() / runs](const Operands& operands) {
+    for_each_row(runs, rows_per_thread(length), [&op, &operands, length](std::int64_t run) {
+      const std::uint8_t* x = operands.in<std::uint8_t>(0) + run * length;
+      T* y = operands.out<T>(0) + run * length;
+      const double mean = op.mean[run % op.mean.size()];
+      const double gain = op.gain[run % op.gain.size()];
+      for_lanes(0, length, [=](std::int64_t i) { y[i] = T((x[i] - mean) * gain); });
+    });
+  });
+}
+
 }  // namespace
 
 void add_elementwise_kernels(KernelTable& table) {
   table.add<ops::Activation>(activation<float>, activation<double>);
   table.add<ops::ActivationGradient>(activation_gradient<float>, activation_gradient<double>);
+  table.add<ops::Normalize>(normalize<float>, normalize<double>);
   table.add<ops::Sum>(sum<float>, sum<double>);
   table.add<ops::Dropout>(dropout<float>, dropout<double>);
 }
