@@ -4,6 +4,7 @@
 #include "runtime/ops/convolution.h"
 #include "tests/runtime/op_cases.h"
 #include "tests/support/devices.h"
+#include "tests/support/forwarding_device.h"
 
 namespace tutti::test {
 namespace {
@@ -27,30 +28,19 @@ ConvolutionProblem problem_of(const Graph& graph, const Node& node, const ops::C
 }
 
 // The CPU, as if oneDNN turned down every convolution.
-class Im2colDevice : public Device {
+class Im2colDevice : public ForwardingDevice {
  public:
-  explicit Im2colDevice(Device& cpu) : cpu_(&cpu) {}
+  explicit Im2colDevice(Device& cpu) : ForwardingDevice(cpu) {}
 
   std::unique_ptr<Kernel> prepare(const Graph& graph, const Node& node) override {
     const auto* op = node.as<ops::ConvolutionPass>();
-    if (op == nullptr) return cpu_->prepare(graph, node);
+    if (op == nullptr) return ForwardingDevice::prepare(graph, node);
     return cpu::im2col_convolution(problem_of(graph, node, *op), graph.type(node.inputs[0]).dtype);
   }
-
-  [[nodiscard]] std::vector<DeviceFact> facts() const override { return cpu_->facts(); }
-  [[nodiscard]] bool uses_host_memory() const override { return true; }
-  [[nodiscard]] std::size_t memory_budget() const override { return cpu_->memory_budget(); }
-  DeviceMemory allocate(std::size_t bytes) override { return cpu_->allocate(bytes); }
-  void upload(std::byte* to, const void* from, std::size_t bytes) override { cpu_->upload(to, from, bytes); }
-  void download(void* to, const std::byte* from, std::size_t bytes) override { cpu_->download(to, from, bytes); }
-  void wait() override { cpu_->wait(); }
-
- private:
-  Device* cpu_;
 };
 
 void check_im2col(OpCase (*make)(Random&), int seeds) {
-  for_each_seed(seeds, [&](Device& cpu, Random& random) {
+  for_each_cpu_seed(seeds, [&](Device& cpu, Random& random) {
     Im2colDevice device(cpu);
     check_op(device, make(random), random);
   });

@@ -85,7 +85,7 @@ Sizes ragged_sizes(Random& random) {
 TEST_SUITE_BEGIN("cpu gemm");
 
 TEST_CASE("gemm matches a plain product for ragged sizes and all transpositions") {
-  for_each_seed(4 * kDeviceVariants, [](Device&, Random& random) {
+  for_each_cpu_seed(4 * kDeviceVariants, [](Device&, Random& random) {
     for (int combination = 0; combination < 4; ++combination) {
       const Form form{combination % 2 == 1, combination >= 2, random.coin(), random.pick({0, 1, 19})};
       check_product<float>(cpu::gemm, random, ragged_sizes(random), form);
@@ -95,7 +95,7 @@ TEST_CASE("gemm matches a plain product for ragged sizes and all transpositions"
 }
 
 TEST_CASE("skinny_gemm handles every size of edge tile") {
-  for_each_seed(kDeviceVariants, [](Device&, Random& random) {
+  for_each_cpu_seed(kDeviceVariants, [](Device&, Random& random) {
     for (std::int64_t m = 1; m <= 7; ++m) {
       for (const std::int64_t n : {1, 4, 7, 8, 15, 16, 17, 32, 33, 48, 63, 64, 65}) {
         check_product<float>(cpu::skinny_gemm, random, {m, n, random.between(1, 5)}, random_form(random));
@@ -114,13 +114,13 @@ TEST_CASE("skinny_gemm crosses its blocks of rows, depth and columns") {
                                          {17, 33, 515},
                                          {7, 401, 129},
                                          {290, 291, 3}}};
-  for_each_seed(2 * kDeviceVariants, [&](Device&, Random& random) {
+  for_each_cpu_seed(2 * kDeviceVariants, [&](Device&, Random& random) {
     for (const Sizes sizes : kSizes) check_product<float>(cpu::skinny_gemm, random, sizes, random_form(random));
   });
 }
 
 TEST_CASE("gemm is right where fp32 moves to BLIS, and where BLIS takes several threads") {
-  for_each_seed(2, [](Device&, Random& random) {
+  for_each_cpu_seed(2, [](Device&, Random& random) {
     check_product<float>(cpu::gemm, random, {513, 514, 515}, random_form(random));
     check_product<double>(cpu::gemm, random, {131, 130, 129}, random_form(random));
   });

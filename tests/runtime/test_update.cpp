@@ -137,15 +137,15 @@ TEST_CASE("the squared norm is summed in fp64, even where fp32 would overflow") 
   });
 }
 
-TEST_CASE("all_reduce applies the replica's weight only if it has a control") {
+TEST_CASE("a replica is weighed by its control, and the sum over one rank changes nothing") {
   for_each_seed_and_dtype(kDeviceVariants, [](Device& device, Random& random, DType dtype) {
     const Values x = random.values(17001);
     Rig rig(device, dtype);
     const TensorId weighted = rig.input(rig.type({std::ssize(x)}), x);
     const TensorId plain = rig.input(rig.type({std::ssize(x)}), x);
-    rig.graph().add_node(make_op<ops::AllReduce>(), {rig.control({.replica_weight = 0.25})}, {weighted});
-    rig.graph().add_node(make_op<ops::Barrier>(), {}, {});
-    rig.graph().add_node(make_op<ops::AllReduce>(), {kNoTensor}, {plain});
+    rig.graph().add_node(make_op<ops::WeighReplica>(), {rig.control({.replica_weight = 0.25})}, {weighted});
+    if (device.traits().is_host) rig.graph().add_node(make_op<ops::Barrier>(), {}, {});
+    rig.graph().add_node(make_op<ops::AllReduce>(), {}, {plain});
     rig.run();
     check_close("weighted", rig.read(weighted), scaled(x, 0.25), 0);
     check_close("plain", rig.read(plain), x, 0);

@@ -4,8 +4,12 @@
 #include <fmt/core.h>
 
 #include <array>
+#include <cstdlib>
+#include <map>
 #include <set>
+#include <vector>
 
+#include "runtime/base/range.h"
 #include "runtime/cpu/cpu_device.h"
 #include "runtime/cpu/vectorize.h"
 #include "runtime/device/solo_communicator.h"
@@ -33,17 +37,56 @@ class ScopedVectorLevel {
   VectorLevel previous_ = cpu::vector_level();
 };
 
+std::vector<TestDevice>& registered_devices() {
+  static std::vector<TestDevice> devices;
+  return devices;
+}
+
+bool is_chosen(const std::string& name) {
+  const char* chosen = std::getenv("TUTTI_TEST_DEVICE");
+  return chosen == nullptr || name == chosen;
+}
+
+bool can_run(const TestDevice& device) {
+  static std::map<std::string, bool> known;
+  const auto [entry, is_new] = known.try_emplace(device.name);
+  if (is_new) {
+    const std::string reason = device.skip_reason();
+    if (!reason.empty()) MESSAGE(fmt::format("skipped: all cases on {}: {}", device.name, reason));
+    entry->second = reason.empty();
+  }
+  return entry->second;
+}
+
 }  // namespace
 
-void for_each_seed(int seeds, const std::function<void(Device&, Random&)>& body) {
+bool register_device(TestDevice device) {
+  registered_devices().push_back(std::move(device));
+  return true;
+}
+
+void for_each_cpu_seed(int seeds, const std::function<void(Device&, Random&)>& body) {
   constexpr std::array kLevels{VectorLevel::baseline, VectorLevel::avx2, VectorLevel::avx512};
   SoloCommunicator communicator;
   for (int seed = 0; seed < seeds; ++seed) {
     const ScopedVectorLevel level(kLevels.at(seed % kLevels.size()));
     const int threads = seed % 2 == 0 ? 1 : 3;
-    INFO(fmt::format("seed {}, {}, {} threads", seed, to_string(cpu::vector_level()), threads));
+    INFO(fmt::format("cpu, seed {}, {}, {} threads", seed, to_string(cpu::vector_level()), threads));
     Random random(seed);
     body(*cpu::make_device(communicator, {"", threads, {}}), random);
+  }
+}
+
+void for_each_seed(int seeds, const std::function<void(Device&, Random&)>& body) {
+  if (is_chosen("cpu")) for_each_cpu_seed(seeds, body);
+  SoloCommunicator communicator;
+  for (const TestDevice& device : registered_devices()) {
+    if (!is_chosen(device.name) || !can_run(device)) continue;
+    for (int seed = 0; seed < ceil_div(seeds, device.seed_divisor); ++seed) {
+      INFO(fmt::format("{}, seed {}", device.name, seed));
+      Random random(seed);
+      body(*device.make(communicator, seed), random);
+    }
   }
 }
 

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "runtime/base/range.h"
+#include "runtime/math/bfloat16.h"
 #include "runtime/ops/elementwise.h"
 
 namespace tutti::test {
@@ -17,7 +18,8 @@ constexpr std::size_t kGuardBytes = 64;
 template <class Body>
 void with_stored_type(DType dtype, Body body) {
   if (dtype == DType::i32) return body(std::int32_t{});
-  with_float_type(dtype, body);
+  if (dtype == DType::u8) return body(std::uint8_t{});
+  math::with_stored_float_type(dtype, body);
 }
 
 }  // namespace
@@ -67,7 +69,7 @@ void Rig::write(TensorId id, const Values& values) {
   with_stored_type(tensor.type.dtype, [&]<class T>(T) {
     T* stored = reinterpret_cast<T*>(images_[tensor.place.region].data() + tensor.place.offset);
     for (std::int64_t i = 0; i < std::ssize(values); ++i)
-      stored[tensor.type.memory_index(i)] = static_cast<T>(values[i]);
+      stored[tensor.type.memory_index(i)] = T(static_cast<math::Wide<T>>(values[i]));
   });
 }
 
@@ -109,8 +111,7 @@ void Rig::run() {
     const std::vector<std::byte>& image = images_.values[region];
     if (!image.empty()) device_->upload(memory_.values[region].get(), image.data(), image.size());
   }
-  PhaseSeconds seconds;
-  program_->run(seconds);
+  program_->run();
   for (std::size_t region = 0; region < kRegionCount; ++region) {
     std::vector<std::byte>& image = images_.values[region];
     if (!image.empty()) device_->download(image.data(), memory_.values[region].get(), image.size());
