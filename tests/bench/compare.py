@@ -4,19 +4,22 @@ import argparse
 import os
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import machine
 import report
+import synthetic
 from contestants import Contestant, PyTorch, Tutti
 from options import parse_options
-from workload import BadWorkloadError, Config, load_workload
+from workload import BadWorkloadError, Config, load_workload, placed, uses_tf32
 
 DEFAULT_MAX_CORES = 8
 MIN_ITERATIONS = 10
 
 
-def line_up(cores: int, compiled: bool) -> list[Contestant]:
-    layouts = dict.fromkeys([(cores, 1), (1, cores)])
+def line_up(cores: int, compiled: bool, device: str) -> list[Contestant]:
+    layouts = dict.fromkeys([(1, cores)] if device == "cuda" else [(cores, 1), (1, cores)])
     modes = [False, True] if compiled else [False]
     return [*(Tutti(*layout) for layout in layouts), *(PyTorch(*layout, mode) for layout in layouts for mode in modes)]
 
@@ -32,7 +35,13 @@ def race(name: str, config: Config, contestants: list[Contestant], rounds: int, 
     return results
 
 
-def compare(options: argparse.Namespace) -> None:
+def title(name: str, config: Config, is_synthetic: bool) -> str:
+    precision = config.get("precision", "fp32")
+    notes = {precision: precision != "fp32", "TF32": uses_tf32(config), "synthetic data": is_synthetic}
+    return ", ".join([name, *(note for note, applies in notes.items() if applies)])
+
+
+def compare(options: argparse.Namespace, scratch: Path) -> None:
     available = machine.physical_cores()
     cores = options.cores or min(len(available), DEFAULT_MAX_CORES)
     if cores > len(available):
@@ -40,9 +49,13 @@ def compare(options: argparse.Namespace) -> None:
     os.sched_setaffinity(0, available[:cores])
 
     workloads = [(path.stem, load_workload(path, cores)) for path in options.workloads]
-    contestants = line_up(cores, options.compile)
+    contestants = line_up(cores, options.compile, options.device)
     table = [report.HEADER]
-    for name, config in workloads:
+    for stem, as_written in workloads:
+        config = placed(as_written, options.device, options.precision, options.tf32)
+        if options.synthetic:
+            config = synthetic.substitute(config, scratch)
+        name = title(stem, config, options.synthetic)
         results = race(name, config, contestants, options.rounds, options.seconds)
         table.append(report.rows(name, results))
     print(*table, report.footer(results, cores, options.rounds), sep="\n")
@@ -50,7 +63,8 @@ def compare(options: argparse.Namespace) -> None:
 
 def main() -> int:
     try:
-        compare(parse_options())
+        with tempfile.TemporaryDirectory() as scratch:
+            compare(parse_options(), Path(scratch))
     except BadWorkloadError as error:
         print(f"bench: error: {error}", file=sys.stderr)
         return 2

@@ -32,14 +32,14 @@ class Tutti:
     def __str__(self) -> str:
         return f"Tutti, {layout(self.ranks, self.threads)}"
 
-    def run(self, config: Config, iterations: int) -> Turn:
+    def run(self, config: Config, iterations: int, warmup: int = WARMUP_ITERATIONS) -> Turn:
         with tempfile.TemporaryDirectory() as folder:
             run_file, output = Path(folder, "bench.yaml"), Path(folder, "out")
-            length = {"iterations": WARMUP_ITERATIONS + iterations}
+            length = {"iterations": warmup + iterations}
             run_file.write_text(yaml.safe_dump(config | {"train": length, "output": str(output)}))
             launcher = [str(ROOT / "launch/tutti-mpirun"), f"--ranks-per-node={self.ranks}"]
             execute([*launcher, "train", str(run_file)], {"OMP_NUM_THREADS": str(self.threads)})
-            return read_metrics([output / f"metrics/rank-{rank}.jsonl" for rank in range(self.ranks)])
+            return read_metrics([output / f"metrics/rank-{rank}.jsonl" for rank in range(self.ranks)], warmup)
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,8 @@ class PyTorch:
         name = "PyTorch DDP" if self.ranks > 1 else "PyTorch"
         return f"{name}, {layout(self.ranks, self.threads)}" + (", compiled" if self.compiled else "")
 
-    def run(self, config: Config, iterations: int) -> Turn:
-        job = vars(self) | {"config": config, "warmup": WARMUP_ITERATIONS, "iterations": iterations}
+    def run(self, config: Config, iterations: int, warmup: int = WARMUP_ITERATIONS) -> Turn:
+        job = vars(self) | {"config": config, "warmup": warmup, "iterations": iterations}
         environment = {
             "OMP_NUM_THREADS": str(self.threads),
             "MKL_NUM_THREADS": str(self.threads),
@@ -79,19 +79,20 @@ def execute(command: list[str], environment: dict[str, str], stdin: str = "") ->
     ).stdout
 
 
-def read_metrics(files: list[Path]) -> Turn:
+def read_metrics(files: list[Path], warmup: int) -> Turn:
     """All ranks' samples over the slowest rank's time, with the largest ETL share and memory of any rank."""
     ranks = [[json.loads(line) for line in file.read_text().splitlines()] for file in files]
-    timed = [[event for event in rank if event["event"] == "iteration"][WARMUP_ITERATIONS:] for rank in ranks]
+    timed = [[event for event in rank if event["event"] == "iteration"][warmup:] for rank in ranks]
     start = next(event for event in ranks[0] if event["event"] == "start")
 
     def total(events: list[Config], field: str) -> float:
         return float(sum(event[field] for event in events))
 
+    where = start.get("gpu") or f"{start['vector_level']}, BLIS kernel {start['blis_kernel']}"
     seconds = max(total(rank, "iteration_ms") for rank in timed) / 1000
     return Turn(
         samples_per_second=sum(total(rank, "samples") for rank in timed) / seconds,
-        software=f"Tutti {start['version']} ({start['vector_level']}, BLIS kernel {start['blis_kernel']})",
+        software=f"Tutti {start['version']} ({where})",
         etl_share=max(total(rank, "etl_ms") / total(rank, "iteration_ms") for rank in timed),
         peak_memory_bytes=max(event.get("peak_memory_bytes", 0) for rank in ranks for event in rank),
     )

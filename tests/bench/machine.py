@@ -11,6 +11,9 @@ def physical_cores() -> list[int]:
     cores: dict[tuple[int, str], int] = {}
     for cpu in sorted(os.sched_getaffinity(0)):
         topology = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology")
+        if not topology.exists():  # Some sandboxes hide it.
+            cores[0, str(cpu)] = cpu
+            continue
         socket = int((topology / "physical_package_id").read_text())
         cores.setdefault((socket, (topology / "thread_siblings_list").read_text()), cpu)
     return [cpu for _, cpu in sorted((socket, cpu) for (socket, _), cpu in cores.items())]

@@ -29,7 +29,7 @@ def duration(text: str) -> float:
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="tests/bench/run.sh",
-        description="Times Tutti and PyTorch in turns on the same cores, and prints a Markdown table.",
+        description="Times Tutti and PyTorch in turns on the same cores or GPU, and prints a Markdown table.",
         epilog="TUTTI names the program (default: build/tutti, built first). TUTTI_BENCH_PYTHON names a Python with "
         "torch, h5py and pyyaml (default: one installed in build-bench/).",
     )
@@ -45,7 +45,14 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--rounds", type=count, default=3, help="turns for each contestant (default: 3)")
     parser.add_argument("--seconds", type=duration, default=3.0, help="length of a turn at Tutti's speed (default: 3)")
     parser.add_argument("--compile", action="store_true", help="also try torch.compile, which is slow to start")
-    return parser.parse_args()
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="cuda is one GPU (default: cpu)")
+    parser.add_argument("--precision", choices=["fp32", "bf16", "fp64"], help="default: the run file's")
+    parser.add_argument("--tf32", action="store_true", help="allow TF32 on both sides (default: the run file's)")
+    parser.add_argument("--synthetic", action="store_true", help="train on random bytes, not the run file's data")
+    options = parser.parse_args()
+    if options.tf32 and options.device != "cuda":
+        parser.error("--tf32 needs --device cuda")
+    return options
 
 
 if __name__ == "__main__":

@@ -1,17 +1,40 @@
 """A rank's batches, read, normalised and shuffled before the clock starts."""
 
-import h5py
+from pathlib import Path
+from typing import Any
+
 import torch
 from torch import Tensor
 
+import synthetic
 from workload import Config
 
 
-def read_samples(file: h5py.File, section: Config, rows: int) -> Tensor:
+def read_hdf5(file: Any, section: Config, rows: int) -> Tensor:
     dataset = file[section["dataset"]]
     values = torch.from_numpy(dataset[:rows].astype(f"f{torch.get_default_dtype().itemsize}"))
     values.mul_(torch.tensor(dataset.attrs.get("scale_factor", 1)).item())
     values.add_(torch.tensor(dataset.attrs.get("add_offset", 0)).item())
+    return values
+
+
+def read_idx(path: Path, rows: int) -> Tensor:
+    shape, values = synthetic.read_idx(path)
+    stored = torch.frombuffer(values, dtype=torch.uint8 if values.typecode == "B" else torch.int32)
+    return stored.view(shape)[:rows].to(torch.get_default_dtype())
+
+
+def read_samples(data: Config, side: str, rows: int) -> Tensor:
+    section = data[side]
+    source = synthetic.idx_path(Path(data["train"]), section["dataset"])
+    if source.exists():
+        values = read_idx(source, rows)
+    else:
+        # Not at the top: a host that runs only synthetic data need not have it.
+        import h5py
+
+        with h5py.File(data["train"], "r") as file:
+            values = read_hdf5(file, section, rows)
     values = values.view(len(values), *section.get("shape", values.shape[1:]))
 
     def along_first_axis(key: str, default: float) -> Tensor:
@@ -24,8 +47,7 @@ def load_batches(config: Config, count: int, rank: int, ranks: int) -> tuple[lis
     """This rank's share of up to `count` batches, and the size of a whole batch."""
     data = config["data"]
     size = data["batch_size"]
-    with h5py.File(data["train"], "r") as file:
-        inputs, targets = (read_samples(file, data[side], count * size) for side in ("input", "target"))
+    inputs, targets = (read_samples(data, side, count * size) for side in ("input", "target"))
     if config["loss"]["type"] == "cross_entropy":
         targets = targets.long()
     order = torch.randperm(len(inputs)) if data.get("shuffle", True) else torch.arange(len(inputs))

@@ -24,8 +24,8 @@ OPTIMIZERS: dict[str, Callable[..., optim.Optimizer]] = {
 }
 
 
-def build_cross_entropy(class_weights: list[float] | None = None, label_smoothing: float = 0.0) -> Loss:
-    weight = torch.tensor([float(value) for value in class_weights]) if class_weights else None
+def build_cross_entropy(device: str, class_weights: list[float] | None = None, label_smoothing: float = 0.0) -> Loss:
+    weight = torch.tensor([float(value) for value in class_weights], device=device) if class_weights else None
     criterion: Loss = nn.CrossEntropyLoss(weight, label_smoothing=label_smoothing)
 
     def loss(logits: Tensor, labels: Tensor) -> Tensor:
@@ -37,13 +37,13 @@ def build_cross_entropy(class_weights: list[float] | None = None, label_smoothin
     return loss
 
 
-def build_loss(section: Config) -> Loss:
+def build_loss(section: Config, device: str) -> Loss:
     options = dict(section)
     kind = options.pop("type")
     if kind == "cross_entropy":
-        return build_cross_entropy(**options)
+        return build_cross_entropy(device, **options)
     if "pos_weight" in options:
-        options["pos_weight"] = torch.tensor(float(options["pos_weight"]))
+        options["pos_weight"] = torch.tensor(float(options["pos_weight"]), device=device)
     criterion = ELEMENTWISE_LOSSES[kind](**options)
     return lambda output, target: criterion(output, target.view(output.shape))
 

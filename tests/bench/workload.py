@@ -79,7 +79,9 @@ def check_layers(layers: list[str | Config]) -> None:
 
 
 def check(config: Config) -> None:
-    check_keys("run file", config, {"seed", "device", "precision", "data", "model", "loss", "optimizer", "sync"})
+    known = {"seed", "device", "precision", "gpu", "data", "model", "loss", "optimizer", "sync"}
+    check_keys("run file", config, known)
+    check_keys("gpu", config.get("gpu", {}), {"tf32", "graphs"})
     check_keys("data", config["data"], {"train", "input", "target", "batch_size", "shuffle", "prefetch"})
     for side in ("input", "target"):
         check_keys(f"data.{side}", config["data"][side], {"dataset", "shape", "mean", "std"})
@@ -121,3 +123,17 @@ def load_workload(path: Path, cores: int) -> Config:
     except (AttributeError, TypeError, ValueError) as error:
         raise BadWorkloadError(f"{path}: not a valid run file; `tutti summary` says why") from error
     return config
+
+
+def placed(config: Config, device: str, precision: str | None, tf32: bool) -> Config:
+    """Both sides read these keys, so they cannot differ."""
+    config = config | {"device": device}
+    if precision:
+        config["precision"] = precision
+    if tf32:
+        config["gpu"] = config.get("gpu", {}) | {"tf32": True}
+    return config
+
+
+def uses_tf32(config: Config) -> bool:
+    return config["device"] == "cuda" and bool(config.get("gpu", {}).get("tf32"))

@@ -119,4 +119,7 @@ def test_shipped_run_files_are_valid(tutti, path):
         with h5py.File(tutti.folder / "data" / f"fashion-{split}.h5", "w") as file:
             file["images"] = np.random.default_rng(0).integers(256, size=(200, 28, 28), dtype=np.uint8)
             file["labels"] = np.arange(200, dtype=np.uint8) % 10
+        with h5py.File(tutti.folder / "data" / f"imagenet-{split}.h5", "w") as file:
+            file["images"] = np.zeros((4, 3, 224, 224), dtype=np.uint8)
+            file["labels"] = np.arange(4, dtype=np.int32)
     assert arena(tutti("summary", path)) > 0
