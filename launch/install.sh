@@ -2,7 +2,7 @@
 # Installs the Debian or Ubuntu packages that are missing from the named groups.
 set -euo pipefail
 
-usage='usage: launch/install.sh [build|test|data|lint|venv]...    (default: build)'
+usage='usage: launch/install.sh [build|test|data|lint|venv|pack|clean-root]...    (default: build)'
 
 packages=()
 for group in "${@:-build}"; do
@@ -17,6 +17,8 @@ for group in "${@:-build}"; do
     # clang-tidy cannot read GCC's omp.h, hence libomp-dev.
     lint) packages+=(clang-format clang-tidy libomp-dev shellcheck python3-venv git) ;;
     venv) packages+=(python3-venv) ;;
+    pack) packages+=(patchelf python3-yaml) ;;
+    clean-root) packages+=(debootstrap iproute2) ;;
     -h | --help)
       echo "$usage"
       exit

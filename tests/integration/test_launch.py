@@ -160,6 +160,12 @@ def test_settings_and_options_reach_mpirun(sandbox):
     assert "--mca a b --tag-output" in command
 
 
+def test_nccl_settings_reach_every_host_but_the_choice_of_gpus_does_not(sandbox):
+    command = sandbox.command(NCCL_DEBUG="INFO", CUDA_VISIBLE_DEVICES="1")
+    assert "NCCL_DEBUG" in command
+    assert "CUDA_VISIBLE_DEVICES" not in command
+
+
 def test_the_program_is_found_in_order(sandbox):
     wrapper = shutil.copy(WRAPPER, sandbox.program("launch/tutti-mpirun", ""))
     for path in (sandbox.program("launch/tutti", ""), sandbox.program("build/tutti", ""), sandbox.folder / "tutti"):
@@ -225,3 +231,33 @@ def test_help_needs_no_program(sandbox):
     result = sandbox.run("--help", TUTTI="/no/such/file")
     assert result.returncode == 0
     assert "--ranks-per-socket" in result.stdout
+
+
+@pytest.mark.parametrize("arguments", ["", "out.zip", "--build", "--build /no/such/folder out.tar.gz"])
+def test_packing_refuses_bad_usage(sandbox, arguments):
+    result = sandbox.run(*arguments.split(), wrapper=WRAPPER.parent / "pack.sh")
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
+
+
+def check_pack(sandbox, *arguments):
+    """The status of the pack's check, and the result and note of each step."""
+    tests = WRAPPER.parents[1] / "tests"
+    command = [tests / "pack/check.py", "--device", "cpu", "--out", sandbox.folder, *arguments]
+    status = sandbox.run(*command, wrapper=sys.executable, PYTHONPATH=str(tests / "bench")).returncode
+    rows = [line.strip("|").split("|") for line in (sandbox.folder / "summary.md").read_text().splitlines()]
+    return status, {row[0].strip(): (row[1].strip(), row[3].strip()) for row in rows[4:] if len(row) == 4}
+
+
+def test_the_packs_check_goes_on_after_a_failure_and_never_passes_gpu_steps_on_the_cpu(sandbox):
+    sandbox.program("tutti", '[ "$1" = selftest ] || { echo "tutti: error: no"; exit 2; }')
+    assert check_pack(sandbox, "--only=devices", "--only=selftest", "--only=*nccl", "--only=sanitizer") == (
+        1,
+        {"devices": ("failed", "status 2: tutti: error: no"), "selftest": ("passed", "")}
+        | dict.fromkeys(["train-nccl", "sanitizer", "selftest-nccl"], ("skipped", "needs a GPU")),
+    )
+
+
+def test_the_packs_check_keeps_to_its_budget(sandbox):
+    sandbox.program("tutti", "sleep 100")
+    _, steps = check_pack(sandbox, "--seconds=4", "--only=devices", "--only=selftest")
+    assert [(result, note[:11]) for result, note in steps.values()] == [("skipped", "out of time")] * 2

@@ -1,0 +1,64 @@
+"""The steps that time Tutti and PyTorch, and the table of their results."""
+
+import json
+import os
+import shutil
+import sys
+from dataclasses import dataclass, field
+
+from steps import Step
+from turn import CPU_BATCH, GPU_ITERATIONS
+
+from contestants import Turn
+from options import ROOT
+
+WORKLOADS = list(GPU_ITERATIONS)
+PRECISIONS = ("bf16", "fp32")
+CONTESTANTS = ("tutti", "eager", "compiled")
+
+
+@dataclass(frozen=True)
+class Speed:
+    device: str
+    tf32: bool
+    turns: dict[tuple[str, str, str], Turn] = field(default_factory=dict)
+
+    def step(self, workload: str, precision: str, who: str) -> Step:
+        def record(output: str) -> str:
+            turn = Turn(**json.loads([line for line in output.splitlines() if line.startswith("{")][-1]))
+            self.turns[workload, precision, who] = turn
+            return f"{turn.samples_per_second:,.0f} samples/s"
+
+        command = [sys.executable, str(ROOT / "tests/pack/turn.py"), workload, precision, who, self.device]
+        command.append("tf32" if self.tf32 else "no-tf32")
+        limit = (90 if who == "compiled" else 45) * (2 if workload == "resnet50" else 1)
+        cannot_compile = who == "compiled" and not shutil.which(os.environ.get("CXX", "g++"))
+        missing = "torch.compile needs a C++ compiler" if cannot_compile else ""
+        return Step(f"bench-{workload}-{precision}-{who}", "bench.log", limit, command, record, missing)
+
+    def eager(self, precision: str) -> list[Step]:
+        return [self.step(workload, precision, who) for workload in WORKLOADS for who in ("tutti", "eager")]
+
+    def compiled(self, workloads: list[str], precisions: tuple[str, ...]) -> list[Step]:
+        return [self.step(workload, precision, "compiled") for precision in precisions for workload in workloads]
+
+    def row(self, workload: str, precision: str) -> str:
+        turns = [self.turns.get((workload, precision, who)) for who in CONTESTANTS]
+        ours, *theirs = speeds = [turn.samples_per_second if turn else None for turn in turns]
+        cells = [f"{speed:,.0f}" if speed else "" for speed in speeds]
+        cells += [f"{ours / speed:.2f}" if ours and speed else "" for speed in theirs]
+        return f"| {' | '.join([workload, precision, *cells])} |"
+
+    def table(self) -> list[str]:
+        if not self.turns:
+            return []
+        small = f"Batches of {CPU_BATCH} on one core: these figures show only that the benchmark runs."
+        return [
+            "| Workload | Precision | Tutti | Eager | Compiled | Tutti / eager | Tutti / compiled |",
+            "|---|---|--:|--:|--:|--:|--:|",
+            *(self.row(workload, precision) for workload in WORKLOADS for precision in PRECISIONS),
+            "",
+            "Samples a second on synthetic data, from one turn each. An empty cell was not measured.",
+            f"TF32 is {'on' if self.tf32 else 'off'} on both sides." if self.device == "cuda" else small,
+            f"Software: {'; '.join(dict.fromkeys(turn.software for turn in self.turns.values()))}.",
+        ]
