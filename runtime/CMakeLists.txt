@@ -1,5 +1,6 @@
 tutti_library(tutti_runtime base graph ops device plan)
-target_link_libraries(tutti_runtime PUBLIC fmt::fmt)
+target_link_libraries(tutti_runtime PUBLIC fmt::fmt PRIVATE ${CMAKE_DL_LIBS})
+set_source_files_properties(device/module_loader.cpp PROPERTIES COMPILE_DEFINITIONS TUTTI_VERSION="${PROJECT_VERSION}")
 
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc)
@@ -20,3 +21,5 @@ set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI REQUIRED COMPONENTS CXX)
 tutti_library(tutti_mpi mpi)
 target_link_libraries(tutti_mpi PUBLIC tutti_runtime PRIVATE MPI::MPI_CXX)
+
+add_subdirectory(cuda)

@@ -1,10 +1,13 @@
 find_package(CLI11 REQUIRED)
 pkg_check_modules(yaml-cpp REQUIRED IMPORTED_TARGET yaml-cpp)
 
-tutti_library(tutti_trainer document config model optimizer step loop listeners commands)
+tutti_library(tutti_trainer document config model optimizer devices step loop listeners selftest commands)
 target_link_libraries(tutti_trainer PUBLIC tutti_io tutti_cpu PRIVATE PkgConfig::yaml-cpp nlohmann_json::nlohmann_json)
 target_compile_definitions(tutti_trainer PUBLIC TUTTI_VERSION="${PROJECT_VERSION}")
 
 add_executable(tutti main.cpp)
 target_link_libraries(tutti PRIVATE tutti_trainer tutti_mpi CLI11::CLI11)
 set_target_properties(tutti PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+if(TARGET tutti_cuda)
+  add_dependencies(tutti tutti_cuda)
+endif()

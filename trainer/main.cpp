@@ -16,11 +16,13 @@ constexpr int kBadInput = 2;
 
 using Command = std::function<void()>;
 
+void add_set_option(CLI::App& command, RunArguments& arguments, const std::string& help) {
+  command.add_option("--set", arguments.overrides, help)->type_name("KEY=VALUE")->allow_extra_args(false);
+}
+
 void add_run_arguments(CLI::App& command, RunArguments& arguments) {
   command.add_option("run_file", arguments.run_file, "The YAML run file")->required();
-  command.add_option("--set", arguments.overrides, "Change a key of the run file, as in optimizer.lr=0.01")
-      ->type_name("KEY=VALUE")
-      ->allow_extra_args(false);
+  add_set_option(command, arguments, "Change a key of the run file, as in optimizer.lr=0.01");
 }
 
 Command parse_command_line(Communicator& communicator, int argc, char** argv) {
@@ -44,6 +46,12 @@ Command parse_command_line(Communicator& communicator, int argc, char** argv) {
 
   CLI::App* devices_command = app.add_subcommand("devices", "List the back ends, libraries and cores found");
 
+  std::string device = "auto";
+  CLI::App* selftest_command =
+      app.add_subcommand("selftest", "Compare every op, and training, with the CPU's plain code");
+  selftest_command->add_option("--device", device, "The device to test")->check(CLI::IsMember({"auto", "cpu", "cuda"}));
+  add_set_option(*selftest_command, run, "Set a GPU option, as in gpu.tf32=true");
+
   CLI::App* import_command = app.add_subcommand("import", "Convert data to HDF5");
   CLI::App* idx_command = import_command->add_subcommand("idx", "IDX files, as of MNIST, gzipped or not");
   idx_command->add_option("--images", idx.images, "Becomes the dataset 'images'")->required();
@@ -63,9 +71,10 @@ Command parse_command_line(Communicator& communicator, int argc, char** argv) {
   if (train_command->parsed()) return [=, &communicator] { train(communicator, run, overwrite); };
   if (summary_command->parsed()) return [=, &communicator] { summary(communicator, run, ranks); };
   if (devices_command->parsed()) return [&communicator] { devices(communicator, mpi_version()); };
+  if (selftest_command->parsed()) return [=, &communicator] { selftest(communicator, device, run.overrides); };
   if (idx_command->parsed()) return [=, &communicator] { import_idx(communicator, idx, overwrite); };
   if (import_command->parsed()) reject("name a format: tutti import idx --images FILE --labels FILE --out FILE.h5");
-  reject("name a command: train, summary, devices or import. See tutti --help");
+  reject("name a command: train, summary, devices, selftest or import. See tutti --help");
 }
 
 void report(const char* message) {

@@ -4,20 +4,21 @@
 #include <vector>
 
 #include "runtime/base/range.h"
+#include "runtime/device/device.h"
 
 namespace tutti::io {
 
-// One rank's share of a batch.
+// One rank's share of a batch, in a device's pinned memory.
 struct Batch {
-  Range positions;                              // of its samples, counted through all epochs
-  std::vector<std::vector<std::byte>> tensors;  // one for each field, padded with zeros to the largest share
+  Range positions;                    // of its samples, counted through all epochs
+  std::vector<DeviceMemory> tensors;  // one for each field, padded with zeros to the largest share
 };
 
 class BatchSource {
  public:
   virtual ~BatchSource() = default;
 
-  [[nodiscard]] virtual Batch make_batch() const = 0;
+  [[nodiscard]] virtual Batch make_batch(Device& device) const = 0;
 
   // Allocates nothing.
   virtual void fill(std::int64_t index, Batch& batch) = 0;

@@ -18,10 +18,8 @@ struct BatchOrder {
 
   [[nodiscard]] std::int64_t batches_per_epoch() const { return ceil_div(samples, batch_size); }
 
-  // The largest share of any rank in any batch.
-  [[nodiscard]] std::int64_t largest_share() const {
-    return ceil_div<std::int64_t>(std::min(batch_size, samples), ranks);
-  }
+  // Room for any rank's share of a full batch.
+  [[nodiscard]] std::int64_t largest_share() const { return ceil_div<std::int64_t>(batch_size, ranks); }
 
   // Batches and positions count from 0, through all epochs.
   [[nodiscard]] Range batch(std::int64_t index) const;

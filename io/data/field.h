@@ -35,6 +35,11 @@ class Field {
   [[nodiscard]] const Shape& sample_shape() const { return spec_.shape; }
   [[nodiscard]] std::size_t sample_bytes() const { return static_cast<std::size_t>(length_) * size_of(use_.dtype); }
 
+  // Equal for two fields whose rows could stand in for each other in a shared cache.
+  [[nodiscard]] std::string layout_signature() const {
+    return to_string(concatenate(dataset_.shape(), {static_cast<std::int64_t>(dataset_.element())}));
+  }
+
   // One entry for all channels, or one for each.
   [[nodiscard]] const std::vector<double>& mean() const { return spec_.mean; }
   [[nodiscard]] const std::vector<double>& gain() const { return gain_; }

@@ -2,8 +2,10 @@
 
 namespace tutti::io {
 
-Prefetcher::Prefetcher(BatchSource& source, std::size_t depth)
-    : source_(source), ring_(depth, source.make_batch()), thread_(&Prefetcher::fill_ring, this) {}
+Prefetcher::Prefetcher(BatchSource& source, std::size_t depth, Device& device) : source_(source), ring_(depth) {
+  for (Batch& batch : ring_) batch = source.make_batch(device);
+  thread_ = std::thread(&Prefetcher::fill_ring, this);
+}
 
 Prefetcher::~Prefetcher() {
   {

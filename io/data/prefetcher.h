@@ -13,7 +13,7 @@ namespace tutti::io {
 // Keeps a ring of batches filled, in order from batch 0, on a thread of its own.
 class Prefetcher {
  public:
-  Prefetcher(BatchSource& source, std::size_t depth);
+  Prefetcher(BatchSource& source, std::size_t depth, Device& device);
   ~Prefetcher();
   Prefetcher(const Prefetcher&) = delete;
   Prefetcher& operator=(const Prefetcher&) = delete;

@@ -18,16 +18,11 @@ Split::Split(const std::string& path, const std::vector<FieldSpec>& specs, Batch
   }
 }
 
-std::size_t Split::batch_bytes() const {
-  std::size_t bytes = 0;
-  for (const Field& field : fields_) bytes += field.sample_bytes();
-  return bytes * static_cast<std::size_t>(order_.largest_share());
-}
-
-Batch Split::make_batch() const {
+Batch Split::make_batch(Device& device) const {
   Batch batch;
   for (const Field& field : fields_) {
-    batch.tensors.emplace_back(field.sample_bytes() * static_cast<std::size_t>(order_.largest_share()));
+    batch.tensors.push_back(
+        device.allocate_pinned(field.sample_bytes() * static_cast<std::size_t>(order_.largest_share())));
   }
   return batch;
 }
@@ -35,7 +30,7 @@ Batch Split::make_batch() const {
 void Split::fill(std::int64_t index, Batch& batch) {
   batch.positions = order_.share(index);
   const auto slot = [&](std::size_t field, std::int64_t sample) {
-    return batch.tensors[field].data() + static_cast<std::size_t>(sample) * fields_[field].sample_bytes();
+    return batch.tensors[field].get() + static_cast<std::size_t>(sample) * fields_[field].sample_bytes();
   };
   for (std::int64_t sample = 0; sample < batch.positions.size(); ++sample) {
     const std::int64_t row = order_.row_at(batch.positions.begin + sample);

@@ -15,13 +15,14 @@ class Split : public BatchSource {
   // Fills in the order's sample count.
   Split(const std::string& path, const std::vector<FieldSpec>& specs, BatchOrder order);
 
+  // The same batches, in less memory.
+  void limit_batch_to_samples() { order_.batch_size = std::min(order_.batch_size, order_.samples); }
+
   [[nodiscard]] const BatchOrder& order() const { return order_; }
   [[nodiscard]] const std::vector<Field>& fields() const { return fields_; }
   std::vector<Field>& fields() { return fields_; }
 
-  [[nodiscard]] std::size_t batch_bytes() const;
-
-  [[nodiscard]] Batch make_batch() const override;
+  [[nodiscard]] Batch make_batch(Device& device) const override;
   void fill(std::int64_t index, Batch& batch) override;
 
  private:

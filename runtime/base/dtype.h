@@ -1,11 +1,12 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
 namespace tutti {
 
-enum class DType : std::uint8_t { f32, f64, i32, u8 };
+enum class DType : std::uint8_t { f32, f64, bf16, i32, u8 };
 
 constexpr std::size_t size_of(DType dtype) {
   switch (dtype) {
@@ -14,13 +15,25 @@ constexpr std::size_t size_of(DType dtype) {
     case DType::f32:
     case DType::i32:
       return 4;
+    case DType::bf16:
+      return 2;
     case DType::u8:
       break;
   }
   return 1;
 }
 
-// Calls `body` with a zero of the C++ type that stands for a floating-point dtype.
+constexpr bool is_float(DType dtype) { return dtype == DType::f32 || dtype == DType::f64 || dtype == DType::bf16; }
+
+// What weights and statistics are kept in, beside activations of this dtype.
+constexpr DType master_dtype(DType dtype) { return dtype == DType::bf16 ? DType::f32 : dtype; }
+
+constexpr const char* to_string(DType dtype) {
+  constexpr std::array kNames{"fp32", "fp64", "bf16", "int32", "uint8"};
+  return kNames.at(static_cast<std::size_t>(dtype));
+}
+
+// Calls `body` with a zero of the C++ type that a floating-point dtype is computed in.
 template <class Body>
 auto with_float_type(DType dtype, Body body) {
   return dtype == DType::f64 ? body(0.0) : body(0.0F);

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <chrono>
 #include <cstdlib>
 #include <cstring>
 #include <limits>
@@ -19,12 +20,26 @@ namespace {
 
 constexpr std::size_t kHugePage = std::size_t{2} << 20U;
 
+// Work runs within its call, so a point in a queue is reached when it is recorded.
+class Instant : public Event {
+ public:
+  void record(Queue /*queue*/) override { time_ = std::chrono::steady_clock::now(); }
+  void hold_back(Queue /*queue*/) override {}
+  void wait() override {}
+  [[nodiscard]] double seconds_since(const Event& earlier) const override {
+    return std::chrono::duration<double>(time_ - static_cast<const Instant&>(earlier).time_).count();
+  }
+
+ private:
+  std::chrono::steady_clock::time_point time_;
+};
+
 class CpuDevice : public Device {
  public:
   CpuDevice(Communicator& communicator, std::string cpus) : communicator_(communicator), cpus_(std::move(cpus)) {
     for (const auto add_kernels :
          {add_batch_norm_kernels, add_collective_kernels, add_convolution_kernels, add_elementwise_kernels,
-          add_layout_kernels, add_linear_kernels, add_loss_kernels, add_pooling_kernels, add_update_kernels}) {
+          add_layout_kernels, add_linear_kernels, add_loss_kernels, add_pooling_kernels, add_precision_kernels, add_update_kernels}) {
       add_kernels(kernels_);
     }
   }
@@ -37,7 +52,7 @@ class CpuDevice : public Device {
             {"blis_kernel", "BLIS kernel", blis_kernel()}};
   }
 
-  [[nodiscard]] bool uses_host_memory() const override { return true; }
+  [[nodiscard]] DeviceTraits traits() const override { return {}; }
 
   [[nodiscard]] std::size_t memory_budget() const override {
     return std::min(available_memory() / static_cast<std::size_t>(communicator_.place().local_ranks),
@@ -54,6 +69,14 @@ class CpuDevice : public Device {
     return memory;
   }
 
+  DeviceMemory allocate_pinned(std::size_t bytes) override { return allocate(bytes); }
+
+  void copy(Queue /*queue*/, std::byte* destination, const std::byte* source, std::size_t bytes) override {
+    std::memcpy(destination, source, bytes);
+  }
+
+  std::unique_ptr<Event> make_event() override { return std::make_unique<Instant>(); }
+
   void upload(std::byte* destination, const void* source, std::size_t bytes) override {
     std::memcpy(destination, source, bytes);
   }
@@ -63,12 +86,12 @@ class CpuDevice : public Device {
   }
 
   std::unique_ptr<Kernel> prepare(const Graph& graph, const Node& node) override {
-    KernelPointer kernel = kernels_.prepare({graph, node, communicator_});
+    const KernelRequest request{{graph, node}, communicator_};
+    KernelPointer kernel = kernels_.prepare(request);
+    if (!kernel && request.dtype() == DType::bf16) kernel = widened_kernel(kernels_, request);
     if (!kernel) fail("layer {}: the CPU back end has no kernel for {}", node.layer, node.op->name());
     return kernel;
   }
-
-  void wait() override {}
 
  private:
   Communicator& communicator_;

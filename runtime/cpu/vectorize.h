@@ -19,6 +19,18 @@ VectorLevel supported_vector_level();
 VectorLevel vector_level();
 void set_vector_level(VectorLevel level);
 
+// The level belongs to the process, so it must come back even after an exception.
+class ScopedVectorLevel {
+ public:
+  explicit ScopedVectorLevel(VectorLevel level) { set_vector_level(level); }
+  ~ScopedVectorLevel() { set_vector_level(previous_); }
+  ScopedVectorLevel(const ScopedVectorLevel&) = delete;
+  ScopedVectorLevel& operator=(const ScopedVectorLevel&) = delete;
+
+ private:
+  VectorLevel previous_ = vector_level();
+};
+
 template <int kBytes>
 using VectorBytes = std::integral_constant<int, kBytes>;
 

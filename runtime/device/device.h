@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <string>
@@ -20,30 +21,70 @@ struct DeviceFact {
   bool is_number = false;
 };
 
-// The seam between the device-blind passes and a back end. Copies and kernels take effect in the order of the calls,
-// but need not have ended until wait() or download() returns.
+struct DeviceTraits {
+  // Kernels work on the host's memory, and have ended when their launch returns.
+  bool is_host = true;
+
+  // Gradients are reduced in buckets of about this size while backward goes on; all at once if it is 0.
+  std::size_t bucket_bytes = 0;
+};
+
+// Work on one queue runs in order, at some time after the call. Only events order the queues against each other and
+// against the host.
+enum class Queue : std::uint8_t { compute, copy, collective };
+inline constexpr std::size_t kQueueCount = 3;
+
+// A point in a queue. Each call refers to the latest record() before it.
+class Event {
+ public:
+  virtual ~Event() = default;
+
+  virtual void record(Queue queue) = 0;
+
+  // Work that is put on `queue` from now on starts after this point.
+  virtual void hold_back(Queue queue) = 0;
+
+  // Blocks the host until the point is reached. Throws if the device has failed, or a collective is past its deadline.
+  virtual void wait() = 0;
+
+  // Both points must have been reached.
+  [[nodiscard]] virtual double seconds_since(const Event& earlier) const = 0;
+};
+
+// The seam between the device-blind passes and a back end. A device outlives all that it hands out, and one thread
+// makes all the calls.
 class Device {
  public:
   virtual ~Device() = default;
 
   [[nodiscard]] virtual std::vector<DeviceFact> facts() const = 0;
+  [[nodiscard]] virtual DeviceTraits traits() const = 0;
 
-  // Whether kernels can work on the host's memory, and so on memory that a node's ranks share.
-  [[nodiscard]] virtual bool uses_host_memory() const = 0;
-
-  // What this rank may allocate, given the ranks that it shares the memory with.
+  // What this rank may allocate for tensors, given the ranks that it shares the memory with.
   [[nodiscard]] virtual std::size_t memory_budget() const = 0;
 
-  // Zeroed, and aligned to kAlignment.
+  // Zeroed by the time that the call returns, and aligned to kAlignment. Never null, even for 0 bytes.
   virtual DeviceMemory allocate(std::size_t bytes) = 0;
 
-  // `source` may be reused as soon as the call returns.
+  // Host memory that copy() can reach without the host's help.
+  virtual DeviceMemory allocate_pinned(std::size_t bytes) = 0;
+
+  // Between any two of device memory and pinned memory.
+  virtual void copy(Queue queue, std::byte* destination, const std::byte* source, std::size_t bytes) = 0;
+
+  // For any host memory, outside the steady state: these wait for all queues first, and for the copy after.
   virtual void upload(std::byte* destination, const void* source, std::size_t bytes) = 0;
   virtual void download(void* destination, const std::byte* source, std::size_t bytes) = 0;
 
+  virtual std::unique_ptr<Event> make_event() = 0;
+
+  // Rejects, by name, an op that cannot run here. The kernel belongs to the collective queue if the op communicates,
+  // and then has no workspace; else to the compute queue.
   virtual std::unique_ptr<Kernel> prepare(const Graph& graph, const Node& node) = 0;
 
-  virtual void wait() = 0;
+  // `launches` does nothing but run kernels of the compute queue, on fixed operands. The result has the same effect
+  // each time that it is called, and may be cheaper.
+  virtual std::function<void()> capture(std::function<void()> launches) { return launches; }
 };
 
 }  // namespace tutti

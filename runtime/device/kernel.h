@@ -21,7 +21,7 @@ struct Operands {
   }
 };
 
-// One node, prepared for its shapes. Running it allocates nothing.
+// One node, prepared for its shapes. Running it puts its work on its queue, and allocates nothing.
 class Kernel {
  public:
   virtual ~Kernel() = default;

@@ -4,14 +4,18 @@
 
 namespace tutti::ops {
 
-// control or absent -> x, in place: the sum of x over all ranks. With a control, each rank's x is first multiplied by
-// its replica_weight.
+// control -> x, in place: x times the replica's weight, so that a sum over ranks becomes a mean
+struct WeighReplica : Op {
+  [[nodiscard]] std::string_view name() const override { return "weigh_replica"; }
+};
+
+// nothing -> x, in place: the sum of x over all ranks
 struct AllReduce : Op {
   [[nodiscard]] std::string_view name() const override { return "all_reduce"; }
   [[nodiscard]] bool communicates() const override { return true; }
 };
 
-// No operands. What any rank wrote to shared memory before it is visible to all after it, as with every collective.
+// No operands, and for the host only. What any rank wrote to shared memory before it is visible to all after it, as with every collective.
 struct Barrier : Op {
   [[nodiscard]] std::string_view name() const override { return "barrier"; }
   [[nodiscard]] bool communicates() const override { return true; }

@@ -1,11 +1,14 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "runtime/device/device.h"
 #include "runtime/plan/arena.h"
+#include "runtime/plan/timeline.h"
 
 namespace tutti {
 
@@ -19,35 +22,57 @@ struct PerRegion {
 
 using RegionBases = PerRegion<std::byte*>;
 
-struct PhaseSeconds {
-  double compute = 0;
-  double sync = 0;
-};
-
 // A graph as a flat list of kernels over planned memory. A step replays the list and does nothing else.
+//
+// A collective starts on its own queue once the kernels before it have ended, and the kernels after it go on meanwhile,
+// up to the first that touches its memory. Each unbroken run of kernels is captured as one launch.
 class Program {
  public:
   Program(const Graph& graph, const ArenaPlan& plan, Device& device);
+  Program(const Program&) = delete;
+  Program& operator=(const Program&) = delete;
+  ~Program() = default;
 
   [[nodiscard]] std::size_t workspace_bytes() const;
 
   // Fixes all addresses. Programs that never run at the same time can share the arena and the workspace.
   void bind(const RegionBases& bases);
 
-  // Adds the time that it takes to `seconds`.
-  void run(PhaseSeconds& seconds);
+  // The most marks that run() makes, once bound.
+  [[nodiscard]] std::size_t most_marks() const { return actions_.size(); }
+
+  // Only queues the work. Later work on the compute queue comes after all of it.
+  void run(Timeline* timeline = nullptr);
 
  private:
-  struct Launch {
-    Node node;
-    std::unique_ptr<Kernel> kernel;
-    Operands operands;
-    bool communicates;
+  struct Extent {
+    Place place;
+    std::size_t bytes;
+
+    [[nodiscard]] bool overlaps(const Extent& other) const;
   };
 
-  Device* device_;
-  std::vector<Place> places_;
+  struct Launch {
+    std::unique_ptr<Kernel> kernel;
+    bool communicates = false;
+    std::vector<std::optional<Extent>> inputs, outputs;
+    Operands operands;
+
+    [[nodiscard]] bool touches_memory_of(const Launch& other) const;
+  };
+
+  struct Action {
+    Phase phase;
+    std::function<void()> run;
+  };
+
+  void schedule();
+
+  Device& device_;
   std::vector<Launch> launches_;
+  std::unique_ptr<Event> fork_;
+  std::unique_ptr<Event> join_;
+  std::vector<Action> actions_;
 };
 
 }  // namespace tutti

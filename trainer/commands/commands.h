@@ -20,6 +20,9 @@ void summary(Communicator& communicator, const RunArguments& arguments, std::opt
 
 void devices(Communicator& communicator, const std::string& mpi_version);
 
+// `overrides` are as for a run file.
+void selftest(Communicator& communicator, const std::string& device, const std::vector<std::string>& overrides);
+
 struct IdxArguments {
   std::string images;
   std::string labels;

@@ -1,21 +1,42 @@
 #include "io/hdf5/library.h"
 #include "runtime/base/text.h"
 #include "runtime/cpu/cpu_device.h"
+#include "runtime/device/module_loader.h"
 #include "trainer/commands/commands.h"
+#include "trainer/devices/open_device.h"
 
 namespace tutti {
+namespace {
+
+void print_gpus() {
+  fmt::print("back end: cuda\n");
+  try {
+    const GpuModule& module = load_gpu_module(default_gpu_module_path());
+    fmt::print("  libraries: {}\n", module.library_versions());
+    int index = 0;
+    for (const GpuInfo& gpu : module.visible_gpus()) {
+      fmt::print("  GPU {}: {}; compute capability: {}.{}; memory: {}; UUID: {}\n", index++, gpu.name, gpu.major,
+                 gpu.minor, format_bytes(gpu.total_bytes), gpu.uuid);
+    }
+  } catch (const std::runtime_error& error) {
+    fmt::print("  unusable: {}\n", error.what());
+  }
+}
+
+}  // namespace
 
 void devices(Communicator& communicator, const std::string& mpi_version) {
-  const cpu::Placement placement = cpu::find_placement(communicator);
+  const OpenedDevice cpu = open_device(communicator, {});
   on_first_rank(communicator, [&] {
-    const auto device = cpu::make_device(communicator, placement);
-    for (const DeviceFact& fact : device->facts()) {
-      fmt::print("{}{}: {}\n", fact.key == "backend" ? "" : "  ", fact.label, fact.text);
+    fmt::print("back end: cpu\n");
+    for (const DeviceFact& fact : cpu.facts) {
+      if (fact.key != "backend") fmt::print("  {}: {}\n", fact.label, fact.text);
     }
-    fmt::print("  memory for a rank: {}\n", format_bytes(device->memory_budget()));
-    for (const std::string& note : placement.notes) fmt::print("  note: {}\n", note);
-    fmt::print("back end: cuda\n  unusable: this build of Tutti has no GPU back end\n");
-    fmt::print("libraries: {}, HDF5 {}, {}\n", cpu::library_versions(), io::hdf5::version(), mpi_version);
+    fmt::print("  memory for a rank: {}\n", format_bytes(cpu.device->memory_budget()));
+    fmt::print("  libraries: {}\n", cpu::library_versions());
+    for (const std::string& note : cpu.notes) fmt::print("  note: {}\n", note);
+    print_gpus();
+    fmt::print("other libraries: HDF5 {}, {}\n", io::hdf5::version(), mpi_version);
   });
 }
 

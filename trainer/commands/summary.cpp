@@ -31,12 +31,12 @@ void print_layers(const TrainingPlan& plan) {
 }
 
 void print_totals(const TrainingPlan& plan) {
-  const std::int64_t share = plan.layout.exchange.input.type.shape[0];
+  const std::int64_t share = plan.share();
   fmt::print("\nparameters: {}\n", format_count(plan.layout.state.parameter_count()));
   fmt::print("FLOPs for a sample, forward and backward: {}\n",
-             format_flops(plan.stages.at(Stage::first_step).graph.flops() / static_cast<double>(share)));
+             format_flops(plan.stages.begin()->second.graph.flops() / static_cast<double>(share)));
 
-  fmt::print("\nPlanned memory of one rank in {} on a node, with shares of up to {} samples:\n",
+  fmt::print("\nPlanned memory of one CPU rank in {} on a node, with shares of up to {} samples:\n",
              plan.layout.place.ranks, share);
   const auto print = [](std::string_view name, std::size_t bytes) {
     fmt::print("{}: {} bytes ({})\n", name, bytes, format_bytes(bytes));
@@ -45,8 +45,8 @@ void print_totals(const TrainingPlan& plan) {
   print("weights", plan.rank_bytes(Region::parameters) + plan.bytes[Region::statistics]);
   print("gradients", plan.rank_bytes(Region::gradients));
   print("optimizer state", plan.bytes[Region::moments]);
-  print("batches", plan.prefetch_bytes + plan.bytes[Region::exchange]);
-  print("total", plan.total_rank_bytes());
+  print("batches", plan.batch_bytes());
+  print("total", plan.device_bytes());
   fmt::print("Libraries, the kernels' workspace and cached data come on top.\n");
 }
 
@@ -58,7 +58,7 @@ void summary(Communicator& communicator, const RunArguments& arguments, std::opt
     const RankPlace place{.ranks = count, .local_ranks = count};
     const RunConfig config = read_run_config(arguments.run_file, arguments.overrides);
     RunData data(config, place);
-    const TrainingPlan plan = plan_training(config, data, place, wants_shared_memory(config, place));
+    const TrainingPlan plan = plan_training(config, data, {place, {}, wants_shared_memory(config, place)});
     print_layers(plan);
     print_totals(plan);
   });

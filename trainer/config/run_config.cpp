@@ -71,7 +71,7 @@ DataConfig read_data(const Setting& data, const ops::LossSettings& loss) {
 }
 
 SyncConfig read_sync(const Setting& sync) {
-  sync.allow({"average", "every", "shared_memory"});
+  sync.allow({"average", "every", "shared_memory", "timeout"});
   return {sync.get("average", "gradients")
               .choice<Average>({{"gradients", Average::gradients}, {"parameters", Average::parameters}}),
           sync.get("every", "1").integer(1), sync.get("shared_memory", "true").boolean()};
@@ -83,12 +83,6 @@ LogConfig read_log(const Setting& log) {
           log.get("progress", "auto")
               .choice<ProgressStyle>(
                   {{"auto", ProgressStyle::automatic}, {"bar", ProgressStyle::bar}, {"lines", ProgressStyle::lines}})};
-}
-
-void check_device(const Setting& device) {
-  if (device.choice<bool>({{"auto", false}, {"cpu", false}, {"cuda", true}})) {
-    device.complain("is 'cuda', but this build of Tutti has no GPU back end; use cpu or auto");
-  }
 }
 
 void check_no_checkpoint(const Setting& checkpoint) {
@@ -107,17 +101,22 @@ std::string read_output(const Setting& run, const std::filesystem::path& run_fil
 }  // namespace
 
 RunConfig read_run_config(const std::string& path, const std::vector<std::string>& overrides) {
-  Value document = read_yaml_file(path);
+  return read_run_config(read_yaml_file(path), overrides);
+}
+
+RunConfig read_run_config(Value document, const std::vector<std::string>& overrides) {
+  const std::string path = document.where;
   for (const std::string& assignment : overrides) apply_override(document, assignment);
   const Setting run(document, "");
-  run.allow({"seed", "device", "precision", "data", "model", "loss", "optimizer", "schedule", "sync", "train", "init",
-             "checkpoint", "log", "output"});
+  run.allow({"seed", "device", "gpu", "precision", "data", "model", "loss", "optimizer", "schedule", "sync", "train",
+             "init", "checkpoint", "log", "output"});
 
   RunConfig config;
   config.path = path;
   config.seed = static_cast<std::uint64_t>(run.get("seed", "0").integer(0, std::numeric_limits<std::int64_t>::max()));
-  check_device(run.get("device", "auto"));
-  config.precision = run.get("precision", "fp32").choice<DType>({{"fp32", DType::f32}, {"fp64", DType::f64}});
+  config.device = read_device(run);
+  config.precision =
+      run.get("precision", "fp32").choice<DType>({{"fp32", DType::f32}, {"bf16", DType::bf16}, {"fp64", DType::f64}});
   const Setting data = run.at("data");
   config.loss = read_loss(run.at("loss"));
   config.loss_name = run.at("loss").at("type").text();
@@ -126,6 +125,7 @@ RunConfig read_run_config(const std::string& path, const std::vector<std::string
   config.optimizer = read_optimizer(run.at("optimizer"));
   config.schedule = read_schedule(run.get("schedule", "{}"), config.optimizer.learning_rate);
   config.sync = read_sync(run.get("sync", "{}"));
+  config.device.gpu.timeout_seconds = run.at("sync").get("timeout", "600").number(kPositive);
 
   const Setting train = run.at("train");
   train.allow({"epochs", "iterations"});

@@ -6,6 +6,7 @@
 
 #include "io/data/field.h"
 #include "runtime/ops/loss.h"
+#include "trainer/config/device_config.h"
 #include "trainer/model/layer.h"
 #include "trainer/optimizer/optimizer.h"
 #include "trainer/optimizer/schedule.h"
@@ -42,6 +43,7 @@ struct LogConfig {
 struct RunConfig {
   std::string path;
   std::uint64_t seed = 0;
+  DeviceConfig device;
   DType precision = DType::f32;
   DataConfig data;
   std::vector<Layer> model;
@@ -60,5 +62,6 @@ struct RunConfig {
 };
 
 RunConfig read_run_config(const std::string& path, const std::vector<std::string>& overrides);
+RunConfig read_run_config(Value document, const std::vector<std::string>& overrides);
 
 }  // namespace tutti

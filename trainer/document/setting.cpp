@@ -150,6 +150,29 @@ std::int64_t Setting::integer(std::int64_t least, std::int64_t most) const {
   return *number;
 }
 
+std::size_t Setting::bytes() const {
+  // The unit is required: to some a bare 10 means bytes, and to others GiB.
+  constexpr std::array<std::pair<std::string_view, double>, 9> kUnits{{{"KiB", 0x1p10},
+                                                                       {"MiB", 0x1p20},
+                                                                       {"GiB", 0x1p30},
+                                                                       {"TiB", 0x1p40},
+                                                                       {"kB", 1e3},
+                                                                       {"MB", 1e6},
+                                                                       {"GB", 1e9},
+                                                                       {"TB", 1e12},
+                                                                       {"B", 1}}};
+  Value amount = *value_;
+  std::erase(amount.text, ' ');
+  for (const auto& [unit, factor] : kUnits) {
+    if (!amount.text.ends_with(unit)) continue;
+    amount.text.resize(amount.text.size() - unit.size());
+    const double size = parse_number<double>(amount).value_or(0) * factor;
+    if (size >= 1 && size < 0x1p60) return static_cast<std::size_t>(size);
+    break;
+  }
+  expected("a size with its unit, such as 16MiB or 10GiB");
+}
+
 std::vector<double> Setting::numbers(const Bounds& bounds) const {
   std::vector<double> numbers;
   for (const Setting& item : one_or_more()) numbers.push_back(item.number(bounds));

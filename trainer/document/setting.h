@@ -61,6 +61,7 @@ class Setting {
   [[nodiscard]] bool boolean() const;
   [[nodiscard]] double number(const Bounds& bounds) const;
   [[nodiscard]] std::int64_t integer(std::int64_t least, std::int64_t most = kLargestCount) const;
+  [[nodiscard]] std::size_t bytes() const;  // "1.5GiB", "500 MB"
   [[nodiscard]] std::vector<double> numbers(const Bounds& bounds) const;
   [[nodiscard]] std::vector<std::int64_t> integers(std::int64_t least) const;
 

@@ -10,22 +10,22 @@ namespace tutti {
 namespace {
 
 // An event of numbers only, written without allocating.
-class Event {
+class Record {
  public:
-  explicit Event(std::string_view kind) { line_.add(R"({{"event":"{}")", kind); }
+  explicit Record(std::string_view kind) { line_.add(R"({{"event":"{}")", kind); }
 
-  Event& count(std::string_view key, std::int64_t value) {
+  Record& count(std::string_view key, std::int64_t value) {
     line_.add(R"(,"{}":{})", key, value);
     return *this;
   }
 
-  Event& milliseconds(std::string_view key, double seconds) {
+  Record& milliseconds(std::string_view key, double seconds) {
     line_.add(R"(,"{}":{:.6f})", key, 1000 * seconds);
     return *this;
   }
 
   // JSON has no NaN or infinity.
-  Event& number(std::string_view key, std::optional<double> value) {
+  Record& number(std::string_view key, std::optional<double> value) {
     if (value && std::isfinite(*value)) {
       line_.add(R"(,"{}":{})", key, *value);
     } else {
@@ -56,7 +56,7 @@ MetricsListener::MetricsListener(const std::filesystem::path& path, std::int64_t
 
 void MetricsListener::on_iteration(const IterationReport& report) {
   if (report.iteration % every_ == 0) {
-    Event event("iteration");
+    Record event("iteration");
     event.count("iteration", report.iteration).count("epoch", report.epoch).count("samples", report.samples);
     event.milliseconds("etl_ms", report.timing.etl).milliseconds("compute_ms", report.timing.compute);
     event.milliseconds("sync_ms", report.timing.sync).milliseconds("iteration_ms", report.timing.iteration);
@@ -71,7 +71,7 @@ void MetricsListener::on_iteration(const IterationReport& report) {
 
 void MetricsListener::on_validation(const ValidationReport& report) {
   if (rank_ != 0) return;
-  Event event("validation");
+  Record event("validation");
   event.count("iteration", report.iteration).count("epoch", report.epoch).count("samples", report.samples);
   event.number("loss", report.loss);
   if (report.accuracy) event.number("accuracy", report.accuracy);
@@ -79,7 +79,7 @@ void MetricsListener::on_validation(const ValidationReport& report) {
 }
 
 void MetricsListener::on_end(const EndReport& report) {
-  Event event("end");
+  Record event("end");
   event.count("iterations", report.iterations).count("samples", report.rank_samples).number("seconds", report.seconds);
   event.count("peak_memory_bytes", static_cast<std::int64_t>(peak_resident_memory()));
   file_.write(event.finish());

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "runtime/base/error.h"
+#include "runtime/base/stopwatch.h"
 
 namespace tutti {
 namespace {
@@ -15,21 +16,11 @@ void sum_over_ranks(Communicator& communicator, Sums& sums) {
 
 }  // namespace
 
-std::int64_t total_iterations(const RunConfig& config, const io::BatchOrder& order) {
-  constexpr double kMostSamples = 0x1p62;
-  const double per_unit =
-      static_cast<double>(config.length_is_epochs ? order.samples : std::min(order.samples, order.batch_size));
-  if (static_cast<double>(config.length) * per_unit > kMostSamples) {
-    reject("{}: train asks for more than 2^62 samples; shorten the run", config.path);
-  }
-  return config.length * (config.length_is_epochs ? order.batches_per_epoch() : 1);
-}
-
-TrainingLoop::TrainingLoop(const RunConfig& config, Communicator& communicator, Replica& replica, Feed train,
+TrainingLoop::TrainingLoop(const RunConfig& config, Communicator& communicator, StepQueue& steps, Feed train,
                            Feed validation, const Listeners& listeners)
     : config_(config),
       communicator_(communicator),
-      replica_(replica),
+      steps_(steps),
       train_(train),
       validation_(validation),
       listeners_(listeners),
@@ -48,18 +39,20 @@ void TrainingLoop::unless_failed(Work work) {
 EndReport TrainingLoop::run() {
   communicator_.barrier();
   const Stopwatch since_start;
-  iteration_watch_.lap();
+  steps_.restart_clock();
   EndReport end;
   const std::int64_t epoch_length = train_.order.batches_per_epoch();
   for (Range window; window.end < iterations_;) {
-    window = {window.end, std::min(window.end + config_.sync.every, iterations_)};
-    run_window(window);
+    window = window_of(window.end);
+    for (std::int64_t iteration = window.begin; iteration < window.end; ++iteration) submit(iteration);
     const bool epoch_ended = window.end / epoch_length > window.begin / epoch_length;
     if (validation_.batches != nullptr && (epoch_ended || window.end == iterations_)) {
+      while (!steps_.empty()) report_oldest();
       end.validation = validate(window.end);
-      iteration_watch_.lap();
+      steps_.restart_clock();
     }
   }
+  while (!steps_.empty()) report_oldest();
   agree_on_failure(communicator_, failure_);
 
   end.iterations = iterations_;
@@ -73,55 +66,57 @@ EndReport TrainingLoop::run() {
   return end;
 }
 
-void TrainingLoop::run_window(Range iterations) {
-  for (std::int64_t iteration = iterations.begin; iteration < iterations.end; ++iteration) {
-    const IterationReport report = run_iteration(iteration, iterations);
-    total_timing_ += report.timing;
-    total_samples_ += report.samples;
-    unless_failed([&] {
-      for (const auto& listener : listeners_) listener->on_iteration(report);
-    });
-    // Every rank has the same averaged score, so all stop here together.
-    if (!std::isfinite(report.averaged_score.value_or(0))) {
-      throw JobError(fmt::format("training diverged: the loss is not finite by iteration {}. Lower optimizer.lr, set "
-                                 "optimizer.clip_norm, or normalise the data with mean and std",
-                                 report.iteration),
-                     false);
-    }
-  }
-}
-
-IterationReport TrainingLoop::run_iteration(std::int64_t iteration, Range window) {
-  const ops::StepControl control = control_for(iteration, window);
-  IterationReport report;
-  report.iteration = iteration + 1;
-  report.epoch = iteration / train_.order.batches_per_epoch() + 1;
-  report.samples = control.samples;
-  report.learning_rate = control.learning_rate;
-
-  PhaseSeconds seconds;
-  unless_failed([&] {
-    const Stopwatch etl;
-    replica_.upload(train_.batches->front());
-    train_.batches->pop();
-    report.timing.etl = etl.seconds();
-    replica_.run(iteration == window.begin ? Stage::first_step : Stage::further_step, control, seconds);
-    report.totals = replica_.step_totals();
-  });
-  if (report.iteration == window.end) {
-    const Stopwatch wait_for_slowest;
+void TrainingLoop::submit(std::int64_t iteration) {
+  const Range window = window_of(iteration);
+  const io::Batch* batch = nullptr;
+  Stopwatch watch;
+  unless_failed([&] { batch = &train_.batches->front(); });
+  HostWaits waits{.batch = hand_back_seconds_ + watch.lap()};
+  if (iteration + 1 == window.end) {
     agree_on_failure(communicator_, failure_);
-    seconds.sync += wait_for_slowest.seconds();
-    replica_.run(Stage::window_end, control, seconds);
-    report.averaged_score = mean_loss(replica_.window_totals());
+    waits.other_ranks = watch.lap();
   }
-  report.timing.compute = seconds.compute;
-  report.timing.sync = seconds.sync;
-  report.timing.iteration = iteration_watch_.lap();
-  return report;
+  if (batch == nullptr) return;
+  steps_.submit(stage_of(iteration, window), control_for(iteration), *batch, waits);
+
+  // This wakes the loader, which may take the rank's only core at once.
+  watch.lap();
+  train_.batches->pop();
+  hand_back_seconds_ = watch.lap();
+  if (steps_.full()) report_oldest();
 }
 
-ops::StepControl TrainingLoop::control_for(std::int64_t iteration, Range window) const {
+void TrainingLoop::report_oldest() {
+  const StepResult result = steps_.finish();
+  const std::int64_t iteration = reported_++;
+  const ops::StepControl control = control_for(iteration);
+  const IterationReport report{
+      .iteration = reported_,
+      .epoch = ceil_div(reported_, train_.order.batches_per_epoch()),
+      .samples = control.samples,
+      .learning_rate = control.learning_rate,
+      .timing = result.timing,
+      .totals = result.step,
+      .averaged_score = reported_ == window_of(iteration).end ? mean_loss(result.window) : std::nullopt};
+  total_timing_ += report.timing;
+  total_samples_ += report.samples;
+  unless_failed([&] {
+    for (const auto& listener : listeners_) listener->on_iteration(report);
+    if (!std::isfinite(report.averaged_score.value_or(0))) {
+      fail(
+          "training diverged: the loss is not finite by iteration {}. Lower optimizer.lr, set optimizer.clip_norm, or "
+          "normalise the data with mean and std",
+          report.iteration);
+    }
+  });
+}
+
+Range TrainingLoop::window_of(std::int64_t iteration) const {
+  const std::int64_t begin = iteration - iteration % config_.sync.every;
+  return {begin, std::min(begin + config_.sync.every, iterations_)};
+}
+
+ops::StepControl TrainingLoop::control_for(std::int64_t iteration) const {
   const std::int64_t iterations_per_step = config_.sync.average == Average::gradients ? config_.sync.every : 1;
   const std::int64_t step = iteration / iterations_per_step;
   const Range share = train_.order.share(iteration);
@@ -129,7 +124,7 @@ ops::StepControl TrainingLoop::control_for(std::int64_t iteration, Range window)
           .first_sample = share.begin,
           .learning_rate = config_.schedule.learning_rate(step, ceil_div(iterations_, iterations_per_step)),
           .optimizer_step = static_cast<double>(step + 1),
-          .replica_weight = replica_weight(window)};
+          .replica_weight = replica_weight(window_of(iteration))};
 }
 
 // Replicas that got no sample in the window are left out of its means. Only an epoch's last batch is short, so the
@@ -144,23 +139,25 @@ double TrainingLoop::replica_weight(Range window) const {
 
 ValidationReport TrainingLoop::validate(std::int64_t iterations_done) {
   ops::LossTotals totals;
-  unless_failed([&] {
-    PhaseSeconds untimed;
-    for (std::int64_t index = 0; index < validation_.order.batches_per_epoch(); ++index) {
-      const io::Batch& batch = validation_.batches->front();
-      const ops::StepControl control{.samples = batch.positions.size()};
-      replica_.upload(batch);
-      validation_.batches->pop();
-      replica_.run(Stage::validation, control, untimed);
-      totals += replica_.step_totals();
-    }
-  });
+  for (std::int64_t index = 0; index < validation_.order.batches_per_epoch(); ++index) {
+    const io::Batch* batch = nullptr;
+    unless_failed([&] { batch = &validation_.batches->front(); });
+    if (batch == nullptr) break;
+    steps_.submit(Stage::validation, {.samples = batch->positions.size()}, *batch, {});
+    validation_.batches->pop();
+    if (steps_.full()) totals += steps_.finish().step;
+  }
+  while (!steps_.empty()) totals += steps_.finish().step;
   agree_on_failure(communicator_, failure_);
   sum_over_ranks(communicator_, totals);
 
+  // A window may run a little into the next epoch; the score still belongs to the one that ended.
+  const std::int64_t epoch_length = train_.order.batches_per_epoch();
+  const std::int64_t epoch =
+      iterations_done == iterations_ ? ceil_div(iterations_done, epoch_length) : iterations_done / epoch_length;
   const ValidationReport report{
-      iterations_done, ceil_div(iterations_done, train_.order.batches_per_epoch()), validation_.order.samples,
-      mean_loss(totals), config_.loss.has_accuracy() ? std::optional(totals.correct / totals.targets) : std::nullopt};
+      iterations_done, epoch, validation_.order.samples, mean_loss(totals),
+      config_.loss.has_accuracy() ? std::optional(totals.correct / totals.targets) : std::nullopt};
   unless_failed([&] {
     for (const auto& listener : listeners_) listener->on_validation(report);
   });

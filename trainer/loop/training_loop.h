@@ -3,9 +3,8 @@
 #include <exception>
 
 #include "io/data/prefetcher.h"
-#include "runtime/base/stopwatch.h"
 #include "trainer/listeners/listener.h"
-#include "trainer/step/replica.h"
+#include "trainer/step/step_queue.h"
 
 namespace tutti {
 
@@ -14,25 +13,24 @@ struct Feed {
   io::BatchOrder order;
 };
 
-std::int64_t total_iterations(const RunConfig& config, const io::BatchOrder& order);
-
-// Ranks meet only at a window's end. One that fails before then does nothing more until it gets there, and all then
-// leave with its error.
+// Ranks meet only for a window's last step. One whose data or listeners fail before then does nothing more until it
+// gets there, and all then leave with its error.
 class TrainingLoop {
  public:
   // `validation` may be without batches.
-  TrainingLoop(const RunConfig& config, Communicator& communicator, Replica& replica, Feed train, Feed validation,
+  TrainingLoop(const RunConfig& config, Communicator& communicator, StepQueue& steps, Feed train, Feed validation,
                const Listeners& listeners);
 
   // Collective. Tells the listeners of everything but the end.
   EndReport run();
 
  private:
-  void run_window(Range iterations);
-  IterationReport run_iteration(std::int64_t iteration, Range window);
+  void submit(std::int64_t iteration);
+  void report_oldest();
   ValidationReport validate(std::int64_t iterations_done);
 
-  [[nodiscard]] ops::StepControl control_for(std::int64_t iteration, Range window) const;
+  [[nodiscard]] Range window_of(std::int64_t iteration) const;
+  [[nodiscard]] ops::StepControl control_for(std::int64_t iteration) const;
   [[nodiscard]] double replica_weight(Range window) const;
 
   template <class Work>
@@ -40,14 +38,15 @@ class TrainingLoop {
 
   const RunConfig& config_;
   Communicator& communicator_;
-  Replica& replica_;
+  StepQueue& steps_;
   Feed train_;
   Feed validation_;
   const Listeners& listeners_;
   std::int64_t iterations_;
 
   std::exception_ptr failure_;
-  Stopwatch iteration_watch_;
+  double hand_back_seconds_ = 0;
+  std::int64_t reported_ = 0;
   Timing total_timing_;
   std::int64_t total_samples_ = 0;
 };

@@ -85,7 +85,7 @@ BuildLayer batch_norm(const Setting& options) {
   settings.eps = options.get("eps", "1e-5").number(kPositive);
   settings.momentum = options.get("momentum", "0.1").number(kZeroToOne);
   return [=](ModelBuilder& model, TensorId x) {
-    const TensorType type{{model.graph().shape(x)[1]}, model.graph().type(x).dtype};
+    const TensorType type{{model.graph().shape(x)[1]}, master_dtype(model.graph().type(x).dtype)};
     const ops::BatchNormState state{model.parameter("weight", type, {1}, {.is_norm = true}),
                                     model.parameter("bias", type, {0}, {.is_bias = true, .is_norm = true}),
                                     model.statistic("running_mean", type, {0}),

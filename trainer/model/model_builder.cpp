@@ -5,6 +5,7 @@
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
 #include "runtime/math/random.h"
+#include "runtime/ops/cast.h"
 
 namespace tutti {
 namespace {
@@ -51,9 +52,11 @@ TensorId ModelBuilder::apply(const std::vector<Layer>& layers, TensorId x) {
 }
 
 TensorId ModelBuilder::parameter(const std::string& name, const TensorType& type, Initial initial, ParameterRole role) {
-  const Place place = state_.declare({scope_ + "." + name, type, {Region::parameters}, initial, role}).place;
+  const TensorType master{type.shape, master_dtype(type.dtype), type.layout};
+  const Place place = state_.declare({scope_ + "." + name, master, {Region::parameters}, initial, role}).place;
   parameters_ += type.count();
-  return graph_.add_parameter(type, place, {Region::gradients, options_.gradient_offset + place.offset});
+  const TensorId id = graph_.add_parameter(master, place, {Region::gradients, options_.gradient_offset + place.offset});
+  return ops::cast(graph_, id, type.dtype);
 }
 
 TensorId ModelBuilder::statistic(const std::string& name, const TensorType& type, Initial initial) {

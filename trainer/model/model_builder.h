@@ -37,6 +37,7 @@ class ModelBuilder {
   TensorId apply(const Layer& layer, TensorId x);
   TensorId apply(const std::vector<Layer>& layers, TensorId x);
 
+  // A bf16 parameter is a cast of its fp32 master.
   TensorId parameter(const std::string& name, const TensorType& type, Initial initial, ParameterRole role);
   TensorId statistic(const std::string& name, const TensorType& type, Initial initial);
 

@@ -24,23 +24,10 @@ std::size_t Replica::shared_bytes(const TrainingPlan& plan) {
   return plan.bytes[Region::parameters] + plan.bytes[Region::gradients];
 }
 
-void Replica::upload(const io::Batch& batch) {
-  const auto copy = [&](const Tensor& tensor, const std::vector<std::byte>& values) {
-    device_.upload(address(tensor.place), values.data(), values.size());
-  };
-  copy(exchange_.input, batch.tensors[RunData::kInput]);
-  copy(exchange_.target, batch.tensors[RunData::kTarget]);
-}
-
-void Replica::run(Stage stage, const ops::StepControl& control, PhaseSeconds& seconds) {
-  device_.upload(address(exchange_.control.place), &control, sizeof control);
-  programs_.at(stage).run(seconds);
-}
-
-ops::LossTotals Replica::totals(const Tensor& tensor) {
-  ops::LossTotals totals;
-  device_.download(&totals, address(tensor.place), sizeof totals);
-  return totals;
+std::size_t Replica::most_marks() const {
+  std::size_t marks = 0;
+  for (const auto& [stage, program] : programs_) marks = std::max(marks, program.most_marks());
+  return marks;
 }
 
 void Replica::store(const StateTensor& tensor, const std::vector<double>& values) {

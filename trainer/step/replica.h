@@ -3,8 +3,6 @@
 #include <map>
 #include <vector>
 
-#include "io/data/batch.h"
-#include "runtime/ops/control.h"
 #include "trainer/step/training_plan.h"
 
 namespace tutti {
@@ -17,20 +15,16 @@ class Replica {
 
   static std::size_t shared_bytes(const TrainingPlan& plan);
 
-  void upload(const io::Batch& batch);
-  void run(Stage stage, const ops::StepControl& control, PhaseSeconds& seconds);
-
-  ops::LossTotals step_totals() { return totals(exchange_.step_totals); }
-  ops::LossTotals window_totals() { return totals(exchange_.window_totals); }
+  [[nodiscard]] const Exchange& exchange() const { return exchange_; }
+  [[nodiscard]] std::byte* address(Place place) const { return bases_[place.region] + place.offset; }
+  Program& program(Stage stage) { return programs_.at(stage); }
+  [[nodiscard]] std::size_t most_marks() const;
 
   // In row-major order.
   void store(const StateTensor& tensor, const std::vector<double>& values);
   std::vector<double> fetch(const StateTensor& tensor);
 
  private:
-  [[nodiscard]] std::byte* address(Place place) const { return bases_[place.region] + place.offset; }
-  ops::LossTotals totals(const Tensor& tensor);
-
   Device& device_;
   Exchange exchange_;
   std::vector<DeviceMemory> memory_;

@@ -1,6 +1,7 @@
 #include "trainer/step/run_data.h"
 
 #include "runtime/base/error.h"
+#include "runtime/ops/cast.h"
 #include "runtime/ops/elementwise.h"
 
 namespace tutti {
@@ -24,8 +25,9 @@ RunData::RunData(const RunConfig& config, RankPlace place) : config_(config) {
                        .rank = place.rank,
                        .ranks = place.ranks};
   splits_.emplace_back(data.train, fields, order);
+  splits_[0].limit_batch_to_samples();
   if (data.validation) {
-    // Its shares must fit the training program's tensors.
+    // Its shares fill the training program's tensors.
     order.batch_size = train().order().largest_share() * place.ranks;
     order.shuffle = false;
     splits_.emplace_back(*data.validation, fields, order);
@@ -39,7 +41,7 @@ RunData::RunData(const RunConfig& config, RankPlace place) : config_(config) {
       reject("samples of {} have shape {}, but those of {} have shape {}. Training and validation need the same",
              input.label(), to_string(input.sample_shape()), trained.label(), to_string(trained.sample_shape()));
     }
-    input.set_use({bytes ? DType::u8 : config.precision});
+    input.set_use({bytes ? DType::u8 : master_dtype(config.precision)});
   }
 }
 
@@ -51,7 +53,8 @@ ModelInput RunData::model_input() const {
 }
 
 TensorId ModelInput::convert(Graph& graph, TensorId delivered) const {
-  return type.dtype == DType::u8 ? graph.apply(normalize, {delivered}, {type.shape, precision}) : delivered;
+  if (type.dtype == DType::u8) delivered = graph.apply(normalize, {delivered}, {type.shape, master_dtype(precision)});
+  return ops::cast(graph, delivered, precision);
 }
 
 void RunData::fit_targets(const TensorType& output) {

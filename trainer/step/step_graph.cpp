@@ -1,8 +1,10 @@
 #include "trainer/step/step_graph.h"
 
+#include "runtime/ops/cast.h"
 #include "runtime/ops/collectives.h"
 #include "runtime/ops/control.h"
 #include "runtime/ops/elementwise.h"
+#include "runtime/plan/buckets.h"
 #include "runtime/plan/differentiate.h"
 #include "runtime/plan/fuse.h"
 #include "trainer/model/model_builder.h"
@@ -22,7 +24,7 @@ class ReplicaGraph {
     ModelBuilder builder(graph_, state,
                          {training, config_.seed, control_, layout_.gradient_offset(layout_.place.rank)});
     const TensorId result = builder.apply(config_.model, layout_.input.convert(graph_, fixed(layout_.exchange.input)));
-    const TensorId output = ops::loss_input(graph_, result, config_.loss.kind);
+    const TensorId output = ops::cast(graph_, ops::loss_input(graph_, result, config_.loss.kind), layout_.dtype);
     fuse_forward(graph_, output);
     const TensorId gradient = ops::loss(graph_, output, fixed(layout_.exchange.target), control_,
                                         fixed(layout_.exchange.step_totals), config_.loss, training);
@@ -73,19 +75,22 @@ class ReplicaGraph {
     graph_.add_node(make_op<ops::Update>(update), inputs, outputs);
   }
 
-  void add_window_end() {
+  void add_averaging() {
     const std::size_t parameter_bytes = layout_.state.parameter_bytes();
-    // In shared memory, this is also where a rank learns that all gradients are complete.
-    add_sum_over_ranks(fixed(layout_.exchange.window_totals));
-    if (config_.sync.average == Average::parameters) {
-      add_mean_over_replicas(Region::parameters, parameter_bytes);
-      add_mean_over_replicas(Region::moments, moment_count() * parameter_bytes);
-    } else {
-      if (!layout_.shared) add_sum_over_ranks(flat({Region::gradients}, parameter_bytes));
-      add_update(layout_.exchange.window_totals);
-      if (layout_.shared) graph_.add_node(make_op<ops::Barrier>(), {}, {});
+    const bool of_gradients = config_.sync.average == Average::gradients;
+    if (of_gradients && !layout_.shared && layout_.place.ranks > 1) {
+      reduce_gradients(graph_, parameter_bytes, layout_.dtype, layout_.traits.bucket_bytes);
     }
     add_mean_over_replicas(Region::statistics, layout_.state.statistic_bytes());
+    // In shared memory, this is also where a rank learns that all gradients are complete.
+    add_sum_over_ranks(fixed(layout_.exchange.window_totals));
+    if (of_gradients) {
+      add_update(layout_.exchange.window_totals);
+      if (layout_.shared) graph_.add_node(make_op<ops::Barrier>(), {}, {});
+    } else {
+      add_mean_over_replicas(Region::parameters, parameter_bytes);
+      add_mean_over_replicas(Region::moments, moment_count() * parameter_bytes);
+    }
   }
 
  private:
@@ -98,12 +103,15 @@ class ReplicaGraph {
     return static_cast<std::size_t>(math::moment_count(config_.optimizer.rule));
   }
 
-  void add_sum_over_ranks(TensorId x, TensorId weighted_by = kNoTensor) {
-    if (layout_.place.ranks > 1) graph_.add_node(make_op<ops::AllReduce>(), {weighted_by}, {x});
+  void add_sum_over_ranks(TensorId x) {
+    if (layout_.place.ranks > 1) graph_.add_node(make_op<ops::AllReduce>(), {}, {x});
   }
 
   void add_mean_over_replicas(Region region, std::size_t bytes) {
-    if (bytes > 0) add_sum_over_ranks(flat({region}, bytes), control_);
+    if (bytes == 0 || layout_.place.ranks == 1) return;
+    const TensorId x = flat({region}, bytes);
+    graph_.add_node(make_op<ops::WeighReplica>(), {control_}, {x});
+    add_sum_over_ranks(x);
   }
 
   const RunConfig& config_;
@@ -133,24 +141,20 @@ Range ReplicaLayout::updated_values() const {
   return shared ? blocked_share_of(count, values(kAlignment), place.rank, place.ranks) : Range{0, count};
 }
 
-Graph step_graph(const RunConfig& config, ReplicaLayout& layout, bool starts_window) {
+Stage stage_of(std::int64_t iteration, Range window) {
+  if (iteration + 1 == window.end) return iteration == window.begin ? Stage::only : Stage::last;
+  return iteration == window.begin ? Stage::first : Stage::middle;
+}
+
+Graph stage_graph(const RunConfig& config, ReplicaLayout& layout, Stage stage) {
   const bool steps_alone = config.sync.average == Average::parameters;
+  const bool starts_window = stage == Stage::only || stage == Stage::first;
   ReplicaGraph graph(config, layout);
-  graph.add_model(layout.state, true, !steps_alone && !starts_window);
+  graph.add_model(layout.state, stage != Stage::validation, !steps_alone && !starts_window);
+  if (stage == Stage::validation) return graph.take();
   graph.add_to_window_totals(starts_window);
   if (steps_alone) graph.add_update(layout.exchange.step_totals);
-  return graph.take();
-}
-
-Graph window_end_graph(const RunConfig& config, const ReplicaLayout& layout) {
-  ReplicaGraph graph(config, layout);
-  graph.add_window_end();
-  return graph.take();
-}
-
-Graph validation_graph(const RunConfig& config, ReplicaLayout& layout) {
-  ReplicaGraph graph(config, layout);
-  graph.add_model(layout.state, false, false);
+  if (stage == Stage::only || stage == Stage::last) graph.add_averaging();
   return graph.take();
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/device/communicator.h"
-#include "runtime/graph/graph.h"
+#include "runtime/device/device.h"
 #include "trainer/config/run_config.h"
 #include "trainer/model/model_state.h"
 #include "trainer/step/run_data.h"
@@ -18,19 +18,28 @@ struct Exchange {
 
   Exchange() = default;
   Exchange(const TensorType& input_type, const TensorType& target_type);
+
+  // The control and the batch lie at the region's start, and the two totals follow.
+  [[nodiscard]] std::size_t inbound_bytes() const { return step_totals.place.offset; }
+  [[nodiscard]] std::size_t outbound_bytes() const { return squared_norm.place.offset - inbound_bytes(); }
 };
 
-// What all of a replica's graphs agree on.
-struct ReplicaLayout {
+// Where a replica runs.
+struct RankSetting {
   RankPlace place;
-  DType dtype = DType::f32;
-  ModelInput input;
-  ModelState state;
-  Exchange exchange;
+  DeviceTraits traits;
 
   // The ranks share one copy of the parameters, and the gradients' region holds those of every rank in a row. Each rank
   // then updates a part of the parameters, and keeps the optimizer's moments for that part alone.
   bool shared = false;
+};
+
+// What all of a replica's graphs agree on.
+struct ReplicaLayout : RankSetting {
+  DType dtype = DType::f32;  // of the parameters
+  ModelInput input;
+  ModelState state;
+  Exchange exchange;
 
   [[nodiscard]] std::int64_t values(std::size_t bytes) const {
     return static_cast<std::int64_t>(bytes / size_of(dtype));
@@ -46,12 +55,11 @@ struct ReplicaLayout {
   }
 };
 
-// Forward, backward, and under parameter averaging the replica's own optimizer step.
-Graph step_graph(const RunConfig& config, ReplicaLayout& layout, bool starts_window);
+// A training step by its place in its window, or a validation step. A window's last step includes the averaging.
+enum class Stage : std::uint8_t { only, first, middle, last, validation };
 
-// The averaging, and under gradient averaging the optimizer step.
-Graph window_end_graph(const RunConfig& config, const ReplicaLayout& layout);
+Stage stage_of(std::int64_t iteration, Range window);
 
-Graph validation_graph(const RunConfig& config, ReplicaLayout& layout);
+Graph stage_graph(const RunConfig& config, ReplicaLayout& layout, Stage stage);
 
 }  // namespace tutti

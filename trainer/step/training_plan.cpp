@@ -1,8 +1,8 @@
 #include "trainer/step/training_plan.h"
 
 #include "runtime/base/error.h"
-#include "runtime/base/text.h"
 #include "runtime/ops/control.h"
+#include "trainer/step/step_queue.h"
 
 namespace tutti {
 namespace {
@@ -17,17 +17,37 @@ TensorType survey_model(const RunConfig& config, TrainingPlan& plan) {
   if (plan.layout.state.parameter_bytes() == 0) {
     reject("{}: the model has no parameters to train; add a layer such as linear", config.model.front().where);
   }
-  return graph.type(output);
+  return {graph.shape(output), plan.layout.dtype};
 }
 
-// The innermost layer that is largest by `size`.
-template <class Size>
-const LayerSummary& largest_layer(const std::vector<LayerSummary>& layers, Size size) {
-  const LayerSummary* largest = &layers.back();
-  for (std::size_t i = 0; i + 1 < layers.size(); ++i) {
-    if (layers[i + 1].depth <= layers[i].depth && size(layers[i]) > size(*largest)) largest = &layers[i];
+void plan_stages(const RunConfig& config, TrainingPlan& plan, const TensorType& target) {
+  ReplicaLayout& layout = plan.layout;
+  layout.exchange = Exchange(layout.input.type, target);
+  plan.stages.clear();
+  plan.bytes = {};
+  const auto add = [&](Stage stage) {
+    if (plan.stages.contains(stage)) return;
+    Graph graph = stage_graph(config, layout, stage);
+    ArenaPlan arena = plan_arena(graph);
+    plan.bytes[Region::arena] = std::max(plan.bytes[Region::arena], arena.bytes);
+    plan.stages[stage] = {std::move(graph), std::move(arena)};
+  };
+  for (const std::int64_t length :
+       {std::min(config.sync.every, plan.iterations), plan.iterations % config.sync.every}) {
+    for (const std::int64_t step : {std::int64_t{0}, length / 2, length - 1}) {
+      if (length > 0) add(stage_of(step, {0, length}));
+    }
   }
-  return *largest;
+  if (config.data.validation) add(Stage::validation);
+
+  plan.bytes[Region::parameters] = layout.state.parameter_bytes();
+  plan.bytes[Region::gradients] = layout.gradient_offset(layout.place.ranks - 1) + layout.state.parameter_bytes();
+  plan.bytes[Region::moments] =
+      layout.moment_bytes() * static_cast<std::size_t>(math::moment_count(config.optimizer.rule));
+  plan.bytes[Region::statistics] = layout.state.statistic_bytes();
+  plan.bytes[Region::exchange] = layout.exchange.bytes;
+  plan.prefetch_bytes =
+      (layout.input.type.bytes() + target.bytes()) * config.data.prefetch * (config.data.validation ? 2 : 1);
 }
 
 }  // namespace
@@ -37,9 +57,17 @@ std::size_t TrainingPlan::rank_bytes(Region region) const {
   return bytes[region] / static_cast<std::size_t>(shared ? layout.place.ranks : 1);
 }
 
-std::size_t TrainingPlan::total_rank_bytes() const {
-  std::size_t total = prefetch_bytes;
-  for (std::size_t region = 0; region < kRegionCount; ++region) total += rank_bytes(static_cast<Region>(region));
+std::size_t TrainingPlan::batch_bytes() const {
+  return bytes[Region::exchange] + StepQueue::staging_bytes(layout.exchange, layout.traits) +
+         (layout.traits.is_host ? prefetch_bytes : 0);
+}
+
+std::size_t TrainingPlan::device_bytes() const {
+  std::size_t total = batch_bytes();
+  for (const Region region :
+       {Region::arena, Region::parameters, Region::gradients, Region::moments, Region::statistics}) {
+    total += rank_bytes(region);
+  }
   return total;
 }
 
@@ -48,52 +76,31 @@ bool wants_shared_memory(const RunConfig& config, RankPlace place) {
          place.local_ranks == place.ranks;
 }
 
-TrainingPlan plan_training(const RunConfig& config, RunData& data, RankPlace place, bool shared) {
+std::int64_t total_iterations(const RunConfig& config, const io::BatchOrder& order) {
+  const std::int64_t samples_each = config.length_is_epochs ? order.samples : order.batch_size;
+  if (static_cast<double>(config.length) * static_cast<double>(samples_each) > 0x1p62) {
+    reject("{}: train asks for more than 2^62 samples; shorten the run", config.path);
+  }
+  return config.length * (config.length_is_epochs ? order.batches_per_epoch() : 1);
+}
+
+TrainingPlan plan_training(const RunConfig& config, RunData& data, const RankSetting& setting) {
   TrainingPlan plan;
-  ReplicaLayout& layout = plan.layout;
-  layout.place = place;
-  layout.dtype = config.precision;
-  layout.shared = shared;
-  layout.input = data.model_input();
+  static_cast<RankSetting&>(plan.layout) = setting;
+  plan.layout.dtype = master_dtype(config.precision);
+  plan.layout.input = data.model_input();
+  plan.iterations = total_iterations(config, data.train().order());
   const TensorType output = survey_model(config, plan);
   data.fit_targets(output);
-  layout.exchange = Exchange(layout.input.type, ops::target_type(output, config.loss.kind));
-
-  const auto add = [&](Stage stage, Graph graph) {
-    ArenaPlan arena = plan_arena(graph);
-    plan.bytes[Region::arena] = std::max(plan.bytes[Region::arena], arena.bytes);
-    plan.stages[stage] = {std::move(graph), std::move(arena)};
-  };
-  add(Stage::first_step, step_graph(config, layout, true));
-  if (config.sync.every > 1) add(Stage::further_step, step_graph(config, layout, false));
-  add(Stage::window_end, window_end_graph(config, layout));
-  if (config.data.validation) add(Stage::validation, validation_graph(config, layout));
-
-  plan.bytes[Region::parameters] = layout.state.parameter_bytes();
-  plan.bytes[Region::gradients] = layout.gradient_offset(place.ranks - 1) + layout.state.parameter_bytes();
-  plan.bytes[Region::moments] =
-      layout.moment_bytes() * static_cast<std::size_t>(math::moment_count(config.optimizer.rule));
-  plan.bytes[Region::statistics] = layout.state.statistic_bytes();
-  plan.bytes[Region::exchange] = layout.exchange.bytes;
-  for (const io::Split& split : data.splits()) plan.prefetch_bytes += split.batch_bytes() * config.data.prefetch;
+  plan_stages(config, plan, ops::target_type(output, config.loss.kind));
   return plan;
 }
 
-void check_fits(const TrainingPlan& plan, std::size_t budget) {
-  const std::size_t needed = plan.total_rank_bytes();
-  if (needed <= budget) return;
-  const LayerSummary& heaviest = largest_layer(plan.layers, [](const LayerSummary& l) { return l.parameters; });
-  const LayerSummary& widest =
-      largest_layer(plan.layers, [](const LayerSummary& l) { return element_count(l.output); });
-  reject(
-      "the run does not fit in memory: a rank needs {} and has {}. Parameters, gradients and optimizer state take {}, "
-      "most in layer {} ({}) with {} parameters. Activations take {}, most in layer {} ({}) with samples of shape {}. "
-      "Prefetched batches take {}. Shrink that layer, lower data.batch_size or data.prefetch, or use more memory",
-      format_bytes(needed), format_bytes(budget),
-      format_bytes(plan.rank_bytes(Region::parameters) + plan.rank_bytes(Region::gradients) +
-                   plan.bytes[Region::moments]),
-      heaviest.name, heaviest.kind, format_count(heaviest.parameters), format_bytes(plan.bytes[Region::arena]),
-      widest.name, widest.kind, to_string(widest.output), format_bytes(plan.prefetch_bytes));
+TrainingPlan with_share(const RunConfig& config, TrainingPlan plan, std::int64_t share) {
+  TensorType target = plan.layout.exchange.target.type;
+  target.shape[0] = plan.layout.input.type.shape[0] = share;
+  plan_stages(config, plan, target);
+  return plan;
 }
 
 }  // namespace tutti

@@ -9,8 +9,6 @@
 
 namespace tutti {
 
-enum class Stage : std::uint8_t { first_step, further_step, window_end, validation };
-
 // All that one rank will run and allocate, worked out without a device.
 struct TrainingPlan {
   struct PlannedGraph {
@@ -19,23 +17,32 @@ struct TrainingPlan {
   };
 
   ReplicaLayout layout;
+  std::int64_t iterations = 0;
   std::vector<LayerSummary> layers;
   std::map<Stage, PlannedGraph> stages;  // those that the run needs
   PerRegion<std::size_t> bytes;          // all but the workspace, which depends on the device's kernels
-  std::size_t prefetch_bytes = 0;
+  std::size_t prefetch_bytes = 0;        // on the host
+
+  // The samples that the tensors have room for.
+  [[nodiscard]] std::int64_t share() const { return layout.input.type.shape[0]; }
 
   // Shared regions count as this rank's part of them.
   [[nodiscard]] std::size_t rank_bytes(Region region) const;
-  [[nodiscard]] std::size_t total_rank_bytes() const;
+
+  // Of the device's memory.
+  [[nodiscard]] std::size_t batch_bytes() const;
+  [[nodiscard]] std::size_t device_bytes() const;
 };
 
 // Whether the run would use shared memory if the device can work on it and there is room.
 bool wants_shared_memory(const RunConfig& config, RankPlace place);
 
-// Also fits the data's targets to the model.
-TrainingPlan plan_training(const RunConfig& config, RunData& data, RankPlace place, bool shared);
+std::int64_t total_iterations(const RunConfig& config, const io::BatchOrder& order);
 
-// Rejects a plan that needs more than `budget`.
-void check_fits(const TrainingPlan& plan, std::size_t budget);
+// Also fits the data's targets to the model.
+TrainingPlan plan_training(const RunConfig& config, RunData& data, const RankSetting& setting);
+
+// The same plan for another batch size.
+TrainingPlan with_share(const RunConfig& config, TrainingPlan plan, std::int64_t share);
 
 }  // namespace tutti

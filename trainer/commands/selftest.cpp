@@ -1,0 +1,123 @@
+#include <bit>
+#include <limits>
+#include <map>
+
+#include "runtime/base/error.h"
+#include "trainer/commands/commands.h"
+#include "trainer/devices/open_device.h"
+#include "trainer/selftest/cases.h"
+#include "trainer/selftest/comparisons.h"
+
+namespace tutti {
+namespace {
+
+// The limits leave room for other orders of summation, and for Winograd and FFT convolutions. A wrong kernel is off by
+// about 1. Training gets more, because a rounding can flip a ReLU.
+double op_limit(DType dtype, bool tf32) {
+  if (dtype == DType::f64) return 1e-10;
+  return dtype == DType::bf16 || tf32 ? 2e-2 : 5e-4;
+}
+
+double training_limit(DType dtype, bool tf32) {
+  if (dtype == DType::f64) return 1e-8;
+  return dtype == DType::bf16 || tf32 ? 0.15 : 0.01;
+}
+
+// Rows are printed as they come, so that a crash still shows how far the test got.
+class Table {
+ public:
+  explicit Table(Communicator& communicator) : communicator_(communicator) {
+    print("check", "precision", "error", "limit", "result");
+  }
+
+  // Collective: shows the worst rank's error.
+  void add(const std::string& check, DType dtype, double error, double limit) {
+    // Doubles that are not negative order as their bits do.
+    const auto worst = std::bit_cast<double>(-communicator_.minimum(-std::bit_cast<std::int64_t>(std::abs(error))));
+    const bool passed = worst <= limit;
+    ++(passed ? passed_ : failed_);
+    print(check, to_string(dtype), fmt::format("{:.1e}", worst), fmt::format("{:.1e}", limit),
+          passed ? "ok" : "FAILED");
+  }
+
+  // Only bf16 may be refused: older GPUs lack it.
+  void add_error(const std::string& check, DType dtype, const JobError& error) {
+    const bool skipped = error.bad_input() && dtype == DType::bf16;
+    ++(skipped ? skipped_ : failed_);
+    print(check, to_string(dtype), "", "", fmt::format("{}: {}", skipped ? "skipped" : "FAILED", error.what()));
+  }
+
+  void conclude() const {
+    if (communicator_.place().rank == 0)
+      fmt::print("selftest: {} passed, {} failed, {} skipped\n", passed_, failed_, skipped_);
+    if (failed_ > 0) throw JobError("the self-test failed; do not train on this device", false);
+  }
+
+ private:
+  void print(std::string_view check, std::string_view precision, std::string_view error, std::string_view limit,
+             std::string_view result) const {
+    if (communicator_.place().rank != 0) return;
+    fmt::print("{:<32} {:<9} {:>8} {:>8}  {}\n", check, precision, error, limit, result);
+    std::fflush(stdout);
+  }
+
+  Communicator& communicator_;
+  int passed_ = 0;
+  int failed_ = 0;
+  int skipped_ = 0;
+};
+
+void check_precision(Table& table, DType dtype, const selftests::Cases& cases, Communicator& communicator,
+                     Device& reference, Device& device) {
+  const bool tf32 = cases.all()[0].config.device.gpu.tf32;
+  try {
+    std::map<std::string, double, std::less<>> errors;
+    together(communicator, [&] {
+      for (const selftests::Case& each : cases.all()) {
+        if (each.config.precision != dtype) continue;
+        selftests::compare_ops(each.config, reference, device, [&](std::string_view op, double error) {
+          double& worst = errors[std::string(op)];
+          worst = std::max(worst, error);
+        });
+      }
+    });
+    for (const auto& [op, error] : errors) table.add(op, dtype, error, op_limit(dtype, tf32));
+    for (const selftests::Case& each : cases.all()) {
+      if (each.config.precision != dtype) continue;
+      table.add("training: " + each.name, dtype,
+                selftests::compare_training(each.config, communicator, reference, device), training_limit(dtype, tf32));
+    }
+  } catch (const JobError& error) {
+    table.add_error("the remaining checks", dtype, error);
+  }
+}
+
+}  // namespace
+
+void selftest(Communicator& communicator, const std::string& device, const std::vector<std::string>& overrides) {
+  const RankPlace place = communicator.place();
+  std::unique_ptr<selftests::Cases> cases;
+  together(communicator, [&] { cases = std::make_unique<selftests::Cases>(device, overrides); });
+  const OpenedDevice reference = open_device(communicator, {});
+  const OpenedDevice tested = open_device(communicator, cases->all()[0].config.device);
+  fmt::print("[rank {}] {}\n", place.rank, describe(tested.facts));
+  std::fflush(stdout);
+  on_first_rank(communicator, [&] {
+    for (const std::string& note : tested.notes) fmt::print("note: {}\n", note);
+  });
+
+  Table table(communicator);
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    for (const std::int64_t count : {1, 1'001, 9'000'001}) {
+      if (place.ranks == 1 && count != 1'001) continue;
+      table.add(place.ranks == 1 ? "weigh_replica" : fmt::format("all_reduce of {}", count), dtype,
+                selftests::check_all_reduce(communicator, *tested.device, dtype, count), op_limit(dtype, false));
+    }
+  }
+  for (const DType dtype : {DType::f32, DType::bf16, DType::f64}) {
+    check_precision(table, dtype, *cases, communicator, *reference.device, *tested.device);
+  }
+  table.conclude();
+}
+
+}  // namespace tutti

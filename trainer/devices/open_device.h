@@ -1,0 +1,25 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "runtime/device/communicator.h"
+#include "runtime/device/device.h"
+#include "trainer/config/device_config.h"
+
+namespace tutti {
+
+struct OpenedDevice {
+  std::unique_ptr<Device> device;
+  std::vector<DeviceFact> facts;   // the device's, with the host's
+  std::vector<std::string> notes;  // what the user should know about the choice
+};
+
+// Collective: all ranks get the same kind of device.
+OpenedDevice open_device(Communicator& communicator, const DeviceConfig& config);
+
+// "host: node07; back end: cpu; ..."
+std::string describe(const std::vector<DeviceFact>& facts);
+
+}  // namespace tutti

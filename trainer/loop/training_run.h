@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "trainer/listeners/listener.h"
+#include "trainer/step/replica.h"
+
+namespace tutti {
+
+// One rank's part in a run, from its run file to its trained weights. It prints and writes nothing. The constructor,
+// prepare() and train() are collective, and fail on all ranks or on none.
+class TrainingRun {
+ public:
+  // Checks all that can be checked without reading values or allocating.
+  TrainingRun(const RunConfig& config, Communicator& communicator, Device& device);
+
+  // Compiles and allocates, sets the initial weights, and caches the data.
+  void prepare();
+
+  EndReport train(const Listeners& listeners);
+
+  [[nodiscard]] const RunData& data() const { return *data_; }
+  [[nodiscard]] const TrainingPlan& plan() const { return plan_; }
+  [[nodiscard]] const std::vector<std::string>& notes() const { return notes_; }
+  RunData& data() { return *data_; }
+  Replica& replica() { return *replica_; }
+
+ private:
+  void make_plan(bool shared);
+  void set_initial_weights();
+
+  const RunConfig& config_;
+  Communicator& communicator_;
+  Device& device_;
+  std::unique_ptr<RunData> data_;
+  TrainingPlan plan_;
+  std::unique_ptr<Replica> replica_;
+  std::vector<std::string> notes_;
+};
+
+}  // namespace tutti

@@ -1,0 +1,134 @@
+#include "trainer/selftest/cases.h"
+
+#include <array>
+#include <cstdlib>
+
+#include "io/hdf5/writer.h"
+#include "runtime/base/error.h"
+#include "runtime/base/text.h"
+#include "runtime/math/random.h"
+#include "trainer/document/yaml.h"
+
+namespace tutti::selftests {
+namespace {
+
+// With batches of 8 and windows of 2, the third iteration is a window of its own on a short batch.
+constexpr std::int64_t kSamples = 21;
+constexpr const char* kCommon = R"(
+train: {iterations: 3}
+data: {batch_size: 8, prefetch: 2, input: {}, target: {}}
+)";
+
+struct Recipe {
+  const char* name;
+  const char* input;
+  const char* target;
+  const char* yaml;
+};
+
+constexpr const char* kImages = "{dataset: images, mean: [120, 128, 136], std: 70}";
+constexpr const char* kVectors = "{dataset: vectors}";
+
+constexpr std::array kRecipes{
+    Recipe{"convnet", kImages, "classes", R"(
+model:
+  - conv2d: {channels: 8, kernel: 3, padding: 1}
+  - relu
+  - max_pool2d: {kernel: 3, stride: 2, padding: 1}
+  - conv2d: {channels: 6, kernel: [3, 2], padding: [2, 0], dilation: [2, 1], groups: 2}
+  - relu
+  - flatten
+  - dropout: {rate: 0.25}
+  - linear: {units: 16}
+  - relu
+  - linear: {units: 5}
+loss: {type: cross_entropy, label_smoothing: 0.1, class_weights: [1, 2, 0.5, 1, 3]}
+optimizer: {type: adam, lr: 0.001, eps: 0.01, clip_norm: 0.1}
+sync: {every: 2}
+)"},
+    Recipe{"resnet", kImages, "classes", R"(
+model:
+  - conv2d: {channels: 16, kernel: 3, stride: 2, padding: 1, bias: false}
+  - batch_norm
+  - relu
+  - residual: {layers: [{conv2d: {channels: 16, kernel: 3, padding: 1, bias: false}}, batch_norm]}
+  - relu
+  - residual:
+      layers: [{conv2d: {channels: 8, kernel: 3, stride: 2, padding: 1, groups: 8}}, silu]
+      shortcut: [{conv2d: {channels: 8, kernel: 1, stride: 2}}]
+  - avg_pool2d: {kernel: 2, stride: 1}
+  - global_avg_pool
+  - linear: {units: 5}
+loss: cross_entropy
+optimizer: {type: sgd, lr: 0.02, momentum: 0.9, nesterov: true, weight_decay: 0.01, no_decay: [norms]}
+sync: {average: parameters, every: 2}
+)"},
+    Recipe{"mse", kVectors, "fractions", R"(
+model: [{linear: {units: 24}}, {residual: {layers: [{linear: {units: 24}}, gelu]}}, {linear: {units: 3, bias: false}}]
+loss: mse
+optimizer: {type: adamw, lr: 0.001, eps: 0.01, weight_decay: 0.1}
+sync: {every: 2}
+)"},
+    Recipe{"huber", kVectors, "fractions", R"(
+model: [{linear: {units: 17}}, tanh, {linear: {units: 3}}]
+loss: {type: huber, delta: 0.5}
+optimizer: {type: rmsprop, lr: 0.001, eps: 0.01, momentum: 0.5}
+)"},
+    Recipe{"mae", kVectors, "fractions", R"(
+model: [{linear: {units: 17}}, sigmoid, {linear: {units: 3}}]
+loss: mae
+optimizer: {type: sgd, lr: 0.05}
+)"},
+    Recipe{"binary", kVectors, "fractions", R"(
+model: [{linear: {units: 3}}]
+loss: {type: binary_cross_entropy, pos_weight: 2}
+optimizer: {type: rmsprop, lr: 0.001, eps: 0.01}
+)"},
+};
+
+template <class T>
+void write_random(io::hdf5::Writer& writer, const std::string& name, const Shape& sample, io::Element element,
+                  double low, double high) {
+  const Shape shape = concatenate({kSamples}, sample);
+  std::vector<T> values(element_count(shape));
+  for (std::size_t i = 0; i < values.size(); ++i)
+    values[i] = T(low + (high - low) * math::uniform(stable_hash(name), i));
+  writer.begin_dataset(name, shape, element);
+  writer.write({0, kSamples}, values.data());
+}
+
+void write_data(const std::string& path) {
+  io::hdf5::Writer writer(path);
+  write_random<std::uint8_t>(writer, "images", {3, 11, 9}, io::Element::u8, 0, 256);
+  write_random<std::uint8_t>(writer, "classes", {}, io::Element::u8, 0, 5);
+  write_random<float>(writer, "vectors", {19}, io::Element::f32, -2, 2);
+  write_random<float>(writer, "fractions", {3}, io::Element::f32, 0, 1);
+  writer.commit();
+}
+
+}  // namespace
+
+Cases::Cases(const std::string& device, const std::vector<std::string>& overrides) {
+  std::string folder = std::filesystem::temp_directory_path() / "tutti-selftest-XXXXXX";
+  const std::string common = fmt::format("device: {}{}", device, kCommon);
+  for (const char* precision : {"fp32", "bf16", "fp64"}) {
+    for (const Recipe& recipe : kRecipes) {
+      std::vector<std::string> settings{fmt::format("precision={}", precision),
+                                        fmt::format("data.input={}", recipe.input),
+                                        fmt::format("data.target.dataset={}", recipe.target), "data.train=later"};
+      settings.insert(settings.end(), overrides.begin(), overrides.end());
+      cases_.push_back({recipe.name, read_run_config(parse_yaml_value(common + recipe.yaml, "selftest"), settings)});
+    }
+  }
+  if (mkdtemp(folder.data()) == nullptr) fail("cannot create '{}': {}. Set TMPDIR", folder, last_system_error());
+  folder_ = folder;
+  write_data(folder_ / "data.h5");
+  for (Case& each : cases_) each.config.data.validation = each.config.data.train = folder_ / "data.h5";
+}
+
+Cases::~Cases() {
+  std::error_code ignored;
+  std::filesystem::remove_all(folder_, ignored);
+}
+
+}  // namespace tutti::selftests

@@ -1,0 +1,171 @@
+#include "trainer/selftest/comparisons.h"
+
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <map>
+
+#include "runtime/cpu/vectorize.h"
+#include "runtime/device/solo_communicator.h"
+#include "runtime/math/bfloat16.h"
+#include "runtime/ops/collectives.h"
+#include "runtime/ops/control.h"
+#include "trainer/loop/training_run.h"
+
+namespace tutti::selftests {
+namespace {
+
+using Bytes = std::vector<std::byte>;
+using Values = std::vector<double>;
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+// Runs a graph whose tensors all lie in the exchange region, of which `memory` is the image.
+Bytes run_on(Device& device, const Graph& graph, Bytes memory) {
+  Program program(graph, plan_arena(graph), device);
+  const DeviceMemory exchange = device.allocate(memory.size());
+  const DeviceMemory workspace = device.allocate(program.workspace_bytes());
+  RegionBases bases;
+  bases[Region::exchange] = exchange.get();
+  bases[Region::workspace] = workspace.get();
+  program.bind(bases);
+  device.upload(exchange.get(), memory.data(), memory.size());
+  program.run();
+  device.download(memory.data(), exchange.get(), memory.size());
+  return memory;
+}
+
+Values values_of(const Tensor& tensor, const Bytes& memory) {
+  const auto read = [&]<class T>(T) {
+    const auto* first = reinterpret_cast<const T*>(memory.data() + tensor.place.offset);
+    return Values(first, first + tensor.type.count());
+  };
+  return tensor.type.dtype == DType::i32 ? read(std::int32_t{}) : math::with_stored_float_type(tensor.type.dtype, read);
+}
+
+double largest_relative_difference(const Values& got, const Values& expected) {
+  double difference = 0;
+  double size = std::numeric_limits<double>::min();
+  for (std::size_t i = 0; i < got.size(); ++i) {
+    if (std::isnan(got[i] - expected[i])) return kInfinity;
+    difference = std::max(difference, std::abs(got[i] - expected[i]));
+    size = std::max(size, std::abs(expected[i]));
+  }
+  return difference / size;
+}
+
+// Leaves the reference's outputs in the replica, whose memory is the host's.
+double compare_node(const TrainingPlan::PlannedGraph& planned, Node node, const Replica& replica, Device& reference,
+                    Device& device) {
+  Graph graph;
+  Bytes memory;
+  std::map<TensorId, TensorId> copies;
+  const std::vector<TensorId> outputs = node.outputs;
+  for (auto* operands : {&node.inputs, &node.outputs}) {
+    for (TensorId& id : *operands) {
+      if (id == kNoTensor) continue;
+      if (!copies.contains(id)) {
+        const TensorType& type = planned.graph.type(id);
+        copies[id] = graph.add_tensor(type, {Region::exchange, memory.size()});
+        const std::byte* source = replica.address(planned.arena.places[id]);
+        memory.insert(memory.end(), source, source + type.bytes());
+        memory.resize(round_up(memory.size(), kAlignment));
+      }
+      id = copies[id];
+    }
+  }
+  graph.nodes().push_back(node);
+
+  const Bytes got = run_on(device, graph, memory);
+  const cpu::ScopedVectorLevel plain(cpu::VectorLevel::baseline);
+  const Bytes expected = run_on(reference, graph, memory);
+  double error = 0;
+  for (const TensorId id : outputs) {
+    if (id == kNoTensor) continue;
+    const Tensor& tensor = graph.tensor(copies[id]);
+    error = std::max(error, largest_relative_difference(values_of(tensor, got), values_of(tensor, expected)));
+    std::memcpy(replica.address(planned.arena.places[id]), expected.data() + tensor.place.offset, tensor.type.bytes());
+  }
+  return error;
+}
+
+Values all_weights(TrainingRun& run) {
+  Values all;
+  for (const StateTensor& tensor : run.plan().layout.state.tensors()) {
+    if (tensor.place.region != Region::parameters) continue;
+    const Values values = run.replica().fetch(tensor);
+    all.insert(all.end(), values.begin(), values.end());
+  }
+  return all;
+}
+
+double distance(const Values& a, const Values& b) {
+  double sum = 0;
+  for (std::size_t i = 0; i < a.size(); ++i) sum += (a[i] - b[i]) * (a[i] - b[i]);
+  return std::isnan(sum) ? kInfinity : std::sqrt(sum);
+}
+
+}  // namespace
+
+void compare_ops(const RunConfig& config, Device& reference, Device& device,
+                 const std::function<void(std::string_view op, double error)>& report) {
+  SoloCommunicator alone;
+  TrainingRun run(config, alone, reference);
+  run.prepare();
+  const Exchange& exchange = run.replica().exchange();
+  io::Split& split = run.data().splits()[0];
+  io::Batch batch = split.make_batch(reference);
+  std::int64_t step = 0;
+  for (const auto& [stage, planned] : run.plan().stages) {
+    split.fill(step++, batch);
+    const ops::StepControl control{batch.positions.size(), batch.positions.begin, config.optimizer.learning_rate,
+                                   static_cast<double>(step)};
+    const auto put = [&](const Tensor& tensor, const void* source) {
+      reference.upload(run.replica().address(tensor.place), source, tensor.type.bytes());
+    };
+    put(exchange.control, &control);
+    put(exchange.input, batch.tensors[RunData::kInput].get());
+    put(exchange.target, batch.tensors[RunData::kTarget].get());
+    for (const Node& node : planned.graph.nodes()) {
+      if (!node.op->is_view()) report(node.op->name(), compare_node(planned, node, run.replica(), reference, device));
+    }
+  }
+}
+
+double compare_training(const RunConfig& config, Communicator& communicator, Device& reference, Device& device) {
+  Values start;
+  const auto train_on = [&](Device& where) {
+    TrainingRun run(config, communicator, where);
+    run.prepare();
+    together(communicator, [&] { start = all_weights(run); });
+    run.train({});
+    return all_weights(run);
+  };
+  const Values got = train_on(device);
+  const cpu::ScopedVectorLevel plain(cpu::VectorLevel::baseline);
+  const Values expected = train_on(reference);
+  return distance(got, expected) / distance(start, expected);
+}
+
+double check_all_reduce(Communicator& communicator, Device& device, DType dtype, std::int64_t count) {
+  const RankPlace place = communicator.place();
+  Graph graph;
+  const TensorId x = graph.add_tensor({{count}, dtype}, {Region::exchange, kAlignment});
+  graph.add_node(make_op<ops::WeighReplica>(), {graph.add_tensor(ops::StepControl::type(), {Region::exchange})}, {x});
+  if (place.ranks > 1) graph.add_node(make_op<ops::AllReduce>(), {}, {x});
+
+  Bytes memory(kAlignment + graph.type(x).bytes());
+  const ops::StepControl control{.replica_weight = place.rank + 1.0};
+  std::memcpy(memory.data(), &control, sizeof control);
+  Values expected(count);
+  with_float_type(dtype, [&]<class T>(T) {
+    for (std::int64_t i = 0; i < count; ++i) {
+      const auto value = static_cast<double>(i % 251 + 1);
+      reinterpret_cast<T*>(memory.data() + kAlignment)[i] = T(value);
+      expected[i] = value * place.ranks * (place.ranks + 1.0) / 2;
+    }
+  });
+  return largest_relative_difference(values_of(graph.tensor(x), run_on(device, graph, std::move(memory))), expected);
+}
+
+}  // namespace tutti::selftests

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+#include "runtime/device/communicator.h"
+#include "runtime/device/device.h"
+#include "trainer/config/run_config.h"
+
+// The reference is a CPU device, held to its baseline instruction set. An error is infinite where a NaN turned up.
+namespace tutti::selftests {
+
+// Takes each program of the run through its nodes on the reference, and runs each node on `device` too, from the same
+// operands. Reports an op's largest difference, relative to the largest value of that output.
+void compare_ops(const RunConfig& config, Device& reference, Device& device,
+                 const std::function<void(std::string_view op, double error)>& report);
+
+// Collective. The distance between the weights that the two devices train, relative to how far training moved them.
+double compare_training(const RunConfig& config, Communicator& communicator, Device& reference, Device& device);
+
+// Collective. The largest relative error in a sum over the ranks of `count` values each.
+double check_all_reduce(Communicator& communicator, Device& device, DType dtype, std::int64_t count);
+
+}  // namespace tutti::selftests

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <vector>
+
+#include "io/data/batch.h"
+#include "runtime/ops/control.h"
+#include "trainer/step/replica.h"
+#include "trainer/step/timing.h"
+
+namespace tutti {
+
+// What the host waited for before a step. It counts only as far as the device stood idle meanwhile.
+struct HostWaits {
+  double batch = 0;
+  double other_ranks = 0;
+};
+
+struct StepResult {
+  ops::LossTotals step;
+  ops::LossTotals window;
+  Timing timing;
+};
+
+// The steps that a replica has been given and whose results have not been read. A GPU is kept a few steps ahead, with
+// their batches copied in while it computes, so that neither the host's work nor reading a result stalls it. On the
+// host, a step has ended when submit() returns.
+class StepQueue {
+ public:
+  StepQueue(Replica& replica, Device& device);
+  ~StepQueue();
+  StepQueue(const StepQueue&) = delete;
+  StepQueue& operator=(const StepQueue&) = delete;
+
+  // Device memory for the batches on their way.
+  static std::size_t staging_bytes(const Exchange& exchange, DeviceTraits traits);
+
+  [[nodiscard]] bool empty() const { return finished_ == submitted_; }
+  [[nodiscard]] bool full() const { return submitted_ - finished_ + 1 == slots_.size(); }
+
+  // Needs room. The batch lies in pinned memory, and may be refilled when this returns.
+  void submit(Stage stage, const ops::StepControl& control, const io::Batch& batch, HostWaits waits);
+
+  // Waits for the oldest step.
+  StepResult finish();
+
+  // Needs an empty queue. The next step's time counts from now.
+  void restart_clock();
+
+ private:
+  struct Slot {
+    Timeline timeline;
+    DeviceMemory staging;  // null on the host
+    DeviceMemory pinned;   // the control on its way in, and the totals on their way out
+    HostWaits waits;
+  };
+
+  void send_batch(Slot& slot, const ops::StepControl& control, const io::Batch& batch);
+
+  Replica& replica_;
+  Device& device_;
+  std::unique_ptr<Event> uploaded_;
+  std::vector<Slot>
+      slots_;  // one more than the steps in flight: a step's time counts from the last mark of the one before
+  std::size_t submitted_ = 1;
+  std::size_t finished_ = 1;
+};
+
+}  // namespace tutti
