@@ -45,6 +45,10 @@ struct Huber {
 struct BinaryCrossEntropy {
   double positive_weight;
   template <class T>
+  TUTTI_PORTABLE static bool is_correct(T x, T t) {
+    return (x > 0) == (t > T(0.5));
+  }
+  template <class T>
   TUTTI_PORTABLE T value(T x, T t) const {
     const T tail = std::log1p(std::exp(-std::abs(x)));
     return (1 - t) * (Relu::value(x) + tail) + T(positive_weight) * t * (Relu::value(-x) + tail);

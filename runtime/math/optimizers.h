@@ -25,6 +25,14 @@ struct UpdateRates {
   double step;  // from 1
 };
 
+// What a gradient is multiplied by: `scale`, or less if that would leave its norm above `clip_norm`. Without a squared
+// norm, nothing is clipped.
+TUTTI_PORTABLE double clipped_scale(double scale, const double* squared_norm, double clip_norm) {
+  if (squared_norm == nullptr) return scale;
+  const double shrink = clip_norm / (scale * std::sqrt(*squared_norm) + 1e-6);
+  return shrink < 1 ? scale * shrink : scale;
+}
+
 template <class T, bool kMomentum>
 struct Sgd {
   static constexpr int kMoments = kMomentum ? 1 : 0;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/graph/graph.h"
+#include "runtime/math/losses.h"
 
 namespace tutti::ops {
 
@@ -28,6 +29,35 @@ struct Loss : Op {
   explicit Loss(LossSettings settings) : settings(std::move(settings)) {}
   [[nodiscard]] std::string_view name() const override { return "loss"; }
   [[nodiscard]] bool works_in_place() const override { return true; }
+};
+
+// Calls `body` with the functor of a loss other than cross-entropy.
+template <class Body>
+auto with_pointwise_loss(const LossSettings& settings, Body body) {
+  if (settings.kind == LossKind::mse) return body(math::SquaredError{});
+  if (settings.kind == LossKind::mae) return body(math::AbsoluteError{});
+  if (settings.kind == LossKind::huber) return body(math::Huber{settings.huber_delta});
+  return body(math::BinaryCrossEntropy{settings.positive_weight});
+}
+
+// Cross-entropy at one position is the sum over classes of mass[c] * -log softmax[c], where the mass is the smoothing's
+// share of each class's weight, plus the rest of the true class's.
+template <class T>
+struct ClassMasses {
+  std::vector<double> weights;
+  std::vector<T> smoothed;
+  std::vector<T> as_label;
+  T smoothed_total;
+
+  ClassMasses(const LossSettings& settings, std::int64_t classes) : weights(settings.class_weights) {
+    weights.resize(static_cast<std::size_t>(classes), 1.0);
+    double total = 0;
+    for (const double weight : weights) {
+      total += smoothed.emplace_back(T(weight * settings.label_smoothing / static_cast<double>(classes)));
+      as_label.push_back(T(weight * (1 - settings.label_smoothing)));
+    }
+    smoothed_total = T(total);
+  }
 };
 
 // Classes lie on the last axis of a vector or a sequence, and on the channel axis of an image.

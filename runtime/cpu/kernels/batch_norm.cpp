@@ -4,7 +4,7 @@
 
 #include "runtime/cpu/channel_strips.h"
 #include "runtime/cpu/kernel_table.h"
-#include "runtime/math/activations.h"
+#include "runtime/math/batch_norm.h"
 #include "runtime/ops/control.h"
 
 namespace tutti::cpu {
@@ -31,7 +31,7 @@ class NormKernel : public Kernel {
 
   [[nodiscard]] auto normaliser(const T* x) const {
     return [x, mean = mean_.data(), scale = scale_.data(), bias = bias_.data()](std::int64_t i, std::int64_t j) {
-      return (x[i] - mean[j]) * scale[j] + bias[j];
+      return math::normalised(x[i], mean[j], scale[j], bias[j]);
     };
   }
 
@@ -70,9 +70,8 @@ class Forward : public NormKernel<T> {
   }
 
  private:
-  [[nodiscard]] T inverse_deviation(double variance) const { return T(1 / std::sqrt(variance + op_.eps)); }
+  [[nodiscard]] T inverse_deviation(double variance) const { return T(math::inverse_deviation(variance, op_.eps)); }
 
-  // One pass, in distances from the first row: a mean far from zero then costs no precision.
   void measure(const Operands& operands, std::int64_t rows) {
     const T* x = operands.in<T>(Op::kX);
     for (std::int64_t c = 0; c < this->channels_; ++c) this->strips_.set(origin_, c, x[c]);
@@ -80,19 +79,14 @@ class Forward : public NormKernel<T> {
       const T distance = x[i] - origin[j];
       return std::array{distance, distance * distance};
     };
-    const auto n = static_cast<double>(std::max<std::int64_t>(rows, 1));
     this->strips_.sum(rows, terms, [&](std::int64_t c, double sum, double squares) {
-      const double mean = x[c] + sum / n;
-      const double variance = math::Relu::value((squares - sum * sum / n) / n);
+      const math::ChannelMoments moments(rows, x[c], sum, squares);
       T* saved = operands.out<T>(1);
-      saved[c] = T(mean);
-      saved[this->channels_ + c] = inverse_deviation(variance);
+      saved[c] = T(moments.mean);
+      saved[this->channels_ + c] = inverse_deviation(moments.variance);
       this->set_channel(c, saved[c], saved[this->channels_ + c], operands.in<T>(Op::kWeight)[c],
                         operands.in<T>(Op::kBias)[c]);
-      if (rows < 2) return;
-      const auto blend = [&](T& running, double value) { running = T(running + op_.momentum * (value - running)); };
-      blend(operands.out<T>(2)[c], mean);
-      blend(operands.out<T>(3)[c], variance * n / (n - 1));
+      moments.blend_into(operands.out<T>(2)[c], operands.out<T>(3)[c], op_.momentum);
     });
   }
 
@@ -139,7 +133,6 @@ class Gradient : public NormKernel<T> {
   template <class Dy>
   void propagate(const Operands& operands, Dy dy) {
     const std::int64_t rows = operands.in<ops::StepControl>(Op::kControl)->samples * this->rows_per_sample_;
-    const auto n = static_cast<double>(std::max<std::int64_t>(rows, 1));
     const T* x = operands.in<T>(Op::kX);
     const T* mean = this->mean_.data();
     const auto terms = [=](std::int64_t i, std::int64_t j) {
@@ -147,22 +140,22 @@ class Gradient : public NormKernel<T> {
       return std::array{gradient, gradient * (x[i] - mean[j])};
     };
     this->strips_.sum(rows, terms, [&](std::int64_t c, double sum, double moment) {
-      const double inverse_deviation = operands.in<T>(Op::kSaved)[this->channels_ + c];
+      const math::ChannelGradients gradients(rows, operands.in<T>(Op::kSaved)[this->channels_ + c], sum, moment);
       const auto store = [&](std::size_t output, double value) {
         T& gradient = operands.out<T>(output)[c];
         gradient = T(value) + (accumulates_[output] ? gradient : 0);
       };
-      store(1, moment * inverse_deviation);
-      store(2, sum);
-      this->strips_.set(offset_, c, sum / n);
-      this->strips_.set(slope_, c, moment * inverse_deviation * inverse_deviation / n);
+      store(1, gradients.weight);
+      store(2, gradients.bias);
+      this->strips_.set(offset_, c, gradients.offset);
+      this->strips_.set(slope_, c, gradients.slope);
     });
 
     T* dx = operands.out<T>(0);
     if (dx == nullptr) return;
     this->strips_.for_each(rows, [=, scale = this->scale_.data(), offset = offset_.data(), slope = slope_.data()](
                                      std::int64_t i, std::int64_t j) {
-      dx[i] = scale[j] * (dy(i, j) - offset[j] - slope[j] * (x[i] - mean[j]));
+      dx[i] = math::norm_input_gradient(dy(i, j), x[i], mean[j], scale[j], offset[j], slope[j]);
     });
     this->zero_padding(dx, rows);
   }

@@ -4,7 +4,7 @@
 #include "runtime/cpu/epilogue.h"
 #include "runtime/cpu/gemm.h"
 #include "runtime/cpu/kernels/convolution.h"
-#include "runtime/cpu/sweep.h"
+#include "runtime/ops/sweep.h"
 
 namespace tutti::cpu {
 namespace {
@@ -108,9 +108,10 @@ class Im2colConvolution : public Kernel {
   template <class Body>
   void for_each_tap(std::int64_t row, std::int64_t group, Body body) const {
     const std::int64_t first_pixel = row / sweep_.output_pixels() * sweep_.input_pixels();
-    sweep_.for_each_tap(sweep_.position(row % sweep_.output_pixels()), [&](std::int64_t tap, std::int64_t pixel) {
-      body(tap * group_in_, (first_pixel + pixel) * in_ + group * group_in_);
-    });
+    sweep_.for_each_tap(sweep_.output_position(row % sweep_.output_pixels()),
+                        [&](std::int64_t tap, std::int64_t pixel) {
+                          body(tap * group_in_, (first_pixel + pixel) * in_ + group * group_in_);
+                        });
   }
 
   void gather(const T* x, Range rows, std::int64_t group, T* patches) const {
@@ -137,7 +138,7 @@ class Im2colConvolution : public Kernel {
   }
 
   ConvolutionProblem problem_;
-  Sweep sweep_;
+  ops::Sweep sweep_;
   std::int64_t in_, out_, group_in_, group_out_, patch_, rows_, rows_per_run_;
   ChannelStrips<T> strips_;
 };

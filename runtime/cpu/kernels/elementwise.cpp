@@ -3,7 +3,7 @@
 #include "runtime/cpu/block_sum.h"
 #include "runtime/cpu/kernel_table.h"
 #include "runtime/cpu/threads.h"
-#include "runtime/math/random.h"
+#include "runtime/math/dropout.h"
 #include "runtime/ops/control.h"
 
 namespace tutti::cpu {
@@ -54,18 +54,14 @@ template <class T>
 KernelPointer dropout(const ops::Dropout& op, const KernelRequest& request) {
   const std::int64_t samples = request.input(0).shape[0];
   const std::int64_t length = request.input(0).count() / samples;
-  const auto threshold = static_cast<std::uint32_t>(std::min(op.rate * 0x1p32, 0x1p32 - 1));
-  const T scale = op.rate < 1 ? T(1 / (1 - op.rate)) : 0;
-  return make_kernel([=, key = op.key](const Operands& operands) {
+  return make_kernel([=, mask = math::DropoutMask<T>(op.rate, op.key)](const Operands& operands) {
     const T* x = operands.in<T>(0);
     T* y = operands.out<T>(0);
     const std::int64_t first_sample = operands.in<ops::StepControl>(1)->first_sample;
     for_each_row(samples, rows_per_thread(length), [=](std::int64_t sample) {
-      const std::uint64_t sample_key = math::random64(key, static_cast<std::uint64_t>(first_sample + sample));
-      for_lanes(0, length, [&](std::int64_t i) {
-        const bool kept = math::random32(sample_key, static_cast<std::uint32_t>(i)) >= threshold;
-        y[sample * length + i] = x[sample * length + i] * (kept ? scale : 0);
-      });
+      const std::uint64_t sample_key = mask.sample_key(first_sample + sample);
+      for_lanes(0, length,
+                [&](std::int64_t i) { y[sample * length + i] = x[sample * length + i] * mask.factor(sample_key, i); });
     });
   });
 }

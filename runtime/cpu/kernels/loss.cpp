@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <numeric>
 
 #include "runtime/cpu/kernel_table.h"
 #include "runtime/cpu/threads.h"
@@ -37,24 +36,19 @@ KernelPointer loss_kernel(const KernelRequest& request, std::int64_t row_length,
   });
 }
 
-// Per position: sum over classes of mass[c] * -log softmax[c], where the mass is the smoothing's share of each class's
-// weight, plus the rest of the true class's.
 template <class T>
 KernelPointer cross_entropy(const ops::LossSettings& settings, const KernelRequest& request) {
   const std::int64_t classes = ops::class_count(request.input(0).shape);
-  std::vector<double> weights = settings.class_weights;
-  weights.resize(static_cast<std::size_t>(classes), 1.0);
+  const ops::ClassMasses<T> masses(settings, classes);
   const double smoothing = settings.label_smoothing;
-  std::vector<T> smoothed(weights.size());
-  std::ranges::transform(weights, smoothed.begin(), [&](double w) { return T(w * smoothing / double(classes)); });
-  const T smoothed_total = T(std::accumulate(smoothed.begin(), smoothed.end(), 0.0));
+  const T smoothed_total = masses.smoothed_total;
 
   return loss_kernel<T>(request, classes, [=](const Operands& operands, std::int64_t row, T scale) {
     const T* x = operands.in<T>(0) + row * classes;
-    const T* mass = smoothed.data();
+    const T* mass = masses.smoothed.data();
     const std::int32_t label = operands.in<std::int32_t>(1)[row];
-    const double weight = weights[static_cast<std::size_t>(label)];
-    const T label_mass = T(weight * (1 - smoothing));
+    const double weight = masses.weights[static_cast<std::size_t>(label)];
+    const T label_mass = masses.as_label[static_cast<std::size_t>(label)];
 
     const T top = reduce_lanes(
         classes, -std::numeric_limits<T>::infinity(), [=](std::int64_t c) { return x[c]; },
@@ -84,7 +78,8 @@ KernelPointer pointwise(Function function, const KernelRequest& request) {
     LossTotals totals{sum_lanes<double>(length, [=](std::int64_t i) { return function.value(x[i], t[i]); }),
                       double(length), 0, double(length)};
     if constexpr (std::is_same_v<Function, math::BinaryCrossEntropy>) {
-      totals.correct = sum_lanes<double>(length, [=](std::int64_t i) { return (x[i] > 0) == (t[i] > T(0.5)) ? 1 : 0; });
+      totals.correct =
+          sum_lanes<double>(length, [=](std::int64_t i) { return Function::is_correct(x[i], t[i]) ? 1 : 0; });
     }
     if (operands.outputs[0] != nullptr) {
       T* dx = operands.out<T>(0) + row * length;
@@ -96,19 +91,8 @@ KernelPointer pointwise(Function function, const KernelRequest& request) {
 
 template <class T>
 KernelPointer loss(const ops::Loss& op, const KernelRequest& request) {
-  switch (op.settings.kind) {
-    case ops::LossKind::binary_cross_entropy:
-      return pointwise<T>(math::BinaryCrossEntropy{op.settings.positive_weight}, request);
-    case ops::LossKind::mse:
-      return pointwise<T>(math::SquaredError{}, request);
-    case ops::LossKind::mae:
-      return pointwise<T>(math::AbsoluteError{}, request);
-    case ops::LossKind::huber:
-      return pointwise<T>(math::Huber{op.settings.huber_delta}, request);
-    case ops::LossKind::cross_entropy:
-      break;
-  }
-  return cross_entropy<T>(op.settings, request);
+  if (op.settings.kind == ops::LossKind::cross_entropy) return cross_entropy<T>(op.settings, request);
+  return ops::with_pointwise_loss(op.settings, [&](auto function) { return pointwise<T>(function, request); });
 }
 
 }  // namespace

@@ -5,15 +5,15 @@
 #include <limits>
 
 #include "runtime/cpu/kernel_table.h"
-#include "runtime/cpu/sweep.h"
 #include "runtime/cpu/threads.h"
+#include "runtime/ops/sweep.h"
 
 namespace tutti::cpu {
 namespace {
 
 // Threads take whole samples, and vectors run along the channels.
 struct PoolGeometry {
-  Sweep sweep;
+  ops::Sweep sweep;
   std::int64_t samples;
   std::int64_t channels;
 
@@ -29,7 +29,7 @@ struct PoolGeometry {
     for_each_row(samples, rows_per_thread(input_length()), [*this, start, body](std::int64_t sample) {
       const std::int64_t x_start = sample * input_length();
       start(x_start);
-      sweep.for_each_output([&](std::int64_t pixel, const Sweep::Position& position) {
+      sweep.for_each_output([&](std::int64_t pixel, const ops::Sweep::Position& position) {
         body((sample * sweep.output_pixels() + pixel) * channels, [&](auto visit) {
           sweep.for_each_tap(position, [&](std::int64_t tap, std::int64_t source) {
             visit(static_cast<std::int32_t>(tap), x_start + source * channels);

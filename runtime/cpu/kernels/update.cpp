@@ -32,10 +32,8 @@ KernelPointer update(const ops::Update& op, const KernelRequest& request) {
     const auto& control = *operands.in<ops::StepControl>(ops::Update::kControl);
     const double weight = operands.in<ops::LossTotals>(ops::Update::kTotals)->weight;
     if (weight == 0) return;
-    double scale = op.targets_per_share / weight;
-    if (const auto* squared_norm = operands.in<double>(ops::Update::kSquaredNorm)) {
-      scale *= std::min(1.0, op.clip_norm / (scale * std::sqrt(*squared_norm) + 1e-6));
-    }
+    const double scale = math::clipped_scale(op.targets_per_share / weight,
+                                             operands.in<double>(ops::Update::kSquaredNorm), op.clip_norm);
     parallel_ranges(count, kValuesPerThread, [&](Range own, int /*part*/) {
       for (const ops::DecaySegment& segment : op.segments) {
         const Range range{std::max(own.begin, segment.values.begin), std::min(own.end, segment.values.end)};

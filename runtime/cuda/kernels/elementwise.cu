@@ -1,0 +1,119 @@
+#include "runtime/cuda/kernels/kernels.h"
+#include "runtime/cuda/kernels/terms.cuh"
+#include "runtime/math/divisor.h"
+#include "runtime/math/dropout.h"
+#include "runtime/ops/collectives.h"
+#include "runtime/ops/control.h"
+#include "runtime/ops/elementwise.h"
+
+namespace tutti::cuda {
+namespace {
+
+template <class T, class Function>
+__global__ void activate(const T* x, T* y, std::int64_t count) {
+  for_each_pack<kPackSize<T>>(count, [&]<int N>(std::int64_t at, Width<N>) {
+    const auto values = load<N>(x + at);
+    store_each<N>(y + at, [&](int i) { return Function::value(values[i]); });
+  });
+}
+
+template <class T, class Function>
+__global__ void apply_slope(const T* dy, const T* saved, T* dx, std::int64_t count) {
+  for_each_pack<kPackSize<T>>(count, [&]<int N>(std::int64_t at, Width<N>) {
+    const auto gradients = load<N>(dy + at);
+    const auto values = load<N>(saved + at);
+    store_each<N>(dx + at, [&](int i) { return gradients[i] * Function::slope(values[i]); });
+  });
+}
+
+template <class T>
+__global__ void drop(const T* x, const ops::StepControl* control, T* y, std::int64_t count, math::Divisor length,
+                     math::DropoutMask<Wide<T>> mask) {
+  const std::int64_t first_sample = control->first_sample;
+  for_each_pack<kPackSize<T>>(count, [&]<int N>(std::int64_t at, Width<N>) {
+    const auto values = load<N>(x + at);
+    const math::Division start = length.divide(at);
+    std::int64_t sample = first_sample + start.quotient;
+    std::int64_t place = start.remainder;
+    std::uint64_t key = mask.sample_key(sample);
+    store_each<N>(y + at, [&](int i) {
+      if (place == length.value()) {  // a pack may straddle samples
+        key = mask.sample_key(++sample);
+        place = 0;
+      }
+      return values[i] * mask.factor(key, place++);
+    });
+  });
+}
+
+template <class T>
+__global__ void weigh(const ops::StepControl* control, T* x, std::int64_t count) {
+  const auto weight = T(control->replica_weight);
+  for_each_pack<kPackSize<T>>(count, [&]<int N>(std::int64_t at, Width<N>) {
+    const auto values = load<N>(x + at);
+    store_each<N>(x + at, [&](int i) { return values[i] * weight; });
+  });
+}
+
+template <class T>
+KernelPointer activation(const ops::Activation& op, const KernelRequest& request) {
+  const std::int64_t count = request.input(0).count();
+  const auto kernel = math::with_activation(op.kind, []<class Function>(Function) { return &activate<T, Function>; });
+  return make_kernel([=, launch = launch_for_packs<T>(request, count)](const Operands& operands) {
+    launch(kernel, operands.in<T>(0), operands.out<T>(0), count);
+  });
+}
+
+template <class T>
+KernelPointer activation_gradient(const ops::ActivationGradient& op, const KernelRequest& request) {
+  const std::int64_t count = request.input(0).count();
+  const auto kernel =
+      math::with_activation(op.kind, []<class Function>(Function) { return &apply_slope<T, Function>; });
+  return make_kernel([=, launch = launch_for_packs<T>(request, count)](const Operands& operands) {
+    launch(kernel, operands.in<T>(0), operands.in<T>(1), operands.out<T>(0), count);
+  });
+}
+
+template <class T>
+KernelPointer sum(const ops::Sum& /*op*/, const KernelRequest& request) {
+  const std::int64_t count = request.input(0).count();
+  const Launch launch = launch_for_packs<T>(request, count);
+  const bool accumulate = request.node.accumulates[0];
+  return make_kernel(
+      [=](const Operands& operands) {
+        const Terms<T> terms = gather_terms<T>(launch, operands.inputs, count, operands.workspace);
+        launch(add_terms<T, T>, terms, operands.out<T>(0), count, accumulate);
+      },
+      terms_workspace_bytes<T>(request.node.inputs.size(), count));
+}
+
+template <class T>
+KernelPointer dropout(const ops::Dropout& op, const KernelRequest& request) {
+  const std::int64_t count = request.input(0).count();
+  const math::Divisor length(element_count(axes_from(request.input(0).shape, 1)));
+  const math::DropoutMask<Wide<T>> mask(op.rate, op.key);
+  return make_kernel([=, launch = launch_for_packs<T>(request, count)](const Operands& operands) {
+    launch(drop<T>, operands.in<T>(0), operands.in<ops::StepControl>(1), operands.out<T>(0), count, length, mask);
+  });
+}
+
+template <class T>
+KernelPointer weigh_replica(const ops::WeighReplica& /*op*/, const KernelRequest& request) {
+  const std::int64_t count = request.output(0).count();
+  return make_kernel([=, launch = launch_for_packs<T>(request, count)](const Operands& operands) {
+    launch(weigh<T>, operands.in<ops::StepControl>(0), operands.out<T>(0), count);
+  });
+}
+
+}  // namespace
+
+void add_elementwise_kernels(KernelTable& table) {
+  table.add<ops::Activation>(activation<float>, activation<double>, activation<BFloat16>);
+  table.add<ops::ActivationGradient>(activation_gradient<float>, activation_gradient<double>,
+                                     activation_gradient<BFloat16>);
+  table.add<ops::Sum>(sum<float>, sum<double>, sum<BFloat16>);
+  table.add<ops::Dropout>(dropout<float>, dropout<double>, dropout<BFloat16>);
+  table.add<ops::WeighReplica>(weigh_replica<float>, weigh_replica<double>);
+}
+
+}  // namespace tutti::cuda

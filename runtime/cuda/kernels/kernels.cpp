@@ -1,0 +1,12 @@
+#include "runtime/cuda/kernels/kernels.h"
+
+namespace tutti::cuda {
+
+void add_own_kernels(KernelTable& table) {
+  for (const auto add_kernels : {add_batch_norm_kernels, add_conversion_kernels, add_elementwise_kernels,
+                                 add_layout_kernels, add_loss_kernels, add_pooling_kernels, add_update_kernels}) {
+    add_kernels(table);
+  }
+}
+
+}  // namespace tutti::cuda

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <array>
+#include <type_traits>
+
+#include "runtime/cuda/kernels/launch.cuh"
+#include "runtime/math/bfloat16.h"
+
+// A pack is a run of neighbouring values that one thread loads or stores in one access.
+namespace tutti::cuda {
+
+using math::BFloat16;
+using math::Wide;
+
+inline constexpr std::size_t kPackBytes = 16;
+
+template <class T>
+inline constexpr int kPackSize = kPackBytes / sizeof(T);
+
+template <int N>
+using Width = std::integral_constant<int, N>;
+
+template <class T, int N>
+using Pack = std::array<T, N>;
+
+template <class T, int N>
+struct alignas(sizeof(T) * N < kPackBytes ? sizeof(T) * N : kPackBytes) StoredPack {
+  Pack<T, N> values;
+};
+
+// body(i) for i in [0, N), unrolled so that packs stay in registers.
+template <int N, class Body>
+__device__ __forceinline__ void unrolled(Body body) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) body(i);
+}
+
+// `from` is a multiple of N values into a tensor.
+template <int N, class T>
+__device__ __forceinline__ Pack<Wide<T>, N> load(const T* from) {
+  const StoredPack<T, N> stored = *reinterpret_cast<const StoredPack<T, N>*>(from);
+  Pack<Wide<T>, N> values;
+  unrolled<N>([&](int i) { values[i] = stored.values[i]; });
+  return values;
+}
+
+// Stores value(i) for i in [0, N).
+template <int N, class T, class Value>
+__device__ __forceinline__ void store_each(T* to, Value value) {
+  StoredPack<T, N> stored;
+  unrolled<N>([&](int i) { stored.values[i] = T(static_cast<Wide<T>>(value(i))); });
+  *reinterpret_cast<StoredPack<T, N>*>(to) = stored;
+}
+
+template <int N, class T>
+__device__ __forceinline__ void store(T* to, const Pack<Wide<T>, N>& values) {
+  store_each<N>(to, [&](int i) { return values[i]; });
+}
+
+template <int N, class T>
+__device__ __forceinline__ void store_or_add(T* to, const Pack<Wide<T>, N>& values, bool accumulate) {
+  if (!accumulate) return store<N>(to, values);
+  const auto earlier = load<N>(to);
+  store_each<N>(to, [&](int i) { return earlier[i] + values[i]; });
+}
+
+// Shares a range among `threads` threads, at least 2 N: body(index, Width<N>) for its aligned packs, and
+// body(index, Width<1>) for the values at its ends.
+template <int N, class Body>
+__device__ __forceinline__ void for_each_pack(Range range, std::int64_t thread, std::int64_t threads, Body body) {
+  const std::int64_t first = std::min(round_up<std::int64_t>(range.begin, N), range.end);
+  const std::int64_t last = first + (range.end - first) / N * N;
+  for (std::int64_t at = first + thread * N; at < last; at += threads * N) body(at, Width<N>{});
+  const std::int64_t head = first - range.begin;
+  const std::int64_t single = thread < head ? range.begin + thread : last + thread - head;
+  if (single < range.end) body(single, Width<1>{});
+}
+
+// The same for [0, count) and the whole grid.
+template <int N, class Body>
+__device__ __forceinline__ void for_each_pack(std::int64_t count, Body body) {
+  for_each_pack<N>({0, count}, thread_in_grid(), threads_in_grid(), body);
+}
+
+template <class T>
+Launch launch_for_packs(const KernelRequest& request, std::int64_t count) {
+  return launch_for(request, count / kPackSize<T>);
+}
+
+// Calls `body` with the Width of the packs that rows of this length fall into.
+template <class T, class Body>
+auto with_pack_width(std::int64_t row_length, Body body) {
+  return row_length % kPackSize<T> == 0 ? body(Width<kPackSize<T>>{}) : body(Width<1>{});
+}
+
+}  // namespace tutti::cuda

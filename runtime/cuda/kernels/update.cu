@@ -1,0 +1,118 @@
+#include "runtime/cuda/kernels/kernels.h"
+#include "runtime/cuda/kernels/reduce.cuh"
+#include "runtime/cuda/kernels/terms.cuh"
+#include "runtime/ops/control.h"
+#include "runtime/ops/update.h"
+
+namespace tutti::cuda {
+namespace {
+
+struct StepInputs {
+  const ops::StepControl* control;
+  const ops::LossTotals* totals;
+  const double* squared_norm;
+  math::OptimizerSettings settings;
+  double targets_per_share, clip_norm;
+};
+
+template <class T, class Rule>
+struct ScaledRule {
+  Rule rule;
+  T scale;
+};
+
+// One block for each piece. Its first thread works out the rule, which takes powers and roots in fp64.
+template <class T, class Rule>
+__global__ void apply_rule(const ops::DecaySegment* pieces, StepInputs step, Terms<T> gradients, T* weights, T* first,
+                           T* second) {
+  if (step.totals->weight == 0) return;
+  const ops::DecaySegment piece = pieces[blockIdx.x];
+  auto* shared = shared_memory<ScaledRule<T, Rule>>();
+  if (threadIdx.x == 0) {
+    *shared = {Rule(step.settings, {step.control->learning_rate, piece.weight_decay, step.control->optimizer_step}),
+               T(math::clipped_scale(step.targets_per_share / step.totals->weight, step.squared_norm, step.clip_norm))};
+  }
+  __syncthreads();
+  const ScaledRule<T, Rule> own = *shared;
+  for_each_pack<kPackSize<T>>(piece.values, threadIdx.x, kBlockSize, [&]<int N>(std::int64_t at, Width<N>) {
+    const auto gradient = gradients.template sum<N>(at);
+    auto weight = load<N>(weights + at);
+    auto first_moment = Rule::kMoments > 0 ? load<N>(first + at) : Pack<T, N>{};
+    auto second_moment = Rule::kMoments > 1 ? load<N>(second + at) : Pack<T, N>{};
+    unrolled<N>([&](int i) { own.rule(weight[i], own.scale * gradient[i], first_moment[i], second_moment[i]); });
+    store<N>(weights + at, weight);
+    if (Rule::kMoments > 0) store<N>(first + at, first_moment);
+    if (Rule::kMoments > 1) store<N>(second + at, second_moment);
+  });
+}
+
+template <class T>
+__global__ void sum_squares(double* sums, const T* x, std::int64_t count) {
+  double sum = 0;
+  for_each_pack<kPackSize<T>>(count, [&]<int N>(std::int64_t at, Width<N>) {
+    const auto values = load<N>(x + at);
+    unrolled<N>([&](int i) { sum += double{values[i]} * values[i]; });
+  });
+  store_block_sums<1>({sum}, sums);
+}
+
+// Cuts the segments at each multiple of `length`.
+std::vector<ops::DecaySegment> cut(const std::vector<ops::DecaySegment>& segments, std::int64_t length) {
+  std::vector<ops::DecaySegment> pieces;
+  for (const ops::DecaySegment& segment : segments) {
+    for (std::int64_t begin = segment.values.begin; begin < segment.values.end; begin = pieces.back().values.end) {
+      pieces.push_back({{begin, std::min(round_up(begin + 1, length), segment.values.end)}, segment.weight_decay});
+    }
+  }
+  return pieces;
+}
+
+template <class T, class Rule>
+KernelPointer update_by(const ops::Update& op, const KernelRequest& request) {
+  using Op = ops::Update;
+  const std::int64_t count = request.output(0).count();
+  if (count == 0) return make_kernel([](const Operands&) {});
+  const Launch flat = launch_for_packs<T>(request, count);
+  const auto length = round_up<std::int64_t>(ceil_div<std::int64_t>(count, flat.grid.x), kBlockSize * kPackSize<T>);
+  const std::vector<ops::DecaySegment> pieces = cut(op.segments, length);
+  const Launch launch{request.stream, dim3(static_cast<unsigned>(pieces.size())), sizeof(ScaledRule<T, Rule>)};
+  return make_kernel(
+      [op, count, flat, launch, table = Constants(request.device, pieces)](const Operands& operands) {
+        const StepInputs step{operands.in<ops::StepControl>(Op::kControl),
+                              operands.in<ops::LossTotals>(Op::kTotals),
+                              operands.in<double>(Op::kSquaredNorm),
+                              op.settings,
+                              op.targets_per_share,
+                              op.clip_norm};
+        const auto sources = std::span(operands.inputs).subspan(Op::kFirstGradient);
+        launch(apply_rule<T, Rule>, table.get(), step, gather_terms<T>(flat, sources, count, operands.workspace),
+               operands.out<T>(0), operands.out<T>(1), operands.out<T>(2));
+      },
+      terms_workspace_bytes<T>(request.node.inputs.size() - Op::kFirstGradient, count));
+}
+
+template <class T>
+KernelPointer update(const ops::Update& op, const KernelRequest& request) {
+  return math::with_update_rule<T>(op.settings, {0, 0, 1},
+                                   [&]<class Rule>(Rule) { return update_by<T, Rule>(op, request); });
+}
+
+template <class T>
+KernelPointer squared_norm(const ops::SquaredNorm& /*op*/, const KernelRequest& request) {
+  const std::int64_t count = request.input(0).count();
+  const GridSum<1> sum(request, count / kPackSize<T>);
+  return make_kernel(
+      [=](const Operands& operands) {
+        sum(operands.workspace, operands.out<double>(0), sum_squares<T>, operands.in<T>(0), count);
+      },
+      sum.workspace_bytes());
+}
+
+}  // namespace
+
+void add_update_kernels(KernelTable& table) {
+  table.add<ops::Update>(update<float>, update<double>);
+  table.add<ops::SquaredNorm>(squared_norm<float>, squared_norm<double>);
+}
+
+}  // namespace tutti::cuda
