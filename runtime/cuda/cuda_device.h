@@ -1,0 +1,11 @@
+#pragma once
+
+#include "runtime/device/gpu_module.h"
+
+namespace tutti::cuda {
+
+// As GpuModule::open.
+std::unique_ptr<Device> open_device(Communicator& communicator, const GpuAssignment& assignment,
+                                    const GpuOptions& options);
+
+}  // namespace tutti::cuda

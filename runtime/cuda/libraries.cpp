@@ -1,0 +1,25 @@
+#include "runtime/cuda/libraries.h"
+
+#include <utility>
+
+namespace tutti::cuda {
+
+std::optional<Trial> make_trial(Memory& memory, const NodeTypes& types, std::size_t workspace_bytes) {
+  const auto room_for = [&](TensorId id) {
+    return id == kNoTensor ? 0 : round_up(types.graph.type(id).bytes(), kAlignment);
+  };
+  std::size_t bytes = with_room_to_align(workspace_bytes);
+  for (const TensorId id : types.node.inputs) bytes += room_for(id);
+  for (const TensorId id : types.node.outputs) bytes += room_for(id);
+
+  Trial trial{memory.borrow(bytes), {}};
+  if (!trial.memory) return std::nullopt;
+  std::byte* next = trial.memory.get();
+  const auto place = [&](TensorId id) { return id == kNoTensor ? nullptr : std::exchange(next, next + room_for(id)); };
+  for (const TensorId id : types.node.inputs) trial.operands.inputs.push_back(place(id));
+  for (const TensorId id : types.node.outputs) trial.operands.outputs.push_back(place(id));
+  trial.operands.workspace = next;
+  return trial;
+}
+
+}  // namespace tutti::cuda

@@ -1,0 +1,116 @@
+#include "runtime/cuda/nccl_group.h"
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+#include <utility>
+
+#include "runtime/base/error.h"
+#include "runtime/base/stopwatch.h"
+
+namespace tutti::cuda {
+namespace {
+
+// A sleep costs more than most waits last.
+constexpr double kSpinSeconds = 0.002;
+constexpr std::chrono::microseconds kNap{50};
+
+// How long a rank that is leaving waits for the others.
+constexpr double kGraceSeconds = 3;
+
+}  // namespace
+
+std::string NcclGroup::make_id() {
+  ncclUniqueId id{};
+  if (const ncclResult_t status = ncclGetUniqueId(&id); status != ncclSuccess) {
+    fail("NCCL cannot start: {}; NCCL_DEBUG=WARN shows why", ncclGetErrorString(status));
+  }
+  return {id.internal, sizeof id.internal};
+}
+
+NcclGroup::NcclGroup(const std::string& id, RankPlace place, double timeout_seconds)
+    : rank_(place.rank), timeout_seconds_(timeout_seconds) {
+  ncclUniqueId unique{};
+  id.copy(unique.internal, sizeof unique.internal);
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  finish(ncclCommInitRankConfig(&communicator_, place.ranks, unique, rank_, &config), "start-up", timeout_seconds_);
+}
+
+NcclGroup::~NcclGroup() {
+  if (communicator_ == nullptr || is_unwinding()) {
+    abort();
+    return;
+  }
+  try {
+    finish(ncclCommFinalize(communicator_), "shutdown", std::min(timeout_seconds_, kGraceSeconds));
+    ncclCommDestroy(communicator_);
+  } catch (const std::exception&) {
+    abort();  // all sums have ended, so nothing is lost
+  }
+}
+
+void NcclGroup::all_reduce(std::byte* values, std::int64_t count, DType dtype, cudaStream_t stream) {
+  if (communicator_ == nullptr) fail("{}", failure_);
+  const ncclDataType_t type = dtype == DType::f64 ? ncclFloat64 : ncclFloat32;
+  finish(ncclAllReduce(values, values, count, type, ncclSum, communicator_, stream), "collective", timeout_seconds_);
+}
+
+void NcclGroup::wait_until(const std::function<bool()>& done) { poll(done, "collective", timeout_seconds_); }
+
+void NcclGroup::wait_or_abort(const std::function<bool()>& done) noexcept {
+  try {
+    poll(done, "collective", is_unwinding() ? std::min(timeout_seconds_, kGraceSeconds) : timeout_seconds_);
+  } catch (const std::exception& error) {
+    if (failure_.empty()) failure_ = error.what();
+    abort();
+  }
+}
+
+void NcclGroup::poll(const std::function<bool()>& done, const char* activity, double seconds) {
+  if (communicator_ == nullptr) fail("{}", failure_);
+  const Stopwatch clock;
+  while (true) {
+    // In this order, since a collective that fails may also end.
+    const bool is_done = done();
+    require_healthy(state(), activity);
+    if (is_done) return;
+    const double waited = clock.seconds();
+    if (waited > seconds) {
+      give_up(
+          fmt::format("NCCL's {} did not end within {} s; another rank has failed or stalled, or else raise "
+                      "sync.timeout",
+                      activity, seconds));
+    }
+    if (waited > kSpinSeconds) std::this_thread::sleep_for(kNap);
+  }
+}
+
+// Until a call has left ncclInProgress, its work may not be in the stream, and no other call is allowed.
+void NcclGroup::finish(ncclResult_t status, const char* activity, double seconds) {
+  require_healthy(status, activity);
+  poll([this] { return state() != ncclInProgress; }, activity, seconds);
+}
+
+ncclResult_t NcclGroup::state() const {
+  ncclResult_t state = ncclSuccess;
+  const ncclResult_t status = ncclCommGetAsyncError(communicator_, &state);
+  return status == ncclSuccess ? state : status;
+}
+
+void NcclGroup::require_healthy(ncclResult_t status, const char* activity) {
+  if (status == ncclSuccess || status == ncclInProgress) return;
+  give_up(fmt::format("NCCL's {} failed: {}; NCCL_DEBUG=WARN shows more", activity, ncclGetErrorString(status)));
+}
+
+void NcclGroup::give_up(const std::string& reason) {
+  abort();
+  failure_ = fmt::format("rank {}: {}", rank_, reason);
+  fail("{}", failure_);
+}
+
+void NcclGroup::abort() noexcept {
+  if (communicator_ != nullptr) ncclCommAbort(std::exchange(communicator_, nullptr));
+}
+
+}  // namespace tutti::cuda

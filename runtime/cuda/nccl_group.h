@@ -1,0 +1,50 @@
+#pragma once
+
+#include <nccl.h>
+
+#include <exception>
+#include <functional>
+#include <string>
+
+#include "runtime/device/communicator.h"
+
+namespace tutti::cuda {
+
+// This rank's NCCL communicator. A collective whose peer has failed may never end, so no call here blocks in NCCL: each
+// polls against a deadline, and then aborts the communicator and throws. From then on every call throws the same.
+class NcclGroup {
+ public:
+  // One rank makes it, and all ranks join with it.
+  static std::string make_id();
+
+  // Joins on the current GPU.
+  NcclGroup(const std::string& id, RankPlace place, double timeout_seconds);
+  NcclGroup(const NcclGroup&) = delete;
+  NcclGroup& operator=(const NcclGroup&) = delete;
+  ~NcclGroup();
+
+  // Returns once the sum is in the stream.
+  void all_reduce(std::byte* values, std::int64_t count, DType dtype, cudaStream_t stream);
+
+  void wait_until(const std::function<bool()>& done);
+
+  // For destructors: aborts instead of throwing, and soon if an exception is on its way out.
+  void wait_or_abort(const std::function<bool()>& done) noexcept;
+
+ private:
+  void poll(const std::function<bool()>& done, const char* activity, double seconds);
+  void finish(ncclResult_t status, const char* activity, double seconds);
+  [[nodiscard]] ncclResult_t state() const;
+  void require_healthy(ncclResult_t status, const char* activity);
+  [[noreturn]] void give_up(const std::string& reason);
+  void abort() noexcept;
+  [[nodiscard]] bool is_unwinding() const { return std::uncaught_exceptions() > exceptions_at_start_; }
+
+  ncclComm_t communicator_ = nullptr;
+  int rank_;
+  double timeout_seconds_;
+  int exceptions_at_start_ = std::uncaught_exceptions();
+  std::string failure_;
+};
+
+}  // namespace tutti::cuda
