@@ -106,7 +106,7 @@ std::vector<ConvolutionAlgorithm> CudnnConvolution::candidates(const Operands* t
     found.resize(status == CUDNN_STATUS_SUCCESS ? count : 0);
 
     // cuDNN also ranks each algorithm under its default math. Those come last, and still run under Tutti's.
-    std::ranges::stable_partition(found, [&](const auto& entry) { return entry.mathType == math_; });
+    std::stable_partition(found.begin(), found.end(), [&](const auto& entry) { return entry.mathType == math_; });
     check(cudnnSetConvolutionMathType(window_.get(), math_), kDescribe);
 
     std::vector<ConvolutionAlgorithm> usable;
