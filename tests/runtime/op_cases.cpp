@@ -104,7 +104,7 @@ OpCase activation_case(Random& random) {
 
 OpCase sum_case(Random& random) {
   const Shape shape = random_image_shape(random);
-  const std::int64_t terms = random.between(1, 4);
+  const std::int64_t terms = random.pick({1, 2, 2, 3, 4, 5, 9});
   OpCase op;
   op.description = fmt::format("sum of {} times {}", terms, to_string(shape));
   for (std::int64_t i = 0; i < terms; ++i) {
@@ -141,6 +141,42 @@ OpCase reshape_case(Random& random) {
           [](const Inputs& inputs) { return inputs[0]; }};
 }
 
+// Enough rows for a GPU to share each channel among blocks, with and without whole vectors of channels.
+OpCase fused_batch_norm_case(Random& random) {
+  const Shape shape{random.pick({2, 5}), random.pick({8, 19, 72}), 9, random.pick({2, 31})};
+  const std::int64_t samples = shape[0] - random.between(0, 1);
+  const std::int64_t channels = shape[1];
+  const std::int64_t real = samples * element_count(axes_from(shape, 1));
+  const bool residual = random.coin();
+  OpCase op;
+  op.description = fmt::format("batch norm {} with {} real samples, residual {}", to_string(shape), samples, residual);
+  // Finite differences must not step over the ReLU's kink. So the norm's result is from 0.3 to 1.4 in size, and a
+  // residual is either too small to change its sign or large enough to decide it.
+  Values x = random.values(element_count(shape), 0.75, 1);
+  for (std::size_t i = 0; i < x.size(); i += 2) x[i] = -x[i];
+  Values shortcut = random.values(element_count(shape));
+  for (double& value : shortcut) value *= std::abs(value) > 0.5 ? 4 : 0.25;
+  op.operands = {{shape, x, Layout::channels_last},
+                 {{channels}, random.values(channels, 0.5, 1), Layout::row_major, true},
+                 {{channels}, random.values(channels, -0.1, 0.1), Layout::row_major, true}};
+  if (residual) op.operands.push_back({shape, shortcut, Layout::channels_last});
+  op.build = [=](Rig& rig, const Ids& ids) {
+    const auto running = [&] { return rig.input(rig.master_type({channels}), Values(channels, 1)); };
+    ops::BatchNorm settings;
+    settings.relu = true;
+    const TensorId y = ops::batch_norm(rig.graph(), ids[0], {ids[1], ids[2], running(), running()},
+                                       rig.control({.samples = samples}), settings);
+    if (residual) rig.graph().nodes().back().inputs[ops::BatchNorm::kResidual] = ids[3];
+    return y;
+  };
+  op.reference = [=](const Inputs& inputs) {
+    Values y = plain_batch_norm(inputs, shape, samples, ops::BatchNorm().eps);
+    for (std::int64_t i = 0; i < real; ++i) y[i] = std::max(y[i] + (residual ? inputs[3][i] : 0), 0.0);
+    return y;
+  };
+  return op;
+}
+
 OpCase batch_norm_case(Random& random) {
   const Shape shape =
       random.coin() ? random_image_shape(random) : Shape{random.pick({5, 90}), random.pick({1, 17, 300})};
@@ -153,10 +189,11 @@ OpCase batch_norm_case(Random& random) {
   op.add_operand(random, shape, shape.size() > 2 ? random_layout(random) : Layout::row_major);
   op.add_operand(random, {channels});
   op.add_operand(random, {channels});
+  op.operands[1].is_master = op.operands[2].is_master = true;
   Values& x = op.operands[0].values;
   std::fill(x.begin() + samples * element_count(axes_from(shape, 1)), x.end(), 1e6);
   op.build = [=](Rig& rig, const Ids& ids) {
-    const auto running = [&] { return rig.input(rig.type({channels}), Values(channels, 1)); };
+    const auto running = [&] { return rig.input(rig.master_type({channels}), Values(channels, 1)); };
     return ops::batch_norm(rig.graph(), ids[0], {ids[1], ids[2], running(), running()},
                            rig.control({.samples = samples}), settings);
   };

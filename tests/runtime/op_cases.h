@@ -13,6 +13,7 @@ OpCase sum_case(Random& random);
 OpCase relayout_case(Random& random);
 OpCase reshape_case(Random& random);
 OpCase batch_norm_case(Random& random);
+OpCase fused_batch_norm_case(Random& random);
 
 OpCase convolution_case(Random& random);
 OpCase image_convolution_case(Random& random);

@@ -74,12 +74,15 @@ TEST_CASE("dropout drops its rate, from none to all") {
   });
 }
 
-TEST_CASE("a mask follows the sample and not its row, dtype, vector level or thread count") {
+TEST_CASE("a mask follows the sample and not its row, dtype or device") {
   Values first;
   for_each_seed_and_dtype(kDeviceVariants, [&](Device& device, Random& random, DType dtype) {
     if (first.empty()) first = mask_of(device, random, {.first_sample = 100});
     const Values later = mask_of(device, random, {.first_sample = 103, .dtype = dtype});
     check_close("mask", samples_of(later, 0, kSamples - 3), samples_of(first, 3, kSamples), 0);
+  });
+  for_each_seed(kDeviceVariants, [&](Device& device, Random& random) {
+    check_close("bf16 mask", mask_of(device, random, {.first_sample = 100, .dtype = DType::bf16}), first, 0);
   });
 }
 

@@ -75,7 +75,7 @@ Scores plain_scores(const Problem& problem, const Values& x) {
 Problem random_problem(Random& random, LossKind kind) {
   Problem problem;
   const std::int64_t rows = random.pick({1, 5, 24});
-  const std::int64_t width = random.pick({1, 3, 10, 32, 77});
+  const std::int64_t width = random.pick({1, 3, 10, 32, 77, 300});
   problem.shape = random.pick<Shape>({{rows, width}, {rows, 17, width}, {rows, width, 3, 5}});
   problem.samples = random.pick({rows, rows, rows - 1, rows / 2, 0});
   problem.output = random.spaced_values(element_count(problem.shape));

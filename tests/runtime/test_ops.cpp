@@ -35,6 +35,7 @@ constexpr std::array kTable{
     Row{"average pool", average_pool_case, 24},
     Row{"global pool", global_pool_case, 24},
     Row{"batch norm", batch_norm_case, 60},
+    Row{"fused batch norm", fused_batch_norm_case, 18},
     Row{"activation", activation_case, 72},
     Row{"sum", sum_case, 24},
     Row{"relayout", relayout_case, 48},
@@ -83,6 +84,15 @@ TEST_CASE("ops match plain loops, and their gradients match finite differences")
   for (const Row& row : kTable) {
     SUBCASE(row.name) {
       for_each_seed(row.seeds, [&](Device& device, Random& random) { check_op(device, row.make(random), random); });
+    }
+  }
+}
+
+TEST_CASE("in bf16, ops lose only the rounding of what they store") {
+  for (const Row& row : kTable) {
+    SUBCASE(row.name) {
+      for_each_seed(row.seeds / 2,
+                    [&](Device& device, Random& random) { check_op_in_bf16(device, row.make(random), random); });
     }
   }
 }

@@ -70,7 +70,7 @@ void check_steps(Device& device, Random& random, DType dtype, const OptimizerSet
   const TensorId control = rig.control({});
   const TensorId totals = rig.result(ops::LossTotals::type());
   const TensorId squared_norm = op.clip_norm > 0 ? rig.result({{1}, DType::f64}) : kNoTensor;
-  std::vector<TensorId> sources(random.between(1, 4));
+  std::vector<TensorId> sources(random.between(1, 6));
   for (TensorId& source : sources) source = rig.result(type);
   INFO(fmt::format("{} values, {} sources, clip {}", count, sources.size(), op.clip_norm));
 

@@ -20,7 +20,8 @@ Outcome run_op(Device& device, DType dtype, const OpCase& op, const Values& dy, 
   std::vector<TensorId> parameters;
   std::vector<TensorId> inputs;
   for (const OpCase::Operand& operand : op.operands) {
-    const TensorId id = rig.parameter(rig.type(operand.shape, operand.layout), operand.values);
+    const TensorId id = rig.parameter(
+        operand.is_master ? rig.master_type(operand.shape) : rig.type(operand.shape, operand.layout), operand.values);
     if (accumulate) rig.write(rig.gradient(id), earlier[parameters.size()]);
     parameters.push_back(id);
     inputs.push_back(accumulate ? id : rig.copy_to_arena(id));
@@ -67,6 +68,28 @@ void check_op(Device& device, const OpCase& op, Random& random) {
     const double change = dot(dy, add_scaled(output_at(kDifferenceStep), -1, output_at(-kDifferenceStep)));
     check_slope("fp64 gradient", fp64.gradients[i], direction, change);
     check_close("fp32 gradient", fp32.gradients[i], fp64.gradients[i], tolerance_of(DType::f32));
+  }
+}
+
+void check_op_in_bf16(Device& device, OpCase op, Random& random) {
+  const bool accumulate = random.coin();
+  INFO(fmt::format("{}, accumulate {}", op.description, accumulate));
+  std::vector<Values> inputs;
+  std::vector<Values> earlier;
+  for (OpCase::Operand& operand : op.operands) {
+    if (!operand.is_master) operand.values = rounded_to_bf16(operand.values);
+    inputs.push_back(operand.values);
+    if (accumulate) earlier.push_back(rounded_to_bf16(random.values(std::ssize(operand.values))));
+  }
+  const Values expected = op.reference(inputs);
+  const Values dy = rounded_to_bf16(random.values(std::ssize(expected)));
+  const Outcome fp64 = run_op(device, DType::f64, op, dy, earlier);
+  const Outcome bf16 = run_op(device, DType::bf16, op, dy, earlier);
+  check_close("bf16 output", bf16.output, expected, tolerance_of(DType::bf16));
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    INFO("operand ", i);
+    check_close("bf16 gradient", bf16.gradients[i], fp64.gradients[i],
+                tolerance_of(op.operands[i].is_master ? DType::f32 : DType::bf16));
   }
 }
 

@@ -14,6 +14,7 @@ struct OpCase {
     Shape shape;
     Values values;
     Layout layout = Layout::row_major;
+    bool is_master = false;  // stays in fp32 beside bf16
   };
 
   std::string description;
@@ -29,5 +30,8 @@ struct OpCase {
 // Checks the output in both dtypes against the reference, each operand's fp64 gradient against finite differences, and
 // its fp32 gradient against that. Half of the time, the gradients are added to earlier ones.
 void check_op(Device& device, const OpCase& op, Random& random);
+
+// Checks the output in bf16 against the reference, and the gradients against those in fp64, on inputs that bf16 holds.
+void check_op_in_bf16(Device& device, OpCase op, Random& random);
 
 }  // namespace tutti::test

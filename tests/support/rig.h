@@ -20,6 +20,7 @@ class Rig {
   [[nodiscard]] TensorType type(Shape shape, Layout layout = Layout::row_major) const {
     return {std::move(shape), dtype_, layout};
   }
+  [[nodiscard]] TensorType master_type(Shape shape) const { return {std::move(shape), master_dtype(dtype_)}; }
 
   // These have fixed places, and so can be written before a run and read after it.
   TensorId result(const TensorType& type);

@@ -9,6 +9,7 @@
 #include <numeric>
 #include <string>
 
+#include "runtime/math/bfloat16.h"
 #include "runtime/math/random.h"
 
 namespace tutti::test {
@@ -67,6 +68,11 @@ Values add_scaled(Values a, double factor, const Values& b) {
 
 Values scaled(Values values, double factor) {
   for (double& value : values) value *= factor;
+  return values;
+}
+
+Values rounded_to_bf16(Values values) {
+  for (double& value : values) value = math::BFloat16(static_cast<float>(value));
   return values;
 }
 

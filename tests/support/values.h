@@ -39,10 +39,14 @@ double dot(const Values& a, const Values& b);
 // a + factor * b
 Values add_scaled(Values a, double factor, const Values& b);
 Values scaled(Values values, double factor);
+Values rounded_to_bf16(Values values);
 Values slice(const Values& values, std::int64_t begin, std::int64_t end);
 
-// Room for the rounding in a sum of some thousand terms.
-constexpr double tolerance_of(DType dtype) { return dtype == DType::f64 ? 1e-12 : 2e-5; }
+// Room for the rounding in a sum of some thousand terms; in bf16, whose sums are taken in fp32, for storing twice.
+constexpr double tolerance_of(DType dtype) {
+  if (dtype == DType::bf16) return 0x1p-7;
+  return dtype == DType::f64 ? 1e-12 : 2e-5;
+}
 
 // The tolerance is relative to a value's own size plus the typical size, taken as at least 1. NaN matches only NaN.
 void check_close(std::string_view what, const Values& actual, const Values& expected, double tolerance);
