@@ -53,7 +53,7 @@ struct Columns {
     const std::int64_t step = std::int64_t{gridDim.y} * height * channels;
     const std::int64_t end = rows.end * channels;
     std::int64_t at = (rows.begin + blockIdx.y * height + threadIdx.x / lanes) * channels + first();
-    // Two at a time keep more loads in flight. The compiler would divide to unroll this.
+    // Two at a time keep more of a sum's loads in flight. The compiler would divide to unroll this.
     for (; at + step < end; at += 2 * step) {
       body(at);
       body(at + step);

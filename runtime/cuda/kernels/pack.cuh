@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cstring>
 #include <type_traits>
 
 #include "runtime/cuda/kernels/launch.cuh"
@@ -49,7 +50,15 @@ template <int N, class T, class Value>
 __device__ __forceinline__ void store_each(T* to, Value value) {
   StoredPack<T, N> stored;
   unrolled<N>([&](int i) { stored.values[i] = T(static_cast<Wide<T>>(value(i))); });
-  *reinterpret_cast<StoredPack<T, N>*>(to) = stored;
+  if constexpr (sizeof stored % kPackBytes == 0) {
+    // In some loops, nvcc splits a plain assignment into one store a value.
+    constexpr int kAccesses = sizeof stored / kPackBytes;
+    Pack<uint4, kAccesses> words;
+    memcpy(&words, &stored, sizeof stored);
+    unrolled<kAccesses>([&](int i) { __stwb(reinterpret_cast<uint4*>(to) + i, words[i]); });
+  } else {
+    *reinterpret_cast<StoredPack<T, N>*>(to) = stored;
+  }
 }
 
 template <int N, class T>

@@ -72,6 +72,12 @@ T __shfl_xor_sync(unsigned mask, T value, int distance) {
   return __shfl_sync(mask, value, tutti::shim::own_lane() ^ distance);
 }
 
+struct alignas(16) [[gnu::may_alias]] uint4 {
+  unsigned x, y, z, w;
+};
+
+inline void __stwb(uint4* address, uint4 value) { *address = value; }
+
 // Threads take turns, and only at barriers and shuffles.
 template <class T>
 T atomicAdd(T* address, T value) {
