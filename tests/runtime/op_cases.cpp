@@ -123,7 +123,8 @@ OpCase sum_case(Random& random) {
 }
 
 OpCase relayout_case(Random& random) {
-  const Shape shape = random_image_shape(random);
+  // The fixed shape has more tiles than a small GPU's grid has blocks.
+  const Shape shape = random.coin() ? random_image_shape(random) : Shape{9, 33, 5, 13};
   const Layout from = random_layout(random);
   const Layout to = from == Layout::row_major ? Layout::channels_last : Layout::row_major;
   return {fmt::format("relayout {} to {}", to_string(shape), static_cast<int>(to)),
