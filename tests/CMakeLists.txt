@@ -1,8 +1,11 @@
 find_package(doctest REQUIRED)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS support/*.cpp runtime/*.cpp io/*.cpp trainer/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS support/*.cpp runtime/*.cpp)
 add_executable(tutti_tests main.cpp ${sources})
 target_link_libraries(tutti_tests PRIVATE tutti_cpu doctest::doctest)
 # Tests spend their time in the compiler.
 target_compile_options(tutti_tests PRIVATE -O1)
 target_compile_definitions(tutti_tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+
+add_subdirectory(cuda)
+add_subdirectory(trainer)

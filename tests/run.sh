@@ -15,5 +15,6 @@ done
 launch/install.sh build test
 launch/build.sh -DTUTTI_TESTS=ON "$@" tutti tutti_tests
 build/tests/tutti_tests
+build/tests/tutti_trainer_tests
 # Debian's Python packages belong to this interpreter, which need not be the one on the PATH.
 TUTTI=$PWD/build/tutti /usr/bin/python3 -m pytest tests/integration

@@ -12,6 +12,6 @@ file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
 target_sources(tutti_tests PRIVATE ${test_sources})
 target_link_libraries(tutti_tests PRIVATE tutti_cuda_kernels_on_host)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/stand_in/CMakeLists.txt AND TARGET tutti_cuda)
+if(TARGET tutti_cuda_host)
   add_subdirectory(stand_in)
 endif()

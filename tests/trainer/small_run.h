@@ -1,0 +1,50 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runtime/device/solo_communicator.h"
+#include "tests/io/scratch_folder.h"
+#include "trainer/loop/training_run.h"
+
+namespace tutti::test {
+
+std::unique_ptr<Device> make_cpu(Communicator& communicator, int threads = 1);
+
+// Rank 0 of two ranks on separate nodes, whose partner always brings the same values.
+class MirroredCommunicator : public SoloCommunicator {
+ public:
+  [[nodiscard]] RankPlace place() const override { return {.ranks = 2}; }
+  void sum(void* values, std::int64_t count, DType dtype) override;
+};
+
+// Three epochs of a small network with every kind of layer, with short batches and validation.
+class SmallRun {
+ public:
+  explicit SmallRun(const std::vector<std::string>& overrides = {});
+
+  [[nodiscard]] const RunConfig& config() const { return config_; }
+  [[nodiscard]] const ScratchFolder& folder() const { return folder_; }
+
+  // Gives the final weights, then the scores of all iterations and validations.
+  std::vector<double> train(Communicator& communicator, Device& device, Listeners listeners = {}) const;
+
+ private:
+  ScratchFolder folder_;
+  RunConfig config_;
+};
+
+// Calls a function after each iteration.
+class Probe : public Listener {
+ public:
+  explicit Probe(std::function<void(const IterationReport&)> call) : call_(std::move(call)) {}
+  void on_iteration(const IterationReport& report) override { call_(report); }
+  void on_end(const EndReport& /*report*/) override {}
+
+ private:
+  std::function<void(const IterationReport&)> call_;
+};
+
+Listeners probe(std::function<void(const IterationReport&)> call);
+
+}  // namespace tutti::test
