@@ -14,8 +14,8 @@ for group in "${@:-build}"; do
       ;;
     test) packages+=(doctest-dev python3-pytest python3-h5py python3-numpy python3-yaml) ;;
     data) packages+=(dataset-fashion-mnist) ;;
-    # clang-tidy cannot read GCC's omp.h, hence libomp-dev.
-    lint) packages+=(clang-format clang-tidy libomp-dev shellcheck python3-venv git) ;;
+    # Before version 21, clang-tidy takes four times as long. It cannot read GCC's omp.h, hence libomp.
+    lint) packages+=(clang-format clang-tidy-22 libomp-22-dev shellcheck python3-venv git) ;;
     venv) packages+=(python3-venv) ;;
     pack) packages+=(patchelf python3-yaml) ;;
     clean-root) packages+=(debootstrap iproute2) ;;

@@ -8,10 +8,18 @@
 
 namespace tutti::io {
 
+// What the loader's threads spent on a batch, while training went on.
+struct LoadSeconds {
+  double read = 0;
+  double decode = 0;
+  double transform = 0;
+};
+
 // One rank's share of a batch, in a device's pinned memory.
 struct Batch {
   Range positions;                    // of its samples, counted through all epochs
   std::vector<DeviceMemory> tensors;  // one for each field, padded with zeros to the largest share
+  LoadSeconds seconds;
 };
 
 class BatchSource {

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "runtime/base/error.h"
+#include "runtime/math/losses.h"
 
 namespace tutti::io {
 namespace {
@@ -98,7 +99,17 @@ template <class Stored>
 void Field::convert_labels(const Stored* stored, std::int64_t row, std::int32_t* labels) const {
   for (std::int64_t i = 0; i < length_; ++i) {
     const double value = static_cast<double>(stored[i]) * packed_scale_ + packed_offset_;
+    if (use_.ignored_class && value == static_cast<double>(*use_.ignored_class)) {
+      labels[i] = math::kNoLabel;
+      continue;
+    }
     if (value != std::floor(value) || value < 0 || value >= static_cast<double>(use_.classes)) {
+      if (!use_.ids_of_layer.empty()) {
+        reject(
+            "{}, row {}: holds the id {}, but layer {} (embedding) has {} rows, so ids are whole numbers from 0 to {}. "
+            "Correct the id, or the layer's rows",
+            label(), row, value, use_.ids_of_layer, use_.classes, use_.classes - 1);
+      }
       reject(
           "{}, row {}: the label is {}, but the model has {} classes, so labels are whole numbers from 0 to {}. "
           "Correct the label, or the size of the last layer",

@@ -23,6 +23,8 @@ struct FieldUse {
   DType dtype = DType::f32;  // i32 for class labels; u8 for plain bytes that the device normalises
   std::int64_t classes = 0;
   bool probabilities = false;
+  std::optional<std::int64_t> ignored_class = std::nullopt;  // delivered as math::kNoLabel
+  std::string ids_of_layer = {};  // if set, the labels are ids in this layer's table of `classes` rows
 };
 
 // One tensor of a batch: where its samples are stored, and how they become the model's values.
@@ -33,6 +35,7 @@ class Field {
   [[nodiscard]] const std::string& label() const { return dataset_.label(); }
   [[nodiscard]] std::int64_t samples() const { return dataset_.rows(); }
   [[nodiscard]] const Shape& sample_shape() const { return spec_.shape; }
+  [[nodiscard]] bool is_scalar() const { return dataset_.shape().size() == 1; }  // its shape is then [1]
   [[nodiscard]] std::size_t sample_bytes() const { return static_cast<std::size_t>(length_) * size_of(use_.dtype); }
 
   // Equal for two fields whose rows could stand in for each other in a shared cache.

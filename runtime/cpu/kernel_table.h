@@ -15,15 +15,22 @@ using KernelTable = KernelTableFor<KernelRequest>;
 KernelPointer widened_kernel(const KernelTable& table, const KernelRequest& request);
 
 // One for each file in kernels/.
+void add_attention_kernels(KernelTable& table);
 void add_batch_norm_kernels(KernelTable& table);
 void add_collective_kernels(KernelTable& table);
 void add_convolution_kernels(KernelTable& table);
 void add_elementwise_kernels(KernelTable& table);
+void add_embedding_kernels(KernelTable& table);
+void add_group_norm_kernels(KernelTable& table);
+void add_layer_norm_kernels(KernelTable& table);
 void add_layout_kernels(KernelTable& table);
 void add_linear_kernels(KernelTable& table);
 void add_loss_kernels(KernelTable& table);
 void add_pooling_kernels(KernelTable& table);
 void add_precision_kernels(KernelTable& table);
+void add_rearrange_kernels(KernelTable& table);
+void add_recurrent_kernels(KernelTable& table);
+void add_sequence_kernels(KernelTable& table);
 void add_update_kernels(KernelTable& table);
 
 }  // namespace tutti::cpu

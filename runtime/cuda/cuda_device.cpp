@@ -105,9 +105,10 @@ class CudaDevice : public Device {
     const KernelRequest request{{graph, node}, *this, libraries_.stream, gpu_.multiProcessorCount};
     require_capability(request);
     if (node.as<ops::AllReduce>() != nullptr) return all_reduce(request);
-    KernelPointer kernel = prepare_linear(libraries_, request);
-    if (!kernel) kernel = prepare_convolution(libraries_, request);
-    if (!kernel) kernel = own_kernels_.prepare(request);
+    for (const auto on_library : {prepare_linear, prepare_convolution, prepare_recurrent, prepare_attention}) {
+      if (KernelPointer kernel = on_library(libraries_, request)) return kernel;
+    }
+    KernelPointer kernel = own_kernels_.prepare(request);
     if (!kernel) refuse(request, "the CUDA back end has no kernel for it");
     return kernel;
   }

@@ -33,6 +33,8 @@ struct Libraries {
 };
 
 // Both are null for an op of another kind.
+KernelPointer prepare_attention(Libraries& libraries, const KernelRequest& request);
+KernelPointer prepare_recurrent(Libraries& libraries, const KernelRequest& request);
 KernelPointer prepare_linear(Libraries& libraries, const KernelRequest& request);
 KernelPointer prepare_convolution(Libraries& libraries, const KernelRequest& request);
 

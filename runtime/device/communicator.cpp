@@ -43,7 +43,8 @@ void together(Communicator& communicator, const std::function<void()>& work) {
 }
 
 void on_first_rank(Communicator& communicator, const std::function<void()>& work) {
-  together(communicator, communicator.place().rank == 0 ? work : [] {});
+  together(
+      communicator, communicator.place().rank == 0 ? work : [] {});
 }
 
 }  // namespace tutti

@@ -31,6 +31,10 @@ class Communicator {
   virtual void sum(void* values, std::int64_t count, DType dtype) = 0;
   virtual std::int64_t minimum(std::int64_t value) = 0;
   virtual void barrier() = 0;
+
+  // `all` holds `bytes` for each rank in turn. This rank's are there already, and the others' are filled in.
+  virtual void gather(std::byte* all, std::size_t bytes) = 0;
+
   virtual std::string broadcast(std::string text, int root) = 0;
 
   // The texts of this node's ranks, by local rank.

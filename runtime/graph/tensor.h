@@ -26,8 +26,19 @@ struct TensorType {
 };
 
 // The blocks of memory that a replica's programs share. Only the arena is planned; the rest outlives a step.
-enum class Region : std::uint8_t { arena, workspace, parameters, gradients, moments, statistics, exchange };
-inline constexpr std::size_t kRegionCount = 7;
+enum class Region : std::uint8_t {
+  arena,
+  workspace,
+  parameters,
+  gradients,
+  moments,
+  statistics,
+  exchange,
+  tables,  // sparse embedding tables, which have no gradient of their own size
+  table_moments,
+  touched,  // what a window's steps have done to the tables
+};
+inline constexpr std::size_t kRegionCount = 10;
 
 // Every tensor starts on a cache line.
 inline constexpr std::size_t kAlignment = 64;

@@ -7,6 +7,14 @@
 // Losses that compare one output `x` with one target `t`.
 namespace tutti::math {
 
+// A target that is left out of the loss is this label, or NaN among values.
+inline constexpr int kNoLabel = -1;
+
+template <class T>
+TUTTI_PORTABLE bool is_missing(T target) {
+  return std::isnan(target);
+}
+
 struct SquaredError {
   template <class T>
   TUTTI_PORTABLE T value(T x, T t) const {

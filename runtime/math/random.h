@@ -8,7 +8,7 @@
 namespace tutti::math {
 
 // What a stream is for, so that one seed gives unrelated streams.
-enum class Stream : std::uint8_t { weights, shuffle, dropout };
+enum class Stream : std::uint8_t { weights, shuffle, dropout, augmentation, holdout };
 
 TUTTI_PORTABLE std::uint64_t mix64(std::uint64_t x) {  // SplitMix64's finaliser
   x = (x ^ (x >> 30U)) * 0xbf58476d1ce4e5b9U;

@@ -8,8 +8,10 @@
 #include <array>
 #include <cstdlib>
 #include <cstring>
+#include <limits>
 #include <numeric>
 
+#include "runtime/base/error.h"
 #include "runtime/base/range.h"
 
 namespace tutti {
@@ -72,6 +74,13 @@ class MpiWorld : public Communicator {
 
   void barrier() override {
     fenced([] { MPI_Barrier(MPI_COMM_WORLD); });
+  }
+
+  void gather(std::byte* all, std::size_t bytes) override {
+    if (bytes > std::numeric_limits<int>::max()) fail("a rank cannot send {} bytes in one message", bytes);
+    fenced([&] {
+      MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, all, static_cast<int>(bytes), MPI_BYTE, MPI_COMM_WORLD);
+    });
   }
 
   std::string broadcast(std::string text, int root) override {

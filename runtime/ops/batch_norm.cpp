@@ -22,7 +22,8 @@ TensorId batch_norm(Graph& graph, TensorId x, const BatchNormState& state, Tenso
   const TensorId y = graph.add_tensor(type);
   std::vector<TensorId> outputs{y};
   if (op.training) {
-    outputs = {y, graph.add_tensor({{2, type.shape[1]}, master_dtype(type.dtype)}), state.running_mean, state.running_var};
+    outputs = {y, graph.add_tensor({{2, type.shape[1]}, master_dtype(type.dtype)}), state.running_mean,
+               state.running_var};
   }
   graph.add_node(make_op<BatchNorm>(op),
                  {x, state.weight, state.bias, state.running_mean, state.running_var, control, kNoTensor}, outputs);

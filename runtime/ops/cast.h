@@ -2,9 +2,9 @@
 
 #include "runtime/graph/graph.h"
 
-// Under bf16, activations and their gradients are bf16, and so are the weights and biases that linear and convolution ops
-// see, through a Cast. Batch norm keeps its parameters, their gradients and all statistics in fp32. Normalize, the loss, the
-// optimizer and collectives never see bf16.
+// Under bf16, activations and their gradients are bf16, and so are the weights and biases that linear and convolution
+// ops see, through a Cast. Batch norm keeps its parameters, their gradients and all statistics in fp32. Normalize, the
+// loss, the optimizer and collectives never see bf16.
 namespace tutti::ops {
 
 // x -> the same values in another floating-point dtype

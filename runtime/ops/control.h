@@ -13,7 +13,8 @@ struct StepControl {
   std::int64_t first_sample = 0;  // how many samples all ranks have drawn before this share's first
   double learning_rate = 0;
   double optimizer_step = 1;
-  double replica_weight = 1;  // this replica's part in a mean over replicas
+  double replica_weight = 1;     // this replica's part in a mean over replicas
+  std::int64_t window_step = 0;  // this step's place in its window, from 0
 
   static TensorType type() { return {{sizeof(StepControl)}, DType::u8}; }
 };

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "runtime/graph/graph.h"
 #include "runtime/math/losses.h"
 
@@ -13,6 +15,7 @@ struct LossSettings {
   std::vector<double> class_weights;
   double positive_weight = 1;
   double huber_delta = 1;
+  std::optional<std::int64_t> ignored_class;  // the loader turns it into kNoLabel
 
   [[nodiscard]] bool has_accuracy() const {
     return kind == LossKind::cross_entropy || kind == LossKind::binary_cross_entropy;

@@ -4,25 +4,14 @@
 #include <string>
 #include <vector>
 
-#include "io/data/field.h"
 #include "runtime/ops/loss.h"
+#include "trainer/config/data_config.h"
 #include "trainer/config/device_config.h"
 #include "trainer/model/layer.h"
 #include "trainer/optimizer/optimizer.h"
 #include "trainer/optimizer/schedule.h"
 
 namespace tutti {
-
-struct DataConfig {
-  std::string train;
-  std::optional<std::string> validation;
-  io::FieldSpec input;
-  io::FieldSpec target;
-  std::int64_t batch_size = 1;
-  bool batch_is_per_rank = false;
-  bool shuffle = true;
-  std::size_t prefetch = 1;
-};
 
 enum class Average : std::uint8_t { gradients, parameters };
 

@@ -63,6 +63,20 @@ TensorId ModelBuilder::statistic(const std::string& name, const TensorType& type
   return graph_.add_tensor(type, state_.declare({scope_ + "." + name, type, {Region::statistics}, initial, {}}).place);
 }
 
+TensorId ModelBuilder::step_mask(TensorId x) const {
+  const Shape& shape = graph_.shape(x);
+  if (shape.size() != 3) {
+    reject(
+        "it takes samples of shape [steps, features] but gets {}; check the layer before it, or set data.input.shape",
+        to_string(axes_from(shape, 1)));
+  }
+  if (mask_ != kNoTensor && graph_.shape(mask_)[1] != shape[1]) {
+    reject("the padding mask has {} steps, but this layer gets samples of shape {}; keep the steps, or do not mask",
+           graph_.shape(mask_)[1], to_string(axes_from(shape, 1)));
+  }
+  return mask_;
+}
+
 std::uint64_t ModelBuilder::dropout_key() const {
   return math::stream_key(options_.seed, math::Stream::dropout, stable_hash(scope_));
 }

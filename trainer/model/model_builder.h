@@ -30,6 +30,7 @@ class ModelBuilder {
     std::uint64_t seed = 0;
     TensorId control = kNoTensor;
     std::size_t gradient_offset = 0;  // of this rank's gradients in their region
+    int ranks = 1;
   };
 
   ModelBuilder(Graph& graph, ModelState& state, Options options) : graph_(graph), state_(state), options_(options) {}
@@ -41,8 +42,15 @@ class ModelBuilder {
   TensorId parameter(const std::string& name, const TensorType& type, Initial initial, ParameterRole role);
   TensorId statistic(const std::string& name, const TensorType& type, Initial initial);
 
+  // From here on, the steps of a sequence at which `mask` [N, T] (i32) is 0 are padding.
+  void mask_steps(TensorId mask) { mask_ = mask; }
+
+  // Rejects an `x` that is not [N, T, features], or has not the mask's steps. Gives kNoTensor if nothing is masked.
+  [[nodiscard]] TensorId step_mask(TensorId x) const;
+
   Graph& graph() { return graph_; }
   [[nodiscard]] bool training() const { return options_.training; }
+  [[nodiscard]] int ranks() const { return options_.ranks; }
   [[nodiscard]] TensorId control() const { return options_.control; }
   [[nodiscard]] std::uint64_t dropout_key() const;
   [[nodiscard]] const std::vector<LayerSummary>& summaries() const { return summaries_; }
@@ -53,6 +61,7 @@ class ModelBuilder {
   Options options_;
   std::string scope_;
   int depth_ = 0;
+  TensorId mask_ = kNoTensor;
   std::int64_t parameters_ = 0;
   std::set<std::string> names_;
   std::vector<LayerSummary> summaries_;

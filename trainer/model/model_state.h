@@ -8,10 +8,12 @@
 
 namespace tutti {
 
-// Uniform in centre +- radius.
+// Uniform in centre +- radius, plus a normal term.
 struct Initial {
   double centre = 0;
   double radius = 0;
+  double deviation = 0;
+  std::int64_t zero_row = -1;  // an index on the first axis
 };
 
 struct ParameterRole {

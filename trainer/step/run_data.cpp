@@ -47,14 +47,29 @@ RunData::RunData(const RunConfig& config, RankPlace place) : config_(config) {
 
 ModelInput RunData::model_input() const {
   const io::Field& field = train().fields()[kInput];
-  return {{concatenate({train().order().largest_share()}, field.sample_shape()), field.use().dtype},
-          make_op<ops::Normalize>(field.mean(), field.gain()),
-          config_.precision};
+  const bool is_one_id = field.use().dtype == DType::i32 && field.is_scalar();
+  return {
+      {concatenate({train().order().largest_share()}, is_one_id ? Shape{} : field.sample_shape()), field.use().dtype},
+      make_op<ops::Normalize>(field.mean(), field.gain()),
+      config_.precision};
 }
 
 TensorId ModelInput::convert(Graph& graph, TensorId delivered) const {
+  if (type.dtype == DType::i32) return delivered;
   if (type.dtype == DType::u8) delivered = graph.apply(normalize, {delivered}, {type.shape, master_dtype(precision)});
   return ops::cast(graph, delivered, precision);
+}
+
+void RunData::read_input_as_ids(const std::string& layer, std::int64_t rows) {
+  for (io::Split& split : splits_) {
+    io::Field& input = split.fields()[kInput];
+    if (input.mean() != std::vector{0.0} || input.gain() != std::vector{1.0}) {
+      reject(
+          "{}: data.input holds the ids of layer {} (embedding), which cannot be normalised; remove 'mean' and 'std'",
+          config_.path, layer);
+    }
+    input.set_use({.dtype = DType::i32, .classes = rows, .ids_of_layer = layer});
+  }
 }
 
 void RunData::fit_targets(const TensorType& output) {
@@ -74,7 +89,7 @@ void RunData::fit_targets(const TensorType& output) {
           classes > 0 ? "class labels" : "targets", to_string(wanted_sample.empty() ? Shape{1} : wanted_sample),
           target.label(), to_string(target.sample_shape()));
     }
-    target.set_use({wanted.dtype, classes, loss.kind == ops::LossKind::binary_cross_entropy});
+    target.set_use({wanted.dtype, classes, loss.kind == ops::LossKind::binary_cross_entropy, loss.ignored_class});
   }
   if (classes == 1) {
     reject("{} gives one class, whose cross_entropy is always 0. Give it more, or use binary_cross_entropy",

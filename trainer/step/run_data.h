@@ -33,6 +33,9 @@ class RunData {
 
   [[nodiscard]] ModelInput model_input() const;
 
+  // Has the input checked against a table of `rows`, and delivered as i32.
+  void read_input_as_ids(const std::string& layer, std::int64_t rows);
+
   // Rejects targets that do not suit the model's output under the loss, and has them read as the loss needs.
   void fit_targets(const TensorType& output);
 

@@ -21,8 +21,9 @@ class ReplicaGraph {
   Graph take() { return std::move(graph_); }
 
   void add_model(ModelState& state, bool training, bool accumulate) {
-    ModelBuilder builder(graph_, state,
-                         {training, config_.seed, control_, layout_.gradient_offset(layout_.place.rank)});
+    ModelBuilder builder(
+        graph_, state,
+        {training, config_.seed, control_, layout_.gradient_offset(layout_.place.rank), layout_.place.ranks});
     const TensorId result = builder.apply(config_.model, layout_.input.convert(graph_, fixed(layout_.exchange.input)));
     const TensorId output = ops::cast(graph_, ops::loss_input(graph_, result, config_.loss.kind), layout_.dtype);
     fuse_forward(graph_, output);

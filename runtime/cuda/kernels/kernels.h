@@ -5,12 +5,18 @@
 // The parts of add_own_kernels, each in the file of its name.
 namespace tutti::cuda {
 
+void add_attention_kernels(KernelTable& table);
 void add_batch_norm_kernels(KernelTable& table);
 void add_conversion_kernels(KernelTable& table);
 void add_elementwise_kernels(KernelTable& table);
+void add_embedding_kernels(KernelTable& table);
+void add_group_norm_kernels(KernelTable& table);
+void add_layer_norm_kernels(KernelTable& table);
 void add_layout_kernels(KernelTable& table);
 void add_loss_kernels(KernelTable& table);
 void add_pooling_kernels(KernelTable& table);
+void add_rearrange_kernels(KernelTable& table);
+void add_sequence_kernels(KernelTable& table);
 void add_update_kernels(KernelTable& table);
 
 }  // namespace tutti::cuda

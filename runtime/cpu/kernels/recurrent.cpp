@@ -1,0 +1,7 @@
+#include "runtime/cpu/kernel_table.h"
+
+namespace tutti::cpu {
+
+void add_recurrent_kernels(KernelTable& /*table*/) {}
+
+}  // namespace tutti::cpu

@@ -1,0 +1,7 @@
+#include "trainer/model/layers/kinds.h"
+
+namespace tutti {
+
+LayerKinds transformer_layers() { return {}; }
+
+}  // namespace tutti
