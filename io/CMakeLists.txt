@@ -1,7 +1,13 @@
 find_package(HDF5 1.10.7 REQUIRED COMPONENTS C)
 find_package(ZLIB REQUIRED)
+find_package(JPEG REQUIRED)
+find_package(PNG REQUIRED)
 find_package(Threads REQUIRED)
+pkg_check_modules(codecs REQUIRED IMPORTED_TARGET libdeflate liblzf libzstd)
 
-tutti_library(tutti_io files hdf5 data weights import)
-target_link_libraries(tutti_io PUBLIC tutti_runtime Threads::Threads
-                      PRIVATE HDF5::HDF5 ZLIB::ZLIB nlohmann_json::nlohmann_json)
+# Apart, so that tests can write files with them.
+add_library(tutti_formats INTERFACE)
+target_link_libraries(tutti_formats INTERFACE HDF5::HDF5 ZLIB::ZLIB JPEG::JPEG PNG::PNG PkgConfig::codecs)
+
+tutti_library(tutti_io files hdf5 data weights import inspect)
+target_link_libraries(tutti_io PUBLIC tutti_runtime Threads::Threads PRIVATE tutti_formats nlohmann_json::nlohmann_json)

@@ -3,6 +3,7 @@
 #include <hdf5.h>
 
 #include "io/files/file.h"
+#include "io/hdf5/filters.h"
 #include "runtime/base/error.h"
 
 namespace tutti::io::hdf5 {
@@ -18,8 +19,11 @@ std::recursive_mutex& library_mutex() {
 }  // namespace
 
 Lock::Lock() : guard_(library_mutex()) {
-  // At exit the library would try again to close a file that it failed to write, and crash.
-  [[maybe_unused]] static const herr_t once = H5dont_atexit();
+  [[maybe_unused]] static const bool once = [] {
+    H5dont_atexit();  // at exit the library would try again to close a file that it failed to write, and crash
+    register_filters();
+    return true;
+  }();
   H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
 }
 

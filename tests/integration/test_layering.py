@@ -24,7 +24,7 @@ LEVELS = {
 }
 LIBRARIES = {
     "trainer": r"yaml-cpp/|CLI/|CLI11",
-    "io": r"(hdf5/.*)?(hdf5|H5)|zlib\.h",
+    "io": r"(hdf5/.*)?(hdf5|H5)|(zlib|libdeflate|lzf|zstd|zstd_errors|jpeglib|png)\.h",
     "runtime/cpu": r"(.*/)?(blis|cblas|dnnl|hwloc|omp\.h)",
     "runtime/mpi": r"(.*/)?mpi\.h",
 }
