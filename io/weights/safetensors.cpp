@@ -67,7 +67,7 @@ void SafetensorsReader::read_bytes(Range bytes, void* destination) {
   }
 }
 
-std::vector<double> SafetensorsReader::read(const std::string& name) {
+std::vector<double> SafetensorsReader::read(const std::string& name, Range values) {
   const Entry& entry = entries_.at(name);
   if (entry.dtype != "F32" && entry.dtype != "F64") {
     reject("'{}': tensor '{}' has type {}; save it as F32 or F64", path_, name, entry.dtype);
@@ -77,14 +77,15 @@ std::vector<double> SafetensorsReader::read(const std::string& name) {
     if (entry.bytes.size() != count * std::int64_t{sizeof(T)}) {
       reject_file(path_, fmt::format("tensor '{}' has {} bytes for {} values", name, entry.bytes.size(), count));
     }
-    std::vector<T> values(static_cast<std::size_t>(count));
-    read_bytes(entry.bytes, values.data());
-    return std::vector<double>(values.begin(), values.end());
+    std::vector<T> stored(static_cast<std::size_t>(values.size()));
+    const auto byte_of = [&](std::int64_t index) { return entry.bytes.begin + index * std::int64_t{sizeof(T)}; };
+    read_bytes({byte_of(values.begin), byte_of(values.end)}, stored.data());
+    return std::vector<double>(stored.begin(), stored.end());
   });
 }
 
 void write_safetensors(const std::string& path, const std::vector<NamedShape>& tensors, DType dtype,
-                       const std::function<std::vector<double>(std::size_t index)>& values_of) {
+                       const std::function<void(const AppendValues&)>& write_values) {
   Json header{{"__metadata__", {{"format", "pt"}}}};
   std::size_t offset = 0;
   for (const NamedShape& tensor : tensors) {
@@ -101,13 +102,12 @@ void write_safetensors(const std::string& path, const std::vector<NamedShape>& t
   OutputFile file(pending.path());
   file.write(&length, sizeof length);
   file.write(text);
-  for (std::size_t index = 0; index < tensors.size(); ++index) {
+  write_values([&](const std::vector<double>& values) {
     with_float_type(dtype, [&]<class T>(T) {
-      const std::vector<double> values = values_of(index);
       const std::vector<T> stored(values.begin(), values.end());
       file.write(stored.data(), stored.size() * sizeof(T));
     });
-  }
+  });
   file.flush();
   pending.commit();
 }

@@ -25,8 +25,9 @@ class SafetensorsReader {
 
   [[nodiscard]] const std::map<std::string, Entry>& entries() const { return entries_; }
 
-  // Rejects any type but F32 and F64.
-  std::vector<double> read(const std::string& name);
+  // Rejects any type but F32 and F64. The range counts the tensor's values.
+  std::vector<double> read(const std::string& name, Range values);
+  std::vector<double> read(const std::string& name) { return read(name, {0, element_count(entries_.at(name).shape)}); }
 
  private:
   void read_bytes(Range bytes, void* destination);
@@ -41,9 +42,11 @@ struct NamedShape {
   Shape shape;
 };
 
-// Asks for one tensor's values at a time. The file appears only when complete.
+using AppendValues = std::function<void(const std::vector<double>&)>;
+
+// write_values(append) must give all values, in the tensors' order. The file appears only when complete.
 void write_safetensors(const std::string& path, const std::vector<NamedShape>& tensors, DType dtype,
-                       const std::function<std::vector<double>(std::size_t index)>& values_of);
+                       const std::function<void(const AppendValues&)>& write_values);
 
 // Whether the text can name a tensor: valid UTF-8.
 bool is_valid_tensor_name(const std::string& name);

@@ -6,7 +6,7 @@
 #include "runtime/cuda/capture.h"
 #include "runtime/cuda/libraries.h"
 #include "runtime/cuda/versions.h"
-#include "runtime/device/staged_all_reduce.h"
+#include "runtime/device/staged_collective.h"
 #include "runtime/ops/collectives.h"
 
 namespace tutti::cuda {
@@ -105,6 +105,7 @@ class CudaDevice : public Device {
     const KernelRequest request{{graph, node}, *this, libraries_.stream, gpu_.multiProcessorCount};
     require_capability(request);
     if (node.as<ops::AllReduce>() != nullptr) return all_reduce(request);
+    if (node.as<ops::AllGather>() != nullptr) return all_gather(request);
     for (const auto on_library : {prepare_linear, prepare_convolution, prepare_recurrent, prepare_attention}) {
       if (KernelPointer kernel = on_library(libraries_, request)) return kernel;
     }
@@ -143,9 +144,16 @@ class CudaDevice : public Device {
     const TensorType& type = types.output(0);
     if (type.dtype != DType::f32 && type.dtype != DType::f64) refuse(types, "ranks add up only fp32 and fp64");
     if (communicator_.place().ranks == 1) return make_kernel([](const Operands&) {});
-    if (queues_.nccl() == nullptr) return staged_all_reduce(*this, communicator_, type);
+    if (queues_.nccl() == nullptr) return staged_collective(*this, communicator_, types);
     return make_kernel([this, count = type.count(), dtype = type.dtype](const Operands& operands) {
       queues_.nccl()->all_reduce(operands.outputs[0], count, dtype, queues_.stream(Queue::collective));
+    });
+  }
+
+  KernelPointer all_gather(const NodeTypes& types) {
+    if (queues_.nccl() == nullptr) return staged_collective(*this, communicator_, types);
+    return make_kernel([this, bytes = types.input(0).bytes()](const Operands& operands) {
+      queues_.nccl()->all_gather(operands.inputs[0], operands.outputs[0], bytes, queues_.stream(Queue::collective));
     });
   }
 

@@ -50,6 +50,11 @@ NcclGroup::~NcclGroup() {
   }
 }
 
+void NcclGroup::all_gather(const std::byte* own, std::byte* all, std::size_t bytes, cudaStream_t stream) {
+  if (communicator_ == nullptr) fail("{}", failure_);
+  finish(ncclAllGather(own, all, bytes, ncclUint8, communicator_, stream), "collective", timeout_seconds_);
+}
+
 void NcclGroup::all_reduce(std::byte* values, std::int64_t count, DType dtype, cudaStream_t stream) {
   if (communicator_ == nullptr) fail("{}", failure_);
   const ncclDataType_t type = dtype == DType::f64 ? ncclFloat64 : ncclFloat32;

@@ -23,7 +23,8 @@ class NcclGroup {
   NcclGroup& operator=(const NcclGroup&) = delete;
   ~NcclGroup();
 
-  // Returns once the sum is in the stream.
+  // These return once the collective is in the stream.
+  void all_gather(const std::byte* own, std::byte* all, std::size_t bytes, cudaStream_t stream);
   void all_reduce(std::byte* values, std::int64_t count, DType dtype, cudaStream_t stream);
 
   void wait_until(const std::function<bool()>& done);

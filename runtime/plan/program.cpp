@@ -10,10 +10,10 @@ bool Program::Extent::overlaps(const Extent& other) const {
          other.place.offset < place.offset + bytes;
 }
 
-// Collectives work in place, so their outputs are all of their memory.
 bool Program::Launch::touches_memory_of(const Launch& other) const {
   const auto is_shared = [&](const std::optional<Extent>& own) {
-    return own && std::ranges::any_of(other.outputs, [&](const auto& extent) { return own->overlaps(*extent); });
+    const auto overlaps = [&](const std::optional<Extent>& extent) { return own && extent && own->overlaps(*extent); };
+    return std::ranges::any_of(other.inputs, overlaps) || std::ranges::any_of(other.outputs, overlaps);
   };
   return std::ranges::any_of(inputs, is_shared) || std::ranges::any_of(outputs, is_shared);
 }
@@ -39,6 +39,8 @@ std::size_t Program::workspace_bytes() const {
   for (const Launch& launch : launches_) bytes = std::max(bytes, launch.kernel->workspace_bytes());
   return bytes;
 }
+
+bool Program::communicates() const { return std::ranges::any_of(launches_, &Launch::communicates); }
 
 void Program::bind(const RegionBases& bases) {
   const auto address = [&](const std::optional<Extent>& extent) {

@@ -38,6 +38,8 @@ class Program {
   // Fixes all addresses. Programs that never run at the same time can share the arena and the workspace.
   void bind(const RegionBases& bases);
 
+  [[nodiscard]] bool communicates() const;
+
   // The most marks that run() makes, once bound.
   [[nodiscard]] std::size_t most_marks() const { return actions_.size(); }
 

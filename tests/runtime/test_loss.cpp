@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/ops/class_counts.h"
 #include "runtime/ops/loss.h"
 #include "tests/support/devices.h"
 #include "tests/support/rig.h"
@@ -35,6 +36,7 @@ Scores plain_cross_entropy(const Problem& problem, const Values& x) {
   const double smoothing = problem.settings.label_smoothing;
   Scores scores;
   for (std::int64_t i = 0; i < problem.real_targets(); ++i) {
+    if (problem.target[i] == math::kNoLabel) continue;
     Values logits(classes);
     for (std::int64_t c = 0; c < classes; ++c) logits[c] = x[(i / pixels * classes + c) * pixels + i % pixels];
     const auto top = std::max_element(logits.begin(), logits.end());
@@ -52,6 +54,7 @@ Scores plain_cross_entropy(const Problem& problem, const Values& x) {
 }
 
 LossTotals plain_pointwise(const LossSettings& settings, double x, double t) {
+  if (std::isnan(t)) return {};
   if (settings.kind == LossKind::binary_cross_entropy) {
     const auto softplus = [](double z) { return z > 40 ? z : std::log1p(std::exp(z)); };
     const double loss = settings.positive_weight * t * softplus(-x) + (1 - t) * softplus(x);
@@ -87,6 +90,10 @@ Problem random_problem(Random& random, LossKind kind) {
     for (double& label : problem.target) label = double(random.between(0, width - 1));
     problem.settings.label_smoothing = random.pick<double>({0, 0.1});
     if (random.coin()) problem.settings.class_weights = random.values(width, 0, 2);
+  }
+  const bool some_missing = random.between(0, 2) == 0;
+  for (double& target : problem.target) {
+    if (some_missing && random.coin()) target = kind == LossKind::cross_entropy ? double{math::kNoLabel} : NAN;
   }
   return problem;
 }
@@ -154,6 +161,39 @@ TEST_CASE("logits beyond the range of exp give finite losses") {
 TEST_CASE("of equal logits, only the first counts as the prediction") {
   for_each_seed_and_dtype(kDeviceVariants, [](Device& device, Random&, DType dtype) {
     run_loss(device, dtype, {{}, {3, 40}, 3, Values(120, 1), {0, 1, 39}}, false);
+  });
+}
+
+TEST_CASE("classes are counted over the real, labelled pixels of a validation's batches") {
+  for_each_seed_and_dtype(12, [](Device& device, Random& random, DType dtype) {
+    const std::int64_t classes = random.pick({2, 5, 3000});
+    constexpr std::int64_t kPixels = 6;
+    const Values output = random.spaced_values(3 * classes * kPixels);
+    Values labels(3 * kPixels);
+    for (double& label : labels) label = double(random.between(math::kNoLabel, 1));
+    Rig rig(device, dtype);
+    const TensorId control = rig.control({.samples = 3});
+    const TensorId counts = rig.result({{ops::CountClasses::kRows, classes}, DType::f64});
+    rig.graph().add_node(make_op<ops::CountClasses>(),
+                         {rig.input(rig.type({3, classes, 2, 3}, Layout::channels_last), output),
+                          rig.input({{3, 2, 3}, DType::i32}, labels), control},
+                         {counts});
+    rig.run();
+    rig.write_control(control, {.samples = 1, .window_step = 1});
+    rig.run();
+
+    Values expected(3 * classes);
+    for (std::int64_t i = 0; i < 3 * kPixels; ++i) {
+      if (labels[i] == math::kNoLabel) continue;
+      const auto logit = [&](std::int64_t c) { return output[(i / kPixels * classes + c) * kPixels + i % kPixels]; };
+      std::int64_t predicted = 0;
+      for (std::int64_t c = 0; c < classes; ++c) predicted = logit(c) > logit(predicted) ? c : predicted;
+      const double times = i < kPixels ? 2 : 1;
+      expected[predicted] += double(predicted) == labels[i] ? times : 0;
+      expected[classes + predicted] += times;
+      expected[2 * classes + std::int64_t(labels[i])] += times;
+    }
+    CHECK(rig.read(counts) == expected);
   });
 }
 

@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "runtime/base/error.h"
-#include "runtime/device/staged_all_reduce.h"
+#include "runtime/device/staged_collective.h"
 #include "runtime/math/random.h"
 
 namespace tutti::test {
@@ -105,8 +105,7 @@ std::unique_ptr<Event> DelayedDevice::make_event() { return std::make_unique<Del
 
 std::unique_ptr<Kernel> DelayedDevice::prepare(const Graph& graph, const Node& node) {
   const bool communicates = node.op->communicates();
-  if (communicates && options_.staged_all_reduce)
-    return staged_all_reduce(*this, communicator_, graph.type(node.outputs[0]));
+  if (communicates && options_.staged_collective) return staged_collective(*this, communicator_, {graph, node});
   return std::make_unique<DelayedKernel>(*this, communicates ? Queue::collective : Queue::compute,
                                          cpu_.prepare(graph, node));
 }

@@ -19,7 +19,7 @@ class DelayedDevice : public Device {
     std::array<Queue, kQueueCount> priority{Queue::compute, Queue::copy, Queue::collective};
     std::optional<std::uint64_t> shuffle_seed;  // queues take random turns instead, between the host's calls too
     std::size_t bucket_bytes = 256;
-    bool staged_all_reduce = false;
+    bool staged_collective = false;
     std::optional<std::pair<Queue, Queue>>
         ignored_wait;  // a fault to plant: the first queue never waits for the second
   };

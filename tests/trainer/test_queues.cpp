@@ -47,7 +47,7 @@ TEST_CASE("whatever order the events allow, training gives the same bits") {
   for (const char* sync : {"sync.every=1", "sync.every=7", "sync={average: parameters, every: 2}"}) {
     INFO(sync);
     CHECK(wrong_orders({sync}, [](Options&) {}) == 0);
-    CHECK(wrong_orders({sync, "data.prefetch=1"}, [](Options& options) { options.staged_all_reduce = true; }) == 0);
+    CHECK(wrong_orders({sync, "data.prefetch=1"}, [](Options& options) { options.staged_collective = true; }) == 0);
   }
   CHECK(wrong_orders({"precision=bf16"}, [](Options& options) { options.bucket_bytes = 1; }) == 0);
 }

@@ -42,9 +42,9 @@ void print_totals(const TrainingPlan& plan) {
     fmt::print("{}: {} bytes ({})\n", name, bytes, format_bytes(bytes));
   };
   print("arena", plan.bytes[Region::arena]);
-  print("weights", plan.rank_bytes(Region::parameters) + plan.bytes[Region::statistics]);
-  print("gradients", plan.rank_bytes(Region::gradients));
-  print("optimizer state", plan.bytes[Region::moments]);
+  print("weights", plan.weight_bytes());
+  print("gradients", plan.gradient_bytes());
+  print("optimizer state", plan.optimizer_bytes());
   print("batches", plan.batch_bytes());
   print("total", plan.device_bytes());
   fmt::print("Libraries, the kernels' workspace and cached data come on top.\n");

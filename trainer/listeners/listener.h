@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "io/data/batch.h"
 #include "runtime/ops/control.h"
 #include "trainer/step/timing.h"
 
@@ -22,6 +23,7 @@ struct IterationReport {
   std::int64_t samples = 0;
   double learning_rate = 0;
   Timing timing;
+  io::LoadSeconds load;
   ops::LossTotals totals;
   std::optional<double> averaged_score;  // of all ranks, at a window's end
 };
@@ -32,7 +34,9 @@ struct ValidationReport {
   std::int64_t epoch = 0;
   std::int64_t samples = 0;
   std::optional<double> loss;
-  std::optional<double> accuracy;
+  std::optional<double> accuracy = std::nullopt;
+  std::optional<double> perplexity = std::nullopt;
+  std::optional<double> mean_iou = std::nullopt;
 };
 
 struct EndReport {

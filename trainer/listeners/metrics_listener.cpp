@@ -60,6 +60,8 @@ void MetricsListener::on_iteration(const IterationReport& report) {
     event.count("iteration", report.iteration).count("epoch", report.epoch).count("samples", report.samples);
     event.milliseconds("etl_ms", report.timing.etl).milliseconds("compute_ms", report.timing.compute);
     event.milliseconds("sync_ms", report.timing.sync).milliseconds("iteration_ms", report.timing.iteration);
+    event.milliseconds("read_ms", report.load.read).milliseconds("decode_ms", report.load.decode);
+    event.milliseconds("transform_ms", report.load.transform);
     event.number("lr", report.learning_rate).number("score", mean_loss(report.totals));
     if (report.averaged_score) event.number("averaged_score", report.averaged_score);
     file_.write(event.finish());
@@ -75,6 +77,8 @@ void MetricsListener::on_validation(const ValidationReport& report) {
   event.count("iteration", report.iteration).count("epoch", report.epoch).count("samples", report.samples);
   event.number("loss", report.loss);
   if (report.accuracy) event.number("accuracy", report.accuracy);
+  if (report.perplexity) event.number("perplexity", report.perplexity);
+  if (report.mean_iou) event.number("mean_iou", report.mean_iou);
   file_.write(event.finish());
 }
 

@@ -21,6 +21,8 @@ void add_duration(Line& line, double seconds) {
 void add_result(Line& line, std::string_view loss_name, const ValidationReport& report) {
   if (report.loss) line.add("; {}: {:.4f}", loss_name, *report.loss);
   if (report.accuracy) line.add("; accuracy: {:.2f}%", 100 * *report.accuracy);
+  if (report.perplexity) line.add("; perplexity: {:.4g}", *report.perplexity);
+  if (report.mean_iou) line.add("; mean IoU: {:.2f}%", 100 * *report.mean_iou);
 }
 
 }  // namespace

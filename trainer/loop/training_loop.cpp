@@ -4,6 +4,7 @@
 
 #include "runtime/base/error.h"
 #include "runtime/base/stopwatch.h"
+#include "runtime/ops/class_counts.h"
 
 namespace tutti {
 namespace {
@@ -12,6 +13,12 @@ namespace {
 template <class Sums>
 void sum_over_ranks(Communicator& communicator, Sums& sums) {
   communicator.sum(&sums, sizeof(Sums) / size_of(DType::f64), DType::f64);
+}
+
+// The plain cross-entropy of a sequence's steps.
+bool is_log_perplexity(const ops::LossSettings& loss, const Exchange& exchange) {
+  return loss.kind == ops::LossKind::cross_entropy && loss.label_smoothing == 0 && loss.class_weights.empty() &&
+         exchange.target.type.shape.size() == 2;
 }
 
 }  // namespace
@@ -24,7 +31,8 @@ TrainingLoop::TrainingLoop(const RunConfig& config, Communicator& communicator, 
       train_(train),
       validation_(validation),
       listeners_(listeners),
-      iterations_(total_iterations(config, train.order)) {}
+      iterations_(total_iterations(config, train.order)),
+      class_counts_(steps.replica().exchange().class_counts.type.count()) {}
 
 template <class Work>
 void TrainingLoop::unless_failed(Work work) {
@@ -72,12 +80,14 @@ void TrainingLoop::submit(std::int64_t iteration) {
   Stopwatch watch;
   unless_failed([&] { batch = &train_.batches->front(); });
   HostWaits waits{.batch = hand_back_seconds_ + watch.lap()};
-  if (iteration + 1 == window.end) {
+  const Stage stage = stage_of(iteration, window);
+  if (iteration + 1 == window.end || steps_.replica().program(stage).communicates()) {
     agree_on_failure(communicator_, failure_);
     waits.other_ranks = watch.lap();
   }
   if (batch == nullptr) return;
-  steps_.submit(stage_of(iteration, window), control_for(iteration), *batch, waits);
+  loads_[iteration % loads_.size()] = batch->seconds;
+  steps_.submit(stage, control_for(iteration), *batch, waits);
 
   // This wakes the loader, which may take the rank's only core at once.
   watch.lap();
@@ -96,6 +106,7 @@ void TrainingLoop::report_oldest() {
       .samples = control.samples,
       .learning_rate = control.learning_rate,
       .timing = result.timing,
+      .load = loads_[iteration % loads_.size()],
       .totals = result.step,
       .averaged_score = reported_ == window_of(iteration).end ? mean_loss(result.window) : std::nullopt};
   total_timing_ += report.timing;
@@ -124,7 +135,8 @@ ops::StepControl TrainingLoop::control_for(std::int64_t iteration) const {
           .first_sample = share.begin,
           .learning_rate = config_.schedule.learning_rate(step, ceil_div(iterations_, iterations_per_step)),
           .optimizer_step = static_cast<double>(step + 1),
-          .replica_weight = replica_weight(window_of(iteration))};
+          .replica_weight = replica_weight(window_of(iteration)),
+          .window_step = iteration - window_of(iteration).begin};
 }
 
 // Replicas that got no sample in the window are left out of its means. Only an epoch's last batch is short, so the
@@ -143,7 +155,7 @@ ValidationReport TrainingLoop::validate(std::int64_t iterations_done) {
     const io::Batch* batch = nullptr;
     unless_failed([&] { batch = &validation_.batches->front(); });
     if (batch == nullptr) break;
-    steps_.submit(Stage::validation, {.samples = batch->positions.size()}, *batch, {});
+    steps_.submit(Stage::validation, {.samples = batch->positions.size(), .window_step = index}, *batch, {});
     validation_.batches->pop();
     if (steps_.full()) totals += steps_.finish().step;
   }
@@ -155,13 +167,34 @@ ValidationReport TrainingLoop::validate(std::int64_t iterations_done) {
   const std::int64_t epoch_length = train_.order.batches_per_epoch();
   const std::int64_t epoch =
       iterations_done == iterations_ ? ceil_div(iterations_done, epoch_length) : iterations_done / epoch_length;
-  const ValidationReport report{
-      iterations_done, epoch, validation_.order.samples, mean_loss(totals),
-      config_.loss.has_accuracy() ? std::optional(totals.correct / totals.targets) : std::nullopt};
+  ValidationReport report{iterations_done, epoch, validation_.order.samples, mean_loss(totals)};
+  if (config_.loss.has_accuracy() && totals.targets > 0) report.accuracy = totals.correct / totals.targets;
+  if (report.loss && is_log_perplexity(config_.loss, steps_.replica().exchange()))
+    report.perplexity = std::exp(*report.loss);
+  report.mean_iou = mean_iou();
   unless_failed([&] {
     for (const auto& listener : listeners_) listener->on_validation(report);
   });
   return report;
+}
+
+// Over the classes that occur, as a label or as a prediction.
+std::optional<double> TrainingLoop::mean_iou() {
+  using Counts = ops::CountClasses;
+  if (class_counts_.empty()) return std::nullopt;
+  steps_.replica().download(steps_.replica().exchange().class_counts, class_counts_.data());
+  communicator_.sum(class_counts_.data(), std::ssize(class_counts_), DType::f64);
+  const std::size_t classes = class_counts_.size() / Counts::kRows;
+  double sum = 0;
+  double occurring = 0;
+  for (std::size_t c = 0; c < classes; ++c) {
+    const auto count = [&](Counts::Row row) { return class_counts_[row * classes + c]; };
+    const double either = count(Counts::kPredicted) + count(Counts::kLabelled) - count(Counts::kCorrect);
+    if (either == 0) continue;
+    sum += count(Counts::kCorrect) / either;
+    ++occurring;
+  }
+  return occurring > 0 ? std::optional(sum / occurring) : std::nullopt;
 }
 
 }  // namespace tutti

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <exception>
 
 #include "io/data/prefetcher.h"
@@ -13,8 +14,8 @@ struct Feed {
   io::BatchOrder order;
 };
 
-// Ranks meet only for a window's last step. One whose data or listeners fail before then does nothing more until it
-// gets there, and all then leave with its error.
+// Ranks meet only for a step that communicates, which is mostly a window's last. One whose data or listeners fail
+// before then does nothing more until it gets there, and all then leave with its error.
 class TrainingLoop {
  public:
   // `validation` may be without batches.
@@ -28,6 +29,7 @@ class TrainingLoop {
   void submit(std::int64_t iteration);
   void report_oldest();
   ValidationReport validate(std::int64_t iterations_done);
+  std::optional<double> mean_iou();
 
   [[nodiscard]] Range window_of(std::int64_t iteration) const;
   [[nodiscard]] ops::StepControl control_for(std::int64_t iteration) const;
@@ -43,6 +45,8 @@ class TrainingLoop {
   Feed validation_;
   const Listeners& listeners_;
   std::int64_t iterations_;
+  std::vector<double> class_counts_;
+  std::array<io::LoadSeconds, StepQueue::kMostInFlight> loads_{};  // by iteration, until it is reported
 
   std::exception_ptr failure_;
   double hand_back_seconds_ = 0;

@@ -42,10 +42,14 @@ void TrainingRun::prepare() {
 }
 
 void TrainingRun::set_initial_weights() {
-  const auto store = [&](const StateTensor& tensor, const std::vector<double>& values) {
-    const bool is_shared = plan_.layout.shared && tensor.place.region == Region::parameters;
-    if (!is_shared || plan_.layout.place.rank == 0) replica_->store(tensor, values);
-  };
+  // Ranks take turns at what they share.
+  const RankPlace place = plan_.layout.place;
+  std::int64_t turn = 0;
+  const WeightStore store{
+      [&](const StateTensor& piece) {
+        return !plan_.layout.shares(piece.place.region) || turn++ % place.ranks == place.rank;
+      },
+      [&](const StateTensor& piece, const std::vector<double>& values) { replica_->store(piece, values); }};
   if (config_.initial_weights) return load_weights(plan_.layout.state, *config_.initial_weights, store);
   draw_weights(plan_.layout.state, config_.seed, store);
 }

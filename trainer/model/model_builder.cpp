@@ -63,6 +63,41 @@ TensorId ModelBuilder::statistic(const std::string& name, const TensorType& type
   return graph_.add_tensor(type, state_.declare({scope_ + "." + name, type, {Region::statistics}, initial, {}}).place);
 }
 
+TensorId ModelBuilder::table(const Shape& shape, Initial initial, bool sparse) {
+  const TensorType type{shape, master_dtype(options_.precision)};
+  if (!sparse) return tables_[scope_] = parameter("weight", type, initial, {});
+  const Place place = state_.declare({scope_ + ".weight", type, {Region::tables}, initial, {}}).place;
+  parameters_ += type.count();
+  return tables_[scope_] = graph_.add_parameter(type, place, place);  // no node writes that gradient
+}
+
+TensorId ModelBuilder::tied_weight(const std::string& layer, const TensorType& type) {
+  const auto table = tables_.find(layer);
+  if (table == tables_.end()) {
+    reject("tied_to is '{}', but no embedding layer before this one has that name; tutti summary lists the names",
+           layer);
+  }
+  if (graph_.tensor(table->second).place.region == Region::tables) {
+    reject("it is tied to layer {}, which is sparse, yet it would touch every row; remove 'sparse' or 'tied_to'",
+           layer);
+  }
+  if (const Shape& shape = graph_.shape(table->second); shape != type.shape) {
+    reject("it is tied to layer {}, with {} rows of width {}, but has {} units and gets {} features; make them equal",
+           layer, shape[0], shape[1], type.shape[0], type.shape[1]);
+  }
+  state_.add_alias(scope_ + ".weight", layer + ".weight");
+  return ops::cast(graph_, table->second, type.dtype);
+}
+
+TensorId ModelBuilder::ids(TensorId x, std::int64_t rows) {
+  if (x != options_.input) reject("it takes ids, which only the model's input holds; make it the first layer");
+  if (!id_range_ || rows < id_range_->rows) id_range_ = {scope_, rows};
+  // Until a first pass has found this layer, the input is taken for values.
+  const TensorType& type = graph_.type(x);
+  if (type.dtype == DType::i32) return x;
+  return graph_.add_tensor({options_.input_is_scalar ? Shape{type.shape[0]} : type.shape, DType::i32});
+}
+
 TensorId ModelBuilder::step_mask(TensorId x) const {
   const Shape& shape = graph_.shape(x);
   if (shape.size() != 3) {

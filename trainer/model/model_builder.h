@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -22,6 +24,12 @@ struct LayerSummary {
   double flops = 0;  // forward, for one sample
 };
 
+// The smallest of the tables that the model's input holds ids for.
+struct IdRange {
+  std::string layer;
+  std::int64_t rows = 0;
+};
+
 // What layers build with: it names their parameters, and says where an error arose.
 class ModelBuilder {
  public:
@@ -31,6 +39,9 @@ class ModelBuilder {
     TensorId control = kNoTensor;
     std::size_t gradient_offset = 0;  // of this rank's gradients in their region
     int ranks = 1;
+    DType precision = DType::f32;
+    TensorId input = kNoTensor;
+    bool input_is_scalar = false;  // its samples have shape [1] as values, and no axis as ids
   };
 
   ModelBuilder(Graph& graph, ModelState& state, Options options) : graph_(graph), state_(state), options_(options) {}
@@ -42,6 +53,15 @@ class ModelBuilder {
   TensorId parameter(const std::string& name, const TensorType& type, Initial initial, ParameterRole role);
   TensorId statistic(const std::string& name, const TensorType& type, Initial initial);
 
+  // An embedding's weight [rows, width], in the master dtype.
+  TensorId table(const Shape& shape, Initial initial, bool sparse);
+
+  // The table of an earlier embedding layer, as this layer's weight. Rejects one that is sparse or of another shape.
+  TensorId tied_weight(const std::string& layer, const TensorType& type);
+
+  // The model's input as ids into a table. Rejects any other `x`.
+  TensorId ids(TensorId x, std::int64_t rows);
+
   // From here on, the steps of a sequence at which `mask` [N, T] (i32) is 0 are padding.
   void mask_steps(TensorId mask) { mask_ = mask; }
 
@@ -50,6 +70,9 @@ class ModelBuilder {
 
   Graph& graph() { return graph_; }
   [[nodiscard]] bool training() const { return options_.training; }
+  [[nodiscard]] DType precision() const { return options_.precision; }
+  [[nodiscard]] TensorId mask() const { return mask_; }
+  [[nodiscard]] const std::optional<IdRange>& id_range() const { return id_range_; }
   [[nodiscard]] int ranks() const { return options_.ranks; }
   [[nodiscard]] TensorId control() const { return options_.control; }
   [[nodiscard]] std::uint64_t dropout_key() const;
@@ -63,6 +86,8 @@ class ModelBuilder {
   int depth_ = 0;
   TensorId mask_ = kNoTensor;
   std::int64_t parameters_ = 0;
+  std::optional<IdRange> id_range_;
+  std::map<std::string, TensorId> tables_;  // by layer
   std::set<std::string> names_;
   std::vector<LayerSummary> summaries_;
 };

@@ -6,7 +6,9 @@ namespace tutti {
 
 const StateTensor& ModelState::declare(StateTensor tensor) {
   if (const auto known = index_.find(tensor.name); known != index_.end()) return tensors_[known->second];
-  std::size_t& region_bytes = tensor.place.region == Region::parameters ? parameter_bytes_ : statistic_bytes_;
+  const Region region = tensor.place.region;
+  std::size_t& region_bytes =
+      region == Region::parameters ? parameter_bytes_ : (region == Region::tables ? table_bytes_ : statistic_bytes_);
   tensor.place.offset = region_bytes;
   region_bytes += round_up(tensor.type.bytes(), kAlignment);
   index_[tensor.name] = tensors_.size();
@@ -16,7 +18,7 @@ const StateTensor& ModelState::declare(StateTensor tensor) {
 std::int64_t ModelState::parameter_count() const {
   std::int64_t count = 0;
   for (const StateTensor& tensor : tensors_) {
-    if (tensor.place.region == Region::parameters) count += tensor.type.count();
+    if (tensor.place.region != Region::statistics) count += tensor.type.count();
   }
   return count;
 }

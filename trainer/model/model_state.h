@@ -21,7 +21,7 @@ struct ParameterRole {
   bool is_norm = false;
 };
 
-// A parameter or a running statistic.
+// A parameter, a sparse table or a running statistic.
 struct StateTensor {
   std::string name;
   TensorType type;
@@ -37,17 +37,24 @@ class ModelState {
   // Finds the tensor of this name, or adds it at the end of its region.
   const StateTensor& declare(StateTensor tensor);
 
+  // A tied tensor's second name, under which a weights file may hold it too, or instead.
+  void add_alias(const std::string& alias, const std::string& name) { aliases_[alias] = name; }
+
+  [[nodiscard]] const std::map<std::string, std::string>& aliases() const { return aliases_; }
   [[nodiscard]] const std::vector<StateTensor>& tensors() const { return tensors_; }
   [[nodiscard]] bool contains(const std::string& name) const { return index_.contains(name); }
   [[nodiscard]] std::size_t parameter_bytes() const { return parameter_bytes_; }
   [[nodiscard]] std::size_t statistic_bytes() const { return statistic_bytes_; }
+  [[nodiscard]] std::size_t table_bytes() const { return table_bytes_; }
   [[nodiscard]] std::int64_t parameter_count() const;
 
  private:
   std::vector<StateTensor> tensors_;
   std::map<std::string, std::size_t> index_;
+  std::map<std::string, std::string> aliases_;
   std::size_t parameter_bytes_ = 0;
   std::size_t statistic_bytes_ = 0;
+  std::size_t table_bytes_ = 0;
 };
 
 }  // namespace tutti

@@ -6,17 +6,22 @@
 
 #include "trainer/model/model_state.h"
 
-// Values are in row-major order here, whatever the tensor's layout in memory.
+// Values are in row-major order here, whatever the tensor's layout in memory. A large tensor passes in pieces, each a
+// run along its first axis, so that a table is never held twice.
 namespace tutti {
 
-using StoreTensor = std::function<void(const StateTensor&, const std::vector<double>&)>;
-using FetchTensor = std::function<std::vector<double>(const StateTensor&)>;
+struct WeightStore {
+  std::function<bool(const StateTensor& piece)> wants;  // asked once for each piece, in order
+  std::function<void(const StateTensor& piece, const std::vector<double>&)> store;
+};
+
+using FetchTensor = std::function<std::vector<double>(const StateTensor& piece)>;
 
 // A function of the seed and the tensor's name alone.
-void draw_weights(const ModelState& state, std::uint64_t seed, const StoreTensor& store);
+void draw_weights(const ModelState& state, std::uint64_t seed, const WeightStore& destination);
 
 // Rejects a file that does not hold exactly the model's tensors.
-void load_weights(const ModelState& state, const std::string& path, const StoreTensor& store);
+void load_weights(const ModelState& state, const std::string& path, const WeightStore& destination);
 
 // Fails, and writes nothing, if a value is not finite.
 void save_weights(const ModelState& state, const std::string& path, const FetchTensor& fetch);

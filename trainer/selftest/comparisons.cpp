@@ -92,7 +92,7 @@ double compare_node(const TrainingPlan::PlannedGraph& planned, Node node, const 
 Values all_weights(TrainingRun& run) {
   Values all;
   for (const StateTensor& tensor : run.plan().layout.state.tensors()) {
-    if (tensor.place.region != Region::parameters) continue;
+    if (tensor.place.region == Region::statistics) continue;
     const Values values = run.replica().fetch(tensor);
     all.insert(all.end(), values.begin(), values.end());
   }

@@ -42,8 +42,7 @@ void check_memory(const RunConfig& config, const TrainingPlan& plan, std::size_t
     const LayerSummary& heaviest = largest_layer(plan.layers, [](const LayerSummary& l) { return l.parameters; });
     const LayerSummary& widest =
         largest_layer(plan.layers, [](const LayerSummary& l) { return element_count(l.output); });
-    const std::size_t state_bytes =
-        plan.rank_bytes(Region::parameters) + plan.rank_bytes(Region::gradients) + plan.bytes[Region::moments];
+    const std::size_t state_bytes = plan.weight_bytes() + plan.gradient_bytes() + plan.optimizer_bytes();
     reject(
         "the run does not fit in {}: a rank needs {} and has {}{}. Parameters, gradients and optimizer state take {}, "
         "most in layer {} ({}) with {} parameters. Activations take {}, most in layer {} ({}) with samples of shape "

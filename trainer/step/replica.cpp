@@ -1,5 +1,7 @@
 #include "trainer/step/replica.h"
 
+#include <utility>
+
 namespace tutti {
 
 Replica::Replica(const TrainingPlan& plan, Device& device, std::byte* shared_memory)
@@ -9,19 +11,22 @@ Replica::Replica(const TrainingPlan& plan, Device& device, std::byte* shared_mem
     const Program& program = programs_.try_emplace(stage, planned.graph, planned.arena, device).first->second;
     bytes[Region::workspace] = std::max(bytes[Region::workspace], program.workspace_bytes());
   }
-  if (shared_memory != nullptr) {
-    bases_[Region::parameters] = shared_memory;
-    bases_[Region::gradients] = shared_memory + bytes[Region::parameters];
-  }
   for (std::size_t region = 0; region < kRegionCount; ++region) {
-    std::byte*& base = bases_.values[region];
-    if (base == nullptr) base = memory_.emplace_back(device.allocate(bytes.values[region])).get();
+    if (plan.layout.shares(static_cast<Region>(region))) {
+      bases_.values[region] = std::exchange(shared_memory, shared_memory + bytes.values[region]);
+    } else {
+      bases_.values[region] = memory_.emplace_back(device.allocate(bytes.values[region])).get();
+    }
   }
   for (auto& [stage, program] : programs_) program.bind(bases_);
 }
 
 std::size_t Replica::shared_bytes(const TrainingPlan& plan) {
-  return plan.bytes[Region::parameters] + plan.bytes[Region::gradients];
+  std::size_t bytes = 0;
+  for (std::size_t region = 0; region < kRegionCount; ++region) {
+    if (plan.layout.shares(static_cast<Region>(region))) bytes += plan.bytes.values[region];
+  }
+  return bytes;
 }
 
 std::size_t Replica::most_marks() const {

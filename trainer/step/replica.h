@@ -24,6 +24,10 @@ class Replica {
   void store(const StateTensor& tensor, const std::vector<double>& values);
   std::vector<double> fetch(const StateTensor& tensor);
 
+  void download(const Tensor& tensor, void* destination) {
+    device_.download(destination, address(tensor.place), tensor.type.bytes());
+  }
+
  private:
   Device& device_;
   Exchange exchange_;

@@ -1,13 +1,17 @@
 #include "trainer/step/step_graph.h"
 
 #include "runtime/ops/cast.h"
+#include "runtime/ops/class_counts.h"
 #include "runtime/ops/collectives.h"
 #include "runtime/ops/control.h"
 #include "runtime/ops/elementwise.h"
+#include "runtime/ops/sequence.h"
 #include "runtime/plan/buckets.h"
 #include "runtime/plan/differentiate.h"
 #include "runtime/plan/fuse.h"
+#include "runtime/plan/fuse_lookups.h"
 #include "trainer/model/model_builder.h"
+#include "trainer/step/sparse_tables.h"
 
 namespace tutti {
 namespace {
@@ -21,17 +25,44 @@ class ReplicaGraph {
   Graph take() { return std::move(graph_); }
 
   void add_model(ModelState& state, bool training, bool accumulate) {
-    ModelBuilder builder(
-        graph_, state,
-        {training, config_.seed, control_, layout_.gradient_offset(layout_.place.rank), layout_.place.ranks});
-    const TensorId result = builder.apply(config_.model, layout_.input.convert(graph_, fixed(layout_.exchange.input)));
+    const TensorId input = layout_.input.convert(graph_, fixed(layout_.exchange.input));
+    ModelBuilder builder(graph_, state,
+                         {training, config_.seed, control_, layout_.gradient_offset(layout_.place.rank),
+                          layout_.place.ranks, config_.precision, input});
+    const TensorId result = builder.apply(config_.model, input);
     const TensorId output = ops::cast(graph_, ops::loss_input(graph_, result, config_.loss.kind), layout_.dtype);
+    fuse_lookups(graph_);
     fuse_forward(graph_, output);
-    const TensorId gradient = ops::loss(graph_, output, fixed(layout_.exchange.target), control_,
-                                        fixed(layout_.exchange.step_totals), config_.loss, training);
+    const TensorId target = targets_for(output, builder.mask());
+    if (!training && layout_.exchange.class_counts.type.count() > 0) {
+      graph_.add_node(make_op<ops::CountClasses>(), {output, target, control_}, {fixed(layout_.exchange.class_counts)});
+    }
+    const TensorId gradient =
+        ops::loss(graph_, output, target, control_, fixed(layout_.exchange.step_totals), config_.loss, training);
     if (!training) return;
     differentiate(graph_, output, gradient, accumulate);
     fuse_accumulation(graph_);
+  }
+
+  // All that follows the model in a training step.
+  void add_step(Stage stage) {
+    const bool of_gradients = config_.sync.average == Average::gradients;
+    SparseTables tables(graph_, config_, layout_, control_);
+    add_to_window_totals(stage == Stage::only || stage == Stage::first);
+    if (!of_gradients) add_update(tables, layout_.exchange.step_totals);
+    if (stage != Stage::only && (of_gradients || layout_.place.ranks > 1)) tables.extend_to_window(of_gradients);
+    if (stage != Stage::only && stage != Stage::last) return;
+    tables.extend_to_ranks(of_gradients);
+    add_averaging(tables);
+  }
+
+ private:
+  // A sequence's targets are left out at its padded steps.
+  TensorId targets_for(TensorId output, TensorId mask) {
+    const TensorId target = fixed(layout_.exchange.target);
+    const Shape& shape = graph_.shape(output);
+    if (mask == kNoTensor || shape.size() != 3 || shape[1] != graph_.shape(mask)[1]) return target;
+    return graph_.apply(make_op<ops::MaskTargets>(), {target, mask}, graph_.type(target));
   }
 
   void add_to_window_totals(bool starts_window) {
@@ -41,15 +72,16 @@ class ReplicaGraph {
   }
 
   // On the sum of all ranks' gradients if the layout is shared, else on this rank's.
-  void add_update(const Tensor& totals) {
+  void add_update(SparseTables& tables, const Tensor& totals) {
+    tables.update(fixed(totals));
+    if (layout_.state.parameter_bytes() == 0) return;
     const Range own = layout_.updated_values();
     const std::size_t start = static_cast<std::size_t>(own.begin) * size_of(layout_.dtype);
     const auto gradient_of = [&](int rank) {
       return flat({Region::gradients, layout_.gradient_offset(rank) + start}, layout_.moment_bytes());
     };
-    std::vector<TensorId> gradients;
-    for (int rank = 0; rank < (layout_.shared ? layout_.place.ranks : 1); ++rank)
-      gradients.push_back(gradient_of(rank));
+    std::vector<TensorId> gradients(layout_.shared ? layout_.place.ranks : 1);
+    for (int rank = 0; rank < std::ssize(gradients); ++rank) gradients[rank] = gradient_of(rank);
 
     TensorId squared_norm = kNoTensor;
     if (config_.optimizer.clip_norm) {
@@ -65,7 +97,7 @@ class ReplicaGraph {
     ops::Update update;
     update.settings = config_.optimizer.rule;
     update.segments = decay_segments(config_.optimizer, layout_.state, own);
-    update.targets_per_share = static_cast<double>(layout_.exchange.target.type.count());
+    update.targets_per_share = layout_.targets_per_share();
     update.clip_norm = config_.optimizer.clip_norm.value_or(0);
     std::vector<TensorId> inputs{control_, fixed(totals), squared_norm};
     inputs.insert(inputs.end(), gradients.begin(), gradients.end());
@@ -76,25 +108,25 @@ class ReplicaGraph {
     graph_.add_node(make_op<ops::Update>(update), inputs, outputs);
   }
 
-  void add_averaging() {
+  void add_averaging(SparseTables& tables) {
     const std::size_t parameter_bytes = layout_.state.parameter_bytes();
     const bool of_gradients = config_.sync.average == Average::gradients;
-    if (of_gradients && !layout_.shared && layout_.place.ranks > 1) {
+    if (of_gradients && !layout_.shared && layout_.place.ranks > 1 && parameter_bytes > 0) {
       reduce_gradients(graph_, parameter_bytes, layout_.dtype, layout_.traits.bucket_bytes);
     }
     add_mean_over_replicas(Region::statistics, layout_.state.statistic_bytes());
     // In shared memory, this is also where a rank learns that all gradients are complete.
     add_sum_over_ranks(fixed(layout_.exchange.window_totals));
     if (of_gradients) {
-      add_update(layout_.exchange.window_totals);
+      add_update(tables, layout_.exchange.window_totals);
       if (layout_.shared) graph_.add_node(make_op<ops::Barrier>(), {}, {});
     } else {
       add_mean_over_replicas(Region::parameters, parameter_bytes);
       add_mean_over_replicas(Region::moments, moment_count() * parameter_bytes);
+      tables.average();
     }
   }
 
- private:
   TensorId fixed(const Tensor& tensor) { return graph_.add_tensor(tensor.type, tensor.place); }
   TensorId flat(Place place, std::size_t bytes) {
     return graph_.add_tensor({{layout_.values(bytes)}, layout_.dtype}, place);
@@ -123,9 +155,9 @@ class ReplicaGraph {
 
 }  // namespace
 
-Exchange::Exchange(const TensorType& input_type, const TensorType& target_type) {
+Exchange::Exchange(const TensorType& input_type, const TensorType& target_type, std::int64_t counted_classes) {
   const auto next = [&](const TensorType& type) {
-    const Tensor tensor{type, {Region::exchange, bytes}};
+    Tensor tensor{type, {Region::exchange, bytes}};
     bytes += round_up(type.bytes(), kAlignment);
     return tensor;
   };
@@ -135,6 +167,7 @@ Exchange::Exchange(const TensorType& input_type, const TensorType& target_type) 
   step_totals = next(ops::LossTotals::type());
   window_totals = next(ops::LossTotals::type());
   squared_norm = next({{1}, DType::f64});
+  class_counts = next({{ops::CountClasses::kRows, counted_classes}, DType::f64});
 }
 
 Range ReplicaLayout::updated_values() const {
@@ -152,10 +185,7 @@ Graph stage_graph(const RunConfig& config, ReplicaLayout& layout, Stage stage) {
   const bool starts_window = stage == Stage::only || stage == Stage::first;
   ReplicaGraph graph(config, layout);
   graph.add_model(layout.state, stage != Stage::validation, !steps_alone && !starts_window);
-  if (stage == Stage::validation) return graph.take();
-  graph.add_to_window_totals(starts_window);
-  if (steps_alone) graph.add_update(layout.exchange.step_totals);
-  if (stage == Stage::only || stage == Stage::last) graph.add_averaging();
+  if (stage != Stage::validation) graph.add_step(stage);
   return graph.take();
 }
 

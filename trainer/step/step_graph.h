@@ -14,10 +14,11 @@ struct Exchange {
   Tensor step_totals;
   Tensor window_totals;  // this rank's; after the window's end, all ranks'
   Tensor squared_norm;
+  Tensor class_counts;  // of a validation, if there is a class for each pixel; else it has no values
   std::size_t bytes = 0;
 
   Exchange() = default;
-  Exchange(const TensorType& input_type, const TensorType& target_type);
+  Exchange(const TensorType& input_type, const TensorType& target_type, std::int64_t counted_classes);
 
   // The control and the batch lie at the region's start, and the two totals follow.
   [[nodiscard]] std::size_t inbound_bytes() const { return step_totals.place.offset; }
@@ -32,6 +33,11 @@ struct RankSetting {
   // The ranks share one copy of the parameters, and the gradients' region holds those of every rank in a row. Each rank
   // then updates a part of the parameters, and keeps the optimizer's moments for that part alone.
   bool shared = false;
+
+  [[nodiscard]] bool shares(Region region) const {
+    return shared && (region == Region::parameters || region == Region::gradients || region == Region::tables ||
+                      region == Region::table_moments);
+  }
 };
 
 // What all of a replica's graphs agree on.
@@ -40,6 +46,7 @@ struct ReplicaLayout : RankSetting {
   ModelInput input;
   ModelState state;
   Exchange exchange;
+  std::int64_t longest_window = 1;
 
   [[nodiscard]] std::int64_t values(std::size_t bytes) const {
     return static_cast<std::int64_t>(bytes / size_of(dtype));
@@ -47,6 +54,8 @@ struct ReplicaLayout : RankSetting {
   [[nodiscard]] std::size_t gradient_offset(int rank) const {
     return shared ? static_cast<std::size_t>(rank) * state.parameter_bytes() : 0;
   }
+
+  [[nodiscard]] double targets_per_share() const { return static_cast<double>(exchange.target.type.count()); }
 
   // Of the flat parameters.
   [[nodiscard]] Range updated_values() const;

@@ -7,7 +7,7 @@
 namespace tutti {
 namespace {
 
-std::size_t slot_count(DeviceTraits traits) { return 1 + (traits.is_host ? 1 : 3); }
+std::size_t slot_count(DeviceTraits traits) { return 1 + (traits.is_host ? 1 : StepQueue::kMostInFlight); }
 
 // Idle, ETL, and reading the totals.
 constexpr std::size_t kOwnMarks = 3;

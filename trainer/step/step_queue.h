@@ -26,6 +26,8 @@ struct StepResult {
 // host, a step has ended when submit() returns.
 class StepQueue {
  public:
+  static constexpr std::size_t kMostInFlight = 3;
+
   StepQueue(Replica& replica, Device& device);
   ~StepQueue();
   StepQueue(const StepQueue&) = delete;
@@ -34,6 +36,7 @@ class StepQueue {
   // Device memory for the batches on their way.
   static std::size_t staging_bytes(const Exchange& exchange, DeviceTraits traits);
 
+  Replica& replica() { return replica_; }
   [[nodiscard]] bool empty() const { return finished_ == submitted_; }
   [[nodiscard]] bool full() const { return submitted_ - finished_ + 1 == slots_.size(); }
 

@@ -2,27 +2,58 @@
 
 #include "runtime/base/error.h"
 #include "runtime/ops/control.h"
+#include "runtime/plan/usage.h"
+#include "trainer/step/sparse_tables.h"
 #include "trainer/step/step_queue.h"
 
 namespace tutti {
 namespace {
 
-// A first pass over the layers, for what the real graphs must know beforehand: the parameters, and the output's type.
-TensorType survey_model(const RunConfig& config, TrainingPlan& plan) {
-  const ModelInput& input = plan.layout.input;
+// A first pass over the layers, for what the real graphs must know beforehand: the parameters, whether the input holds
+// ids, and the output's type.
+TensorType survey_model(const RunConfig& config, RunData& data, TrainingPlan& plan) {
+  const ModelInput& input = plan.layout.input = data.model_input();
   Graph graph;
-  ModelBuilder builder(graph, plan.layout.state, {.control = graph.add_tensor(ops::StepControl::type())});
-  const TensorId output = builder.apply(config.model, input.convert(graph, graph.add_tensor(input.type)));
+  const TensorId control = graph.add_tensor(ops::StepControl::type());
+  const TensorId x = input.convert(graph, graph.add_tensor(input.type));
+  plan.layout.state = {};
+  ModelBuilder builder(graph, plan.layout.state,
+                       {.control = control,
+                        .precision = config.precision,
+                        .input = x,
+                        .input_is_scalar = data.train().fields()[RunData::kInput].is_scalar()});
+  const TensorId output = builder.apply(config.model, x);
+  if (const std::optional<IdRange>& ids = builder.id_range(); ids && input.type.dtype != DType::i32) {
+    if (Usage(graph)[x].reads > 0) {
+      reject(
+          "{}: the input holds the ids of layer {} (embedding), but another layer takes it for values; start every "
+          "branch with an embedding",
+          config.path, ids->layer);
+    }
+    data.read_input_as_ids(ids->layer, ids->rows);
+    return survey_model(config, data, plan);
+  }
+
   plan.layers = builder.summaries();
-  if (plan.layout.state.parameter_bytes() == 0) {
+  if (plan.layout.state.parameter_count() == 0) {
     reject("{}: the model has no parameters to train; add a layer such as linear", config.model.front().where);
   }
   return {graph.shape(output), plan.layout.dtype};
 }
 
-void plan_stages(const RunConfig& config, TrainingPlan& plan, const TensorType& target) {
+std::size_t bytes_used(const Graph& graph, Region region) {
+  std::size_t bytes = 0;
+  for (TensorId id = 0; id < static_cast<TensorId>(graph.tensor_count()); ++id) {
+    const Tensor& tensor = graph.tensor(id);
+    if (tensor.place.region == region) bytes = std::max(bytes, tensor.place.offset + tensor.type.bytes());
+  }
+  return bytes;
+}
+
+void plan_stages(const RunConfig& config, TrainingPlan& plan, const TensorType& target, std::int64_t counted_classes) {
   ReplicaLayout& layout = plan.layout;
-  layout.exchange = Exchange(layout.input.type, target);
+  layout.exchange = Exchange(layout.input.type, target, counted_classes);
+  layout.longest_window = std::min(config.sync.every, plan.iterations);
   plan.stages.clear();
   plan.bytes = {};
   const auto add = [&](Stage stage) {
@@ -30,10 +61,10 @@ void plan_stages(const RunConfig& config, TrainingPlan& plan, const TensorType& 
     Graph graph = stage_graph(config, layout, stage);
     ArenaPlan arena = plan_arena(graph);
     plan.bytes[Region::arena] = std::max(plan.bytes[Region::arena], arena.bytes);
+    plan.bytes[Region::touched] = std::max(plan.bytes[Region::touched], bytes_used(graph, Region::touched));
     plan.stages[stage] = {std::move(graph), std::move(arena)};
   };
-  for (const std::int64_t length :
-       {std::min(config.sync.every, plan.iterations), plan.iterations % config.sync.every}) {
+  for (const std::int64_t length : {layout.longest_window, plan.iterations % config.sync.every}) {
     for (const std::int64_t step : {std::int64_t{0}, length / 2, length - 1}) {
       if (length > 0) add(stage_of(step, {0, length}));
     }
@@ -45,6 +76,8 @@ void plan_stages(const RunConfig& config, TrainingPlan& plan, const TensorType& 
   plan.bytes[Region::moments] =
       layout.moment_bytes() * static_cast<std::size_t>(math::moment_count(config.optimizer.rule));
   plan.bytes[Region::statistics] = layout.state.statistic_bytes();
+  plan.bytes[Region::tables] = layout.state.table_bytes();
+  plan.bytes[Region::table_moments] = table_moment_bytes(config, layout.state);
   plan.bytes[Region::exchange] = layout.exchange.bytes;
   plan.prefetch_bytes =
       (layout.input.type.bytes() + target.bytes()) * config.data.prefetch * (config.data.validation ? 2 : 1);
@@ -53,8 +86,7 @@ void plan_stages(const RunConfig& config, TrainingPlan& plan, const TensorType& 
 }  // namespace
 
 std::size_t TrainingPlan::rank_bytes(Region region) const {
-  const bool shared = layout.shared && (region == Region::parameters || region == Region::gradients);
-  return bytes[region] / static_cast<std::size_t>(shared ? layout.place.ranks : 1);
+  return bytes[region] / static_cast<std::size_t>(layout.shares(region) ? layout.place.ranks : 1);
 }
 
 std::size_t TrainingPlan::batch_bytes() const {
@@ -62,13 +94,18 @@ std::size_t TrainingPlan::batch_bytes() const {
          (layout.traits.is_host ? prefetch_bytes : 0);
 }
 
+std::size_t TrainingPlan::weight_bytes() const {
+  return rank_bytes(Region::parameters) + rank_bytes(Region::tables) + rank_bytes(Region::statistics);
+}
+
+std::size_t TrainingPlan::gradient_bytes() const { return rank_bytes(Region::gradients) + rank_bytes(Region::touched); }
+
+std::size_t TrainingPlan::optimizer_bytes() const {
+  return rank_bytes(Region::moments) + rank_bytes(Region::table_moments);
+}
+
 std::size_t TrainingPlan::device_bytes() const {
-  std::size_t total = batch_bytes();
-  for (const Region region :
-       {Region::arena, Region::parameters, Region::gradients, Region::moments, Region::statistics}) {
-    total += rank_bytes(region);
-  }
-  return total;
+  return bytes[Region::arena] + weight_bytes() + gradient_bytes() + optimizer_bytes() + batch_bytes();
 }
 
 bool wants_shared_memory(const RunConfig& config, RankPlace place) {
@@ -88,18 +125,19 @@ TrainingPlan plan_training(const RunConfig& config, RunData& data, const RankSet
   TrainingPlan plan;
   static_cast<RankSetting&>(plan.layout) = setting;
   plan.layout.dtype = master_dtype(config.precision);
-  plan.layout.input = data.model_input();
   plan.iterations = total_iterations(config, data.train().order());
-  const TensorType output = survey_model(config, plan);
+  const TensorType output = survey_model(config, data, plan);
   data.fit_targets(output);
-  plan_stages(config, plan, ops::target_type(output, config.loss.kind));
+  const TensorType target = ops::target_type(output, config.loss.kind);
+  const bool labels_pixels = target.dtype == DType::i32 && target.shape.size() > 2;
+  plan_stages(config, plan, target, labels_pixels ? ops::class_count(output.shape) : 0);
   return plan;
 }
 
 TrainingPlan with_share(const RunConfig& config, TrainingPlan plan, std::int64_t share) {
   TensorType target = plan.layout.exchange.target.type;
   target.shape[0] = plan.layout.input.type.shape[0] = share;
-  plan_stages(config, plan, target);
+  plan_stages(config, plan, target, plan.layout.exchange.class_counts.type.shape[1]);
   return plan;
 }
 

@@ -30,6 +30,9 @@ struct TrainingPlan {
   [[nodiscard]] std::size_t rank_bytes(Region region) const;
 
   // Of the device's memory.
+  [[nodiscard]] std::size_t weight_bytes() const;
+  [[nodiscard]] std::size_t gradient_bytes() const;
+  [[nodiscard]] std::size_t optimizer_bytes() const;
   [[nodiscard]] std::size_t batch_bytes() const;
   [[nodiscard]] std::size_t device_bytes() const;
 };

@@ -6,6 +6,7 @@
 #include "runtime/cpu/kernel_table.h"
 #include "runtime/cpu/threads.h"
 #include "runtime/math/losses.h"
+#include "runtime/ops/class_counts.h"
 #include "runtime/ops/control.h"
 
 namespace tutti::cpu {
@@ -47,6 +48,10 @@ KernelPointer cross_entropy(const ops::LossSettings& settings, const KernelReque
     const T* x = operands.in<T>(0) + row * classes;
     const T* mass = masses.smoothed.data();
     const std::int32_t label = operands.in<std::int32_t>(1)[row];
+    if (label == math::kNoLabel) {
+      if (operands.outputs[0] != nullptr) std::fill_n(operands.out<T>(0) + row * classes, classes, T(0));
+      return LossTotals{};
+    }
     const double weight = masses.weights[static_cast<std::size_t>(label)];
     const T label_mass = masses.as_label[static_cast<std::size_t>(label)];
 
@@ -75,15 +80,20 @@ KernelPointer pointwise(Function function, const KernelRequest& request) {
   return loss_kernel<T>(request, length, [=](const Operands& operands, std::int64_t row, T scale) {
     const T* x = operands.in<T>(0) + row * length;
     const T* t = operands.in<T>(1) + row * length;
-    LossTotals totals{sum_lanes<double>(length, [=](std::int64_t i) { return function.value(x[i], t[i]); }),
-                      double(length), 0, double(length)};
+    const auto total_of = [=](auto term) {
+      return sum_lanes<double>(length,
+                               [=](std::int64_t i) { return math::is_missing(t[i]) ? T(0) : T(term(x[i], t[i])); });
+    };
+    const double targets = total_of([](T, T) { return 1; });
+    LossTotals totals{total_of([=](T output, T target) { return function.value(output, target); }), targets, 0,
+                      targets};
     if constexpr (std::is_same_v<Function, math::BinaryCrossEntropy>) {
-      totals.correct =
-          sum_lanes<double>(length, [=](std::int64_t i) { return Function::is_correct(x[i], t[i]) ? 1 : 0; });
+      totals.correct = total_of([](T output, T target) { return Function::is_correct(output, target); });
     }
     if (operands.outputs[0] != nullptr) {
       T* dx = operands.out<T>(0) + row * length;
-      for_lanes(0, length, [=](std::int64_t i) { dx[i] = scale * function.slope(x[i], t[i]); });
+      for_lanes(0, length,
+                [=](std::int64_t i) { dx[i] = math::is_missing(t[i]) ? 0 : scale * function.slope(x[i], t[i]); });
     }
     return totals;
   });
@@ -95,8 +105,37 @@ KernelPointer loss(const ops::Loss& op, const KernelRequest& request) {
   return ops::with_pointwise_loss(op.settings, [&](auto function) { return pointwise<T>(function, request); });
 }
 
+template <class T>
+KernelPointer count_classes(const ops::CountClasses& /*op*/, const KernelRequest& request) {
+  using Op = ops::CountClasses;
+  const std::int64_t classes = request.output(0).shape[1];
+  const std::int64_t per_sample = element_count(axes_from(request.input(1).shape, 1));
+  const auto run = [=](const Operands& operands) {
+    const auto& control = *operands.in<ops::StepControl>(2);
+    const std::int64_t rows = control.samples * per_sample;
+    auto* predicted = reinterpret_cast<std::int32_t*>(operands.workspace);
+    for_each_row(rows, rows_per_thread(classes), [=, x = operands.in<T>(0)](std::int64_t row) {
+      const T* logits = x + row * classes;
+      predicted[row] = static_cast<std::int32_t>(std::max_element(logits, logits + classes) - logits);
+    });
+    auto* counts = operands.out<double>(0);
+    if (control.window_step == 0) std::fill_n(counts, Op::kRows * classes, 0.0);
+    for (std::int64_t row = 0; row < rows; ++row) {
+      const std::int32_t label = operands.in<std::int32_t>(1)[row];
+      if (label == math::kNoLabel) continue;
+      counts[Op::kCorrect * classes + label] += predicted[row] == label ? 1 : 0;
+      counts[Op::kPredicted * classes + predicted[row]] += 1;
+      counts[Op::kLabelled * classes + label] += 1;
+    }
+  };
+  return make_kernel(run, request.input(1).bytes());
+}
+
 }  // namespace
 
-void add_loss_kernels(KernelTable& table) { table.add<ops::Loss>(loss<float>, loss<double>); }
+void add_loss_kernels(KernelTable& table) {
+  table.add<ops::Loss>(loss<float>, loss<double>);
+  table.add<ops::CountClasses>(count_classes<float>, count_classes<double>);
+}
 
 }  // namespace tutti::cpu

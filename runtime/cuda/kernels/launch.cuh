@@ -21,6 +21,12 @@ inline constexpr int kWarpsPerBlock = kBlockSize / kWarpSize;
 inline constexpr int kMapBlocksPerMultiprocessor = 32;
 inline constexpr int kReductionBlocksPerMultiprocessor = 4;
 
+inline void check_launch(cudaError_t status) {
+  if (status != cudaSuccess) {
+    throw std::runtime_error(std::string("cannot launch a CUDA kernel: ") + cudaGetErrorString(status));
+  }
+}
+
 // A kernel's grid and stream, fixed when it is prepared.
 struct Launch {
   cudaStream_t stream;
@@ -34,10 +40,7 @@ struct Launch {
     config.blockDim = dim3(kBlockSize);
     config.dynamicSmemBytes = shared_bytes;
     config.stream = stream;
-    const cudaError_t status = cudaLaunchKernelEx(&config, kernel, arguments...);
-    if (status != cudaSuccess) {
-      throw std::runtime_error(std::string("cannot launch a CUDA kernel: ") + cudaGetErrorString(status));
-    }
+    check_launch(cudaLaunchKernelEx(&config, kernel, arguments...));
   }
 };
 

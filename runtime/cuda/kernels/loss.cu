@@ -3,6 +3,7 @@
 
 #include "runtime/cuda/kernels/kernels.h"
 #include "runtime/cuda/kernels/reduce.cuh"
+#include "runtime/ops/class_counts.h"
 #include "runtime/ops/control.h"
 #include "runtime/ops/loss.h"
 
@@ -92,6 +93,10 @@ __global__ void score_classes(double* sums, Batch<T> batch, const std::int32_t* 
     if (row >= rows) continue;
 
     const std::int32_t label = labels[row];
+    if (label == math::kNoLabel) {
+      for (std::int64_t c = lane; batch.dx != nullptr && c < end; c += classes.lanes) batch.dx[offset + c] = 0;
+      continue;
+    }
     const T label_mass = classes.as_label[label];
     const T total_mass = label_mass + classes.smoothed_total;
     const T gain = total_mass / odds_total;
@@ -117,20 +122,56 @@ __global__ void score_values(double* sums, Batch<T> batch, const T* targets, Fun
   const std::int64_t count = batch.real_targets();
   double loss = 0;
   std::int64_t correct = 0;
+  std::int64_t counted = 0;
   for_each_pack<kPackSize<T>>(count, [&]<int N>(std::int64_t at, Width<N>) {
     const auto x = load<N>(batch.x + at);
     const auto t = load<N>(targets + at);
     unrolled<N>([&](int i) {
+      if (math::is_missing(t[i])) return;
+      ++counted;
       loss += function.value(x[i], t[i]);
       if constexpr (std::is_same_v<Function, math::BinaryCrossEntropy>)
         correct += Function::is_correct(x[i], t[i]) ? 1 : 0;
     });
     if (batch.dx == nullptr) return;
-    store_each<N>(batch.dx + at, [&](int i) { return batch.scale * function.slope(x[i], t[i]); });
+    store_each<N>(batch.dx + at,
+                  [&](int i) { return math::is_missing(t[i]) ? 0 : batch.scale * function.slope(x[i], t[i]); });
   });
   batch.zero_gradient_from(count);
-  const double counted = thread_in_grid() == 0 ? static_cast<double>(count) : 0;
-  store_totals({loss, counted, static_cast<double>(correct), counted}, sums);
+  store_totals({loss, double(counted), double(correct), double(counted)}, sums);
+}
+
+__global__ void start_counts(double* counts, std::int64_t size, const ops::StepControl* control) {
+  if (control->window_step > 0) return;
+  for (std::int64_t i = thread_in_grid(); i < size; i += threads_in_grid()) counts[i] = 0;
+}
+
+// Whole numbers add up the same in any order. A block first tallies in shared memory if the classes fit there.
+template <class T>
+__global__ void tally_classes(Batch<T> batch, const std::int32_t* labels, double* counts, std::int64_t classes,
+                              std::int64_t shared_size) {
+  using Op = ops::CountClasses;
+  auto* of_block = shared_memory<unsigned>();
+  for (std::int64_t i = threadIdx.x; i < shared_size; i += kBlockSize) of_block[i] = 0;
+  __syncthreads();
+  const auto count = [&](Op::Row row, std::int64_t c) {
+    if (shared_size > 0) {
+      atomicAdd(of_block + row * classes + c, 1U);
+    } else {
+      atomicAdd(counts + row * classes + c, 1.0);
+    }
+  };
+  for (std::int64_t row = thread_in_grid(); row < batch.real_targets(); row += threads_in_grid()) {
+    if (labels[row] == math::kNoLabel) continue;
+    const T* logits = batch.x + row * classes;
+    std::int64_t predicted = 0;
+    for (std::int64_t c = 1; c < classes; ++c) predicted = logits[c] > logits[predicted] ? c : predicted;
+    if (predicted == labels[row]) count(Op::kCorrect, predicted);
+    count(Op::kPredicted, predicted);
+    count(Op::kLabelled, labels[row]);
+  }
+  __syncthreads();
+  for (std::int64_t i = threadIdx.x; i < shared_size; i += kBlockSize) atomicAdd(counts + i, double(of_block[i]));
 }
 
 template <class T>
@@ -170,8 +211,25 @@ KernelPointer loss(const ops::Loss& op, const KernelRequest& request) {
   return ops::with_pointwise_loss(op.settings, [&](auto function) { return pointwise<T>(function, request); });
 }
 
+template <class T>
+KernelPointer count_classes(const ops::CountClasses& /*op*/, const KernelRequest& request) {
+  constexpr std::int64_t kMostShared = 8192;
+  const std::int64_t size = request.output(0).count();
+  const std::int64_t shared_size = size <= kMostShared ? size : 0;
+  Launch launch = launch_for(request, request.input(1).count(), kReductionBlocksPerMultiprocessor);
+  launch.shared_bytes = shared_size * sizeof(unsigned);
+  return make_kernel([=, batch = Batch<T>(request), start = launch_for(request, size)](const Operands& operands) {
+    start(start_counts, operands.out<double>(0), size, operands.in<ops::StepControl>(2));
+    launch(tally_classes<T>, batch.at(operands), operands.in<std::int32_t>(1), operands.out<double>(0),
+           size / ops::CountClasses::kRows, shared_size);
+  });
+}
+
 }  // namespace
 
-void add_loss_kernels(KernelTable& table) { table.add<ops::Loss>(loss<float>, loss<double>); }
+void add_loss_kernels(KernelTable& table) {
+  table.add<ops::Loss>(loss<float>, loss<double>);
+  table.add<ops::CountClasses>(count_classes<float>, count_classes<double>);
+}
 
 }  // namespace tutti::cuda

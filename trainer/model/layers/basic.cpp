@@ -8,13 +8,25 @@
 namespace tutti {
 namespace {
 
+Initial initial_for(const TensorType& weight) {
+  return {0, 1 / std::sqrt(static_cast<double>(element_count(axes_from(weight.shape, 1))))};
+}
+
+TensorId bias_for(ModelBuilder& model, const TensorType& weight, bool wanted) {
+  if (!wanted) return kNoTensor;
+  return model.parameter("bias", {{weight.shape[0]}, weight.dtype}, initial_for(weight), {.is_bias = true});
+}
+
 BuildLayer linear(const Setting& options) {
-  options.allow({"units", "bias", "name"});
+  options.allow({"units", "bias", "tied_to", "name"});
   const std::int64_t units = options.at("units").integer(1);
   const bool has_bias = options.get("bias", "true").boolean();
-  return [=](ModelBuilder& model, TensorId x) {
-    const TensorType& input = model.graph().type(x);
-    const auto [weight, bias] = weight_and_bias(model, {{units, input.shape.back()}, input.dtype}, has_bias);
+  const std::optional<Setting> tied = options.find("tied_to");
+  return [=, table = tied ? tied->text() : ""](ModelBuilder& model, TensorId x) {
+    const TensorType type{{units, model.graph().shape(x).back()}, model.graph().type(x).dtype};
+    const auto [weight, bias] = table.empty()
+                                    ? weight_and_bias(model, type, has_bias)
+                                    : WeightAndBias{model.tied_weight(table, type), bias_for(model, type, has_bias)};
     return ops::linear(model.graph(), x, weight, bias);
   };
 }
@@ -37,9 +49,7 @@ BuildLayer flatten(const Setting& options) {
 }  // namespace
 
 WeightAndBias weight_and_bias(ModelBuilder& model, const TensorType& type, bool bias) {
-  const Initial initial{0, 1 / std::sqrt(static_cast<double>(element_count(axes_from(type.shape, 1))))};
-  return {model.parameter("weight", type, initial, {}),
-          bias ? model.parameter("bias", {{type.shape[0]}, type.dtype}, initial, {.is_bias = true}) : kNoTensor};
+  return {model.parameter("weight", type, initial_for(type), {}), bias_for(model, type, bias)};
 }
 
 LayerKinds basic_layers() { return {{"linear", linear}, {"dropout", dropout}, {"flatten", flatten}}; }

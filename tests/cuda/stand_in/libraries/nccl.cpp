@@ -3,8 +3,9 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
-#include <optional>
+#include <functional>
 #include <string>
+#include <utility>
 
 #include "tests/cuda/stand_in/libraries/gpu.h"
 
@@ -15,18 +16,14 @@ using namespace tutti::stand_in;
 
 // Ranks exchange files in a folder that the unique id names. Every call stays in progress until it is polled.
 struct ncclComm {
-  struct Sum {
-    void* values;
-    std::size_t count;
-    tutti::DType dtype;
-  };
+  using Parts = std::vector<std::string>;  // the bytes of each rank
 
   fs::path folder;
   int rank;
   int ranks;
   int step = 0;
   bool in_progress = true;
-  std::optional<Sum> sum{};
+  std::function<void(const Parts&)> finish = nullptr;  // of the collective in progress
 
   [[nodiscard]] fs::path file(const std::string& topic, int writer) const {
     return folder / (topic + "." + std::to_string(writer));
@@ -40,30 +37,36 @@ struct ncclComm {
     return true;
   }
 
-  void offer(const std::vector<double>& values) const {
+  ncclResult_t start(const void* source, std::size_t bytes, cudaStream_t stream,
+                     std::function<void(const Parts&)> end) {
+    require(!in_progress, "no NCCL call is made while another is in progress");
+    require(stream->captured == nullptr, "collectives are not captured");
+    require(is_device_memory(source, bytes), "collectives work on device memory");
+    if (rank == setting("TUTTI_STAND_IN_STALL_RANK", 0) && step == setting("TUTTI_STAND_IN_STALL_AT", -1)) {
+      stall(stream);
+      return ncclSuccess;
+    }
     std::ofstream(file("draft", rank), std::ios::binary)
-        .write(reinterpret_cast<const char*>(values.data()),
-               static_cast<std::streamsize>(values.size() * sizeof(double)));
+        .write(static_cast<const char*>(source), static_cast<std::streamsize>(bytes));
     fs::rename(file("draft", rank), file(std::to_string(step), rank));
+    finish = std::move(end);
+    in_progress = true;
+    return ncclInProgress;
   }
 
   void advance() {
-    if (sum && !all_wrote(std::to_string(step))) return;
+    if (finish && !all_wrote(std::to_string(step))) return;
     in_progress = false;
-    if (!sum) return;
-    std::vector<double> total(sum->count);
-    std::vector<double> part(sum->count);
+    if (!finish) return;
+    Parts parts;
     for (int writer = 0; writer < ranks; ++writer) {
       const fs::path path = file(std::to_string(step), writer);
-      const std::size_t bytes = part.size() * sizeof(double);
-      require(fs::file_size(path) == bytes, "all ranks reduce the same count");
-      std::ifstream(path, std::ios::binary)
-          .read(reinterpret_cast<char*>(part.data()), static_cast<std::streamsize>(bytes));
-      for (std::size_t i = 0; i < part.size(); ++i) total[i] += part[i];
+      std::string& part = parts.emplace_back(fs::file_size(path), ' ');
+      require(part.size() == parts[0].size(), "all ranks bring the same count");
+      std::ifstream(path, std::ios::binary).read(part.data(), std::ssize(part));
     }
-    store(sum->values, total, sum->dtype);
+    std::exchange(finish, nullptr)(parts);
     fs::remove(file(std::to_string(step - 1), rank));  // all ranks have gone past it
-    sum.reset();
     ++step;
   }
 
@@ -104,18 +107,26 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t* state)
 
 ncclResult_t ncclAllReduce(const void* source, void* destination, std::size_t count, ncclDataType_t type,
                            ncclRedOp_t operation, ncclComm_t communicator, cudaStream_t stream) {
-  require(!communicator->in_progress, "no NCCL call is made while another is in progress");
-  require(stream->captured == nullptr, "collectives are not captured");
   if (operation != ncclSum || (type != ncclFloat32 && type != ncclFloat64)) return ncclInvalidArgument;
-  if (communicator->rank == setting("TUTTI_STAND_IN_STALL_RANK", 0) &&
-      communicator->step == setting("TUTTI_STAND_IN_STALL_AT", -1)) {
-    stall(stream);
-    return ncclSuccess;
-  }
-  communicator->sum = {destination, count, type == ncclFloat64 ? tutti::DType::f64 : tutti::DType::f32};
-  communicator->offer(load(source, count, communicator->sum->dtype));
-  communicator->in_progress = true;
-  return ncclInProgress;
+  const tutti::DType dtype = type == ncclFloat64 ? tutti::DType::f64 : tutti::DType::f32;
+  return communicator->start(source, count * size_of(dtype), stream, [=](const ncclComm::Parts& parts) {
+    std::vector<double> total(count);
+    tutti::with_float_type(dtype, [&]<class T>(T) {
+      for (const std::string& part : parts) {
+        for (std::size_t i = 0; i < count; ++i) total[i] += reinterpret_cast<const T*>(part.data())[i];
+      }
+    });
+    store(destination, total, dtype);
+  });
+}
+
+ncclResult_t ncclAllGather(const void* source, void* destination, std::size_t count, ncclDataType_t type,
+                           ncclComm_t communicator, cudaStream_t stream) {
+  if (type != ncclUint8) return ncclInvalidArgument;
+  require(is_device_memory(destination, count * communicator->ranks), "collectives work on device memory");
+  return communicator->start(source, count, stream, [=](const ncclComm::Parts& parts) {
+    for (std::size_t i = 0; i < parts.size(); ++i) parts[i].copy(static_cast<char*>(destination) + i * count, count);
+  });
 }
 
 ncclResult_t ncclCommFinalize(ncclComm_t communicator) {

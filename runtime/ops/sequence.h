@@ -1,0 +1,35 @@
+#pragma once
+
+#include "runtime/graph/graph.h"
+
+// A mask is [N, T] in i32, and 0 at the steps that are padding.
+namespace tutti::ops {
+
+// ids [N, T] or x [N, T, F] -> mask. A step is padding if all its values are `padding`.
+struct FindPadding : Op {
+  double padding;
+
+  explicit FindPadding(double padding) : padding(padding) {}
+  [[nodiscard]] std::string_view name() const override { return "find_padding"; }
+};
+
+// targets [N, T, ...], mask -> the targets, missing at the padded steps
+struct MaskTargets : Op {
+  [[nodiscard]] std::string_view name() const override { return "mask_targets"; }
+};
+
+// x [N, T, F], mask or absent -> y [N, F], the mean over the real steps, or zero if there is none
+struct MeanOverTime : Op {
+  [[nodiscard]] std::string_view name() const override { return "mean_over_time"; }
+  void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
+};
+
+// dy [N, F], mask or absent -> dx [N, T, F]
+struct MeanOverTimeGradient : Op {
+  [[nodiscard]] std::string_view name() const override { return "mean_over_time_gradient"; }
+};
+
+TensorId find_padding(Graph& graph, TensorId x, double padding);
+TensorId mean_over_time(Graph& graph, TensorId x, TensorId mask);
+
+}  // namespace tutti::ops

@@ -1,0 +1,3 @@
+#pragma once
+
+#include <cub/stand_in.h>
