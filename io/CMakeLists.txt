@@ -3,7 +3,7 @@ find_package(ZLIB REQUIRED)
 find_package(JPEG REQUIRED)
 find_package(PNG REQUIRED)
 find_package(Threads REQUIRED)
-pkg_check_modules(codecs REQUIRED IMPORTED_TARGET libdeflate liblzf libzstd)
+pkg_check_modules(codecs REQUIRED IMPORTED_TARGET libdeflate liblzf libzstd libzip libutf8proc)
 
 # Apart, so that tests can write files with them.
 add_library(tutti_formats INTERFACE)

@@ -11,9 +11,9 @@ for group in "${@:-build}"; do
       # openmpi-bin brings in the ssh client that mpirun needs, even on one host.
       packages+=(g++ cmake ninja-build ccache pkg-config libopenmpi-dev openmpi-bin libblis-openmp-dev libhdf5-dev
         libyaml-cpp-dev libdnnl-dev libhwloc-dev libcli11-dev libfmt-dev nlohmann-json3-dev zlib1g-dev
-        libdeflate-dev liblzf-dev libzstd-dev libjpeg-dev libpng-dev)
+        libdeflate-dev liblzf-dev libzstd-dev libjpeg-dev libpng-dev libzip-dev libutf8proc-dev)
       ;;
-    test) packages+=(doctest-dev python3-pytest python3-h5py python3-numpy python3-yaml) ;;
+    test) packages+=(doctest-dev python3-pytest python3-h5py python3-numpy python3-pil python3-yaml) ;;
     data) packages+=(dataset-fashion-mnist) ;;
     # Before version 21, clang-tidy takes four times as long. It cannot read GCC's omp.h, hence libomp.
     lint) packages+=(clang-format clang-tidy-22 libomp-22-dev shellcheck python3-venv git) ;;
