@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "runtime/math/portable.h"
+#include "runtime/math/exponential.h"
 
 namespace tutti::math {
 
@@ -60,9 +60,15 @@ struct Silu {
 
 struct Gelu {
   static constexpr bool kSlopeFromOutput = false;
-  template <class T>
-  TUTTI_PORTABLE static T normal_cdf(T x) {
-    return T(0.5) * (1 + std::erf(x * T(0.70710678118654752440)));
+  TUTTI_PORTABLE static double normal_cdf(double x) { return 0.5 * (1 + std::erf(x * 0.70710678118654752440)); }
+  // The tail over the bell curve is a minimax polynomial, good to 2e-7 of its value. `slope` shares the exponential.
+  TUTTI_PORTABLE static float normal_cdf(float x) {
+    const float t = 1 / (1 + 0.3125F * std::fabs(x));
+    const float square = t * t;
+    const float low = (0.124665621F + 0.12485594F * t) + square * (0.109951511F + 0.104532138F * t);
+    const float high = (-0.00296638872F + 0.138751188F * t) + square * (-0.134914001F + 0.0351240912F * t);
+    const float tail = t * (low + square * square * high) * decay(-0.5F * x * x);
+    return x < 0 ? tail : 1 - tail;
   }
   template <class T>
   TUTTI_PORTABLE static T value(T x) {
@@ -70,17 +76,42 @@ struct Gelu {
   }
   template <class T>
   TUTTI_PORTABLE static T slope(T x) {
-    return normal_cdf(x) + x * T(0.39894228040143267794) * std::exp(T(-0.5) * x * x);
+    return normal_cdf(x) + x * T(0.39894228040143267794) * decay(T(-0.5) * x * x);
   }
 };
 
-enum class ActivationKind : std::uint8_t { relu, gelu, silu, tanh, sigmoid };
+// x (1 + tanh(u)) / 2, as x sigmoid(2 u).
+struct TanhGelu {
+  static constexpr bool kSlopeFromOutput = false;
+  static constexpr double kLinear = 1.59576912160573071176;  // 2 sqrt(2 / pi)
+  static constexpr double kCubic = kLinear * 0.044715;
+  template <class T>
+  TUTTI_PORTABLE static T lesser_odds(T x) {
+    return decay(-std::fabs(x) * (T(kLinear) + T(kCubic) * x * x));
+  }
+  template <class T>
+  TUTTI_PORTABLE static T value(T x) {
+    const T odds = lesser_odds(x);
+    return x * (x < 0 ? odds : T(1)) / (1 + odds);
+  }
+  template <class T>
+  TUTTI_PORTABLE static T slope(T x) {
+    const T odds = lesser_odds(x);
+    const T share = 1 / (1 + odds);
+    const T bend = x * (T(kLinear) + T(3 * kCubic) * x * x) * odds * share;
+    return ((x < 0 ? odds : T(1)) + (odds == 0 ? T(0) : bend)) * share;  // the cube may have overflowed
+  }
+};
+
+enum class ActivationKind : std::uint8_t { relu, gelu, silu, tanh, sigmoid, tanh_gelu };
 
 template <class Body>
 auto with_activation(ActivationKind kind, Body body) {
   switch (kind) {
     case ActivationKind::gelu:
       return body(Gelu{});
+    case ActivationKind::tanh_gelu:
+      return body(TanhGelu{});
     case ActivationKind::silu:
       return body(Silu{});
     case ActivationKind::tanh:

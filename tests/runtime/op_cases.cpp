@@ -47,6 +47,8 @@ double plain_activation(ActivationKind kind, double x) {
   switch (kind) {
     case ActivationKind::gelu:
       return x * std::erfc(-x / std::numbers::sqrt2) / 2;
+    case ActivationKind::tanh_gelu:
+      return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
     case ActivationKind::silu:
       return x / (1 + std::exp(-x));
     case ActivationKind::tanh:
@@ -89,8 +91,9 @@ OpCase linear_case(Random& random) {
 }
 
 OpCase activation_case(Random& random) {
-  const auto kind = random.pick<ActivationKind>({ActivationKind::relu, ActivationKind::gelu, ActivationKind::silu,
-                                                 ActivationKind::tanh, ActivationKind::sigmoid});
+  const auto kind =
+      random.pick<ActivationKind>({ActivationKind::relu, ActivationKind::gelu, ActivationKind::silu,
+                                   ActivationKind::tanh, ActivationKind::sigmoid, ActivationKind::tanh_gelu});
   const Shape shape = random_image_shape(random);
   return {fmt::format("activation {} on {}", static_cast<int>(kind), to_string(shape)),
           {{shape, random.spaced_values(element_count(shape)), random_layout(random)}},

@@ -17,6 +17,7 @@
 #define __host__
 #define __shared__  // only for `extern`: see block_memory in grid.cpp
 #define __forceinline__ inline
+#define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
 // The namespace keeps these apart from the toolkit's own, which the same program may hold.

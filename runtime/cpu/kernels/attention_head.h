@@ -1,0 +1,286 @@
+#pragma once
+
+#include <limits>
+#include <utility>
+
+#include "runtime/base/range.h"
+#include "runtime/cpu/kernels/attention_product.h"
+#include "runtime/device/kernel.h"
+#include "runtime/math/exponential.h"
+#include "runtime/ops/attention.h"
+
+// Attention for one head of one sample, on one thread. Scores are kept as [keys, queries], a panel of queries wide, so
+// that each query has a vector lane to itself and a softmax needs no sum across lanes.
+namespace tutti::cpu {
+
+// A thread's memory. Without a base address, it only measures.
+template <class T>
+struct AttentionScratch {
+  static constexpr std::int64_t kBlock = 64;  // of queries, and of keys
+  static constexpr std::int64_t kLine = kAlignment / sizeof(T);
+
+  std::int64_t count = 0;
+  std::int64_t stride;  // of rows of a head's width: whole panels, and a line more to spread them over the cache's sets
+  T *keys, *values;
+  T *queries_across, *sums_across;  // [head width, queries]
+  T* weights;
+  T *key_sums = nullptr, *value_sums = nullptr;  // from here on, only for the gradient
+  T *queries = nullptr, *dy = nullptr, *dy_across = nullptr, *slopes = nullptr;
+
+  AttentionScratch(const ops::AttentionSizes& size, bool gradient, T* base = nullptr)
+      : stride(round_up(size.head_width, 2 * kLine) + kLine) {
+    const auto take = [&](std::int64_t values) {
+      const std::int64_t start = std::exchange(count, count + values);
+      return base == nullptr ? nullptr : base + start;
+    };
+    for (T** all_steps : {&keys, &values}) *all_steps = take(size.steps * stride);
+    for (T** across : {&queries_across, &sums_across}) *across = take(size.head_width * kBlock);
+    weights = take(kBlock * kBlock);
+    if (!gradient) return;
+    for (T** all_steps : {&key_sums, &value_sums}) *all_steps = take(size.steps * stride);
+    for (T** block : {&queries, &dy}) *block = take(kBlock * stride);
+    dy_across = take(size.head_width * kBlock);
+    slopes = take(kBlock * kBlock);
+  }
+};
+
+// For use inside vectorized().
+template <class T, int kBytes>
+class AttentionHead {
+  using Op = ops::AttentionPass;
+  using Multiplier = BlockProduct<T, kBytes>;
+  using V = Simd<T, kBytes>;
+  static constexpr std::int64_t kPanel = Multiplier::kPanel;
+  static constexpr std::int64_t kBlock = AttentionScratch<T>::kBlock;
+
+ public:
+  // `index` counts the heads of all samples.
+  AttentionHead(const ops::AttentionSizes& size, const Operands& operands, std::int64_t index,
+                const AttentionScratch<T>& scratch)
+      : size_(size),
+        operands_(operands),
+        scratch_(scratch),
+        first_row_(index / size.heads * size.steps),
+        first_column_(index % size.heads * size.head_width),
+        first_log_sum_(index * size.steps),
+        key_count_(size.steps) {
+    if (operands.inputs[Op::kMask] != nullptr) mask_ = operands.in<std::int32_t>(Op::kMask) + first_row_;
+    while (mask_ != nullptr && key_count_ > 0 && mask_[key_count_ - 1] == 0) --key_count_;
+    copy(projection(1, 0), key_count_, size.head_width, scratch.keys, scratch.stride);
+    copy(projection(2, 0), key_count_, size.head_width, scratch.values, scratch.stride);
+  }
+
+  void attend(Range block) const {
+    for (std::int64_t query = block.begin; query < block.end; query += kPanel) {
+      attend_panel({query, std::min(query + kPanel, block.end)});
+    }
+  }
+
+  // Writes the gradients of a block of queries, and adds to the scratch's sums for keys and values.
+  void differentiate(Range block) const {
+    const std::int64_t width = size_.head_width;
+    std::array<T, kBlock> log_sums{};
+    std::array<T, kBlock> deltas{};  // the mean of a query's weight gradients, under its weights
+    std::copy_n(operands_.in<T>(Op::kLogSums) + first_log_sum_ + block.begin, block.size(), log_sums.data());
+    copy_padded(projection(0, block.begin), block.size(), scratch_.queries);
+    copy_padded(output_like(Op::kDy, block.begin), block.size(), scratch_.dy);
+    for (std::int64_t at = 0; at < block.size(); at += kPanel) {
+      const std::int64_t count = std::min(kPanel, block.size() - at);
+      T* dy = scratch_.dy_across + at * width;
+      T* y = scratch_.sums_across + at * width;
+      copy_across({scratch_.queries + at * scratch_.stride, scratch_.stride}, count,
+                  scratch_.queries_across + at * width);
+      copy_across({scratch_.dy + at * scratch_.stride, scratch_.stride}, count, dy);
+      copy_across(output_like(Op::kY, block.begin + at), count, y);
+      for_each_entry(width,
+                     [&, sums = deltas.data() + at](std::int64_t i, std::int64_t lane) { sums[lane] += dy[i] * y[i]; });
+      std::fill_n(y, width * kPanel, T(0));
+    }
+    const std::int64_t key_end = keys_seen_by(block);
+    for (std::int64_t key = 0; key < key_end; key += kBlock) {
+      differentiate_pairs(block, {key, std::min(key + kBlock, key_end)}, log_sums.data(), deltas.data());
+    }
+    for (std::int64_t at = 0; at < block.size(); at += kPanel) {
+      copy(Matrix<T>{scratch_.sums_across + at * width, kPanel}.transposed(), std::min(kPanel, block.size() - at),
+           width, operands_.out<T>(0) + offset(block.begin + at, 3), 3 * size_.width);
+    }
+  }
+
+ private:
+  // Where this head starts at a step, in a tensor of `parts` widths.
+  [[nodiscard]] std::int64_t offset(std::int64_t step, int parts) const {
+    return (first_row_ + step) * parts * size_.width + first_column_;
+  }
+
+  [[nodiscard]] Matrix<T> projection(int part, std::int64_t step) const {
+    return {operands_.in<T>(Op::kQkv) + offset(step, 3) + part * size_.width, 3 * size_.width};
+  }
+
+  [[nodiscard]] Matrix<T> output_like(Op::Input input, std::int64_t step) const {
+    return {operands_.in<T>(input) + offset(step, 1), size_.width};
+  }
+
+  [[nodiscard]] Matrix<T> rows_from(const T* matrix, std::int64_t row) const {
+    return {matrix + row * scratch_.stride, scratch_.stride};
+  }
+
+  [[nodiscard]] std::int64_t keys_seen_by(Range queries) const {
+    return size_.causal ? std::min(queries.end, key_count_) : key_count_;
+  }
+
+  // body(index, lane) for a matrix [rows, kPanel].
+  template <class Body>
+  static void for_each_entry(std::int64_t rows, Body body) {
+    for (std::int64_t row = 0; row < rows; ++row) {
+#pragma GCC unroll 2
+      for (std::int64_t first = 0; first < kPanel; first += V::kLanes) {
+#ifndef __clang__
+#pragma GCC ivdep
+#pragma GCC unroll 1  // unrolled early, the loop over the rows would be the one to vectorise
+#endif
+        for (std::int64_t lane = first; lane < first + V::kLanes; ++lane) body(row * kPanel + lane, lane);
+      }
+    }
+  }
+
+  static void copy(Matrix<T> from, std::int64_t rows, std::int64_t columns, T* to, std::int64_t stride) {
+    compiled_for(VectorBytes<kBytes>{}, [=](auto) { copy_matrix<kBytes>(from, rows, columns, to, stride); });
+  }
+
+  void copy_padded(Matrix<T> from, std::int64_t rows, T* to) const {
+    if (size_.head_width % kPanel != 0) std::fill_n(to, rows * scratch_.stride, T(0));
+    copy(from, rows, size_.head_width, to, scratch_.stride);
+  }
+
+  void copy_across(Matrix<T> from, std::int64_t rows, T* panel) const {
+    if (rows < kPanel) std::fill_n(panel, size_.head_width * kPanel, T(0));
+    copy(from.transposed(), size_.head_width, rows, panel, kPanel);
+  }
+
+  // Unscaled, and -infinity where a query may not see a key.
+  void find_scores(std::int64_t first_query, const T* queries, Range keys, T* scores) const {
+    Multiplier::multiply({keys.size(),
+                          kPanel,
+                          size_.head_width,
+                          rows_from(scratch_.keys, keys.begin),
+                          {queries, kPanel},
+                          scores,
+                          kPanel,
+                          false});
+    if (mask_ == nullptr && (!size_.causal || keys.end <= first_query)) return;
+    for (std::int64_t key = mask_ != nullptr ? keys.begin : std::max(keys.begin, first_query); key < keys.end; ++key) {
+      const std::int64_t earlier_queries = size_.causal ? std::max<std::int64_t>(key - first_query, 0) : 0;
+      const auto blind = static_cast<int>(mask_ != nullptr && mask_[key] == 0 ? kPanel : earlier_queries);
+      T* row = scores + (key - keys.begin) * kPanel;
+      for (int lane = 0; lane < kPanel; ++lane)
+        row[lane] = lane < blind ? -std::numeric_limits<T>::infinity() : row[lane];
+    }
+  }
+
+  // An online softmax: the sums so far shrink whenever a query's peak score rises.
+  void attend_panel(Range queries) const {
+    constexpr std::int64_t kKeys = kBlock * kBlock / kPanel / 2;
+    const std::int64_t width = size_.head_width;
+    const auto scale = T(size_.scale);
+    T* weights = scratch_.weights;
+    T* sums = scratch_.sums_across;
+    std::array<T, kPanel> peaks;
+    std::array<T, kPanel> totals{};
+    std::array<T, kPanel> factors;
+    peaks.fill(std::numeric_limits<T>::lowest());
+    copy_across(projection(0, queries.begin), queries.size(), scratch_.queries_across);
+    const std::int64_t key_end = keys_seen_by(queries);
+    if (key_end == 0) std::fill_n(sums, width * kPanel, T(0));
+    for (std::int64_t key = 0; key < key_end; key += kKeys) {
+      const std::int64_t count = std::min(kKeys, key_end - key);
+      find_scores(queries.begin, scratch_.queries_across, {key, key + count}, weights);
+      factors = peaks;
+      for_each_entry(count, [&](std::int64_t i, std::int64_t lane) {
+        peaks[lane] = weights[i] > peaks[lane] ? weights[i] : peaks[lane];
+      });
+      if (key > 0) {
+        for_each_entry(1, [&](std::int64_t, std::int64_t lane) {
+          factors[lane] = math::decay((factors[lane] - peaks[lane]) * scale);
+          totals[lane] *= factors[lane];
+        });
+        for_each_entry(width, [&](std::int64_t i, std::int64_t lane) { sums[i] *= factors[lane]; });
+      }
+      for_each_entry(count, [&](std::int64_t i, std::int64_t lane) {
+        weights[i] = math::decay((weights[i] - peaks[lane]) * scale);
+        totals[lane] += weights[i];
+      });
+      Multiplier::multiply({width,
+                            kPanel,
+                            count,
+                            rows_from(scratch_.values, key).transposed(),
+                            {weights, kPanel},
+                            sums,
+                            kPanel,
+                            key > 0});
+    }
+    for_each_entry(1,
+                   [&](std::int64_t, std::int64_t lane) { factors[lane] = totals[lane] == 0 ? 0 : 1 / totals[lane]; });
+    for_each_entry(width, [&](std::int64_t i, std::int64_t lane) { sums[i] *= factors[lane]; });
+    copy(Matrix<T>{sums, kPanel}.transposed(), queries.size(), width, operands_.out<T>(0) + offset(queries.begin, 1),
+         size_.width);
+    T* log_sums = operands_.out<T>(1) + first_log_sum_ + queries.begin;
+    for (std::int64_t lane = 0; lane < queries.size(); ++lane) {
+      log_sums[lane] = totals[lane] == 0 ? 0 : peaks[lane] * scale + std::log(totals[lane]);
+    }
+  }
+
+  void differentiate_pairs(Range block, Range keys, const T* log_sums, const T* deltas) const {
+    const std::int64_t width = size_.head_width;
+    const auto scale = T(size_.scale);
+    for (std::int64_t at = 0; at < block.size(); at += kPanel) {
+      const std::int64_t query = block.begin + at;
+      const std::int64_t count = std::min(keys.end, keys_seen_by({query, query + kPanel})) - keys.begin;
+      std::array<T, kBlock * kPanel> weights;
+      std::array<T, kBlock * kPanel> slopes;
+      find_scores(query, scratch_.queries_across + at * width, {keys.begin, keys.begin + count}, weights.data());
+      Multiplier::multiply({count,
+                            kPanel,
+                            width,
+                            rows_from(scratch_.values, keys.begin),
+                            {scratch_.dy_across + at * width, kPanel},
+                            slopes.data(),
+                            kPanel,
+                            false});
+      for_each_entry(count, [&](std::int64_t i, std::int64_t lane) {
+        weights[i] = math::decay(weights[i] * scale - log_sums[at + lane]);
+        slopes[i] = weights[i] * (slopes[i] - deltas[at + lane]) * scale;
+      });
+      Multiplier::multiply({width,
+                            kPanel,
+                            count,
+                            rows_from(scratch_.keys, keys.begin).transposed(),
+                            {slopes.data(), kPanel},
+                            scratch_.sums_across + at * width,
+                            kPanel,
+                            true});
+      copy({weights.data(), kPanel}, count, kPanel, scratch_.weights + at, kBlock);
+      copy({slopes.data(), kPanel}, count, kPanel, scratch_.slopes + at, kBlock);
+    }
+    // On the diagonal, a panel's keys meet only the queries from that panel on.
+    const bool diagonal = size_.causal && keys.begin == block.begin;
+    const std::int64_t stride = diagonal ? kPanel : kBlock;
+    for (std::int64_t at = 0; at < keys.size(); at += stride) {
+      const auto add = [&](const T* pairs, const T* rows, T* sums) {
+        Multiplier::multiply({std::min(stride, keys.size() - at), round_up(width, kPanel), block.size() - at,
+                              Matrix<T>{pairs, kBlock}.from(at, at), rows_from(rows, at),
+                              sums + (keys.begin + at) * scratch_.stride, scratch_.stride, true});
+      };
+      add(scratch_.weights, scratch_.dy, scratch_.value_sums);
+      add(scratch_.slopes, scratch_.queries, scratch_.key_sums);
+    }
+  }
+
+  const ops::AttentionSizes& size_;
+  const Operands& operands_;
+  const AttentionScratch<T>& scratch_;
+  std::int64_t first_row_, first_column_, first_log_sum_;
+  std::int64_t key_count_;  // up to the last that is not masked
+  const std::int32_t* mask_ = nullptr;
+};
+
+}  // namespace tutti::cpu

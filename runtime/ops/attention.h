@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cmath>
+
+#include "runtime/graph/graph.h"
+
+// Scaled dot-product self-attention, without its projections. At each step, qkv [N, T, 3 * width] holds the queries of
+// all heads, then their keys, then their values. Keys at which mask [N, T] (i32) is 0 are left out.
+namespace tutti::ops {
+
+struct AttentionPass : Op {
+  enum Input : std::uint8_t { kQkv, kMask, kY, kLogSums, kDy };
+
+  std::int64_t heads;
+  bool causal;
+
+  AttentionPass(std::int64_t heads, bool causal) : heads(heads), causal(causal) {}
+};
+
+// qkv, mask or absent -> y [N, T, width], log_sums [N, heads, T]
+//
+// log_sums holds the logarithm of each softmax's denominator, from which the gradient recomputes the weights. It is
+// never bf16. A query with no key gives zeros in both.
+struct Attention : AttentionPass {
+  using AttentionPass::AttentionPass;
+  [[nodiscard]] std::string_view name() const override { return "attention"; }
+  [[nodiscard]] double flops(const Graph& graph, const Node& node) const override;
+  void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
+};
+
+// qkv, mask or absent, y, log_sums, dy -> dqkv
+struct AttentionGradient : AttentionPass {
+  using AttentionPass::AttentionPass;
+  [[nodiscard]] std::string_view name() const override { return "attention_gradient"; }
+  [[nodiscard]] double flops(const Graph& graph, const Node& node) const override;
+};
+
+struct AttentionSizes {
+  std::int64_t samples, steps, width, heads, head_width;
+  bool causal;
+  double scale;  // of the scores
+
+  AttentionSizes(const AttentionPass& op, const Shape& qkv)
+      : samples(qkv[0]),
+        steps(qkv[1]),
+        width(qkv[2] / 3),
+        heads(op.heads),
+        head_width(width / heads),
+        causal(op.causal),
+        scale(1 / std::sqrt(static_cast<double>(head_width))) {}
+};
+
+// Rejects heads that do not divide the width.
+TensorId attention(Graph& graph, TensorId qkv, TensorId mask, std::int64_t heads, bool causal);
+
+}  // namespace tutti::ops
