@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <optional>
 
+#include "runtime/cpu/epilogue.h"
 #include "runtime/cpu/vectorize.h"
 
 namespace tutti::cpu {
@@ -55,6 +56,7 @@ void call(Routine routine, const Product<T>& p) {
   routine(BLIS_NO_TRANSPOSE, BLIS_NO_TRANSPOSE, p.m, p.n, p.k, &alpha, const_cast<T*>(p.a.data), p.a.row_stride,
           p.a.column_stride, const_cast<T*>(p.b.data), p.b.row_stride, p.b.column_stride, &beta, p.c, p.c_row_stride, 1,
           nullptr, &settings);
+  apply_bias_and_relu(p.c, p.m, p.n, p.c_row_stride, p.bias, p.relu);
 }
 
 }  // namespace

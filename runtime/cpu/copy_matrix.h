@@ -24,20 +24,30 @@ struct Simd {
 
 namespace detail {
 
-// Swaps the off-diagonal blocks of width kBlock between two rows.
+// Where a lane comes from in one round of a transposition, counting through the upper row and then the lower. Blocks of
+// 16 bytes and more change places. Within 16 bytes the rows interleave, which takes one instruction on any CPU.
+template <int kBlock, class V>
+constexpr int source_lane(int lane, bool is_lower) {
+  constexpr int kGroup = 16 * V::kLanes / static_cast<int>(sizeof(V));
+  if (kBlock >= kGroup) return ((lane & kBlock) != 0 ? V::kLanes : 0) + (lane & ~kBlock) + (is_lower ? kBlock : 0);
+  return lane % 2 * V::kLanes + lane / kGroup * kGroup + (lane % kGroup + (is_lower ? kGroup : 0)) / 2;
+}
+
+template <int... kSource, class V>
+void shuffle(V& result, const V& a, const V& b) {
+#if __has_builtin(__builtin_shufflevector)
+  result.lanes = __builtin_shufflevector(a.lanes, b.lanes, kSource...);
+#else
+  result.lanes = typename V::Vector{(kSource < V::kLanes ? a : b).lanes[kSource % V::kLanes]...};
+#endif
+}
+
 template <int kBlock, class V, int... kLane>
-void swap_blocks(V& upper, V& lower, std::integer_sequence<int, kLane...> /*lanes*/) {
+void mix_rows(V& upper, V& lower, std::integer_sequence<int, kLane...> /*lanes*/) {
   const V a = upper;
   const V b = lower;
-#if __has_builtin(__builtin_shufflevector)
-  upper.lanes =
-      __builtin_shufflevector(a.lanes, b.lanes, ((kLane & kBlock) != 0 ? V::kLanes + kLane - kBlock : kLane)...);
-  lower.lanes =
-      __builtin_shufflevector(a.lanes, b.lanes, ((kLane & kBlock) != 0 ? V::kLanes + kLane : kLane + kBlock)...);
-#else
-  upper.lanes = typename V::Vector{((kLane & kBlock) != 0 ? b.lanes[kLane ^ kBlock] : a.lanes[kLane])...};
-  lower.lanes = typename V::Vector{((kLane & kBlock) != 0 ? b.lanes[kLane] : a.lanes[kLane ^ kBlock])...};
-#endif
+  shuffle<source_lane<kBlock, V>(kLane, false)...>(upper, a, b);
+  shuffle<source_lane<kBlock, V>(kLane, true)...>(lower, a, b);
 }
 
 template <int kBlock, class V>
@@ -45,7 +55,7 @@ void transpose_tile(V* rows) {
 #pragma GCC unroll 16
   for (int row = 0; row < V::kLanes; ++row) {
     if ((row & kBlock) == 0) {
-      swap_blocks<kBlock>(rows[row], rows[row | kBlock], std::make_integer_sequence<int, V::kLanes>{});
+      mix_rows<kBlock>(rows[row], rows[row | kBlock], std::make_integer_sequence<int, V::kLanes>{});
     }
   }
   if constexpr (kBlock > 1) transpose_tile<kBlock / 2>(rows);

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "runtime/base/range.h"
+
 namespace tutti::cpu {
 
 // A read-only matrix with one stride of 1.
@@ -17,7 +19,7 @@ struct Matrix {
   }
 };
 
-// c [m, n] = a [m, k] times b [k, n], plus c if `accumulate`.
+// c [m, n] = a [m, k] times b [k, n], plus c if `accumulate`, plus the bias in each row; then the ReLU.
 template <class T>
 struct Product {
   std::int64_t m, n, k;
@@ -26,6 +28,31 @@ struct Product {
   T* c;
   std::int64_t c_row_stride;
   bool accumulate;
+  const T* bias = nullptr;
+  bool relu = false;
+
+  [[nodiscard]] Product rows(Range range) const {
+    return {range.size(), n,    k,   a.from(range.begin, 0), b, c + range.begin * c_row_stride, c_row_stride,
+            accumulate,   bias, relu};
+  }
+  [[nodiscard]] Product columns(Range range) const {
+    const T* own_bias = bias == nullptr ? nullptr : bias + range.begin;
+    return {m, range.size(), k, a, b.from(0, range.begin), c + range.begin, c_row_stride, accumulate, own_bias, relu};
+  }
+  // The products of consecutive ranges of k, taken in order, give the whole.
+  [[nodiscard]] Product terms(Range range) const {
+    const bool is_last = range.end == k;
+    return {m,
+            n,
+            range.size(),
+            a.from(0, range.begin),
+            b.from(range.begin, 0),
+            c,
+            c_row_stride,
+            accumulate || range.begin > 0,
+            is_last ? bias : nullptr,
+            relu && is_last};
+  }
 };
 
 }  // namespace tutti::cpu

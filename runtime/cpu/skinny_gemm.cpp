@@ -1,164 +1,160 @@
 #include "runtime/cpu/skinny_gemm.h"
 
-#include <algorithm>
-#include <array>
-#include <bit>
+#include <cstring>
+#include <utility>
 
-#include "runtime/cpu/copy_matrix.h"
+#include "runtime/cpu/gemm_tile.h"
 #include "runtime/cpu/threads.h"
 
 namespace tutti::cpu {
 namespace {
 
-constexpr int kTileRows = 6;
-constexpr std::int64_t kBlockRows = 288;  // a block of a stays in the level 2 cache
-constexpr std::int64_t kLineValues = 16;
+constexpr std::int64_t kLine = kLineValues<float>;
 constexpr std::int64_t kMostDepth = 256;
-constexpr std::int64_t kMostPanelWidth = 64;
+constexpr std::int64_t kBlockValues = kMostDepth * 256;  // what stays in the level 2 cache
+constexpr std::int64_t kFewRows = 144;
+constexpr std::int64_t kSlabTiles = 8;
+constexpr std::int64_t kSlabRows = kSlabTiles * kTileRows;  // whole cache lines of a transposed a
+constexpr std::int64_t kSlabTileValues = kTileRows * kMostDepth + kLine;
+constexpr std::int64_t kBufferValues = kMostDepth * 64;  // a panel or a slab
+constexpr std::int64_t kThreadValues = kBlockValues + 2 * kBufferValues;
 
-// The extra line spreads a block's rows over the cache's sets.
-constexpr std::int64_t kBlockValues = kBlockRows * (kMostDepth + kLineValues);
-constexpr std::int64_t kPanelValues = kMostDepth * kMostPanelWidth;
-constexpr std::int64_t kThreadValues = kBlockValues + kPanelValues + kTileRows * kMostPanelWidth;
+static_assert(kFewRows * (kMostDepth + kLine) <= kBlockValues && kSlabTiles * kSlabTileValues <= kBufferValues);
 
-// Walks over the cache lines of a part of a matrix.
-class Prefetcher {
+// body(range) for the fewest ranges of at most `most` that cover [0, count), as equal as cuts at `grain` allow.
+template <class Body>
+void for_each_block(std::int64_t count, std::int64_t most, std::int64_t grain, Body body) {
+  const std::int64_t parts = std::max<std::int64_t>(1, ceil_div(count, most));
+  for (std::int64_t index = 0; index < parts; ++index) body(blocked_share_of(count, grain, index, parts));
+}
+
+// The index-th range of `length` in [0, count); empty past the end.
+Range piece(std::int64_t index, std::int64_t length, std::int64_t count) {
+  return {std::min(index * length, count), std::min((index + 1) * length, count)};
+}
+
+Prefetcher<float> lines_of(Matrix<float> matrix, Range rows, Range columns) {
+  if (rows.size() == 0 || columns.size() == 0) return {};
+  return {matrix.from(rows.begin, columns.begin), rows.size(), columns.size()};
+}
+
+// One factor is packed a block at a time, and the other streams past it.
+template <int kBytes>
+class Multiplier {
+  using Tile = Tiles<float, kBytes>;
+  static constexpr std::int64_t kPanelWidth = Tile::kPanelWidth;
+
  public:
-  Prefetcher() = default;
-  Prefetcher(Matrix<float> part, std::int64_t rows, std::int64_t columns)
-      : run_(part.data),
-        stride_(part.column_stride == 1 ? part.row_stride : part.column_stride),
-        run_length_(part.column_stride == 1 ? columns : rows),
-        runs_left_(part.column_stride == 1 ? rows : columns) {}
+  explicit Multiplier(float* scratch)
+      : block_(scratch), current_(block_ + kBlockValues), next_(current_ + kBufferValues) {}
 
-  void fetch_line() {
-    if (runs_left_ == 0) return;
-    __builtin_prefetch(run_ + offset_, 0, 2);
-    offset_ += kLineValues;
-    if (offset_ < run_length_) return;
-    offset_ = 0;
-    run_ += stride_;
-    --runs_left_;
+  void multiply(const Product<float>& p) {
+    if (p.m <= kFewRows && p.m < p.n && p.k * p.n > kBlockValues / 4) {
+      constexpr std::int64_t kDepth = kBytes == 64 ? 128 : kMostDepth;  // a panel stays in the level 1 cache
+      return for_each_block(p.k, kDepth, kLine, [&](Range terms) { stream_b(p.terms(terms)); });
+    }
+    const std::int64_t depth = std::clamp(p.k, kMostDepth / 4, kMostDepth);
+    for_each_block(p.n, kBlockValues / depth / kPanelWidth * kPanelWidth, kPanelWidth, [&](Range columns) {
+      for_each_block(p.k, kMostDepth, kLine, [&](Range terms) {
+        Product<float> block = p.columns(columns).terms(terms);
+        pack_block(block);
+        block.b.data = block_;
+        if (block.a.column_stride == 1) {
+          stream_a(block);
+        } else {
+          stream_transposed_a(block);
+        }
+      });
+    });
   }
 
  private:
-  const float* run_ = nullptr;
-  std::int64_t stride_ = 0;
-  std::int64_t run_length_ = 0;
-  std::int64_t runs_left_ = 0;
-  std::int64_t offset_ = 0;
-};
-
-struct Tile {
-  const float* a;
-  const float* b;
-  float* c;
-  std::int64_t c_row_stride;
-  std::int64_t depth;
-  bool accumulate;
-  std::int64_t prefetch_mask = 0;  // a line is fetched at each depth that has none of these bits
-};
-
-template <int kBytes>
-struct Multiplier {
-  using V = Simd<float, kBytes>;
-  static constexpr int kTileVectors = kBytes == 64 ? 4 : 2;  // 24 of 32 registers hold sums, or 12 of 16
-  static constexpr std::int64_t kPanelWidth = std::int64_t{kTileVectors} * V::kLanes;
-  static constexpr std::int64_t kDepth = kBytes == 64 ? 128 : kMostDepth;  // a panel stays in the level 1 cache
-  static constexpr std::int64_t kBlockStride = kDepth + kLineValues;
-
-  template <int kRows, int kVectors>
-  static void multiply_tile(Tile tile, Prefetcher& next_panel) {
-    std::array<V, static_cast<std::size_t>(kRows * kVectors)> storage;
-    V* sums = storage.data();
-    const auto c_at = [&](int i) { return tile.c + i / kVectors * tile.c_row_stride + i % kVectors * V::kLanes; };
-#pragma GCC unroll 24
-    for (int i = 0; i < kRows * kVectors; ++i) {
-      sums[i].lanes = typename V::Vector{};
-      if (i % kVectors * V::kLanes % kLineValues == 0) __builtin_prefetch(c_at(i), 1, 3);
-    }
-    Prefetcher prefetcher = next_panel;
-    for (std::int64_t k = 0; k < tile.depth; ++k) {
-      if ((k & tile.prefetch_mask) == 0) prefetcher.fetch_line();
-#pragma GCC unroll 24
-      for (int i = 0; i < kRows * kVectors; ++i) {
-        V b;
-        b.load(tile.b + k * kPanelWidth + i % kVectors * V::kLanes);
-        sums[i].lanes += tile.a[i / kVectors * kBlockStride + k] * b.lanes;
-      }
-    }
-    next_panel = prefetcher;
-#pragma GCC unroll 24
-    for (int i = 0; i < kRows * kVectors; ++i) {
-      if (tile.accumulate) {
-        V old;
-        old.load(c_at(i));
-        sums[i].lanes += old.lanes;
-      }
-      sums[i].store(c_at(i));
+  // With few rows, fetching and packing b would take as long as multiplying if one waited for the other.
+  void stream_b(Product<float> p) {
+    const std::int64_t stride = round_up(p.k, kLine) | kLine;  // spreads the rows over the cache's sets
+    copy_matrix<kBytes>(p.a, p.m, p.k, block_, stride);
+    p.a = {block_, stride};
+    const auto tiles = ceil_div<std::int64_t>(p.m, kTileRows);
+    for (std::int64_t index = 0; index * kPanelWidth < p.n; ++index) {
+      Product<float> panel = p.columns(piece(index, kPanelWidth, p.n));
+      Tile::pack_panel(panel.b, p.k, panel.n, current_);
+      panel.b.data = current_;
+      const Range columns = piece(index + 1, kPanelWidth, p.n);
+      FetchWithinTiles<float> fetch(lines_of(p.b, {0, p.k}, columns), kPanelWidth, tiles);
+      for (std::int64_t tile = 0; tile < tiles; ++tile) Tile::multiply(panel.rows(piece(tile, kTileRows, p.m)), fetch);
     }
   }
 
-  // Turns the sizes of an edge tile into constants.
-  template <int kRows = kTileRows, int kVectors = kTileVectors>
-  static void multiply_tile(std::int64_t rows, std::int64_t vectors, const Tile& tile, Prefetcher& next_panel) {
-    if constexpr (kRows > 1 && kVectors == kTileVectors) {
-      if (rows < kRows) return multiply_tile<kRows - 1, kVectors>(rows, vectors, tile, next_panel);
-    }
-    if constexpr (kVectors > 1) {
-      if (vectors < kVectors) return multiply_tile<kRows, kVectors - 1>(rows, vectors, tile, next_panel);
-    }
-    compiled_for(VectorBytes<kBytes>{}, [&](auto) { multiply_tile<kRows, kVectors>(tile, next_panel); });
-  }
-
-  // A width that is no whole number of vectors goes through `spare`.
-  static void multiply_panel(Tile tile, std::int64_t rows, std::int64_t width, Prefetcher next_panel, float* spare) {
-    // As slowly as still gets the whole panel: fetches that come in a burst stall the multiplication.
-    const auto steps_per_line =
-        static_cast<std::uint64_t>(ceil_div<std::int64_t>(rows, kTileRows) * kLineValues / kPanelWidth);
-    tile.prefetch_mask = static_cast<std::int64_t>(std::bit_floor(steps_per_line | 1U)) - 1;
-    const bool ragged = width % V::kLanes != 0;
-    for (std::int64_t row = 0; row < rows; row += kTileRows) {
-      const std::int64_t height = std::min<std::int64_t>(kTileRows, rows - row);
-      const Tile target =
-          ragged ? Tile{tile.a, tile.b, spare, kPanelWidth, tile.depth, false, tile.prefetch_mask} : tile;
-      multiply_tile(height, ceil_div<std::int64_t>(width, V::kLanes), target, next_panel);
-      for (std::int64_t i = 0; ragged && i < height; ++i) {
-        float* c = tile.c + i * tile.c_row_stride;
-        for (std::int64_t j = 0; j < width; ++j) c[j] = spare[i * kPanelWidth + j] + (tile.accumulate ? c[j] : 0);
+  // In the order in which b lies in memory.
+  void pack_block(const Product<float>& p) const {
+    const std::int64_t depth = p.b.column_stride == 1 ? 8 : p.k;
+    for (std::int64_t k = 0; k < p.k; k += depth) {
+      for (std::int64_t column = 0; column < p.n; column += kPanelWidth) {
+        Tile::pack_panel(p.b.from(k, column), std::min(depth, p.k - k), std::min(kPanelWidth, p.n - column),
+                         block_ + column * p.k + k * kPanelWidth);
       }
-      tile.a += kTileRows * kBlockStride;
-      tile.c += kTileRows * tile.c_row_stride;
     }
   }
 
-  static void multiply(const Product<float>& p, float* block) {
-    float* panel = block + kBlockValues;
-    const auto panel_at = [&](std::int64_t k, std::int64_t column) {
-      if (column >= p.n) {
-        column = 0;
-        k = k + kDepth < p.k ? k + kDepth : 0;
-      }
-      return Prefetcher(p.b.from(k, column), std::min(kDepth, p.k - k), std::min(kPanelWidth, p.n - column));
-    };
-    // Even blocks, in whole tiles and whole transposed squares.
-    const std::int64_t block_rows = round_up<std::int64_t>(ceil_div(p.m, ceil_div(p.m, kBlockRows)), 48);
-    for (std::int64_t row = 0; row < p.m; row += block_rows) {
-      const std::int64_t rows = std::min(block_rows, p.m - row);
-      for (std::int64_t k = 0; k < p.k; k += kDepth) {
-        const std::int64_t depth = std::min(kDepth, p.k - k);
-        copy_matrix<kBytes>(p.a.from(row, k), rows, depth, block, kBlockStride);
-        for (std::int64_t column = 0; column < p.n; column += kPanelWidth) {
-          const std::int64_t width = std::min(kPanelWidth, p.n - column);
-          if (width % V::kLanes != 0) std::fill_n(panel, depth * kPanelWidth, 0.0F);
-          copy_matrix<kBytes>(p.b.from(k, column), depth, width, panel, kPanelWidth);
-          const Tile first{block,          panel, p.c + row * p.c_row_stride + column,
-                           p.c_row_stride, depth, p.accumulate || k > 0};
-          multiply_panel(first, rows, width, panel_at(k, column + kPanelWidth), panel + kPanelValues);
+  // A row of tiles needs as many lines of a as this, in either of its layouts.
+  static std::int64_t lines_per_tile(const Product<float>& p) {
+    return ceil_div(kTileRows * ceil_div(p.k, kLine), ceil_div(p.n, kPanelWidth));
+  }
+
+  static void stream_a(const Product<float>& p) {
+    const std::int64_t lines = lines_per_tile(p);
+    for (std::int64_t tile = 0; tile * kTileRows < p.m; ++tile) {
+      FetchBetweenTiles<float> fetch{lines_of(p.a, piece(tile + 1, kTileRows, p.m), {0, p.k}), lines};
+      Tile::multiply(p.rows(piece(tile, kTileRows, p.m)), fetch);
+    }
+  }
+
+  // Gives each tile of a slab its own [depth, kTileRows]. Copies of 8 values overlap, and each mends the one before.
+  static void pack_slab(const Product<float>& p, Range rows, Range terms, float* slab) {
+    using Eight = Simd<float, 32>;
+    const bool has_room = rows.end - kTileRows + Eight::kLanes <= p.m && rows.size() == kSlabRows;
+    for (std::int64_t k = terms.begin; k < terms.end; ++k) {
+      const float* from = p.a.from(rows.begin, k).data;
+      float* to = slab + k * kTileRows;
+      if (has_room) {
+        for (std::int64_t tile = 0; tile < kSlabTiles; ++tile) {
+          Eight values;
+          values.load(from + tile * kTileRows);
+          values.store(to + tile * kSlabTileValues);
         }
+        continue;
+      }
+      std::int64_t left = rows.size();
+      for (; left >= kTileRows; left -= kTileRows, from += kTileRows, to += kSlabTileValues) {
+        std::memcpy(to, from, kTileRows * sizeof(float));
+      }
+      for (std::int64_t i = 0; i < kTileRows - 1; ++i) {
+        if (i < left) to[i] = from[i];
       }
     }
   }
+
+  // Each piece of the next slab is packed as soon as it has arrived: lines that lie a power of two apart share a few of
+  // the cache's sets, and would push each other out.
+  void stream_transposed_a(const Product<float>& p) {
+    const std::int64_t lines = lines_per_tile(p);
+    pack_slab(p, piece(0, kSlabRows, p.m), {0, p.k}, current_);
+    for (std::int64_t tile = 0; tile * kTileRows < p.m; ++tile) {
+      const std::int64_t place = tile % kSlabTiles;
+      const Range rows = piece(tile / kSlabTiles + 1, kSlabRows, p.m);
+      const Range terms = piece(place, ceil_div(p.k, kSlabTiles), rows.size() > 0 ? p.k : 0);
+      FetchBetweenTiles<float> fetch{lines_of(p.a, rows, terms), lines};
+      Product<float> row = p.rows(piece(tile, kTileRows, p.m));
+      row.a = {current_ + place * kSlabTileValues, 1, kTileRows};
+      Tile::multiply(row, fetch);
+      pack_slab(p, rows, terms, next_);
+      if (place == kSlabTiles - 1) std::swap(current_, next_);
+    }
+  }
+
+  float* block_;
+  float* current_;
+  float* next_;
 };
 
 }  // namespace
@@ -168,22 +164,12 @@ std::size_t skinny_gemm_workspace_bytes() {
 }
 
 void skinny_gemm(const Product<float>& product, std::byte* workspace) {
-  // Threads split the longer side of c, so that each packs only its own part of the larger factor.
+  // Threads split the longer side of c, so that each reads only its own part of the larger factor.
   const bool by_columns = product.n >= product.m;
-  const std::int64_t count = by_columns ? product.n : product.m;
-  parallel_ranges(count, kLineValues, [&](Range range, int part) {
-    Product<float> piece = product;
-    if (by_columns) {
-      piece.n = range.size();
-      piece.b = product.b.from(0, range.begin);
-      piece.c += range.begin;
-    } else {
-      piece.m = range.size();
-      piece.a = product.a.from(range.begin, 0);
-      piece.c += range.begin * product.c_row_stride;
-    }
+  parallel_ranges(by_columns ? product.n : product.m, kLine, [&](Range range, int part) {
+    const Product<float> share = by_columns ? product.columns(range) : product.rows(range);
     float* scratch = reinterpret_cast<float*>(workspace) + part * kThreadValues;
-    vectorized([=](auto bytes) { Multiplier<decltype(bytes)::value>::multiply(piece, scratch); });
+    vectorized([=](auto bytes) { Multiplier<decltype(bytes)::value>(scratch).multiply(share); });
   });
 }
 

@@ -6,9 +6,8 @@
 
 namespace tutti::cpu {
 
-// A product in which one side is a rank's batch. The large matrix is then used only a few dozen times, so a general
-// GEMM, which first fetches and packs it and then multiplies, spends half its time waiting for memory. This one fetches
-// the next panel from inside the multiplication of the current one.
+// A product with a short side. Each value of the larger factor is then used so few times that a general GEMM, which
+// first fetches and packs it and then multiplies, waits long for memory. This one fetches while it multiplies.
 void skinny_gemm(const Product<float>& product, std::byte* workspace);
 
 std::size_t skinny_gemm_workspace_bytes();

@@ -1,10 +1,12 @@
 #include <doctest/doctest.h>
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 #include <limits>
 
 #include "runtime/cpu/gemm.h"
+#include "runtime/cpu/packed_gemm.h"
 #include "runtime/cpu/skinny_gemm.h"
 #include "tests/support/devices.h"
 
@@ -22,6 +24,7 @@ struct Sizes {
 struct Form {
   bool transpose_a, transpose_b, accumulate;
   std::int64_t gap;  // between rows
+  bool bias, relu;
 };
 
 // A matrix that ends with its last value, and has `filler` between its rows.
@@ -38,8 +41,8 @@ std::vector<T> lay_out(const Values& values, std::int64_t columns, Matrix<T> str
 template <class T>
 void check_product(void (*multiply)(const Product<T>&, std::byte*), Random& random, Sizes sizes, Form form) {
   const auto [m, n, k] = sizes;
-  INFO(fmt::format("{} x {} x {}, transposed {} {}, accumulate {}, gap {}", sizes.m, sizes.n, sizes.k, form.transpose_a,
-                   form.transpose_b, form.accumulate, form.gap));
+  INFO(fmt::format("{} x {} x {}, transposed {} {}, accumulate {}, gap {}, bias {}, relu {}", sizes.m, sizes.n, sizes.k,
+                   form.transpose_a, form.transpose_b, form.accumulate, form.gap, form.bias, form.relu));
   constexpr T kNaN = std::numeric_limits<T>::quiet_NaN();
   constexpr T kUntouched = 0.5;
   const Values a = random.values(m * k);
@@ -50,6 +53,11 @@ void check_product(void (*multiply)(const Product<T>&, std::byte*), Random& rand
     for (std::int64_t l = 0; l < k; ++l) {
       for (std::int64_t j = 0; j < n; ++j) expected[i * n + j] += a[i * k + l] * b[l * n + j];
     }
+  }
+  const Values bias = random.values(n);
+  for (std::int64_t i = 0; i < m * n; ++i) {
+    if (form.bias) expected[i] += bias[i % n];
+    if (form.relu) expected[i] = std::max(expected[i], 0.0);
   }
 
   const auto strides = [&](std::int64_t rows, std::int64_t columns, bool transposed) {
@@ -69,13 +77,18 @@ void check_product(void (*multiply)(const Product<T>&, std::byte*), Random& rand
   product.a.data = stored_a.data();
   product.b.data = stored_b.data();
   product.c = c.data();
+  const std::vector<T> stored_bias(bias.begin(), bias.end());
+  product.bias = form.bias ? stored_bias.data() : nullptr;
+  product.relu = form.relu;
   std::vector<std::byte> workspace(cpu::gemm_workspace_bytes(), std::byte{0xff});
   multiply(product, workspace.data());
   check_close("c and its gaps", {c.begin(), c.end()}, lay_out<double>(expected, n, {nullptr, n + form.gap}, kUntouched),
               tolerance_of(sizeof(T) == sizeof(double) ? DType::f64 : DType::f32));
 }
 
-Form random_form(Random& random) { return {random.coin(), random.coin(), random.coin(), random.pick({0, 1, 19})}; }
+Form random_form(Random& random) {
+  return {random.coin(), random.coin(), random.coin(), random.pick({0, 1, 19}), random.coin(), random.coin()};
+}
 
 Sizes ragged_sizes(Random& random) {
   const auto size = [&] { return random.coin() ? random.pick({1, 2, 3, 16, 32, 64}) : random.between(1, 70); };
@@ -87,7 +100,9 @@ TEST_SUITE_BEGIN("cpu gemm");
 TEST_CASE("gemm matches a plain product for ragged sizes and all transpositions") {
   for_each_cpu_seed(4 * kDeviceVariants, [](Device&, Random& random) {
     for (int combination = 0; combination < 4; ++combination) {
-      const Form form{combination % 2 == 1, combination >= 2, random.coin(), random.pick({0, 1, 19})};
+      Form form = random_form(random);
+      form.transpose_a = combination % 2 == 1;
+      form.transpose_b = combination >= 2;
       check_product<float>(cpu::gemm, random, ragged_sizes(random), form);
       check_product<double>(cpu::gemm, random, ragged_sizes(random), form);
     }
@@ -105,17 +120,53 @@ TEST_CASE("skinny_gemm handles every size of edge tile") {
 }
 
 TEST_CASE("skinny_gemm crosses its blocks of rows, depth and columns") {
-  constexpr std::array<Sizes, 9> kSizes{{{288, 17, 33},
-                                         {289, 5, 130},
-                                         {901, 20, 18},
-                                         {1730, 3, 5},
-                                         {19, 67, 128},
-                                         {19, 67, 257},
-                                         {17, 33, 515},
-                                         {7, 401, 129},
-                                         {290, 291, 3}}};
+  constexpr std::array<Sizes, 14> kSizes{{{288, 17, 33},
+                                          {289, 5, 130},
+                                          {901, 20, 18},
+                                          {1730, 3, 5},
+                                          {19, 67, 128},
+                                          {19, 67, 257},
+                                          {17, 33, 515},
+                                          {7, 401, 129},
+                                          {290, 291, 3},
+                                          {97, 9, 256},
+                                          {146, 259, 257},
+                                          {9, 1100, 14},
+                                          {13, 601, 257},
+                                          {144, 145, 120}}};
   for_each_cpu_seed(2 * kDeviceVariants, [&](Device&, Random& random) {
     for (const Sizes sizes : kSizes) check_product<float>(cpu::skinny_gemm, random, sizes, random_form(random));
+  });
+}
+
+template <class T>
+void pack_and_multiply(const Product<T>& product, std::byte* /*workspace*/) {
+  std::vector<T> packed(cpu::packed_values<T>(product.k, product.n), std::numeric_limits<T>::quiet_NaN());
+  cpu::pack_columns(product.b, product.k, product.n, packed.data());
+  Product<T> ready = product;
+  ready.b.data = packed.data();
+  cpu::packed_gemm(ready);
+}
+
+TEST_CASE("packed_gemm matches a plain product") {
+  for_each_cpu_seed(4 * kDeviceVariants, [](Device&, Random& random) {
+    for (const Sizes sizes : {ragged_sizes(random), Sizes{random.between(1, 20), 67, random.between(250, 530)}}) {
+      check_product<float>(pack_and_multiply, random, sizes, random_form(random));
+      check_product<double>(pack_and_multiply, random, sizes, random_form(random));
+    }
+  });
+}
+
+TEST_CASE("NaN passes through the ReLU of a product") {
+  for_each_cpu_seed(kDeviceVariants, [](Device&, Random&) {
+    constexpr std::int64_t kColumns = 67;
+    const float a = std::numeric_limits<float>::quiet_NaN();
+    const std::vector<float> b(kColumns, 1);
+    std::vector<float> c(kColumns);
+    std::vector<std::byte> workspace(cpu::gemm_workspace_bytes());
+    cpu::gemm(Product<float>{1, kColumns, 1, {&a, 1}, {b.data(), kColumns}, c.data(), kColumns, false, nullptr, true},
+              workspace.data());
+    check_close("c", {c.begin(), c.end()}, Values(kColumns, a), 0);
   });
 }
 

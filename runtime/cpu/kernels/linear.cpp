@@ -1,7 +1,6 @@
 #include "runtime/ops/linear.h"
 
 #include "runtime/cpu/channel_strips.h"
-#include "runtime/cpu/epilogue.h"
 #include "runtime/cpu/gemm.h"
 #include "runtime/cpu/kernel_table.h"
 
@@ -22,8 +21,8 @@ KernelPointer linear(const ops::Linear& op, const KernelRequest& request) {
     const Matrix<T> x{operands.in<T>(0), size.in};
     const Matrix<T> weight{operands.in<T>(1), size.in};
     T* y = operands.out<T>(0);
-    gemm(Product<T>{size.rows, size.out, size.in, x, weight.transposed(), y, size.out, false}, operands.workspace);
-    apply_bias_and_relu(y, size.rows, size.out, operands.in<T>(2), relu);
+    gemm(Product<T>{size.rows, size.out, size.in, x, weight.transposed(), y, size.out, false, operands.in<T>(2), relu},
+         operands.workspace);
   };
   return make_kernel(run, gemm_workspace_bytes());
 }
