@@ -57,7 +57,7 @@ class Matmul : public Kernel {
                                                 compute_type(dtype_, libraries.tf32), data_type(master_dtype(dtype_)))),
         a_(packed(dtype_, product.m, product.k, product.on_a)),
         b_(packed(dtype_, product.k, product.n, product.on_b)),
-        d_(packed(dtype_, product.m, product.n, CUBLAS_OP_N)) {
+        d_(packed(request.output(0).dtype, product.m, product.n, CUBLAS_OP_N)) {
     set(CUBLASLT_MATMUL_DESC_TRANSA, static_cast<std::int32_t>(product.on_a));
     set(CUBLASLT_MATMUL_DESC_TRANSB, static_cast<std::int32_t>(product.on_b));
     set(CUBLASLT_MATMUL_DESC_EPILOGUE, static_cast<std::uint32_t>(epilogue));
@@ -89,7 +89,8 @@ class Matmul : public Kernel {
  private:
   template <class Value>
   void set(cublasLtMatmulDescAttributes_t attribute, Value value) {
-    check(cublasLtMatmulDescSetAttribute(description_.get(), attribute, &value, sizeof value), kDescribe);
+    check(cublasLtMatmulDescSetAttribute(description_.get(), attribute, static_cast<const void*>(&value), sizeof value),
+          kDescribe);
   }
 
   cublasStatus_t launch(const Operands& operands) {

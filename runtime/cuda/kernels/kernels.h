@@ -11,11 +11,13 @@ void add_conversion_kernels(KernelTable& table);
 void add_elementwise_kernels(KernelTable& table);
 void add_embedding_kernels(KernelTable& table);
 void add_group_norm_kernels(KernelTable& table);
+void add_last_step_kernels(KernelTable& table);
 void add_layer_norm_kernels(KernelTable& table);
 void add_layout_kernels(KernelTable& table);
 void add_loss_kernels(KernelTable& table);
 void add_pooling_kernels(KernelTable& table);
 void add_rearrange_kernels(KernelTable& table);
+void add_recurrent_kernels(KernelTable& table);
 void add_sequence_kernels(KernelTable& table);
 void add_update_kernels(KernelTable& table);
 

@@ -12,7 +12,7 @@ template <class Value, class Getter, class Descriptor, class Attribute>
 Value read(Getter getter, Descriptor descriptor, Attribute attribute) {
   Value value{};
   std::size_t written = 0;
-  require(getter(descriptor, attribute, &value, sizeof value, &written) == CUBLAS_STATUS_SUCCESS,
+  require(getter(descriptor, attribute, static_cast<void*>(&value), sizeof value, &written) == CUBLAS_STATUS_SUCCESS,
           "cuBLASLt can read its descriptor");
   return value;
 }
@@ -71,11 +71,12 @@ struct Product {
     const auto compute = read<std::int32_t>(description, CUBLASLT_MATMUL_DESC_COMPUTE_TYPE);
     const auto scale = read<std::int32_t>(description, CUBLASLT_MATMUL_DESC_SCALE_TYPE);
     tf32 = compute == CUBLAS_COMPUTE_32F_FAST_TF32;
-    const bool is_single = compute == CUBLAS_COMPUTE_32F || (tf32 && d.dtype == DType::f32);
+    const bool is_single = compute == CUBLAS_COMPUTE_32F || (tf32 && a.dtype == DType::f32);
     require(
         d.dtype == DType::f64 ? compute == CUBLAS_COMPUTE_64F && scale == CUDA_R_64F : is_single && scale == CUDA_R_32F,
         "the compute and scale types suit the matrices");
-    require(a.dtype == d.dtype && b.dtype == d.dtype, "the matrices have one type");
+    require(a.dtype == b.dtype && (d.dtype == a.dtype || d.dtype == master_dtype(a.dtype)),
+            "the matrices have one type, or bf16 factors give fp32");
     require(a.rows == d.rows && a.columns == b.rows && b.columns == d.columns, "the matrices' sizes agree");
   }
 

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <numbers>
+
+#include "runtime/math/activations.h"
+
+// Sigmoid and tanh for loops that take several of each. In fp32 they are right to a few units in the last place, and
+// have neither a branch nor a call, so such a loop vectorises and keeps its values in registers. NaN passes through.
+namespace tutti::math {
+
+// exp(x) - 1, with x limited to [-80, 80].
+TUTTI_PORTABLE float bounded_expm1(float x) {
+  x = x > 80 ? 80.0F : x;
+  x = x < -80 ? -80.0F : x;
+  // x = n ln 2 + r. Adding this number rounds n to a whole one, and leaves the exponent of 2^n in the low bits.
+  constexpr float kRounder = 0x1.8p23F + 127;
+  const float shifted = x * std::numbers::log2e_v<float> + kRounder;
+  const float n = shifted - kRounder;
+  constexpr float kLn2High = 355.0F / 512;  // so short that its product with n is exact
+  constexpr auto kLn2Low = static_cast<float>(std::numbers::ln2 - kLn2High);
+  const float r = (x - n * kLn2High) - n * kLn2Low;
+  std::uint32_t bits = 0;
+  memcpy(&bits, &shifted, sizeof bits);
+  bits <<= 23U;
+  float power = 0;
+  memcpy(&power, &bits, sizeof power);
+  const float square = r * r;
+  const float series = (1.0F / 2 + r * (1.0F / 6)) +
+                       square * ((1.0F / 24 + r * (1.0F / 120)) + square * (1.0F / 720 + r * (1.0F / 5040)));
+  return power * (r + square * series) + (power - 1);
+}
+
+TUTTI_PORTABLE float gate_sigmoid(float x) { return 1 / (2 + bounded_expm1(-x)); }
+TUTTI_PORTABLE double gate_sigmoid(double x) { return Sigmoid::value(x); }
+
+TUTTI_PORTABLE float gate_tanh(float x) {
+  const float grown = bounded_expm1(2 * x);
+  return grown / (grown + 2);
+}
+TUTTI_PORTABLE double gate_tanh(double x) { return Tanh::value(x); }
+
+}  // namespace tutti::math
