@@ -1,10 +1,12 @@
 """Runs one turn of Tutti or PyTorch in fresh processes, on the cores in this process's affinity mask."""
 
 import json
+import math
 import os
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +27,34 @@ class Turn:
 
 
 @dataclass(frozen=True)
+class Log:
+    """What one run of Tutti left."""
+
+    ranks: list[list[Config]]
+    process_seconds: float
+    left_checkpoints: bool
+
+    def events(self, kind: str) -> list[list[Config]]:
+        return [[event for event in rank if event["event"] == kind] for rank in self.ranks]
+
+    def software(self) -> str:
+        start = self.events("start")[0][0]
+        where = start.get("gpu") or f"{start['vector_level']}, BLIS kernel {start['blis_kernel']}"
+        return f"Tutti {start['version']} ({where})"
+
+    def turn(self, warmup: int) -> Turn:
+        """All ranks' samples over the slowest rank's time, with the largest ETL share and memory of any rank."""
+        timed = [rank[warmup:] for rank in self.events("iteration")]
+        seconds = max(total(rank, "iteration_ms") for rank in timed) / 1000
+        return Turn(
+            samples_per_second=sum(total(rank, "samples") for rank in timed) / seconds,
+            software=self.software(),
+            etl_share=max(total(rank, "etl_ms") / total(rank, "iteration_ms") for rank in timed),
+            peak_memory_bytes=max(rank[0]["peak_memory_bytes"] for rank in self.events("end")),
+        )
+
+
+@dataclass(frozen=True)
 class Tutti:
     ranks: int
     threads: int
@@ -33,13 +63,19 @@ class Tutti:
         return f"Tutti, {layout(self.ranks, self.threads)}"
 
     def run(self, config: Config, iterations: int, warmup: int = WARMUP_ITERATIONS) -> Turn:
-        with tempfile.TemporaryDirectory() as folder:
+        return self.train(config, warmup + iterations).turn(warmup)
+
+    def train(self, config: Config, iterations: int, parent: Path | None = None) -> Log:
+        with tempfile.TemporaryDirectory(dir=parent) as folder:
             run_file, output = Path(folder, "bench.yaml"), Path(folder, "out")
-            length = {"iterations": warmup + iterations}
-            run_file.write_text(yaml.safe_dump(config | {"train": length, "output": str(output)}))
+            job = {"checkpoint": False, **config, "train": {"iterations": iterations}, "output": str(output)}
+            run_file.write_text(yaml.safe_dump(job))
             launcher = [str(ROOT / "launch/tutti-mpirun"), f"--ranks-per-node={self.ranks}"]
+            start = time.perf_counter()
             execute([*launcher, "train", str(run_file)], {"OMP_NUM_THREADS": str(self.threads)})
-            return read_metrics([output / f"metrics/rank-{rank}.jsonl" for rank in range(self.ranks)], warmup)
+            seconds = time.perf_counter() - start
+            metrics = [read_events(output / f"metrics/rank-{rank}.jsonl") for rank in range(self.ranks)]
+            return Log(metrics, seconds, any(output.glob("checkpoints/*")))
 
 
 @dataclass(frozen=True)
@@ -47,6 +83,8 @@ class PyTorch:
     ranks: int
     threads: int
     compiled: bool
+    # A turn that would take longer has fewer iterations.
+    max_seconds: float = math.inf
 
     def __str__(self) -> str:
         name = "PyTorch DDP" if self.ranks > 1 else "PyTorch"
@@ -79,20 +117,9 @@ def execute(command: list[str], environment: dict[str, str], stdin: str = "") ->
     ).stdout
 
 
-def read_metrics(files: list[Path], warmup: int) -> Turn:
-    """All ranks' samples over the slowest rank's time, with the largest ETL share and memory of any rank."""
-    ranks = [[json.loads(line) for line in file.read_text().splitlines()] for file in files]
-    timed = [[event for event in rank if event["event"] == "iteration"][warmup:] for rank in ranks]
-    start = next(event for event in ranks[0] if event["event"] == "start")
+def read_events(file: Path) -> list[Config]:
+    return [json.loads(line) for line in file.read_text().splitlines()]
 
-    def total(events: list[Config], field: str) -> float:
-        return float(sum(event[field] for event in events))
 
-    where = start.get("gpu") or f"{start['vector_level']}, BLIS kernel {start['blis_kernel']}"
-    seconds = max(total(rank, "iteration_ms") for rank in timed) / 1000
-    return Turn(
-        samples_per_second=sum(total(rank, "samples") for rank in timed) / seconds,
-        software=f"Tutti {start['version']} ({where})",
-        etl_share=max(total(rank, "etl_ms") / total(rank, "iteration_ms") for rank in timed),
-        peak_memory_bytes=max(event.get("peak_memory_bytes", 0) for rank in ranks for event in rank),
-    )
+def total(events: list[Config], field: str) -> float:
+    return float(sum(event[field] for event in events))

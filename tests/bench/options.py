@@ -5,6 +5,7 @@ import math
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+DEFAULT_WORKLOADS = ("mlp", "convnet", "resnet20", "byte-lstm", "gpt-small", "embedding")
 
 
 def run_file(name: str) -> Path:
@@ -26,6 +27,31 @@ def duration(text: str) -> float:
     return float(text)
 
 
+def add_turn_options(parser: argparse.ArgumentParser, rounds: int, seconds: float) -> None:
+    parser.add_argument("--cores", type=count, help="physical cores to use (default: all, up to 8)")
+    parser.add_argument("--rounds", type=count, default=rounds, help=f"turns for each contestant (default: {rounds})")
+    parser.add_argument(
+        "--seconds", type=duration, default=seconds, help=f"length of a turn at Tutti's speed (default: {seconds})"
+    )
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="cuda is one GPU (default: cpu)")
+
+
+def tutti_parser(description: str, workload: str, rounds: int, seconds: float) -> argparse.ArgumentParser:
+    """For the commands that compare Tutti with itself."""
+    parser = argparse.ArgumentParser(description=description, epilog="TUTTI names the program (default: build/tutti).")
+    parser.add_argument(
+        "workload",
+        nargs="?",
+        type=run_file,
+        default=workload,
+        metavar="WORKLOAD",
+        help=f"a run file, or the name of one in configs/ (default: {workload})",
+    )
+    add_turn_options(parser, rounds, seconds)
+    parser.add_argument("--ranks", type=count, help="default: one for each core, or one on a GPU")
+    return parser
+
+
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="tests/bench/run.sh",
@@ -37,19 +63,17 @@ def parse_options() -> argparse.Namespace:
         "workloads",
         nargs="*",
         type=run_file,
-        default=[run_file(name) for name in ("mlp", "convnet", "resnet20")],
         metavar="WORKLOAD",
-        help="a run file, or the name of one in configs/ (default: mlp convnet resnet20)",
+        help="a run file, or the name of one in configs/, which gets random data if its own is missing "
+        f"(default: {' '.join(DEFAULT_WORKLOADS)})",
     )
-    parser.add_argument("--cores", type=count, help="physical cores to use (default: all, up to 8)")
-    parser.add_argument("--rounds", type=count, default=3, help="turns for each contestant (default: 3)")
-    parser.add_argument("--seconds", type=duration, default=3.0, help="length of a turn at Tutti's speed (default: 3)")
+    add_turn_options(parser, rounds=3, seconds=3)
     parser.add_argument("--compile", action="store_true", help="also try torch.compile, which is slow to start")
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="cuda is one GPU (default: cpu)")
     parser.add_argument("--precision", choices=["fp32", "bf16", "fp64"], help="default: the run file's")
     parser.add_argument("--tf32", action="store_true", help="allow TF32 on both sides (default: the run file's)")
-    parser.add_argument("--synthetic", action="store_true", help="train on random bytes, not the run file's data")
+    parser.add_argument("--synthetic", action="store_true", help="train on random data, not the run file's")
     options = parser.parse_args()
+    options.workloads = options.workloads or [ROOT / "configs" / f"{name}.yaml" for name in DEFAULT_WORKLOADS]
     if options.tf32 and options.device != "cuda":
         parser.error("--tf32 needs --device cuda")
     return options

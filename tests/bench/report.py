@@ -15,6 +15,18 @@ def speed(turn: Turn) -> float:
     return turn.samples_per_second
 
 
+def spread(turns: list[Turn]) -> str:
+    return f"{1 - min(map(speed, turns)) / max(map(speed, turns)):.0%}"
+
+
+def memory(turn: Turn) -> str:
+    return "" if turn.peak_memory_bytes is None else f"{turn.peak_memory_bytes / 2**20:.0f}"
+
+
+def line(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
 def rows(workload: str, results: Results) -> str:
     to_beat = max(speed(turn) for who, turns in results.items() if isinstance(who, PyTorch) for turn in turns)
     lines = []
@@ -24,19 +36,22 @@ def rows(workload: str, results: Results) -> str:
             workload,
             str(who),
             f"{speed(best):,.0f}",
-            f"{1 - min(map(speed, turns)) / speed(best):.0%}",
+            spread(turns),
             f"{speed(best) / to_beat:.2f}",
             "" if best.etl_share is None else f"{best.etl_share:.1%}",
-            "" if best.peak_memory_bytes is None else f"{best.peak_memory_bytes / 2**20:.0f}",
+            memory(best),
         ]
-        lines.append(f"| {' | '.join(cells)} |")
+        lines.append(line(*cells))
     return "\n".join(lines)
 
 
-def footer(results: Results, cores: int, rounds: int) -> str:
-    software = dict.fromkeys(turns[0].software for turns in results.values())
+def setting(software: list[str], cores: int) -> str:
     return (
-        f"\nEach row is the best round of {rounds}. Spread is how far the slowest round fell below it.\n"
         f"Hardware: {machine.processor()}; cores used: {cores}; memory: {machine.memory_gib():.0f} GiB.\n"
-        f"Software: {'; '.join(software)}."
+        f"Software: {'; '.join(dict.fromkeys(software))}."
     )
+
+
+def footer(results: Results, cores: int, rounds: int) -> str:
+    method = f"Each row is the best round of {rounds}. Spread is how far the slowest round fell below it."
+    return f"\n{method}\n{setting([turns[0].software for turns in results.values()], cores)}"

@@ -22,11 +22,14 @@ OPTIMIZERS: dict[str, Callable[..., optim.Optimizer]] = {
     "adamw": optim.AdamW,
     "rmsprop": optim.RMSprop,
 }
+NORMS = (*BATCH_NORMS.values(), nn.LayerNorm, nn.GroupNorm)
 
 
-def build_cross_entropy(device: str, class_weights: list[float] | None = None, label_smoothing: float = 0.0) -> Loss:
+def build_cross_entropy(
+    device: str, class_weights: list[float] | None = None, label_smoothing: float = 0.0, ignore_class: int = -100
+) -> Loss:
     weight = torch.tensor([float(value) for value in class_weights], device=device) if class_weights else None
-    criterion: Loss = nn.CrossEntropyLoss(weight, label_smoothing=label_smoothing)
+    criterion: Loss = nn.CrossEntropyLoss(weight, ignore_index=ignore_class, label_smoothing=label_smoothing)
 
     def loss(logits: Tensor, labels: Tensor) -> Tensor:
         # Time steps have their classes last, where PyTorch expects them second.
@@ -48,19 +51,32 @@ def build_loss(section: Config, device: str) -> Loss:
     return lambda output, target: criterion(output, target.view(output.shape))
 
 
+def is_sparse(module: nn.Module) -> bool:
+    return isinstance(module, nn.Embedding | nn.EmbeddingBag) and module.sparse
+
+
 def parameter_groups(model: nn.Module, no_decay: list[str]) -> list[Config]:
+    """All but the sparse tables. Tied weights come once."""
     decayed: list[Tensor] = []
     exempt: list[Tensor] = []
-    for module in model.modules():
-        exempt_norm = "norms" in no_decay and type(module) in BATCH_NORMS.values()
-        for name, parameter in module.named_parameters(recurse=False):
-            (exempt if exempt_norm or (name == "bias" and "biases" in no_decay) else decayed).append(parameter)
+    for path, parameter in model.named_parameters():
+        owner, _, name = path.rpartition(".")
+        module = model.get_submodule(owner)
+        roles = {"norms": isinstance(module, NORMS), "biases": name.startswith("bias")}
+        if not is_sparse(module):
+            (exempt if any(roles[role] for role in no_decay) else decayed).append(parameter)
     groups: list[Config] = [{"params": decayed}, {"params": exempt, "weight_decay": 0.0}]
     return [group for group in groups if group["params"]]
 
 
+def sparse_optimizer(kind: str, options: Config, tables: list[Tensor]) -> optim.Optimizer:
+    """Touched rows move without decay, and under SGD without momentum."""
+    make, keys = (optim.SGD, {"lr"}) if kind == "sgd" else (optim.SparseAdam, {"lr", "betas", "eps"})
+    return make(tables, **{key: options[key] for key in keys & options.keys()})
+
+
 def build_update(section: Config, model: nn.Module) -> Callable[[], None]:
-    """A function that clips the gradients, takes an optimizer step and drops them."""
+    """A function that clips the dense gradients, takes an optimizer step and drops them."""
     options: Config = {"weight_decay": 0.0, **section}
     kind, clip_norm = options.pop("type"), options.pop("clip_norm", None)
     groups = parameter_groups(model, options.pop("no_decay", []))
@@ -68,13 +84,16 @@ def build_update(section: Config, model: nn.Module) -> Callable[[], None]:
         options["betas"] = tuple(map(float, options["betas"]))
     # RMSprop has no fused kernel.
     options["foreach" if kind == "rmsprop" else "fused"] = True
-    optimizer = OPTIMIZERS[kind](groups, **options)
-    parameters = list(model.parameters())
+    optimizers = [OPTIMIZERS[kind](groups, **options)] if groups else []
+    if tables := [table for module in filter(is_sparse, model.modules()) for table in module.parameters()]:
+        optimizers.append(sparse_optimizer(kind, options, tables))
+    parameters = [parameter for group in groups for parameter in group["params"]]
 
     def update() -> None:
         if clip_norm:
             nn.utils.clip_grad_norm_(parameters, clip_norm)
-        optimizer.step()
-        optimizer.zero_grad()
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
 
     return update

@@ -17,6 +17,8 @@ from torch_model import build_model
 from torch_objective import build_loss, build_update
 from workload import Config, uses_tf32
 
+CHANNELS_LAST = {4: (nn.Conv2d, torch.channels_last), 5: (nn.Conv3d, torch.channels_last_3d)}
+
 
 def set_up(job: Config, rank: int) -> None:
     os.sched_setaffinity(0, machine.physical_cores()[rank * job["threads"] :][: job["threads"]])
@@ -45,10 +47,13 @@ def train(rank: int, job: Config, rendezvous: str) -> None:
     model = build_model(config["model"], batches[0][0][:1])
     device, bf16 = config["device"], config.get("precision") == "bf16"
     model.to(device)
-    batches = [(x.to(device, torch.bfloat16 if bf16 else x.dtype), y.to(device)) for x, y in batches]
-    if batches[0][0].dim() == 4 and any(isinstance(layer, nn.Conv2d) for layer in model.modules()):
-        model.to(memory_format=torch.channels_last)
-        batches = [(x.contiguous(memory_format=torch.channels_last), y) for x, y in batches]
+    batches = [
+        (x.to(device, torch.bfloat16 if bf16 and x.is_floating_point() else x.dtype), y.to(device)) for x, y in batches
+    ]
+    convolution, layout = CHANNELS_LAST.get(batches[0][0].dim(), (None, None))
+    if convolution and any(isinstance(layer, convolution) for layer in model.modules()):
+        model.to(memory_format=layout)
+        batches = [(x.contiguous(memory_format=layout), y) for x, y in batches]
     loss, update = build_loss(config["loss"], device), build_update(config["optimizer"], model)
 
     if ranks > 1:
@@ -73,10 +78,14 @@ def train(rank: int, job: Config, rendezvous: str) -> None:
             update()
         return now() - start
 
-    seconds_for(job["warmup"])
-    seconds = seconds_for(job["iterations"])
+    seconds_for(job["warmup"] - 1)
+    affordable = torch.tensor(job["max_seconds"] / seconds_for(1))
+    if ranks > 1:
+        distributed.broadcast(affordable, 0)
+    iterations = int(affordable.ceil().clamp(max=job["iterations"]))
+    seconds = seconds_for(iterations)
     if rank == 0:
-        speed = job["iterations"] * samples_in_batch / seconds
+        speed = iterations * samples_in_batch / seconds
         print(json.dumps({"samples_per_second": speed, "software": software(device)}), flush=True)
     if ranks > 1:
         distributed.barrier()

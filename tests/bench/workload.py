@@ -1,7 +1,7 @@
 """Reads a run file, and refuses what the PyTorch side would not reproduce."""
 
 import re
-from collections.abc import Set
+from collections.abc import Iterator, Set
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,24 @@ from options import ROOT
 Config = dict[str, Any]
 
 WINDOW = {"kernel", "stride", "padding"}
-PLAIN_LAYERS = ("global_avg_pool", "global_max_pool", "flatten", "relu", "gelu", "silu", "tanh", "sigmoid")
+CONVOLUTION = WINDOW | {"channels", "dilation", "groups", "bias"}
+RECURRENT = {"units", "bidirectional", "bias"}
+PLAIN_LAYERS = ("global_avg_pool", "global_max_pool", "mean_over_time", "flatten", "relu", "silu", "tanh", "sigmoid")
 LAYERS: dict[str, Set[str]] = {
     **{kind: set() for kind in PLAIN_LAYERS},
-    "linear": {"units", "bias"},
-    "conv2d": WINDOW | {"channels", "dilation", "groups", "bias"},
-    "max_pool2d": WINDOW,
-    "avg_pool2d": WINDOW,
+    **{f"conv{axes}d": CONVOLUTION for axes in (1, 2, 3)},
+    **{f"{kind}_pool{axes}d": WINDOW for kind in ("max", "avg") for axes in (1, 2, 3)},
+    "linear": {"units", "bias", "tied_to"},
+    "gelu": {"approximate"},
+    "embedding": {"rows", "width", "sparse", "padding_id", "mask", "init_std"},
+    "position_embedding": {"steps"},
+    "lstm": RECURRENT,
+    "gru": RECURRENT,
+    "last_step": {"bidirectional"},
+    "attention": {"heads", "causal", "bias"},
+    "transpose": {"axes"},
+    "layer_norm": {"eps", "bias"},
+    "group_norm": {"groups", "eps"},
     "batch_norm": {"eps", "momentum"},
     "dropout": {"rate"},
     "sequential": {"layers"},
@@ -26,7 +37,7 @@ LAYERS: dict[str, Set[str]] = {
     "residual": {"layers", "shortcut"},
 }
 LOSSES: dict[str, Set[str]] = {
-    "cross_entropy": {"label_smoothing", "class_weights"},
+    "cross_entropy": {"label_smoothing", "class_weights", "ignore_class"},
     "binary_cross_entropy": {"pos_weight"},
     "mse": set(),
     "mae": set(),
@@ -62,6 +73,18 @@ def split_layer(layer: str | Config) -> tuple[str, Config]:
     return kind, options or {}
 
 
+def every_layer(layers: list[str | Config]) -> Iterator[tuple[str, Config]]:
+    for kind, options in map(split_layer, layers):
+        yield kind, options
+        yield from every_layer(options.get("layers", []) + (options.get("shortcut") or []))
+
+
+def table_of(config: Config) -> Config:
+    """The options of the embedding that takes the input, or none if the input is not ids."""
+    kind, options = split_layer(config["model"][0])
+    return options if kind == "embedding" else {}
+
+
 def check_keys(where: str, section: Config, known: Set[str]) -> None:
     if unknown := section.keys() - known:
         raise BadWorkloadError(f"{where}: the benchmark does not cover '{min(unknown)}'")
@@ -72,10 +95,15 @@ def check_kind(where: str, kind: str, options: Config, kinds: dict[str, Set[str]
     check_keys(f"{where}.{kind}", options, kinds[kind] | common)
 
 
-def check_layers(layers: list[str | Config]) -> None:
-    for kind, options in map(split_layer, layers):
+def check_model(config: Config) -> None:
+    layers = list(every_layer(config["model"]))
+    for kind, options in layers:
         check_kind("model", kind, options, LAYERS, {"name"})
-        check_layers(options.get("layers", []) + (options.get("shortcut") or []))
+    kinds = [kind for kind, _ in layers]
+    if "embedding" in kinds[1:]:
+        raise BadWorkloadError("model: the benchmark covers 'embedding' only as the first layer, outside containers")
+    if table_of(config).get("mask") and kinds[1:2] != ["mean_over_time"]:
+        raise BadWorkloadError("model.embedding: the benchmark covers 'mask' only if mean_over_time comes next")
 
 
 def check(config: Config) -> None:
@@ -85,7 +113,7 @@ def check(config: Config) -> None:
     check_keys("data", config["data"], {"train", "input", "target", "batch_size", "shuffle", "prefetch"})
     for side in ("input", "target"):
         check_keys(f"data.{side}", config["data"][side], {"dataset", "shape", "mean", "std"})
-    check_layers(config["model"])
+    check_model(config)
     check_kind("loss", config["loss"]["type"], config["loss"], LOSSES, {"type"})
     common = {"type", "lr", "weight_decay", "no_decay", "clip_norm"}
     check_kind("optimizer", config["optimizer"]["type"], config["optimizer"], OPTIMIZERS, common)
@@ -120,7 +148,7 @@ def load_workload(path: Path, cores: int) -> Config:
         raise BadWorkloadError(f"{path}: {error} is missing") from error
     except (BadWorkloadError, OSError, yaml.YAMLError) as error:
         raise BadWorkloadError(f"{path}: {error}") from error
-    except (AttributeError, TypeError, ValueError) as error:
+    except (AttributeError, IndexError, TypeError, ValueError) as error:
         raise BadWorkloadError(f"{path}: not a valid run file; `tutti summary` says why") from error
     return config
 

@@ -11,7 +11,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from correctness import Correctness, count_gpus
-from speed import PRECISIONS, Speed
+from speed import NETWORKS, TABLES, Speed
 from steps import Outcome, Runner, Step
 
 import machine
@@ -37,14 +37,18 @@ def parse_options() -> argparse.Namespace:
 
 
 def plan(correctness: Correctness, speed: Speed) -> list[Step]:
+    """Each workload has a turn beside eager PyTorch before any has a second. Tables stay fp32 under bf16."""
+    others = [workload for workload in NETWORKS + TABLES if workload != "resnet50"]
     return [
         *correctness.first(),
-        *speed.eager("bf16"),
+        *speed.eager(TABLES, "fp32"),
+        *speed.eager(NETWORKS, "bf16"),
         *correctness.slower(),
-        *speed.compiled(["resnet50"], ("bf16",)),
-        *speed.eager("fp32"),
-        *speed.compiled(["mlp", "convnet", "resnet20"], PRECISIONS),
-        *speed.compiled(["resnet50"], ("fp32",)),
+        *speed.compiled(["resnet50"], "bf16"),
+        *speed.eager(NETWORKS, "fp32"),
+        *speed.eager(TABLES, "bf16"),
+        *speed.compiled(others, "bf16"),
+        *speed.compiled([*others, "resnet50"], "fp32"),
     ]
 
 

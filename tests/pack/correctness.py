@@ -23,7 +23,11 @@ cuda.cuDeviceGetCount(ctypes.byref(count))
 print(count.value)
 """
 # An epoch ends with a short batch.
-WRITE_DATA = "import pathlib, synthetic; synthetic.write(pathlib.Path('agreement.h5'), 1000, [28, 28], 10)"
+WRITE_DATA = """
+from pathlib import Path
+from synthetic import Uniform, write
+write(Path("agreement.h5"), 1000, Uniform([28, 28]), Uniform([], 10))
+"""
 
 
 def count_gpus() -> int:

@@ -13,6 +13,8 @@ from contestants import Turn
 from options import ROOT
 
 WORKLOADS = list(GPU_ITERATIONS)
+TABLES = ["embedding", "wide-table"]
+NETWORKS = [workload for workload in WORKLOADS if workload not in TABLES]
 PRECISIONS = ("bf16", "fp32")
 CONTESTANTS = ("tutti", "eager", "compiled")
 
@@ -36,11 +38,11 @@ class Speed:
         missing = "torch.compile needs a C++ compiler" if cannot_compile else ""
         return Step(f"bench-{workload}-{precision}-{who}", "bench.log", limit, command, record, missing)
 
-    def eager(self, precision: str) -> list[Step]:
-        return [self.step(workload, precision, who) for workload in WORKLOADS for who in ("tutti", "eager")]
+    def eager(self, workloads: list[str], precision: str) -> list[Step]:
+        return [self.step(workload, precision, who) for workload in workloads for who in ("tutti", "eager")]
 
-    def compiled(self, workloads: list[str], precisions: tuple[str, ...]) -> list[Step]:
-        return [self.step(workload, precision, "compiled") for precision in precisions for workload in workloads]
+    def compiled(self, workloads: list[str], precision: str) -> list[Step]:
+        return [self.step(workload, precision, "compiled") for workload in workloads]
 
     def row(self, workload: str, precision: str) -> str:
         turns = [self.turns.get((workload, precision, who)) for who in CONTESTANTS]

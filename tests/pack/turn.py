@@ -11,7 +11,17 @@ from contestants import WARMUP_ITERATIONS, PyTorch, Tutti
 from options import run_file
 from workload import load_workload, placed
 
-GPU_ITERATIONS = {"resnet50": 30, "resnet20": 300, "convnet": 1000, "mlp": 2000}
+GPU_ITERATIONS = {
+    "embedding": 500,
+    "wide-table": 50,
+    "resnet50": 30,
+    "gpt-small": 200,
+    "byte-lstm": 200,
+    "resnet20": 300,
+    "convnet": 1000,
+    "mlp": 2000,
+    "text-classifier": 500,
+}
 # On the CPU a turn only shows that the benchmark works.
 CPU_BATCH, CPU_WARMUP, CPU_ITERATIONS, CPU_CORES = 2, 1, 2, 1
 
