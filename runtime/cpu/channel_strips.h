@@ -5,6 +5,7 @@
 #include <numeric>
 #include <vector>
 
+#include "runtime/base/shape.h"
 #include "runtime/cpu/threads.h"
 
 namespace tutti::cpu {
@@ -17,10 +18,12 @@ class ChannelStrips {
  public:
   using Pair = std::array<T, 2>;
 
-  explicit ChannelStrips(std::int64_t channels)
+  // Without `threaded`, it works on the calling thread alone.
+  explicit ChannelStrips(std::int64_t channels, bool threaded = true)
       : channels_(channels),
         width_(channels >= kLeastWidth ? channels : round_up(kLeastWidth, std::lcm<std::int64_t>(channels, 16))),
-        partials_(static_cast<std::size_t>(2 * width_ * thread_count())),
+        grain_(threaded ? rows_per_thread(width_) : kMaxElements),
+        partials_(static_cast<std::size_t>(2 * width_ * (threaded ? thread_count() : 1))),
         totals_(partials_.size()) {}
 
   [[nodiscard]] std::vector<T> make_constants() const { return std::vector<T>(static_cast<std::size_t>(width_)); }
@@ -34,7 +37,7 @@ class ChannelStrips {
   void for_each(std::int64_t rows, Body body) const {
     const std::int64_t width = width_;
     const std::int64_t count = rows * channels_;
-    for_each_row(ceil_div(count, width), rows_per_thread(width), [=](std::int64_t strip) {
+    for_each_row(ceil_div(count, width), grain_, [=](std::int64_t strip) {
       const std::int64_t start = strip * width;
       for_lanes(0, std::min(width, count - start), [&](std::int64_t j) { body(start + j, j); });
     });
@@ -45,7 +48,7 @@ class ChannelStrips {
   void sum(std::int64_t rows, Terms terms, Done done) {
     const std::int64_t width = width_;
     const std::int64_t count = rows * channels_;
-    const int parts = parallel_ranges(ceil_div(count, width), rows_per_thread(width), [&](Range strips, int part) {
+    const int parts = parallel_ranges(ceil_div(count, width), grain_, [&](Range strips, int part) {
       T* partial = partials_.data() + 2 * width * part;
       double* total = totals_.data() + 2 * width * part;
       vectorized([=](auto) {
@@ -96,6 +99,7 @@ class ChannelStrips {
 
   std::int64_t channels_;
   std::int64_t width_;
+  std::int64_t grain_;
   std::vector<T> partials_;
   std::vector<double> totals_;
 };

@@ -1,19 +1,33 @@
 #include "runtime/ops/batch_norm.h"
 
+#include "runtime/math/batch_norm.h"
+#include "runtime/ops/collectives.h"
 #include "runtime/ops/elementwise.h"
 #include "runtime/ops/layout.h"
 
 namespace tutti::ops {
+namespace {
+
+TensorType sums_type(const Shape& x) { return {{x[1], sizeof(math::ChannelSums) / sizeof(double)}, DType::f64}; }
+
+}  // namespace
 
 void BatchNorm::differentiate(Backward& backward, const Node& node, TensorId output_gradient) const {
+  Graph& graph = backward.graph();
   const std::vector<TensorId>& in = node.inputs;
   const bool has_residual = in[kResidual] != kNoTensor;
-  const TensorId dy =
-      relu && has_residual ? undo_relu(backward.graph(), output_gradient, node.outputs[0]) : output_gradient;
+  const TensorId dy = relu && has_residual ? undo_relu(graph, output_gradient, node.outputs[0]) : output_gradient;
   backward.pass(dy, in[kResidual]);
-  backward.emit(make_op<BatchNormGradient>(relu && !has_residual),
-                {dy, in[kX], in[kWeight], in[kBias], node.outputs.at(1), in[kControl]},
-                {in[kX], in[kWeight], in[kBias]});
+  const bool masks = relu && !has_residual;
+  std::vector inputs{dy, in[kX], in[kWeight], in[kBias], node.outputs.at(1), in[kControl]};
+  std::vector sums{kNoTensor, kNoTensor};
+  if (sync) {
+    for (TensorId& id : sums) id = graph.add_tensor(sums_type(graph.shape(dy)));
+    graph.add_node(make_op<BatchNormGradientSums>(masks), inputs, sums);
+    graph.add_node(make_op<AllReduce>(), {}, {sums.back()});
+  }
+  inputs.insert(inputs.end(), sums.begin(), sums.end());
+  backward.emit(make_op<BatchNormGradient>(masks), inputs, {in[kX], in[kWeight], in[kBias]});
 }
 
 TensorId batch_norm(Graph& graph, TensorId x, const BatchNormState& state, TensorId control, const BatchNorm& op) {
@@ -25,8 +39,14 @@ TensorId batch_norm(Graph& graph, TensorId x, const BatchNormState& state, Tenso
     outputs = {y, graph.add_tensor({{2, type.shape[1]}, master_dtype(type.dtype)}), state.running_mean,
                state.running_var};
   }
+  TensorId sums = kNoTensor;
+  if (op.training && op.sync) {
+    sums = graph.apply(make_op<BatchNormSums>(), {x, control}, sums_type(type.shape));
+    graph.add_node(make_op<AllReduce>(), {}, {sums});
+  }
   graph.add_node(make_op<BatchNorm>(op),
-                 {x, state.weight, state.bias, state.running_mean, state.running_var, control, kNoTensor}, outputs);
+                 {x, state.weight, state.bias, state.running_mean, state.running_var, control, kNoTensor, sums},
+                 outputs);
   return y;
 }
 

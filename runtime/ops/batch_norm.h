@@ -5,30 +5,48 @@
 // x is [N, C] or a channels_last [N, C, spatial...].
 namespace tutti::ops {
 
-// x, weight, bias, running_mean, running_var, control, residual or absent -> y, saved, running_mean, running_var
+// x, weight, bias, running_mean, running_var, control, residual or absent, sums or absent
+//   -> y, saved, running_mean, running_var
 //
 // y = relu(norm(x) + residual), and zero in the batch's padding. Training takes the statistics of the real samples,
 // keeps their mean and inverse deviation in saved [2, C], and updates the running ones. Otherwise y is the only output.
+// With `sync`, the statistics follow from all ranks' BatchNormSums.
 struct BatchNorm : Op {
-  enum Input : std::uint8_t { kX, kWeight, kBias, kRunningMean, kRunningVar, kControl, kResidual };
+  enum Input : std::uint8_t { kX, kWeight, kBias, kRunningMean, kRunningVar, kControl, kResidual, kSums };
 
   double eps = 1e-5;
   double momentum = 0.1;
   bool training = true;
   bool relu = false;
+  bool sync = false;
 
   [[nodiscard]] std::string_view name() const override { return "batch_norm"; }
   [[nodiscard]] bool works_in_place() const override { return true; }
   void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
 };
 
-// dy, x, weight, bias, saved, control -> dx or absent, dweight, dbias
-struct BatchNormGradient : Op {
-  enum Input : std::uint8_t { kDy, kX, kWeight, kBias, kSaved, kControl };
+// x, control -> math::ChannelSums [C] of the real samples' values and their squares
+struct BatchNormSums : Op {
+  [[nodiscard]] std::string_view name() const override { return "batch_norm_sums"; }
+};
+
+struct BatchNormBackward : Op {
+  enum Input : std::uint8_t { kDy, kX, kWeight, kBias, kSaved, kControl, kOwnSums, kAllSums };
 
   bool relu;  // its mask is recomputed from x, which saves reading y
 
-  explicit BatchNormGradient(bool relu) : relu(relu) {}
+  explicit BatchNormBackward(bool relu) : relu(relu) {}
+};
+
+// dy, x, weight, bias, saved, control -> math::ChannelSums [C] of dy and dy * (x - mean), and a copy to add up
+struct BatchNormGradientSums : BatchNormBackward {
+  using BatchNormBackward::BatchNormBackward;
+  [[nodiscard]] std::string_view name() const override { return "batch_norm_gradient_sums"; }
+};
+
+// dy, x, weight, bias, saved, control, this rank's sums and all ranks' or neither -> dx or absent, dweight, dbias
+struct BatchNormGradient : BatchNormBackward {
+  using BatchNormBackward::BatchNormBackward;
   [[nodiscard]] std::string_view name() const override { return "batch_norm_gradient"; }
   [[nodiscard]] bool works_in_place() const override { return true; }
 };

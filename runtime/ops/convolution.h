@@ -23,12 +23,13 @@ struct Convolution : ConvolutionPass {
   void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
 };
 
-// dy, weight -> dx
+// dy, weight -> dx. In a forward pass, it is a transposed convolution.
 struct ConvolutionInputGradient : ConvolutionPass {
   using ConvolutionPass::ConvolutionPass;
   [[nodiscard]] std::string_view name() const override { return "convolution_input_gradient"; }
   [[nodiscard]] double flops(const Graph& graph, const Node& node) const override;
   [[nodiscard]] bool can_accumulate() const override { return true; }
+  void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
 };
 
 // dy, x -> dweight, dbias or absent
@@ -45,5 +46,12 @@ TensorType convolution_weight_type(const TensorType& x, std::int64_t channels, c
 
 TensorId convolution(Graph& graph, TensorId x, TensorId weight, TensorId bias, const Window& window,
                      std::int64_t groups);
+
+// The same for a transposed convolution, whose weight is [in, out / groups, kernel...].
+TensorType transposed_convolution_weight_type(const TensorType& x, std::int64_t channels, const Window& window,
+                                              std::int64_t groups);
+
+TensorId transposed_convolution(Graph& graph, TensorId x, TensorId weight, TensorId bias, const Window& window,
+                                const Shape& output_padding, std::int64_t groups);
 
 }  // namespace tutti::ops

@@ -27,11 +27,7 @@ TensorId pool(Graph& graph, TensorId x, PoolKind kind, const Window& window) {
 
 TensorId global_pool(Graph& graph, TensorId x, PoolKind kind) {
   const Shape& shape = graph.shape(x);
-  if (shape.size() < 3 || shape.size() > 5) {
-    reject("it takes samples with channels and one to three spatial axes but gets {}; check the layer before it",
-           to_string(axes_from(shape, 1)));
-  }
-  const Shape ones(shape.size() - 2, 1);
+  const Shape ones(spatial_axes(shape), 1);
   const Window whole{axes_from(shape, 2), ones, Shape(ones.size(), 0), ones};
   return reshape(graph, pool(graph, x, kind, whole), {shape[0], shape[1]});
 }

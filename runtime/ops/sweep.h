@@ -56,14 +56,14 @@ class Sweep {
     return pixel;
   }
 
-  // body(output pixel, its position), in order.
+  // body(output pixel, its position) for the pixels from `begin` to before `end`, in order.
   template <class Body>
-  void for_each_output(Body body) const {
-    std::int64_t pixel = 0;
-    for (std::int64_t z = 0; z < axes_[0].output.value(); ++z) {
-      for (std::int64_t y = 0; y < axes_[1].output.value(); ++y) {
-        for (std::int64_t x = 0; x < axes_[2].output.value(); ++x) body(pixel++, Position{z, y, x});
-      }
+  void for_each_output(std::int64_t begin, std::int64_t end, Body body) const {
+    Position at = output_position(begin);
+    for (std::int64_t pixel = begin; pixel < end; ++pixel) {
+      body(pixel, at);
+      if (++at[2] < axes_[2].output.value()) continue;
+      at = at[1] + 1 < axes_[1].output.value() ? Position{at[0], at[1] + 1, 0} : Position{at[0] + 1, 0, 0};
     }
   }
 

@@ -122,4 +122,7 @@ def test_shipped_run_files_are_valid(tutti, path):
         with h5py.File(tutti.folder / "data" / f"imagenet-{split}.h5", "w") as file:
             file["images"] = np.zeros((4, 3, 224, 224), dtype=np.uint8)
             file["labels"] = np.arange(4, dtype=np.int32)
+        with h5py.File(tutti.folder / "data" / f"segmentation-{split}.h5", "w") as file:
+            file["images"] = np.zeros((4, 3, 16, 24), dtype=np.uint8)
+            file["masks"] = np.zeros((4, 16, 24), dtype=np.uint8)
     assert arena(tutti("summary", path)) > 0

@@ -20,8 +20,10 @@ OpCase image_convolution_case(Random& random);
 OpCase depthwise_convolution_case(Random& random);
 OpCase shortcut_convolution_case(Random& random);
 OpCase long_convolution_case(Random& random);
+OpCase transposed_convolution_case(Random& random);
 OpCase max_pool_case(Random& random);
 OpCase average_pool_case(Random& random);
+OpCase large_pool_case(Random& random);
 OpCase global_pool_case(Random& random);
 
 double plain_activation(math::ActivationKind kind, double x);

@@ -55,13 +55,17 @@ TEST_CASE("im2col is right in fp32 too") {
   check_im2col(long_convolution_case, 2);
 }
 
-TEST_CASE("oneDNN takes all passes of a common convolution") {
-  const Shape image{4, 16, 8, 8};
-  const ops::Window window{{3, 3}, {1, 1}, {1, 1}, {1, 1}};
-  for (const Pass pass : {Pass::forward, Pass::input_gradient, Pass::weight_gradient}) {
-    const bool taken =
-        cpu::onednn_convolution({pass, image, {16, 16, 3, 3}, image, window, 1, false, false, {}}) != nullptr;
-    CHECK(taken);
+TEST_CASE("oneDNN takes all passes of common convolutions in one to three axes") {
+  for (const Shape& x : {Shape{4, 16, 8, 8}, Shape{4, 16, 50}, Shape{1, 4, 8, 8, 8}}) {
+    const Shape ones(x.size() - 2, 1);
+    const ops::Window window{Shape(ones.size(), 3), ones, ones, ones};
+    const Shape weight = concatenate({16, x[1]}, window.kernel);
+    for (const Pass pass : {Pass::forward, Pass::input_gradient, Pass::weight_gradient}) {
+      INFO(to_string(x), ", pass ", static_cast<int>(pass));
+      const bool taken = cpu::onednn_convolution(
+                             {pass, x, weight, window.output_shape(x, 16), window, 1, false, false, {}}) != nullptr;
+      CHECK(taken);
+    }
   }
 }
 

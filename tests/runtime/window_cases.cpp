@@ -168,9 +168,60 @@ OpCase long_convolution_case(Random& random) {
   return convolution(random, {3, 33 * groups, 15, 13}, 2 * groups, {{5, 5}, {1, 1}, {2, 2}, {1, 1}}, groups);
 }
 
+// A convolution's links, followed the other way. What its stride leaves over is the output padding.
+OpCase transposed_convolution_case(Random& random) {
+  const std::int64_t groups = random.pick({1, 1, 2, 3});
+  const std::int64_t group_in = random.pick({1, 3, 16, 17});
+  const std::int64_t group_out = random.pick({1, 5, 16});
+  Shape y{random.between(1, 3), groups * group_out};
+  const Window window = random_convolution_window(random, y);
+  const Shape x = window.output_shape(y, groups * group_in);
+  Shape output_padding;
+  for (std::size_t axis = 0; axis < window.kernel.size(); ++axis) {
+    const std::int64_t reach = window.dilation[axis] * (window.kernel[axis] - 1) + 1;
+    output_padding.push_back((y[axis + 2] + 2 * window.padding[axis] - reach) % window.stride[axis]);
+  }
+  const bool bias = random.coin();
+  OpCase op;
+  op.description = fmt::format("transposed convolution {}, to {}, groups {}, bias {}", describe(x, window),
+                               to_string(y), groups, bias);
+  op.add_operand(random, x, Layout::channels_last);
+  op.add_operand(random, concatenate({x[1], group_out}, window.kernel), Layout::channels_last);
+  if (bias) op.add_operand(random, {y[1]});
+  op.build = [=](Rig& rig, const Ids& ids) {
+    return ops::transposed_convolution(rig.graph(), ids[0], ids[1], bias ? ids[2] : kNoTensor, window, output_padding,
+                                       groups);
+  };
+  op.reference = [=, wiring = wire(window, y)](const Inputs& inputs) {
+    Values result;
+    for (std::int64_t sample = 0; sample < x[0]; ++sample) {
+      for (std::int64_t out = 0; out < y[1]; ++out) {
+        Values plane(wiring.inputs, bias ? inputs[2][out] : 0);
+        const std::int64_t first_in = out / group_out * group_in;
+        for (std::int64_t in = first_in; in < first_in + group_in; ++in) {
+          const double* image = &inputs[0][(sample * x[1] + in) * wiring.outputs];
+          const double* weight = &inputs[1][(in * group_out + out % group_out) * wiring.taps];
+          for (const Link& link : wiring.links) plane[link.input] += image[link.output] * weight[link.tap];
+        }
+        result.insert(result.end(), plane.begin(), plane.end());
+      }
+    }
+    return result;
+  };
+  return op;
+}
+
 OpCase max_pool_case(Random& random) { return random_pool(random, PoolKind::max); }
 
 OpCase average_pool_case(Random& random) { return random_pool(random, PoolKind::average); }
+
+// Samples that the CPU cuts into several slabs, with windows that overlap, touch or leave gaps.
+OpCase large_pool_case(Random& random) {
+  const std::int64_t kernel = random.between(2, 3);
+  const Window window{{kernel, 2}, {random.between(2, 3), 2}, {random.between(0, 1), 0}, {1, 1}};
+  return pool(random, random.coin() ? PoolKind::max : PoolKind::average,
+              {random.between(1, 2), 32, random.between(110, 112), 19}, window);
+}
 
 OpCase global_pool_case(Random& random) {
   const PoolKind kind = random.coin() ? PoolKind::max : PoolKind::average;

@@ -10,6 +10,8 @@
 namespace tutti::cpu {
 namespace {
 
+using math::ChannelSums;
+
 // What both directions share: norm(x) = (x - mean) * scale + bias, with the constants repeated along a strip.
 template <class T>
 class NormKernel : public Kernel {
@@ -21,7 +23,8 @@ class NormKernel : public Kernel {
         strips_(channels_),
         mean_(strips_.make_constants()),
         scale_(mean_),
-        bias_(mean_) {}
+        bias_(mean_),
+        origin_(mean_) {}
 
   void set_channel(std::int64_t channel, T mean, T inverse_deviation, T weight, T bias) {
     strips_.set(mean_, channel, mean);
@@ -35,11 +38,39 @@ class NormKernel : public Kernel {
     };
   }
 
+  [[nodiscard]] std::int64_t real_rows(const Operands& operands, std::size_t control) const {
+    return operands.in<ops::StepControl>(control)->samples * rows_per_sample_;
+  }
+
+  // Calls done(channel, origin, sum, squares) with the sums of the distances to the channel's first value.
+  template <class Done>
+  void sum_distances(const T* x, std::int64_t rows, Done done) {
+    for (std::int64_t c = 0; c < channels_; ++c) strips_.set(origin_, c, x[c]);
+    const auto terms = [x, origin = origin_.data()](std::int64_t i, std::int64_t j) {
+      const T distance = x[i] - origin[j];
+      return std::array{distance, distance * distance};
+    };
+    strips_.sum(rows, terms, [&](std::int64_t c, double sum, double squares) { done(c, x[c], sum, squares); });
+  }
+
   void zero_padding(T* tensor, std::int64_t rows) const { std::fill(tensor + rows * channels_, tensor + count_, T(0)); }
 
   std::int64_t channels_, count_, rows_per_sample_;
   ChannelStrips<T> strips_;
-  std::vector<T> mean_, scale_, bias_;
+  std::vector<T> mean_, scale_, bias_, origin_;
+};
+
+template <class T>
+class Sums : public NormKernel<T> {
+ public:
+  explicit Sums(const TensorType& x) : NormKernel<T>(x) {}
+
+  void run(const Operands& operands) override {
+    const std::int64_t rows = this->real_rows(operands, 1);
+    this->sum_distances(operands.in<T>(0), rows, [&](std::int64_t c, double origin, double sum, double squares) {
+      operands.out<ChannelSums>(0)[c] = ChannelSums::about_zero(rows, origin, sum, squares);
+    });
+  }
 };
 
 template <class T>
@@ -47,12 +78,16 @@ class Forward : public NormKernel<T> {
   using Op = ops::BatchNorm;
 
  public:
-  Forward(Op op, const TensorType& x) : NormKernel<T>(x), op_(std::move(op)), origin_(this->mean_) {}
+  Forward(Op op, const TensorType& x) : NormKernel<T>(x), op_(std::move(op)) {}
 
   void run(const Operands& operands) override {
-    const std::int64_t rows = operands.in<ops::StepControl>(Op::kControl)->samples * this->rows_per_sample_;
-    if (op_.training) {
-      measure(operands, rows);
+    const std::int64_t rows = this->real_rows(operands, Op::kControl);
+    if (const auto* sums = operands.in<ChannelSums>(Op::kSums)) {
+      for (std::int64_t c = 0; c < this->channels_; ++c) adopt(operands, c, math::ChannelMoments(sums[c]));
+    } else if (op_.training) {
+      this->sum_distances(operands.in<T>(Op::kX), rows, [&](std::int64_t c, double origin, double sum, double squares) {
+        adopt(operands, c, {rows, origin, sum, squares});
+      });
     } else {
       for (std::int64_t c = 0; c < this->channels_; ++c) {
         this->set_channel(c, operands.in<T>(Op::kRunningMean)[c], inverse_deviation(operands.in<T>(Op::kRunningVar)[c]),
@@ -72,22 +107,13 @@ class Forward : public NormKernel<T> {
  private:
   [[nodiscard]] T inverse_deviation(double variance) const { return T(math::inverse_deviation(variance, op_.eps)); }
 
-  void measure(const Operands& operands, std::int64_t rows) {
-    const T* x = operands.in<T>(Op::kX);
-    for (std::int64_t c = 0; c < this->channels_; ++c) this->strips_.set(origin_, c, x[c]);
-    const auto terms = [x, origin = origin_.data()](std::int64_t i, std::int64_t j) {
-      const T distance = x[i] - origin[j];
-      return std::array{distance, distance * distance};
-    };
-    this->strips_.sum(rows, terms, [&](std::int64_t c, double sum, double squares) {
-      const math::ChannelMoments moments(rows, x[c], sum, squares);
-      T* saved = operands.out<T>(1);
-      saved[c] = T(moments.mean);
-      saved[this->channels_ + c] = inverse_deviation(moments.variance);
-      this->set_channel(c, saved[c], saved[this->channels_ + c], operands.in<T>(Op::kWeight)[c],
-                        operands.in<T>(Op::kBias)[c]);
-      moments.blend_into(operands.out<T>(2)[c], operands.out<T>(3)[c], op_.momentum);
-    });
+  void adopt(const Operands& operands, std::int64_t c, const math::ChannelMoments& moments) {
+    T* saved = operands.out<T>(1);
+    saved[c] = T(moments.mean);
+    saved[this->channels_ + c] = inverse_deviation(moments.variance);
+    this->set_channel(c, saved[c], saved[this->channels_ + c], operands.in<T>(Op::kWeight)[c],
+                      operands.in<T>(Op::kBias)[c]);
+    moments.blend_into(operands.out<T>(2)[c], operands.out<T>(3)[c], op_.momentum);
   }
 
   template <class Value>
@@ -100,17 +126,18 @@ class Forward : public NormKernel<T> {
   }
 
   Op op_;
-  std::vector<T> origin_;
 };
 
+// Also the kernel of BatchNormGradientSums, which stops after the first pass.
 template <class T>
 class Gradient : public NormKernel<T> {
-  using Op = ops::BatchNormGradient;
+  using Op = ops::BatchNormBackward;
 
  public:
   Gradient(bool relu, const KernelRequest& request)
       : NormKernel<T>(request.input(Op::kX)),
         relu_(relu),
+        sums_only_(request.node.as<ops::BatchNormGradientSums>() != nullptr),
         accumulates_(request.node.accumulates),
         offset_(this->mean_),
         slope_(this->mean_) {}
@@ -130,28 +157,40 @@ class Gradient : public NormKernel<T> {
   }
 
  private:
+  void adopt(const Operands& operands, std::int64_t c, const ChannelSums& own, const ChannelSums& all) {
+    const math::ChannelGradients gradients(operands.in<T>(Op::kSaved)[this->channels_ + c], own, all);
+    const auto store = [&](std::size_t output, double value) {
+      T& gradient = operands.out<T>(output)[c];
+      gradient = T(value) + (accumulates_[output] ? gradient : 0);
+    };
+    store(1, gradients.weight);
+    store(2, gradients.bias);
+    this->strips_.set(offset_, c, gradients.offset);
+    this->strips_.set(slope_, c, gradients.slope);
+  }
+
   template <class Dy>
   void propagate(const Operands& operands, Dy dy) {
-    const std::int64_t rows = operands.in<ops::StepControl>(Op::kControl)->samples * this->rows_per_sample_;
+    const std::int64_t rows = this->real_rows(operands, Op::kControl);
     const T* x = operands.in<T>(Op::kX);
     const T* mean = this->mean_.data();
     const auto terms = [=](std::int64_t i, std::int64_t j) {
       const T gradient = dy(i, j);
       return std::array{gradient, gradient * (x[i] - mean[j])};
     };
-    this->strips_.sum(rows, terms, [&](std::int64_t c, double sum, double moment) {
-      const math::ChannelGradients gradients(rows, operands.in<T>(Op::kSaved)[this->channels_ + c], sum, moment);
-      const auto store = [&](std::size_t output, double value) {
-        T& gradient = operands.out<T>(output)[c];
-        gradient = T(value) + (accumulates_[output] ? gradient : 0);
-      };
-      store(1, gradients.weight);
-      store(2, gradients.bias);
-      this->strips_.set(offset_, c, gradients.offset);
-      this->strips_.set(slope_, c, gradients.slope);
-    });
+    if (const auto* own = sums_only_ ? nullptr : operands.in<ChannelSums>(Op::kOwnSums)) {
+      for (std::int64_t c = 0; c < this->channels_; ++c) {
+        adopt(operands, c, own[c], operands.in<ChannelSums>(Op::kAllSums)[c]);
+      }
+    } else {
+      this->strips_.sum(rows, terms, [&](std::int64_t c, double sum, double moment) {
+        const ChannelSums sums{static_cast<double>(rows), sum, moment};
+        if (!sums_only_) return adopt(operands, c, sums, sums);
+        operands.out<ChannelSums>(0)[c] = operands.out<ChannelSums>(1)[c] = sums;
+      });
+    }
 
-    T* dx = operands.out<T>(0);
+    T* dx = sums_only_ ? nullptr : operands.out<T>(0);
     if (dx == nullptr) return;
     this->strips_.for_each(rows, [=, scale = this->scale_.data(), offset = offset_.data(), slope = slope_.data()](
                                      std::int64_t i, std::int64_t j) {
@@ -160,7 +199,7 @@ class Gradient : public NormKernel<T> {
     this->zero_padding(dx, rows);
   }
 
-  bool relu_;
+  bool relu_, sums_only_;
   std::bitset<8> accumulates_;
   std::vector<T> offset_, slope_;
 };
@@ -171,7 +210,12 @@ KernelPointer forward(const ops::BatchNorm& op, const KernelRequest& request) {
 }
 
 template <class T>
-KernelPointer gradient(const ops::BatchNormGradient& op, const KernelRequest& request) {
+KernelPointer sums(const ops::BatchNormSums& /*op*/, const KernelRequest& request) {
+  return std::make_unique<Sums<T>>(request.input(0));
+}
+
+template <class T, class Op>
+KernelPointer gradient(const Op& op, const KernelRequest& request) {
   return std::make_unique<Gradient<T>>(op.relu, request);
 }
 
@@ -180,6 +224,8 @@ KernelPointer gradient(const ops::BatchNormGradient& op, const KernelRequest& re
 void add_batch_norm_kernels(KernelTable& table) {
   table.add<ops::BatchNorm>(forward<float>, forward<double>);
   table.add<ops::BatchNormGradient>(gradient<float>, gradient<double>);
+  table.add<ops::BatchNormSums>(sums<float>, sums<double>);
+  table.add<ops::BatchNormGradientSums>(gradient<float>, gradient<double>);
 }
 
 }  // namespace tutti::cpu

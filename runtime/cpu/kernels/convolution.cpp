@@ -1,5 +1,7 @@
 #include "runtime/cpu/kernels/convolution.h"
 
+#include "runtime/cpu/channel_strips.h"
+#include "runtime/ops/bias.h"
 #include "runtime/ops/convolution.h"
 
 namespace tutti::cpu {
@@ -30,12 +32,35 @@ KernelPointer weight_gradient(const ops::ConvolutionWeightGradient& op, const Ke
                        r.dtype());
 }
 
+template <class T>
+KernelPointer bias(const ops::Bias& /*op*/, const KernelRequest& r) {
+  const std::int64_t channels = r.input(1).count();
+  const ChannelStrips<T> strips(channels);
+  return make_kernel(
+      [=, rows = r.input(0).count() / channels, repeated = strips.make_constants()](const Operands& operands) mutable {
+        for (std::int64_t c = 0; c < channels; ++c) strips.set(repeated, c, operands.in<T>(1)[c]);
+        strips.for_each(rows, [x = operands.in<T>(0), y = operands.out<T>(0), values = repeated.data()](
+                                  std::int64_t i, std::int64_t j) { y[i] = x[i] + values[j]; });
+      });
+}
+
+template <class T>
+KernelPointer bias_gradient(const ops::BiasGradient& /*op*/, const KernelRequest& r) {
+  const std::int64_t channels = r.output(0).count();
+  return make_kernel([strips = ChannelStrips<T>(channels), rows = r.input(0).count() / channels,
+                      adds = r.node.accumulates[0]](const Operands& operands) mutable {
+    strips.sum_into(operands.out<T>(0), operands.in<T>(0), rows, adds);
+  });
+}
+
 }  // namespace
 
 void add_convolution_kernels(KernelTable& table) {
   table.add<ops::Convolution>(forward, forward);
   table.add<ops::ConvolutionInputGradient>(input_gradient, input_gradient);
   table.add<ops::ConvolutionWeightGradient>(weight_gradient, weight_gradient);
+  table.add<ops::Bias>(bias<float>, bias<double>);
+  table.add<ops::BiasGradient>(bias_gradient<float>, bias_gradient<double>);
 }
 
 }  // namespace tutti::cpu

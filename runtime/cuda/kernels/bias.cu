@@ -1,14 +1,16 @@
+#include "runtime/cuda/kernels/bias.h"
 #include "runtime/cuda/kernels/columns.cuh"
 #include "runtime/math/activations.h"
+#include "runtime/ops/bias.h"
 
 namespace tutti::cuda {
 namespace {
 
 template <class T, int N>
-__global__ void add_bias(Columns<N> columns, std::int64_t rows, const T* bias, bool relu, T* y) {
+__global__ void add_bias(Columns<N> columns, std::int64_t rows, const T* bias, bool relu, const T* x, T* y) {
   const auto own_bias = bias == nullptr ? Pack<Wide<T>, N>{} : columns.own(bias);
   columns.for_each_row({0, rows}, [&](std::int64_t at) {
-    const auto values = load<N>(y + at);
+    const auto values = load<N>(x + at);
     store_each<N>(y + at, [&](int i) {
       const Wide<T> sum = values[i] + own_bias[i];
       return relu ? math::Relu::value(sum) : sum;
@@ -42,7 +44,8 @@ KernelPointer bias_kernel(const KernelRequest& request, std::int64_t rows, std::
   const Columns<N> columns(channels);
   return make_kernel([=, launch = columns.map_launch(request, rows)](const Operands& operands) {
     const T* bias = operands.in<T>(0);
-    if (bias != nullptr || relu) launch(add_bias<T, N>, columns, rows, bias, relu, operands.out<T>(0));
+    T* y = operands.out<T>(0);
+    if (bias != nullptr || relu) launch(add_bias<T, N>, columns, rows, bias, relu, y, y);
   });
 }
 
@@ -57,7 +60,29 @@ KernelPointer sums_kernel(const KernelRequest& request, std::int64_t rows, std::
       reduce.workspace_bytes());
 }
 
+template <class T>
+KernelPointer bias(const ops::Bias& /*op*/, const KernelRequest& request) {
+  const std::int64_t channels = request.input(1).count();
+  const std::int64_t rows = request.input(0).count() / channels;
+  return with_pack_width<T>(channels, [&]<int N>(Width<N>) {
+    const Columns<N> columns(channels);
+    return make_kernel([columns, rows, launch = columns.map_launch(request, rows)](const Operands& operands) {
+      launch(add_bias<T, N>, columns, rows, operands.in<T>(1), false, operands.in<T>(0), operands.out<T>(0));
+    });
+  });
+}
+
+KernelPointer bias_gradient(const ops::BiasGradient& /*op*/, const KernelRequest& request) {
+  const std::int64_t channels = request.output(0).count();
+  return column_sums(request, request.input(0).count() / channels, channels, request.node.accumulates[0]);
+}
+
 }  // namespace
+
+void add_bias_kernels(KernelTable& table) {
+  table.add<ops::Bias>(bias<float>, bias<double>, bias<BFloat16>);
+  table.add<ops::BiasGradient>(bias_gradient, bias_gradient, bias_gradient);
+}
 
 KernelPointer bias_and_relu(const KernelRequest& request, std::int64_t rows, std::int64_t channels, bool relu) {
   return math::with_stored_float_type(request.dtype(), [&]<class T>(T) {

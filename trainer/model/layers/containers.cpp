@@ -1,4 +1,5 @@
 #include "runtime/ops/elementwise.h"
+#include "runtime/ops/rearrange.h"
 #include "trainer/model/layers/kinds.h"
 
 namespace tutti {
@@ -34,8 +35,32 @@ BuildLayer residual(const Setting& options) {
   };
 }
 
+BuildLayer concat(const Setting& options) {
+  options.allow({"branches", "axis", "name"});
+  const Setting list = options.at("branches");
+  std::vector<Layer> branches;
+  for (const Setting& branch : list.items()) {
+    if (branch.value().kind != Value::Kind::list) {
+      branch.complain("must be a list of layers, as [relu], or [] for the input itself");
+    }
+    const bool is_empty = branch.items().empty();
+    const BuildLayer identity = [](ModelBuilder& /*model*/, TensorId x) { return x; };
+    branches.push_back({std::to_string(branches.size()), is_empty ? "identity" : "sequential", branch.value().where,
+                        is_empty ? identity : chain(branch)});
+  }
+  if (branches.size() < 2) list.complain("needs at least two lists of layers; add [] for the input itself");
+  return [branches, axis = options.get("axis", "0").integer(-kLargestCount)](ModelBuilder& model, TensorId x) {
+    std::vector<TensorId> parts;
+    parts.reserve(branches.size());
+    for (const Layer& branch : branches) parts.push_back(model.apply(branch, x));
+    return ops::concat(model.graph(), parts, axis);
+  };
+}
+
 }  // namespace
 
-LayerKinds container_layers() { return {{"sequential", sequential}, {"repeat", repeat}, {"residual", residual}}; }
+LayerKinds container_layers() {
+  return {{"sequential", sequential}, {"repeat", repeat}, {"residual", residual}, {"concat", concat}};
+}
 
 }  // namespace tutti

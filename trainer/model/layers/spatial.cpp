@@ -1,44 +1,73 @@
-#include "runtime/ops/batch_norm.h"
+#include "trainer/model/layers/spatial.h"
+
+#include <cmath>
+
 #include "runtime/ops/convolution.h"
 #include "runtime/ops/pooling.h"
 #include "trainer/document/yaml.h"
-#include "trainer/model/layers/kinds.h"
 
 namespace tutti {
 namespace {
 
 using ops::PoolKind;
 
-Shape per_axis(const Setting& setting, std::int64_t least) {
-  constexpr std::size_t kAxes = 2;
+Shape per_axis(const Setting& setting, std::size_t axes, std::int64_t least) {
   Shape values = setting.integers(least);
-  if (values.size() == 1) values.resize(kAxes, std::int64_t{values[0]});
-  if (values.size() != kAxes) setting.complain("must be one number, or [height, width]");
+  if (values.size() == 1) values.resize(axes, std::int64_t{values[0]});
+  if (values.size() != axes)
+    setting.complain(std::string("must be one number, or [") + ops::spatial_axis_names(axes) + "]");
   return values;
 }
 
-BuildLayer conv2d(const Setting& options) {
+struct ConvolutionOptions {
+  std::int64_t channels;
+  ops::Window window;
+  std::int64_t groups;
+  bool has_bias;
+
+  ConvolutionOptions(const Setting& options, std::size_t axes)
+      : channels(options.at("channels").integer(1)),
+        window{per_axis(options.at("kernel"), axes, 1), per_axis(options.get("stride", "1"), axes, 1),
+               per_axis(options.get("padding", "0"), axes, 0), per_axis(options.get("dilation", "1"), axes, 1)},
+        groups(options.get("groups", "1").integer(1)),
+        has_bias(options.get("bias", "true").boolean()) {}
+};
+
+template <std::size_t kAxes>
+BuildLayer convolution(const Setting& options) {
   options.allow({"channels", "kernel", "stride", "padding", "dilation", "groups", "bias", "name"});
-  const std::int64_t channels = options.at("channels").integer(1);
-  const ops::Window window{per_axis(options.at("kernel"), 1), per_axis(options.get("stride", "1"), 1),
-                           per_axis(options.get("padding", "0"), 0), per_axis(options.get("dilation", "1"), 1)};
-  const std::int64_t groups = options.get("groups", "1").integer(1);
-  const bool has_bias = options.get("bias", "true").boolean();
-  return [=](ModelBuilder& model, TensorId x) {
-    const TensorType type = ops::convolution_weight_type(model.graph().type(x), channels, window, groups);
-    const auto [weight, bias] = weight_and_bias(model, type, has_bias);
-    return ops::convolution(model.graph(), x, weight, bias, window, groups);
+  return [conv = ConvolutionOptions(options, kAxes)](ModelBuilder& model, TensorId x) {
+    const TensorType type =
+        ops::convolution_weight_type(model.graph().type(x), conv.channels, conv.window, conv.groups);
+    const auto [weight, bias] = weight_and_bias(model, type, conv.has_bias);
+    return ops::convolution(model.graph(), x, weight, bias, conv.window, conv.groups);
   };
 }
 
-template <PoolKind kKind>
-BuildLayer pool2d(const Setting& options) {
+template <std::size_t kAxes>
+BuildLayer transposed_convolution(const Setting& options) {
+  options.allow({"channels", "kernel", "stride", "padding", "output_padding", "dilation", "groups", "bias", "name"});
+  const ConvolutionOptions conv(options, kAxes);
+  const Shape output_padding = per_axis(options.get("output_padding", "0"), kAxes, 0);
+  return [=](ModelBuilder& model, TensorId x) {
+    const TensorType type =
+        ops::transposed_convolution_weight_type(model.graph().type(x), conv.channels, conv.window, conv.groups);
+    const TensorId weight = weight_and_bias(model, type, false).weight;
+    // As in PyTorch, the fan-in is that of the weight's later axes, though here they count output channels.
+    const Initial initial{0, 1 / std::sqrt(static_cast<double>(element_count(axes_from(type.shape, 1))))};
+    const TensorId bias =
+        conv.has_bias ? model.parameter("bias", {{conv.channels}, type.dtype}, initial, {.is_bias = true}) : kNoTensor;
+    return ops::transposed_convolution(model.graph(), x, weight, bias, conv.window, output_padding, conv.groups);
+  };
+}
+
+template <PoolKind kKind, std::size_t kAxes>
+BuildLayer pool(const Setting& options) {
   options.allow({"kernel", "stride", "padding", "name"});
   const Setting kernel = options.at("kernel");
-  const ops::Window window{per_axis(kernel, 1),
-                           per_axis(options.get("stride", to_yaml(kernel.value())), 1),
-                           per_axis(options.get("padding", "0"), 0),
-                           {1, 1}};
+  const ops::Window window{per_axis(kernel, kAxes, 1),
+                           per_axis(options.get("stride", to_yaml(kernel.value())), kAxes, 1),
+                           per_axis(options.get("padding", "0"), kAxes, 0), Shape(kAxes, 1)};
   return [=](ModelBuilder& model, TensorId x) { return ops::pool(model.graph(), x, kKind, window); };
 }
 
@@ -48,32 +77,26 @@ BuildLayer global_pool(const Setting& options) {
   return [](ModelBuilder& model, TensorId x) { return ops::global_pool(model.graph(), x, kKind); };
 }
 
-BuildLayer batch_norm(const Setting& options) {
-  options.allow({"eps", "momentum", "name"});
-  ops::BatchNorm settings;
-  settings.eps = options.get("eps", "1e-5").number(kPositive);
-  settings.momentum = options.get("momentum", "0.1").number(kZeroToOne);
-  return [=](ModelBuilder& model, TensorId x) {
-    const TensorType type{{model.graph().shape(x)[1]}, master_dtype(model.graph().type(x).dtype)};
-    const ops::BatchNormState state{model.parameter("weight", type, {1}, {.is_norm = true}),
-                                    model.parameter("bias", type, {0}, {.is_bias = true, .is_norm = true}),
-                                    model.statistic("running_mean", type, {0}),
-                                    model.statistic("running_var", type, {1})};
-    ops::BatchNorm op = settings;
-    op.training = model.training();
-    return ops::batch_norm(model.graph(), x, state, model.control(), op);
-  };
-}
-
 }  // namespace
 
 LayerKinds spatial_layers() {
-  return {{"conv2d", conv2d},
-          {"max_pool2d", pool2d<PoolKind::max>},
-          {"avg_pool2d", pool2d<PoolKind::average>},
-          {"global_max_pool", global_pool<PoolKind::max>},
-          {"global_avg_pool", global_pool<PoolKind::average>},
-          {"batch_norm", batch_norm}};
+  LayerKinds kinds{{"conv1d", convolution<1>},
+                   {"conv2d", convolution<2>},
+                   {"conv3d", convolution<3>},
+                   {"conv_transpose1d", transposed_convolution<1>},
+                   {"conv_transpose2d", transposed_convolution<2>},
+                   {"conv_transpose3d", transposed_convolution<3>},
+                   {"max_pool1d", pool<PoolKind::max, 1>},
+                   {"max_pool2d", pool<PoolKind::max, 2>},
+                   {"max_pool3d", pool<PoolKind::max, 3>},
+                   {"avg_pool1d", pool<PoolKind::average, 1>},
+                   {"avg_pool2d", pool<PoolKind::average, 2>},
+                   {"avg_pool3d", pool<PoolKind::average, 3>},
+                   {"global_max_pool", global_pool<PoolKind::max>},
+                   {"global_avg_pool", global_pool<PoolKind::average>}};
+  for (const LayerKinds& part : {channel_norm_layers(), shape_layers()})
+    kinds.insert(kinds.end(), part.begin(), part.end());
+  return kinds;
 }
 
 }  // namespace tutti

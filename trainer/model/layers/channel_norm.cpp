@@ -1,0 +1,46 @@
+#include "runtime/ops/batch_norm.h"
+#include "runtime/ops/group_norm.h"
+#include "trainer/model/layers/spatial.h"
+
+namespace tutti {
+namespace {
+
+TensorType per_channel(const TensorType& x) { return {{x.shape[1]}, master_dtype(x.dtype)}; }
+
+WeightAndBias scale_and_shift(ModelBuilder& model, const TensorType& type) {
+  return {model.parameter("weight", type, {1}, {.is_norm = true}),
+          model.parameter("bias", type, {0}, {.is_bias = true, .is_norm = true})};
+}
+
+BuildLayer batch_norm(const Setting& options) {
+  options.allow({"eps", "momentum", "sync", "name"});
+  ops::BatchNorm settings;
+  settings.eps = options.get("eps", "1e-5").number(kPositive);
+  settings.momentum = options.get("momentum", "0.1").number(kZeroToOne);
+  settings.sync = options.get("sync", "false").boolean();
+  return [=](ModelBuilder& model, TensorId x) {
+    const TensorType type = per_channel(model.graph().type(x));
+    const auto [weight, bias] = scale_and_shift(model, type);
+    const ops::BatchNormState state{weight, bias, model.statistic("running_mean", type, {0}),
+                                    model.statistic("running_var", type, {1})};
+    ops::BatchNorm op = settings;
+    op.training = model.training();
+    op.sync = settings.sync && model.ranks() > 1;
+    return ops::batch_norm(model.graph(), x, state, model.control(), op);
+  };
+}
+
+BuildLayer group_norm(const Setting& options) {
+  options.allow({"groups", "eps", "name"});
+  const ops::GroupNorm op{options.at("groups").integer(1), options.get("eps", "1e-5").number(kPositive)};
+  return [=](ModelBuilder& model, TensorId x) {
+    const auto [weight, bias] = scale_and_shift(model, per_channel(model.graph().type(x)));
+    return ops::group_norm(model.graph(), x, weight, bias, op);
+  };
+}
+
+}  // namespace
+
+LayerKinds channel_norm_layers() { return {{"batch_norm", batch_norm}, {"group_norm", group_norm}}; }
+
+}  // namespace tutti
