@@ -20,6 +20,7 @@ OpCase image_convolution_case(Random& random);
 OpCase depthwise_convolution_case(Random& random);
 OpCase shortcut_convolution_case(Random& random);
 OpCase long_convolution_case(Random& random);
+OpCase pieced_convolution_case(Random& random);
 OpCase transposed_convolution_case(Random& random);
 OpCase max_pool_case(Random& random);
 OpCase average_pool_case(Random& random);

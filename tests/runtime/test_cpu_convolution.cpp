@@ -27,32 +27,60 @@ ConvolutionProblem problem_of(const Graph& graph, const Node& node, const ops::C
   return {Pass::weight_gradient, second, result, first, op.window, op.groups, bias, false, node.accumulates};
 }
 
-// The CPU, as if oneDNN turned down every convolution.
-class Im2colDevice : public ForwardingDevice {
+using Path = KernelPointer (*)(const ConvolutionProblem&, DType);
+
+// The CPU, with one path for every convolution that it takes.
+class OnePathDevice : public ForwardingDevice {
  public:
-  explicit Im2colDevice(Device& cpu) : ForwardingDevice(cpu) {}
+  OnePathDevice(Device& cpu, Path path) : ForwardingDevice(cpu), path_(path) {}
 
   std::unique_ptr<Kernel> prepare(const Graph& graph, const Node& node) override {
     const auto* op = node.as<ops::ConvolutionPass>();
-    if (op == nullptr) return ForwardingDevice::prepare(graph, node);
-    return cpu::im2col_convolution(problem_of(graph, node, *op), graph.type(node.inputs[0]).dtype);
+    KernelPointer kernel =
+        op == nullptr ? nullptr : path_(problem_of(graph, node, *op), graph.type(node.inputs[0]).dtype);
+    if (!kernel) return ForwardingDevice::prepare(graph, node);
+    ++taken;
+    return kernel;
   }
+
+  int taken = 0;
+
+ private:
+  Path path_;
 };
 
-void check_im2col(OpCase (*make)(Random&), int seeds) {
+void check_path(Path path, OpCase (*make)(Random&), int seeds) {
+  int taken = 0;
   for_each_cpu_seed(seeds, [&](Device& cpu, Random& random) {
-    Im2colDevice device(cpu);
+    OnePathDevice device(cpu, path);
     check_op(device, make(random), random);
+    taken += device.taken;
   });
+  CHECK(taken > 0);
+}
+
+template <KernelPointer (*kMake)(const ConvolutionProblem&)>
+KernelPointer weight_gradient_by(const ConvolutionProblem& problem, DType dtype) {
+  return problem.pass == Pass::weight_gradient && dtype == DType::f32 ? kMake(problem) : nullptr;
 }
 
 TEST_SUITE_BEGIN("cpu convolution");
 
 TEST_CASE("im2col is right in fp32 too") {
-  check_im2col(convolution_case, 18);
-  check_im2col(image_convolution_case, kDeviceVariants);
-  check_im2col(depthwise_convolution_case, kDeviceVariants);
-  check_im2col(long_convolution_case, 2);
+  check_path(cpu::im2col_convolution, convolution_case, 18);
+  check_path(cpu::im2col_convolution, image_convolution_case, kDeviceVariants);
+  check_path(cpu::im2col_convolution, depthwise_convolution_case, kDeviceVariants);
+  check_path(cpu::im2col_convolution, long_convolution_case, 2);
+}
+
+TEST_CASE("the direct weight gradient is right where it would not be chosen too") {
+  check_path(weight_gradient_by<cpu::direct_weight_gradient>, convolution_case, 36);
+  check_path(weight_gradient_by<cpu::direct_weight_gradient>, pieced_convolution_case, 2 * kDeviceVariants);
+}
+
+TEST_CASE("oneDNN's weight gradient is right where it would not be chosen too") {
+  check_path(weight_gradient_by<cpu::onednn_convolution>, image_convolution_case, 2 * kDeviceVariants);
+  check_path(weight_gradient_by<cpu::onednn_convolution>, shortcut_convolution_case, 2 * kDeviceVariants);
 }
 
 TEST_CASE("oneDNN takes all passes of common convolutions in one to three axes") {

@@ -168,6 +168,19 @@ OpCase long_convolution_case(Random& random) {
   return convolution(random, {3, 33 * groups, 15, 13}, 2 * groups, {{5, 5}, {1, 1}, {2, 2}, {1, 1}}, groups);
 }
 
+// Samples that the CPU's direct weight gradient cuts into bands, and small ones that it takes several at a time.
+OpCase pieced_convolution_case(Random& random) {
+  const auto x = random.pick<Shape>({{2, 3, 2500}, {2, 2, 71, 37}, {1, 4, 15, 13, 17}, {13, 64, 7, 5}});
+  Window window;
+  for (std::size_t axis = 2; axis < x.size(); ++axis) {
+    window.kernel.push_back(random.between(2, 3));
+    window.stride.push_back(axis == 2 ? random.between(1, 2) : 1);
+    window.padding.push_back(random.between(0, 2));
+    window.dilation.push_back(random.between(1, 2));
+  }
+  return convolution(random, x, random.pick({3, 17}), window, 1);
+}
+
 // A convolution's links, followed the other way. What its stride leaves over is the output padding.
 OpCase transposed_convolution_case(Random& random) {
   const std::int64_t groups = random.pick({1, 1, 2, 3});

@@ -10,6 +10,9 @@ namespace {
 using Pass = ConvolutionProblem::Pass;
 
 KernelPointer choose_kernel(const ConvolutionProblem& problem, DType dtype) {
+  if (problem.pass == Pass::weight_gradient && dtype == DType::f32 && direct_weight_gradient_pays(problem)) {
+    if (KernelPointer direct = direct_weight_gradient(problem)) return direct;
+  }
   KernelPointer kernel = dtype == DType::f32 ? onednn_convolution(problem) : nullptr;
   return kernel ? std::move(kernel) : im2col_convolution(problem, dtype);
 }

@@ -25,6 +25,12 @@ struct ConvolutionProblem {
 KernelPointer onednn_convolution(const ConvolutionProblem& problem);
 std::string onednn_version();
 
+// fp32 only. Null for groups, and for planes too large to copy.
+KernelPointer direct_weight_gradient(const ConvolutionProblem& problem);
+
+// Whether that is faster than oneDNN.
+bool direct_weight_gradient_pays(const ConvolutionProblem& problem);
+
 // The general path, on gemm().
 KernelPointer im2col_convolution(const ConvolutionProblem& problem, DType dtype);
 
