@@ -1,8 +1,11 @@
 """Convolutions of any rank, the layers that reshape and join, and the shapes that they refuse."""
 
+import h5py
 import numpy as np
 import pytest
+import yaml
 
+from harness import ROOT
 from jobs import CLASSES, classified, job
 from weights import assert_close, shapes
 
@@ -79,6 +82,18 @@ def test_a_small_unet_is_the_same_on_any_number_of_ranks(tutti):
     alone = tutti.train(config)
     assert alone.column("score")[-2] < 0.9 * alone.column("score")[0]
     assert_close(tutti.train(config, ranks=3).weights, alone.weights, 1e-9)
+
+
+@pytest.mark.parametrize(("name", "sample", "target"), [("unet", (3, 8, 16), (8, 16)), ("vit-small", (28, 28), ())])
+def test_a_shipped_image_model_learns_a_batch(tutti, name, sample, target):
+    config = yaml.safe_load((ROOT / "configs" / f"{name}.yaml").read_text())
+    random = np.random.default_rng(0)
+    with h5py.File(tutti.folder / "train.h5", "w") as file:
+        file["images"] = random.integers(256, size=(2, *sample), dtype=np.uint8)
+        file[config["data"]["target"]["dataset"]] = random.integers(CLASSES, size=(2, *target))
+    config["data"] |= {"train": "train.h5", "validation": "train.h5"}
+    scores = tutti.train(config | {"train": {"iterations": 5}, "schedule": {"warmup": 5}}).column("score")
+    assert scores[-1] < 0.9 * scores[0]
 
 
 MISFITS = [
