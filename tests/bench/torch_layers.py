@@ -41,6 +41,9 @@ class Recurrent(nn.Module):
         self.network = network
 
     def forward(self, x: Tensor) -> Tensor:
+        # Given fp32, PyTorch picks oneDNN before autocast has cast it, and fails on a CPU without bf16.
+        if torch.is_autocast_enabled("cpu"):
+            x = x.bfloat16()
         outputs: Tensor = self.network(x)[0]
         return outputs
 

@@ -77,6 +77,8 @@ def build_layer(kind: str, options: Config, example: Tensor) -> nn.Module:
             return Attention(example.shape[-1], **options)
         case "mean_over_time":
             return Function(lambda x: x.mean(1))
+        case "reshape":
+            return Function(lambda x: x.reshape(len(x), *options["shape"]))
         case "transpose":
             order = [0, *(axis % (example.dim() - 1) + 1 for axis in options.get("axes", [1, 0]))]
             return Function(lambda x: x.permute(order))

@@ -27,6 +27,7 @@ LAYERS: dict[str, Set[str]] = {
     "gru": RECURRENT,
     "last_step": {"bidirectional"},
     "attention": {"heads", "causal", "bias"},
+    "reshape": {"shape"},
     "transpose": {"axes"},
     "layer_norm": {"eps", "bias"},
     "group_norm": {"groups", "eps"},

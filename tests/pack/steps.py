@@ -68,7 +68,7 @@ def execute(command: list[str], log: Path, limit: float, folder: Path) -> tuple[
 
 def complaint(output: str) -> str:
     lines = [line.strip() for line in output.splitlines() if re.search(r"\w", line)] or ["no output"]
-    return next((line for line in lines if re.search(r"error:|Error:|ERROR SUMMARY", line)), lines[-1])[:200]
+    return next((line for line in lines if re.search(r"(error|Error): |ERROR SUMMARY", line)), lines[-1])[:200]
 
 
 @dataclass(frozen=True)
