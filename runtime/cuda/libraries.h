@@ -12,6 +12,8 @@
 // What the kernels that call cuBLASLt and cuDNN share.
 namespace tutti::cuda {
 
+class CudnnPlan;
+
 struct ConvolutionAlgorithm {
   int id;
   std::size_t workspace_bytes;
@@ -29,10 +31,11 @@ struct Libraries {
   Dnn dnn = create_handle<Dnn>("start", cudnnCreate);
 
   // By problem, since the programs for training and validation hold the same layers. Empty where cuDNN has none.
-  std::map<Shape, std::optional<ConvolutionAlgorithm>> convolution_algorithms{};
+  std::map<Shape, std::optional<ConvolutionAlgorithm>> convolution_algorithms = {};
+  std::map<Shape, std::shared_ptr<const CudnnPlan>> attention_plans = {};
 };
 
-// Both are null for an op of another kind.
+// Null for an op of another kind, and for attention that is left to Tutti's own kernels.
 KernelPointer prepare_attention(Libraries& libraries, const KernelRequest& request);
 KernelPointer prepare_recurrent(Libraries& libraries, const KernelRequest& request);
 KernelPointer prepare_linear(Libraries& libraries, const KernelRequest& request);

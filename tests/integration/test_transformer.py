@@ -2,9 +2,12 @@
 
 import math
 
+import h5py
 import numpy as np
 import pytest
+import yaml
 
+from harness import ROOT, mentions
 from jobs import CLASSES, job
 from weights import shapes
 
@@ -89,7 +92,9 @@ def test_a_step_follows_the_slope_of_the_loss(tutti, ranks, causal, bias, approx
     assert shapes(end) == block_shapes(bias)
     for name, value in start.items():
         nudge = random.normal(0, 1e-6, value.shape)
-        up, down = (block_loss(start | {name: value + step}, x, labels, causal, approximate) for step in (nudge, -nudge))
+        up, down = (
+            block_loss(start | {name: value + step}, x, labels, causal, approximate) for step in (nudge, -nudge)
+        )
         assert ((value - end[name]) * nudge).sum() == pytest.approx((up - down) / 2, rel=1e-6, abs=1e-14), name
 
 
@@ -131,3 +136,41 @@ def test_initial_weights_follow_pytorch(tutti):
 def test_layers_that_do_not_fit_are_refused(tutti, layers, facts):
     tutti.write_data(*sequences())
     tutti.attempt(job(model=[*layers, {"linear": {"units": CLASSES}}])).assert_error("job.yaml", *facts)
+
+
+def write_text(tutti, steps):
+    (tutti.folder / "data").mkdir()
+    text = np.resize(np.frombuffer(b"a short text, over and over. ", np.uint8), 8 * steps + 1)
+    with h5py.File(tutti.folder / "data" / f"text-{steps}.h5", "w") as file:
+        file["tokens"], file["next"] = text[:-1].reshape(8, steps), text[1:].reshape(8, steps)
+
+
+def test_the_small_gpt_learns(tutti):
+    write_text(tutti, 128)
+    config = yaml.safe_load((ROOT / "configs" / "gpt-small.yaml").read_text())
+    scores = tutti.train(config | {"train": {"iterations": 4}}, "--set", "data.batch_size=2").column("score")
+    assert scores[-1] < 0.7 * scores[0]
+
+
+def test_gpt2_has_the_published_size(tutti):
+    write_text(tutti, 1024)
+    assert mentions(tutti("summary", ROOT / "configs" / "gpt2-124m.yaml").assert_done().stdout, "124,439,808")
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_padding_does_not_change_what_is_learnt(tutti, causal):
+    random = np.random.default_rng(0)
+    ids, labels = random.integers(1, 9, size=(8, 5)), random.integers(CLASSES, size=8)
+    model = [
+        {"embedding": {"rows": 9, "width": WIDTH, "padding_id": 0, "mask": True}},
+        {"attention": {"heads": HEADS, "causal": causal}},
+        "layer_norm",
+        "mean_over_time",
+        {"linear": {"units": CLASSES}},
+    ]
+    results = []
+    for features in (ids, np.insert(ids, [0, 0, 2, 5], 0, axis=1)):
+        tutti.write_data(features, labels)
+        results.append(tutti.train(job(model=model, precision="fp64")).weights)
+    for name, value in results[0].items():
+        assert results[1][name] == pytest.approx(value, abs=1e-12), name

@@ -1,48 +1,15 @@
 #pragma once
 
 #include <limits>
-#include <utility>
 
-#include "runtime/base/range.h"
 #include "runtime/cpu/kernels/attention_product.h"
+#include "runtime/cpu/kernels/attention_scratch.h"
 #include "runtime/device/kernel.h"
 #include "runtime/math/exponential.h"
-#include "runtime/ops/attention.h"
 
 // Attention for one head of one sample, on one thread. Scores are kept as [keys, queries], a panel of queries wide, so
 // that each query has a vector lane to itself and a softmax needs no sum across lanes.
 namespace tutti::cpu {
-
-// A thread's memory. Without a base address, it only measures.
-template <class T>
-struct AttentionScratch {
-  static constexpr std::int64_t kBlock = 64;  // of queries, and of keys
-  static constexpr std::int64_t kLine = kAlignment / sizeof(T);
-
-  std::int64_t count = 0;
-  std::int64_t stride;  // of rows of a head's width: whole panels, and a line more to spread them over the cache's sets
-  T *keys, *values;
-  T *queries_across, *sums_across;  // [head width, queries]
-  T* weights;
-  T *key_sums = nullptr, *value_sums = nullptr;  // from here on, only for the gradient
-  T *queries = nullptr, *dy = nullptr, *dy_across = nullptr, *slopes = nullptr;
-
-  AttentionScratch(const ops::AttentionSizes& size, bool gradient, T* base = nullptr)
-      : stride(round_up(size.head_width, 2 * kLine) + kLine) {
-    const auto take = [&](std::int64_t values) {
-      const std::int64_t start = std::exchange(count, count + values);
-      return base == nullptr ? nullptr : base + start;
-    };
-    for (T** all_steps : {&keys, &values}) *all_steps = take(size.steps * stride);
-    for (T** across : {&queries_across, &sums_across}) *across = take(size.head_width * kBlock);
-    weights = take(kBlock * kBlock);
-    if (!gradient) return;
-    for (T** all_steps : {&key_sums, &value_sums}) *all_steps = take(size.steps * stride);
-    for (T** block : {&queries, &dy}) *block = take(kBlock * stride);
-    dy_across = take(size.head_width * kBlock);
-    slopes = take(kBlock * kBlock);
-  }
-};
 
 // For use inside vectorized().
 template <class T, int kBytes>
@@ -157,16 +124,21 @@ class AttentionHead {
     copy(from.transposed(), size_.head_width, rows, panel, kPanel);
   }
 
+  // pairs [steps, kPanel] = those rows times a panel [head width, kPanel]
+  void pair_up(const T* rows, Range steps, const T* panel, T* pairs) const {
+    const Matrix<T> a = rows_from(rows, steps.begin);
+    Multiplier::multiply({steps.size(), kPanel, size_.head_width, a, {panel, kPanel}, pairs, kPanel, false});
+  }
+
+  // panel [head width, kPanel] = the sums of those rows under each lane's weights
+  void mix(const T* rows, Range steps, Matrix<T> weights, T* panel, bool accumulate) const {
+    const Matrix<T> a = rows_from(rows, steps.begin).transposed();
+    Multiplier::multiply({size_.head_width, kPanel, steps.size(), a, weights, panel, kPanel, accumulate});
+  }
+
   // Unscaled, and -infinity where a query may not see a key.
   void find_scores(std::int64_t first_query, const T* queries, Range keys, T* scores) const {
-    Multiplier::multiply({keys.size(),
-                          kPanel,
-                          size_.head_width,
-                          rows_from(scratch_.keys, keys.begin),
-                          {queries, kPanel},
-                          scores,
-                          kPanel,
-                          false});
+    pair_up(scratch_.keys, keys, queries, scores);
     if (mask_ == nullptr && (!size_.causal || keys.end <= first_query)) return;
     for (std::int64_t key = mask_ != nullptr ? keys.begin : std::max(keys.begin, first_query); key < keys.end; ++key) {
       const std::int64_t earlier_queries = size_.causal ? std::max<std::int64_t>(key - first_query, 0) : 0;
@@ -209,14 +181,7 @@ class AttentionHead {
         weights[i] = math::decay((weights[i] - peaks[lane]) * scale);
         totals[lane] += weights[i];
       });
-      Multiplier::multiply({width,
-                            kPanel,
-                            count,
-                            rows_from(scratch_.values, key).transposed(),
-                            {weights, kPanel},
-                            sums,
-                            kPanel,
-                            key > 0});
+      mix(scratch_.values, {key, key + count}, {weights, kPanel}, sums, key > 0);
     }
     for_each_entry(1,
                    [&](std::int64_t, std::int64_t lane) { factors[lane] = totals[lane] == 0 ? 0 : 1 / totals[lane]; });
@@ -234,32 +199,20 @@ class AttentionHead {
     const auto scale = T(size_.scale);
     for (std::int64_t at = 0; at < block.size(); at += kPanel) {
       const std::int64_t query = block.begin + at;
-      const std::int64_t count = std::min(keys.end, keys_seen_by({query, query + kPanel})) - keys.begin;
-      std::array<T, kBlock * kPanel> weights;
-      std::array<T, kBlock * kPanel> slopes;
-      find_scores(query, scratch_.queries_across + at * width, {keys.begin, keys.begin + count}, weights.data());
-      Multiplier::multiply({count,
-                            kPanel,
-                            width,
-                            rows_from(scratch_.values, keys.begin),
-                            {scratch_.dy_across + at * width, kPanel},
-                            slopes.data(),
-                            kPanel,
-                            false});
-      for_each_entry(count, [&](std::int64_t i, std::int64_t lane) {
-        weights[i] = math::decay(weights[i] * scale - log_sums[at + lane]);
-        slopes[i] = weights[i] * (slopes[i] - deltas[at + lane]) * scale;
+      const Range seen{keys.begin, std::min(keys.end, keys_seen_by({query, query + kPanel}))};
+      std::array<T, kBlock * kPanel> scores;
+      std::array<T, kBlock * kPanel> dweights;
+      find_scores(query, scratch_.queries_across + at * width, seen, scores.data());
+      pair_up(scratch_.values, seen, scratch_.dy_across + at * width, dweights.data());
+      T* weights = scratch_.weights + at;
+      T* slopes = scratch_.slopes + at;
+      for_each_entry(seen.size(), [&](std::int64_t i, std::int64_t lane) {
+        const std::int64_t in_block = (i - lane) * (kBlock / kPanel) + lane;
+        const T weight = math::decay(scores[i] * scale - log_sums[at + lane]);
+        weights[in_block] = weight;
+        slopes[in_block] = weight * (dweights[i] - deltas[at + lane]) * scale;
       });
-      Multiplier::multiply({width,
-                            kPanel,
-                            count,
-                            rows_from(scratch_.keys, keys.begin).transposed(),
-                            {slopes.data(), kPanel},
-                            scratch_.sums_across + at * width,
-                            kPanel,
-                            true});
-      copy({weights.data(), kPanel}, count, kPanel, scratch_.weights + at, kBlock);
-      copy({slopes.data(), kPanel}, count, kPanel, scratch_.slopes + at, kBlock);
+      mix(scratch_.keys, seen, {slopes, kBlock}, scratch_.sums_across + at * width, true);
     }
     // On the diagonal, a panel's keys meet only the queries from that panel on.
     const bool diagonal = size_.causal && keys.begin == block.begin;

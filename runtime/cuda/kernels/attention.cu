@@ -15,6 +15,10 @@ using Op = ops::AttentionPass;
 using Sizes = ops::AttentionSizes;
 enum Part : std::uint8_t { kQueries, kKeys, kValues };
 
+// A second block on a multiprocessor multiplies while the first waits for its slabs. fp64 has no registers for one.
+template <class T>
+constexpr int kResidentBlocks = std::is_same_v<T, double> ? 1 : 2;
+
 __host__ __device__ std::int64_t tiles_in(std::int64_t length) { return ceil_div<std::int64_t>(length, kTile); }
 
 __host__ __device__ std::int64_t task_count(const Sizes& size) {
@@ -25,13 +29,13 @@ struct Task {
   Sizes size;
   const std::int32_t* mask;
   std::int64_t head;  // counted over all samples
-  std::int64_t step, feature;
+  int steps, step, feature;
 
   template <class T>
   [[nodiscard]] __device__ Bounded<T> head_of(T* tensor, int parts = 1, int part = 0) const {
     const std::int64_t stride = parts * size.width;
     return {tensor + head / size.heads * size.steps * stride + part * size.width + head % size.heads * size.head_width,
-            stride, size.steps, size.head_width};
+            static_cast<int>(stride), steps, static_cast<int>(size.head_width)};
   }
   template <class T>
   [[nodiscard]] __device__ Bounded<T> part_of(T* qkv, Part part) const {
@@ -40,18 +44,16 @@ struct Task {
 
   // This patch's four entries of a tensor [N, heads, T].
   template <class W>
-  [[nodiscard]] __device__ __forceinline__ Pack<W, kPatch> entries(const W* tensor, std::int64_t first) const {
+  [[nodiscard]] __device__ __forceinline__ Pack<W, kPatch> entries(const W* tensor, int first) const {
     Pack<W, kPatch> values;
-    unrolled<kPatch>([&](int i) { values[i] = first + i < size.steps ? tensor[head * size.steps + first + i] : 0; });
+    unrolled<kPatch>([&](int i) { values[i] = first + i < steps ? tensor[head * size.steps + first + i] : 0; });
     return values;
   }
 
-  [[nodiscard]] __device__ bool sees(std::int64_t query, std::int64_t key) const {
-    return query < size.steps && key < (size.causal ? query + 1 : size.steps) && (mask == nullptr || mask[key] != 0);
+  [[nodiscard]] __device__ bool sees(int query, int key) const {
+    return query < steps && key < (size.causal ? query + 1 : steps) && (mask == nullptr || mask[key] != 0);
   }
-  [[nodiscard]] __device__ std::int64_t key_end() const {
-    return size.causal ? std::min(step + kTile, size.steps) : size.steps;
-  }
+  [[nodiscard]] __device__ int key_end() const { return size.causal ? std::min(step + kTile, steps) : steps; }
 };
 
 // Under a causal mask, the longest walks start first.
@@ -62,23 +64,24 @@ __device__ __forceinline__ void for_each_task(const Sizes& size, const std::int3
   for (std::int64_t index = blockIdx.x; index < task_count(size); index += gridDim.x) {
     const std::int64_t head = index / slices % heads;
     const std::int64_t turn = index / slices / heads;
+    const std::int64_t tile = owned == kQueries ? tiles_in(size.steps) - 1 - turn : turn;
     body(Task{size, mask == nullptr ? nullptr : mask + head / size.heads * size.steps, head,
-              (owned == kQueries ? tiles_in(size.steps) - 1 - turn : turn) * kTile, index % slices * kTile});
+              static_cast<int>(size.steps), static_cast<int>(tile * kTile), static_cast<int>(index % slices * kTile)});
   }
 }
 
 // An online softmax: the sums so far shrink whenever a query's peak score rises.
 template <class T>
-__global__ void __launch_bounds__(kBlockSize)
+__global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T>)
     attend(Sizes size, const T* qkv, const std::int32_t* mask, T* y, Wide<T>* log_sums) {
   using W = Wide<T>;
   const auto scale = static_cast<W>(size.scale);
   for_each_task(size, mask, kQueries, [&](const Task& task) {
-    const std::int64_t query = task.step + patch_row();
+    const int query = task.step + patch_row();
     Patch<W> sums{};
     Pack<W, kPatch> peaks, totals{};
     unrolled<kPatch>([&](int i) { peaks[i] = std::numeric_limits<W>::lowest(); });
-    for (std::int64_t key = 0; key < task.key_end(); key += kTile) {
+    for (int key = 0; key < task.key_end(); key += kTile) {
       Patch<W> weights =
           TileProducts<T>::pair_up(task.part_of(qkv, kQueries).from(task.step), task.part_of(qkv, kKeys).from(key));
       unrolled<kPatch>([&](int i) {
@@ -104,7 +107,7 @@ __global__ void __launch_bounds__(kBlockSize)
       const W total = sum_over_lanes(totals[i], kPatchesAcross);
       const W share = total == 0 ? 0 : 1 / total;
       unrolled<kPatch>([&](int j) { sums[i][j] *= share; });
-      if (task.feature + patch_column() == 0 && query + i < size.steps) {
+      if (task.feature + patch_column() == 0 && query + i < task.steps) {
         log_sums[task.head * size.steps + query + i] = total == 0 ? 0 : peaks[i] * scale + std::log(total);
       }
     });
@@ -144,8 +147,7 @@ template <class T, Part kOwned>
 struct Pairs {
   Patch<Wide<T>> weights, slopes;
 
-  __device__ __forceinline__ Pairs(const Task& task, const GradientInputs<T>& in, std::int64_t query,
-                                   std::int64_t key) {
+  __device__ __forceinline__ Pairs(const Task& task, const GradientInputs<T>& in, int query, int key) {
     constexpr bool kByQuery = kOwned == kQueries;
     const auto pair_up = [&](Bounded<const T> of_queries, Bounded<const T> of_keys) {
       return kByQuery ? TileProducts<T>::pair_up(of_queries.from(query), of_keys.from(key))
@@ -168,10 +170,11 @@ struct Pairs {
 };
 
 template <class T>
-__global__ void __launch_bounds__(kBlockSize) query_gradients(Sizes size, GradientInputs<T> in, T* dqkv) {
+__global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T>)
+    query_gradients(Sizes size, GradientInputs<T> in, T* dqkv) {
   for_each_task(size, in.mask, kQueries, [&](const Task& task) {
     Patch<Wide<T>> sums{};
-    for (std::int64_t key = 0; key < task.key_end(); key += kTile) {
+    for (int key = 0; key < task.key_end(); key += kTile) {
       const Pairs<T, kQueries> pairs(task, in, task.step, key);
       TileProducts<T>::add_weighted(sums, pairs.slopes, task.part_of(in.qkv, kKeys).from(key, task.feature));
     }
@@ -180,10 +183,11 @@ __global__ void __launch_bounds__(kBlockSize) query_gradients(Sizes size, Gradie
 }
 
 template <class T>
-__global__ void __launch_bounds__(kBlockSize) key_and_value_gradients(Sizes size, GradientInputs<T> in, T* dqkv) {
+__global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T>)
+    key_and_value_gradients(Sizes size, GradientInputs<T> in, T* dqkv) {
   for_each_task(size, in.mask, kKeys, [&](const Task& task) {
     Patch<Wide<T>> key_sums{}, value_sums{};
-    for (std::int64_t query = size.causal ? task.step : 0; query < size.steps; query += kTile) {
+    for (int query = size.causal ? task.step : 0; query < task.steps; query += kTile) {
       const Pairs<T, kKeys> pairs(task, in, query, task.step);
       TileProducts<T>::add_weighted(value_sums, pairs.weights, task.head_of(in.dy).from(query, task.feature));
       TileProducts<T>::add_weighted(key_sums, pairs.slopes, task.part_of(in.qkv, kQueries).from(query, task.feature));

@@ -22,14 +22,15 @@ __device__ __forceinline__ void for_each_in_patch(Body body) {
   unrolled<kPatch>([&](int i) { unrolled<kPatch>([&](int j) { body(i, j); }); });
 }
 
-// A row-major matrix in global memory that reads as zero beyond its edges.
+// A row-major matrix in global memory that reads as zero beyond its edges. Offsets within a tile have 32 bits, which
+// halves the registers that addresses take.
 template <class T>
 struct Bounded {
   T* data;
-  std::int64_t stride, rows, columns;
+  int stride, rows, columns;
 
-  [[nodiscard]] __device__ Bounded from(std::int64_t row, std::int64_t column = 0) const {
-    return {data + row * stride + column, stride, rows - row, columns - column};
+  [[nodiscard]] __device__ Bounded from(int row, int column = 0) const {
+    return {data + std::int64_t{row} * stride + column, stride, rows - row, columns - column};
   }
   [[nodiscard]] __device__ bool has(int row, int column) const { return row < rows && column < columns; }
   [[nodiscard]] __device__ auto at(int row, int column) const {
