@@ -15,6 +15,18 @@ struct LoadSeconds {
   double transform = 0;
 };
 
+struct LoadCost {
+  LoadSeconds seconds;
+  std::int64_t chunks = 0;  // decoded outside HDF5
+
+  LoadCost& operator+=(const LoadCost& more) {
+    seconds = {seconds.read + more.seconds.read, seconds.decode + more.seconds.decode,
+               seconds.transform + more.seconds.transform};
+    chunks += more.chunks;
+    return *this;
+  }
+};
+
 // One rank's share of a batch, in a device's pinned memory.
 struct Batch {
   Range positions;                    // of its samples, counted through all epochs

@@ -1,86 +1,99 @@
 #pragma once
 
-#include <optional>
-#include <string>
-#include <vector>
+#include <array>
+#include <map>
+#include <memory>
+#include <span>
 
-#include "io/hdf5/dataset.h"
-#include "runtime/base/dtype.h"
-#include "runtime/device/communicator.h"
+#include "io/data/sample_view.h"
 
 namespace tutti::io {
-
-struct FieldSpec {
-  std::string key;  // "data.input", for messages
-  std::string dataset;
-  Shape shape;  // of one sample; empty for the stored one
-  std::vector<double> mean{0};
-  std::vector<double> deviation{1};
-};
-
-// What the model takes a field's values for.
-struct FieldUse {
-  DType dtype = DType::f32;  // i32 for class labels; u8 for plain bytes that the device normalises
-  std::int64_t classes = 0;
-  bool probabilities = false;
-  std::optional<std::int64_t> ignored_class = std::nullopt;  // delivered as math::kNoLabel
-  std::string ids_of_layer = {};  // if set, the labels are ids in this layer's table of `classes` rows
-};
 
 // One tensor of a batch: where its samples are stored, and how they become the model's values.
 class Field {
  public:
-  Field(const std::string& path, FieldSpec spec);
+  Field(std::shared_ptr<const Source> source, FieldSpec spec);
 
-  [[nodiscard]] const std::string& label() const { return dataset_.label(); }
-  [[nodiscard]] std::int64_t samples() const { return dataset_.rows(); }
-  [[nodiscard]] const Shape& sample_shape() const { return spec_.shape; }
-  [[nodiscard]] bool is_scalar() const { return dataset_.shape().size() == 1; }  // its shape is then [1]
+  [[nodiscard]] const Source& source() const { return *source_; }
+  [[nodiscard]] const SampleView& view() const { return view_; }
+  [[nodiscard]] const FieldSpec& spec() const { return spec_; }
+  [[nodiscard]] std::string label() const { return source_->label(); }
+  [[nodiscard]] const Shape& sample_shape() const { return shape_; }
+  [[nodiscard]] bool is_scalar() const { return view_.shape().empty(); }  // its shape is then [1]
   [[nodiscard]] std::size_t sample_bytes() const { return static_cast<std::size_t>(length_) * size_of(use_.dtype); }
-
-  // Equal for two fields whose rows could stand in for each other in a shared cache.
-  [[nodiscard]] std::string layout_signature() const {
-    return to_string(concatenate(dataset_.shape(), {static_cast<std::int64_t>(dataset_.element())}));
-  }
 
   // One entry for all channels, or one for each.
   [[nodiscard]] const std::vector<double>& mean() const { return spec_.mean; }
   [[nodiscard]] const std::vector<double>& gain() const { return gain_; }
 
-  // Whether the stored values are bytes that need nothing but normalising.
-  [[nodiscard]] bool holds_plain_bytes() const {
-    return dataset_.element() == Element::u8 && packed_scale_ == 1 && packed_offset_ == 0 && !missing_mark_;
-  }
+  // Value i of a sample belongs to channel i / channel_length() % channels().
+  [[nodiscard]] std::int64_t channels() const { return channels_; }
+  [[nodiscard]] std::int64_t channel_length() const { return channel_length_; }
+
+  // Whether the stored values are bytes that need nothing but normalising along the first axis.
+  [[nodiscard]] bool holds_plain_bytes() const;
+
+  // Whether any of its labels are text, or members of an enum.
+  [[nodiscard]] bool holds_names() const;
 
   [[nodiscard]] const FieldUse& use() const { return use_; }
   void set_use(const FieldUse& use) { use_ = use; }
 
-  // Collective, and needed before load(). Reads and checks all samples now, into one copy for the node, if that pays
-  // and takes at most `budget` bytes. Gives the bytes taken.
-  std::size_t prepare(Communicator& communicator, std::size_t budget);
+  // Rejects a value that the model cannot use. Any number of threads may call it.
+  void convert(const StoredSample& sample, std::byte* destination) const;
 
-  // Rejects a value that the model cannot use. For one thread at a time.
-  void load(std::int64_t row, std::byte* destination);
+  // The sample whose stored values all equal `value`; of a target, the one whose values are all missing.
+  [[nodiscard]] std::vector<std::byte> blank_sample(double value) const;
+
+  // Calls visit(values, index of the first) for stretches of a sample, unpacked. Missing values are NaN.
+  template <class Visit>
+  void for_each_stretch(const StoredSample& sample, Visit visit) const {
+    std::array<double, 1024> values;
+    std::int64_t held = 0;
+    std::int64_t done = 0;
+    const auto hand_over = [&] {
+      const std::span stretch(values.data(), static_cast<std::size_t>(held));
+      unpack(sample, stretch);
+      visit(stretch, done);
+      done += std::exchange(held, 0);
+    };
+    sample.for_each_run([&](const std::byte* first, std::int64_t stride, std::int64_t count) {
+      for (std::int64_t taken = 0; taken < count;) {
+        const std::int64_t more = std::min(count - taken, std::ssize(values) - held);
+        read_values(sample, first + taken * stride, stride, more, values.data() + held);
+        taken += more;
+        held += more;
+        if (held == std::ssize(values)) hand_over();
+      }
+    });
+    if (held > 0) hand_over();
+  }
 
  private:
-  void fill_cache(Range rows);
+  void read_values(const StoredSample& sample, const std::byte* first, std::int64_t stride, std::int64_t count,
+                   double* values) const;
+  void unpack(const StoredSample& sample, std::span<double> values) const;
+  [[nodiscard]] double class_named(const StoredSample& sample, std::string_view name) const;
 
-  template <class Stored>
-  void convert_labels(const Stored* stored, std::int64_t row, std::int32_t* labels) const;
-  template <class Stored, class T>
-  void convert_values(const Stored* stored, std::int64_t row, T* values) const;
+  void convert_one_hot(const StoredSample& sample, std::byte* destination) const;
+  void store(const StoredSample& sample, std::span<double> values, std::int64_t first, std::byte* destination) const;
+  void store_labels(const StoredSample& sample, std::span<const double> values, std::int32_t* labels) const;
+  template <class T>
+  void normalise(std::span<const double> values, std::int64_t first, T* results) const;
+  template <class T>
+  void check(const StoredSample& sample, std::span<const double> values, std::int64_t first, const T* results) const;
+  [[noreturn]] void reject_missing(const StoredSample& sample) const;
 
-  hdf5::Dataset dataset_;
+  std::shared_ptr<const Source> source_;
   FieldSpec spec_;
-  std::vector<double> gain_;
+  SampleView view_;
   FieldUse use_;
-  std::int64_t length_;
-  double packed_scale_;
-  double packed_offset_;
-  std::optional<double> missing_mark_;
-
-  std::byte* cache_ = nullptr;
-  std::vector<std::byte> own_memory_;  // the cache if it is not shared, or one row if there is none
+  Shape shape_;
+  std::int64_t length_ = 1;
+  std::int64_t channels_ = 1;  // under one_hot, the classes
+  std::int64_t channel_length_ = 1;
+  std::vector<double> gain_;
+  std::map<std::string, std::int64_t, std::less<>> class_of_name_;
 };
 
 }  // namespace tutti::io

@@ -1,5 +1,7 @@
 """Bad data files are refused by file, dataset and row."""
 
+import zlib
+
 import h5py
 import numpy as np
 import pytest
@@ -29,8 +31,11 @@ BAD_VALUES = {
     "no-rows": (X[:0], Y[:0], []),
     "no-columns": (X[:, :0], Y, ["features"]),
     "scalar": (np.float64(1), Y, ["features"]),
-    "text": (X, Y.astype("S4"), ["labels"]),
-    "compound": (np.zeros(20, [("a", "f4"), ("b", "i4")]), Y, ["features"]),
+    "text-as-input": (X.astype("S4"), Y, ["features", "text"]),
+    "empty-text-label": (X, np.where(np.arange(20) == 9, b"", b"cat"), ["labels", "row 9", "fill"]),
+    "more-names-than-classes": (X, np.arange(20).astype("S4"), ["labels", "20", str(CLASSES)]),
+    "compound": (np.zeros(20, [("first", "f4"), ("second", "i4")]), Y, ["features", "field", "first", "second"]),
+    "ragged": (np.array([np.ones(n) for n in range(20)], h5py.vlen_dtype("f8")), Y, ["features", "ragged"]),
 }
 DAMAGE = {
     "empty": lambda _: b"",
@@ -106,9 +111,89 @@ def test_damaged_files(tutti, name):
     tutti.attempt(job()).assert_error("train.h5")
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
-def test_a_damaged_chunk(tutti, ranks):
-    tutti.write_data(X, Y, chunks=(5, FEATURES), compression="gzip")
+@pytest.mark.parametrize(
+    ("storage", "content", "memory", "ranks"),
+    [
+        ({"compression": "gzip"}, b"not a deflate stream", "1GiB", 2),
+        ({"compression": "gzip"}, zlib.compress(bytes(199)), "300B", 2),
+        ({"compression": "gzip"}, zlib.compress(bytes(10**6)), "1GiB", 1),
+        ({"compression": "lzf"}, b"\xff" * 40, "300B", 1),
+        ({"fletcher32": True}, b"\x01" * 204, "1GiB", 1),
+    ],
+    ids=["gzip", "too-short", "too-long", "lzf", "checksum"],
+)
+def test_a_damaged_chunk(tutti, storage, content, memory, ranks):
+    tutti.write_data(X, Y, chunks=(5, FEATURES), **storage)
     with h5py.File(tutti.folder / "train.h5", "r+") as file:
-        file["features"].id.write_direct_chunk((15, 0), b"not a deflate stream")
-    tutti.attempt(job(), ranks=ranks).assert_error("train.h5", "features")
+        file["features"].id.write_direct_chunk((15, 0), content)
+    tutti.attempt(job({"memory": memory}), ranks=ranks).assert_error("train.h5", "features", "row 15")
+
+
+def test_a_missing_filter(tutti):
+    with h5py.File(tutti.folder / "train.h5", "w") as file:
+        file.create_dataset("features", X.shape, "f4", compression=345, allow_unknown_filter=True)
+        file["labels"] = Y
+    tutti.attempt(job()).assert_error("train.h5", "features", "345", "HDF5_PLUGIN_PATH")
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "facts"),
+    [
+        (X[:, :4], Y, ["features", "part-1.h5"]),
+        (X, Y[:19], ["labels", "20", "19"]),
+        (changed(X, (3, 0), np.inf), Y, ["features", "row 3"]),
+    ],
+    ids=["shape", "count", "value"],
+)
+def test_a_bad_shard(tutti, x, y, facts):
+    tutti.write_data(X, Y, "part-1.h5")
+    tutti.write_data(x, y, "part-2.h5")
+    tutti.attempt(job({"train": "part-*.h5"}), ranks=2).assert_error("part-2.h5", *facts)
+
+
+@pytest.mark.parametrize(
+    ("data", "facts"),
+    [
+        ({"train": "none-*.h5"}, ["none-*.h5"]),
+        ({"train": "list.txt"}, ["list.txt", "line 3", "absent.h5"]),
+        ({"train": "wide.txt"}, ["wide.txt", "line 1", "UTF-8"]),
+        ({"validation": 0.1}, ["fraction"]),
+        ({"samples": "groups"}, ["train.h5", "data.groups"]),
+        ({"input": {"dataset": "features", "select": "1:x"}}, ["job.yaml", "select"]),
+        ({"input": {"dataset": "features", "select": ":, 0"}}, ["features", "select"]),
+        ({"input": {"dataset": "features", "transpose": [1, 0]}}, ["features", "transpose"]),
+        ({"input": {"dataset": "features", "sample_axis": 2}}, ["features", "sample_axis"]),
+        ({"input": {"dataset": "features", "field": "pixels"}}, ["features", "pixels"]),
+        ({"target": {"dataset": "labels", "first_class": 1}}, ["labels", "row", "first_class"]),
+        ({"augment": {"flip": "horizontal"}}, ["data.augment", "shape"]),
+    ],
+    ids=str,
+)
+def test_settings_that_do_not_fit_the_files(tutti, data, facts):
+    tutti.write_data(X, Y)
+    tutti.write("list.txt", "train.h5\n\nabsent.h5")
+    tutti.write("wide.txt", "train.h5\n".encode("utf-16"))
+    tutti.attempt(job(data)).assert_error(*facts)
+
+
+@pytest.mark.parametrize("row", [[0, 0, 0], [1, 0, 1], [0.5, 0.5, 0]], ids=str)
+def test_labels_that_are_not_one_hot(tutti, row):
+    tutti.write_data(X, np.insert(np.eye(CLASSES)[Y[:19]], 7, row, 0))
+    tutti.attempt(job({"target": {"dataset": "labels", "one_hot": True}})).assert_error("labels", "row 7", "one-hot")
+
+
+def test_a_validation_label_that_training_lacks(tutti):
+    names = np.array([b"cat", b"dog", b"eel"])
+    tutti.write_data(X, names[Y])
+    tutti.write_data(X[:3], np.array([b"cat", b"dog", b"fox"]), "test.h5")
+    tutti.attempt(job({"validation": "test.h5"})).assert_error("test.h5", "row 2", "fox")
+
+
+@pytest.mark.parametrize(
+    ("shape", "chunks", "limit"), [((20, 2**31), (1, 2**20), "4.0 GiB"), ((2**28, 3), (2**28, 3), "2.0 GiB")]
+)
+def test_samples_and_chunks_past_the_limits(tutti, shape, chunks, limit):
+    with h5py.File(tutti.folder / "train.h5", "w") as file:
+        file.create_dataset("features", shape, "f4", chunks=chunks)
+        file["labels"] = Y
+    tutti.attempt(job()).assert_error("features", limit)

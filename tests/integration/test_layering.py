@@ -18,6 +18,7 @@ LEVELS = {
     "runtime/device": 4,
     "runtime/plan": 5,
     "runtime/cpu": 6,
+    "runtime/cuda": 6,
     "runtime/mpi": 6,
     "io": 7,
     "trainer": 8,
@@ -26,6 +27,7 @@ LIBRARIES = {
     "trainer": r"yaml-cpp/|CLI/|CLI11",
     "io": r"(hdf5/.*)?(hdf5|H5)|(zlib|libdeflate|lzf|zstd|zstd_errors|jpeglib|png)\.h",
     "runtime/cpu": r"(.*/)?(blis|cblas|dnnl|hwloc|omp\.h)",
+    "runtime/cuda": r"cub/|cuda_|cublas|cudnn|nccl",
     "runtime/mpi": r"(.*/)?mpi\.h",
 }
 SUFFIXES = {".h", ".hpp", ".inc", ".inl", ".c", ".cc", ".cpp", ".cu", ".cuh"}

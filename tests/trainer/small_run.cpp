@@ -71,8 +71,8 @@ void MirroredCommunicator::sum(void* values, std::int64_t count, DType dtype) {
 
 SmallRun::SmallRun(const std::vector<std::string>& overrides)
     : config_(read_run_config(parse_yaml_value(kRunFile, "small run"), overrides)) {
-  config_.data.validation = config_.data.train = folder_.file("data.h5");
-  write_data(config_.data.train);
+  config_.data.validation = config_.data.train = DataFiles(folder_.file("data.h5"));
+  write_data(folder_.file("data.h5"));
 }
 
 std::vector<double> SmallRun::train(Communicator& communicator, Device& device, Listeners listeners) const {

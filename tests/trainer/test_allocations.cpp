@@ -78,6 +78,7 @@ TEST_CASE("training allocates nothing after its first iteration") {
   CHECK(allocations_in_steady_state({}, 1) == 0);
   CHECK(allocations_in_steady_state({"sync.every=4", "optimizer={type: adamw}", "precision=bf16"}, 2) == 0);
   CHECK(allocations_in_steady_state({"sync={average: parameters, every: 3}", "precision=fp64"}, 1) == 0);
+  CHECK(allocations_in_steady_state({"data.memory=3KiB", "data.augment={crop: {padding: 1}, cutout: 2}"}, 1) == 0);
 }
 
 TEST_CASE("the allocation count sees a listener that allocates") {

@@ -2,6 +2,7 @@
 
 #include "io/files/file.h"
 #include "runtime/base/error.h"
+#include "trainer/document/yaml.h"
 
 namespace tutti {
 
@@ -42,7 +43,7 @@ void OutputFolder::claim() const {
   io::create_folder(root_);
   io::PendingFile pending(run_file());
   io::OutputFile file(pending.path());
-  file.write(config_.resolved_yaml);
+  file.write(to_yaml(config_.document));
   file.flush();
   for (const fs::path& path : earlier_files()) fs::remove(path);
   pending.commit();

@@ -3,8 +3,10 @@
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
 #include "trainer/commands/commands.h"
+#include "trainer/commands/data_setup.h"
 #include "trainer/commands/output_folder.h"
 #include "trainer/devices/open_device.h"
+#include "trainer/document/yaml.h"
 #include "trainer/listeners/metrics_listener.h"
 #include "trainer/listeners/progress_listener.h"
 #include "trainer/listeners/timing_listener.h"
@@ -25,7 +27,11 @@ void require_same(Communicator& communicator, const std::string& text, std::stri
 std::string data_shapes(const RunData& data) {
   std::string text = to_string(data.model_input().type.dtype);
   for (const io::Split& split : data.splits()) {
-    for (const io::Field& field : split.fields()) text += field.layout_signature();
+    for (const io::Field& field : split.fields()) {
+      const io::Source& source = field.source();
+      text += to_string(concatenate(
+          source.sample_shape(), {source.rows(), std::ssize(source.parts()), source.row_bytes(), source.chunk_rows()}));
+    }
   }
   return text;
 }
@@ -42,6 +48,9 @@ void announce(const Console& console, const RunConfig& config, const OpenedDevic
   for (const auto* notes : {&opened.notes, &run.notes()}) {
     for (const std::string& note : *notes) console.print("note: " + note);
   }
+  for (const io::Split& split : run.data().splits()) {
+    for (const std::string& note : split.notes()) console.print("note: " + note);
+  }
   const io::BatchOrder& order = run.data().train().order();
   console.print(fmt::format(
       "training: {} parameters; {}; {} samples; batch size: {}; ranks: {}; {} iterations; output: {}",
@@ -55,14 +64,23 @@ void train(Communicator& communicator, const RunArguments& arguments, bool overw
   const RankPlace place = communicator.place();
   RunConfig config;
   together(communicator, [&] { config = read_run_config(arguments.run_file, arguments.overrides); });
-  require_same(communicator, config.resolved_yaml, "the run file");
+  require_same(communicator, to_yaml(config.document), "the run file");
   const OutputFolder folder(config, overwrite);
   on_first_rank(communicator, [&] { folder.check(); });
 
   const OpenedDevice opened = open_device(communicator, config.device);
-  TrainingRun run(config, communicator, *opened.device);
-  require_same(communicator, data_shapes(run.data()), "the size or type of the data");
+  survey_data(config.data, communicator);
+  const auto checked_run = [&] {
+    auto run = std::make_unique<TrainingRun>(config, communicator, *opened.device);
+    require_same(communicator, data_shapes(run->data()), "the size or type of the data");
+    return run;
+  };
+  // Measuring may read all the data, so mistakes in the run file show before it. The plan then needs what it found.
+  std::unique_ptr<TrainingRun> checked = checked_run();
+  if (measure_data(config, checked->data().train(), communicator)) checked = checked_run();
+  TrainingRun& run = *checked;
   run.prepare();
+  record_shuffle(config, run.data().train());
   on_first_rank(communicator, [&] { folder.claim(); });
 
   const TrainingPlan& plan = run.plan();

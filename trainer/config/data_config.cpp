@@ -1,37 +1,196 @@
 #include "trainer/config/data_config.h"
 
+#include <set>
+
+#include "runtime/base/error.h"
+
 namespace tutti {
 namespace {
 
-io::FieldSpec read_field(const Setting& data, const std::string& key, bool normalised) {
-  const Setting field = data.at(key);
-  field.allow({"dataset", "shape", "mean", "std"});
-  io::FieldSpec spec;
-  spec.key = "data." + key;
-  spec.dataset = field.at("dataset").text();
-  if (const auto shape = field.find("shape")) spec.shape = shape->integers(1);
-  if (normalised) {
-    spec.mean = field.get("mean", "0").numbers(kAnyNumber);
-    spec.deviation = field.get("std", "1").numbers(kPositive);
-  } else if (field.find("mean") || field.find("std")) {
-    field.complain("holds classes, which cannot be normalised; remove 'mean' and 'std'");
+constexpr Bounds kFraction{0, 1, false, false, "a number between 0 and 1"};
+constexpr std::int64_t kFewestAxis = -32;
+
+bool is_map(const Setting& setting) { return setting.value().kind == Value::Kind::map; }
+
+bool is_word(const Setting& setting, std::string_view word) {
+  return setting.value().kind == Value::Kind::scalar && setting.value().text == word;
+}
+
+std::vector<std::string> read_texts(const Setting& setting) {
+  std::vector<std::string> texts;
+  for (const Setting& item : setting.one_or_more()) texts.push_back(item.text());
+  return texts;
+}
+
+DataFiles read_files(const Setting& setting) {
+  DataFiles files;
+  if (is_map(setting)) setting.allow({"input", "target"});
+  for (const char* key : {"input", "target"})
+    files.entries.push_back(read_texts(is_map(setting) ? setting.at(key) : setting));
+  return files;
+}
+
+DataFiles read_validation(const Setting& setting) {
+  if (is_map(setting)) setting.allow({"input", "target", "fraction"});
+  if (const auto fraction = setting.find("fraction")) {
+    setting.allow({"fraction"});
+    DataFiles files;
+    files.fraction = fraction->number(kFraction);
+    return files;
   }
-  return spec;
+  const std::string& text = setting.value().text;
+  if (!is_map(setting) && text.starts_with("0.") && text.find_first_not_of("0123456789", 2) == std::string::npos) {
+    setting.complain(fmt::format("names files. To split off a part of the training set, write {{fraction: {}}}", text));
+  }
+  return read_files(setting);
+}
+
+io::SampleUnit read_unit(const Setting& samples) {
+  return samples.choice<io::SampleUnit>(
+      {{"rows", io::SampleUnit::row}, {"files", io::SampleUnit::file}, {"groups", io::SampleUnit::group}});
+}
+
+void read_layout(const Setting& data, const Setting& field, io::FieldSpec& spec) {
+  spec.dataset = field.at("dataset").text();
+  if (const auto member = field.find("field")) spec.member = member->text();
+  spec.unit = read_unit(data.get("samples", "rows"));
+  if (const auto samples = field.find("samples")) spec.unit = read_unit(*samples);
+  if (spec.unit == io::SampleUnit::group) spec.groups = data.get("groups", "'*'").text();
+  const Setting sample_axis = field.get("sample_axis", "0");
+  spec.sample_axis = sample_axis.integer(kFewestAxis);
+  if (spec.unit != io::SampleUnit::row && spec.sample_axis != 0) {
+    sample_axis.complain("needs 'samples: rows', since a file or a group holds one sample; remove it");
+  }
+  if (const auto select = field.find("select")) {
+    const std::string text = select->text();
+    try {
+      spec.select = io::parse_slices(text);
+    } catch (const InputError& error) {
+      select->complain(error.what());
+    }
+  }
+  if (const auto transpose = field.find("transpose")) spec.transpose = transpose->integers(kFewestAxis);
+  if (const auto shape = field.find("shape")) spec.shape = shape->integers(1);
+  spec.channel_axis = field.get("channel_axis", "0").integer(kFewestAxis);
+  if (const auto fill = field.find("fill")) spec.fill = fill->number(kAnyNumber);
+}
+
+Measured read_normalisation(const Setting& field, io::FieldSpec& spec) {
+  const Setting mean = field.get("mean", "0");
+  const Setting deviation = field.get("std", "1");
+  const Measured measured{is_word(mean, "auto"), is_word(deviation, "auto")};
+  if (!measured.mean) spec.mean = mean.numbers(kAnyNumber);
+  if (!measured.deviation) spec.deviation = deviation.numbers(kPositive);
+  return measured;
+}
+
+void read_classes(const Setting& target, ops::LossKind loss, io::FieldSpec& spec) {
+  if (target.find("mean") || target.find("std")) {
+    target.complain("holds classes, which cannot be normalised; remove 'mean' and 'std'");
+  }
+  const Setting one_hot = target.get("one_hot", "false");
+  spec.one_hot = one_hot.boolean();
+  spec.first_class = target.get("first_class", "0").integer(-kLargestCount);
+  if (spec.one_hot && loss != ops::LossKind::cross_entropy) one_hot.complain("needs the loss cross_entropy; remove it");
+  if (spec.one_hot && spec.first_class != 0) one_hot.complain("counts classes from 0; remove 'first_class'");
+  if (const auto classes = target.find("classes")) {
+    spec.class_names = read_texts(*classes);
+    std::set<std::string_view> seen;
+    for (const std::string& name : spec.class_names) {
+      if (!seen.insert(name).second) classes->complain(fmt::format("lists '{}' twice", name));
+    }
+  }
+}
+
+void refuse_class_keys(const Setting& target) {
+  const auto one_hot = target.find("one_hot");
+  const auto first_class = target.find("first_class");
+  if (target.find("classes") || (one_hot && one_hot->boolean()) ||
+      (first_class && first_class->integer(-kLargestCount) != 0)) {
+    target.complain("holds values under this loss, not classes; remove 'one_hot', 'first_class' and 'classes'");
+  }
+}
+
+void read_fields(const Setting& data, const ops::LossSettings& loss, DataConfig& config) {
+  std::vector<std::string> keys{"dataset", "field", "samples", "sample_axis", "select",      "transpose",
+                                "shape",   "fill",  "mean",    "std",         "channel_axis"};
+  const Setting input = data.at("input");
+  input.allow(keys);
+  config.input.key = "data.input";
+  read_layout(data, input, config.input);
+  config.measured[0] = read_normalisation(input, config.input);
+
+  const Setting target = data.at("target");
+  keys.insert(keys.end(), {"one_hot", "first_class", "classes"});
+  target.allow(keys);
+  config.target.key = "data.target";
+  config.target.is_target = true;
+  config.target.holds_classes = loss.has_accuracy();
+  read_layout(data, target, config.target);
+  if (config.target.holds_classes) {
+    read_classes(target, loss.kind, config.target);
+  } else {
+    refuse_class_keys(target);
+    config.measured[1] = read_normalisation(target, config.target);
+  }
+  const auto groups = data.find("groups");
+  if (groups && config.input.unit != io::SampleUnit::group && config.target.unit != io::SampleUnit::group) {
+    groups->complain("needs 'samples: groups'");
+  }
+}
+
+io::Pixels read_pixels(const Setting& setting, std::int64_t least) {
+  const std::vector<std::int64_t> numbers = setting.integers(least);
+  if (numbers.size() > 2) setting.complain("must be a number, or [height, width]");
+  return {numbers.front(), numbers.back()};
+}
+
+io::Augmentation read_augmentation(const Setting& augment) {
+  augment.allow({"crop", "flip", "cutout", "fill"});
+  io::Augmentation augmentation;
+  if (const auto crop = augment.find("crop")) {
+    crop->allow({"size", "padding"});
+    if (const auto size = crop->find("size")) augmentation.crop_size = read_pixels(*size, 1);
+    augmentation.padding = read_pixels(crop->get("padding", "0"), 0);
+  }
+  if (const auto flips = augment.find("flip")) {
+    for (const Setting& flip : flips->one_or_more()) {
+      augmentation.flips.at(flip.choice<std::size_t>({{"horizontal", 1}, {"vertical", 0}})) = true;
+    }
+  }
+  if (const auto cutout = augment.find("cutout")) augmentation.cutout = read_pixels(*cutout, 0);
+  augmentation.fill = augment.get("fill", "0").number(kAnyNumber);
+  return augmentation;
+}
+
+io::ShuffleSettings read_shuffle(const Setting& data) {
+  const auto count = [&](const std::string& key) -> std::int64_t {
+    const auto setting = data.find(key);
+    if (!setting || is_word(*setting, "auto")) return 0;
+    if (key == "shuffle_window" && is_word(*setting, "all")) return io::ShuffleSettings::kAll;
+    return setting->integer(1, key == "shuffle_lanes" ? 1 << 20 : kMaxElements);
+  };
+  return {count("shuffle_window"), count("shuffle_block"), count("shuffle_lanes")};
 }
 
 }  // namespace
 
 DataConfig read_data(const Setting& data, const ops::LossSettings& loss) {
-  data.allow({"train", "validation", "input", "target", "batch_size", "batch_size_per_rank", "shuffle", "prefetch"});
+  data.allow({"train", "validation", "samples", "groups", "input", "target", "batch_size", "batch_size_per_rank",
+              "augment", "shuffle", "shuffle_window", "shuffle_block", "shuffle_lanes", "memory", "threads",
+              "prefetch"});
   DataConfig config;
-  config.train = data.at("train").text();
-  if (const auto validation = data.find("validation")) config.validation = validation->text();
-  config.input = read_field(data, "input", true);
-  config.target = read_field(data, "target", !loss.has_accuracy());
+  config.train = read_files(data.at("train"));
+  if (const auto validation = data.find("validation")) config.validation = read_validation(*validation);
+  read_fields(data, loss, config);
   config.batch_size = data.one_of("batch_size", "batch_size_per_rank").integer(1);
   config.batch_is_per_rank = !data.find("batch_size");
   config.shuffle = data.get("shuffle", "true").boolean();
   config.prefetch = static_cast<std::size_t>(data.get("prefetch", "8").integer(1, 65536));
+  config.loading.memory = data.get("memory", "4GiB").bytes();
+  config.loading.threads = static_cast<int>(data.get("threads", "4").integer(1, 256));
+  config.loading.shuffle = read_shuffle(data);
+  if (const auto augment = data.find("augment")) config.loading.augmentation = read_augmentation(*augment);
   return config;
 }
 

@@ -1,23 +1,45 @@
 #pragma once
 
+#include <array>
+#include <filesystem>
 #include <optional>
-#include <string>
 
-#include "io/data/field.h"
+#include "io/data/load_settings.h"
+#include "io/data/survey.h"
 #include "runtime/ops/loss.h"
 #include "trainer/document/setting.h"
 
 namespace tutti {
 
+// Where a split's samples come from.
+struct DataFiles {
+  DataFiles() = default;
+  DataFiles(const std::filesystem::path& file) : entries{{file}, {file}} {}
+
+  io::FileEntries entries;  // of the input and the target
+  double fraction = 0;      // of the training samples, instead of files
+  io::Sources sources;      // what the files hold, if the ranks have already looked
+};
+
+// Which of a field's numbers are `auto`. Until they are measured, the mean is 0 and the deviation 1.
+struct Measured {
+  bool mean = false;
+  bool deviation = false;
+
+  [[nodiscard]] bool any() const { return mean || deviation; }
+};
+
 struct DataConfig {
-  std::string train;
-  std::optional<std::string> validation;
+  DataFiles train;
+  std::optional<DataFiles> validation;
   io::FieldSpec input;
   io::FieldSpec target;
+  std::array<Measured, 2> measured;  // of the input and the target
   std::int64_t batch_size = 1;
   bool batch_is_per_rank = false;
   bool shuffle = true;
   std::size_t prefetch = 1;
+  io::LoadSettings loading;
 };
 
 DataConfig read_data(const Setting& data, const ops::LossSettings& loss);

@@ -111,7 +111,7 @@ RunConfig read_run_config(Value document, const std::vector<std::string>& overri
   check_no_checkpoint(run.get("checkpoint", "false"));
   config.log = read_log(run.get("log", "{}"));
   config.output = read_output(run, path);
-  config.resolved_yaml = to_yaml(document);
+  config.document = std::move(document);
   return config;
 }
 

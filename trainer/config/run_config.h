@@ -47,7 +47,7 @@ struct RunConfig {
   LogConfig log;
   std::string output;
 
-  std::string resolved_yaml;  // with every default filled in
+  Value document;  // with every default filled in
 };
 
 RunConfig read_run_config(const std::string& path, const std::vector<std::string>& overrides);

@@ -1,5 +1,7 @@
 #include "trainer/step/run_data.h"
 
+#include <cmath>
+
 #include "runtime/base/error.h"
 #include "runtime/ops/cast.h"
 #include "runtime/ops/elementwise.h"
@@ -14,32 +16,57 @@ bool same_values(Shape a, Shape b) {
   return a == b || ((a.size() == 1 || b.size() == 1) && element_count(a) == element_count(b));
 }
 
+// The rest is kept for validation even if there is none, so that adding it does not change the order.
+std::size_t training_memory(std::size_t memory) { return memory - memory / 8; }
+
+bool is_byte(double value) { return value >= 0 && value <= 255 && value == std::floor(value); }
+
+std::int64_t held_out_rows(const DataConfig& data, const io::Source& source) {
+  if (!data.validation || data.validation->fraction == 0) return 0;
+  if (source.rows() < 2) reject("{} has one sample, which leaves none for data.validation.fraction", source.label());
+  const std::int64_t rows = std::llround(data.validation->fraction * static_cast<double>(source.rows()));
+  return std::clamp<std::int64_t>(rows, 1, source.rows() - 1);
+}
+
 }  // namespace
 
 RunData::RunData(const RunConfig& config, RankPlace place) : config_(config) {
   const DataConfig& data = config.data;
   const std::vector fields{data.input, data.target};
+  const auto sources_of = [&](const DataFiles& files) {
+    return files.sources.empty() ? io::survey(files.entries, fields) : files.sources;
+  };
+  io::Sources sources = sources_of(data.train);
+  io::Subset subset{sources[kInput]->rows(), held_out_rows(data, *sources[kInput]), false, config.seed};
   io::BatchOrder order{.batch_size = data.batch_size * (data.batch_is_per_rank ? place.ranks : 1),
                        .shuffle = data.shuffle,
                        .seed = config.seed,
                        .rank = place.rank,
                        .ranks = place.ranks};
-  splits_.emplace_back(data.train, fields, order);
+  io::LoadSettings settings = data.loading;
+  settings.memory = training_memory(settings.memory);
+  splits_.emplace_back(sources, fields, subset, order, settings);
   splits_[0].limit_batch_to_samples();
   if (data.validation) {
+    subset.is_held_out = true;
+    if (subset.held_out == 0) {
+      sources = sources_of(*data.validation);
+      subset = {.rows = sources[kInput]->rows()};
+    }
     // Its shares fill the training program's tensors.
     order.batch_size = train().order().largest_share() * place.ranks;
-    order.shuffle = false;
-    splits_.emplace_back(*data.validation, fields, order);
+    order.shuffle = settings.is_training = false;
+    splits_.emplace_back(sources, fields, subset, order, settings);
   }
-  const bool bytes =
-      std::ranges::all_of(splits_, [](const io::Split& split) { return split.fields()[kInput].holds_plain_bytes(); });
+  const bool bytes = is_byte(settings.augmentation.fill) && std::ranges::all_of(splits_, [](const io::Split& split) {
+                       return split.fields()[kInput].holds_plain_bytes();
+                     });
   for (io::Split& split : splits_) {
-    const io::Field& trained = train().fields()[kInput];
     io::Field& input = split.fields()[kInput];
-    if (input.sample_shape() != trained.sample_shape()) {
+    if (split.sample_shape(kInput) != train().sample_shape(kInput)) {
       reject("samples of {} have shape {}, but those of {} have shape {}. Training and validation need the same",
-             input.label(), to_string(input.sample_shape()), trained.label(), to_string(trained.sample_shape()));
+             input.label(), to_string(split.sample_shape(kInput)), train().fields()[kInput].label(),
+             to_string(train().sample_shape(kInput)));
     }
     input.set_use({bytes ? DType::u8 : master_dtype(config.precision)});
   }
@@ -47,11 +74,11 @@ RunData::RunData(const RunConfig& config, RankPlace place) : config_(config) {
 
 ModelInput RunData::model_input() const {
   const io::Field& field = train().fields()[kInput];
-  const bool is_one_id = field.use().dtype == DType::i32 && field.is_scalar();
-  return {
-      {concatenate({train().order().largest_share()}, is_one_id ? Shape{} : field.sample_shape()), field.use().dtype},
-      make_op<ops::Normalize>(field.mean(), field.gain()),
-      config_.precision};
+  const bool is_one_id = field.use().dtype == DType::i32 && field.is_scalar() && field.spec().shape.empty();
+  const Shape sample = is_one_id ? Shape{} : train().sample_shape(kInput);
+  return {{concatenate({train().order().largest_share()}, sample), field.use().dtype},
+          make_op<ops::Normalize>(field.mean(), field.gain()),
+          config_.precision};
 }
 
 TensorId ModelInput::convert(Graph& graph, TensorId delivered) const {
@@ -63,10 +90,14 @@ TensorId ModelInput::convert(Graph& graph, TensorId delivered) const {
 void RunData::read_input_as_ids(const std::string& layer, std::int64_t rows) {
   for (io::Split& split : splits_) {
     io::Field& input = split.fields()[kInput];
-    if (input.mean() != std::vector{0.0} || input.gain() != std::vector{1.0}) {
+    if (config_.data.measured[kInput].any() || input.mean() != std::vector{0.0} || input.gain() != std::vector{1.0}) {
       reject(
           "{}: data.input holds the ids of layer {} (embedding), which cannot be normalised; remove 'mean' and 'std'",
           config_.path, layer);
+    }
+    if (config_.data.loading.augmentation.changes_pixels()) {
+      reject("{}: data.input holds the ids of layer {} (embedding), which are no image; remove data.augment",
+             config_.path, layer);
     }
     input.set_use({.dtype = DType::i32, .classes = rows, .ids_of_layer = layer});
   }
@@ -81,14 +112,15 @@ void RunData::fit_targets(const TensorType& output) {
                                              config_.model.back().kind);
   for (io::Split& split : splits_) {
     io::Field& target = split.fields()[kTarget];
-    if (!same_values(target.sample_shape(), wanted_sample)) {
+    if (!same_values(split.sample_shape(kTarget), wanted_sample)) {
       reject(
           "{} gives samples of shape {}, so {} needs {} of shape {}, but those of {} have shape {}. Check the "
           "last layers (is a flatten missing?), the loss and data.target",
           last_layer, to_string(axes_from(output.shape, 1)), config_.loss_name,
           classes > 0 ? "class labels" : "targets", to_string(wanted_sample.empty() ? Shape{1} : wanted_sample),
-          target.label(), to_string(target.sample_shape()));
+          target.label(), to_string(split.sample_shape(kTarget)));
     }
+    check_target_fits(split, wanted_sample, classes);
     target.set_use({wanted.dtype, classes, loss.kind == ops::LossKind::binary_cross_entropy, loss.ignored_class});
   }
   if (classes == 1) {
@@ -101,10 +133,30 @@ void RunData::fit_targets(const TensorType& output) {
   }
 }
 
-void RunData::prepare(Communicator& communicator, std::size_t budget) {
-  // Targets first: they are small, and cached ones are checked before training.
-  for (const std::size_t field : {kTarget, kInput}) {
-    for (io::Split& split : splits_) budget -= split.fields()[field].prepare(communicator, budget);
+void RunData::check_target_fits(const io::Split& split, const Shape& wanted_sample, std::int64_t classes) const {
+  const io::Field& target = split.fields()[kTarget];
+  const auto is_long = [](std::int64_t extent) { return extent > 1; };
+  if (config_.data.loading.augmentation.moves_pixels() && split.settings().is_training && !split.has_pixels(kTarget) &&
+      std::ranges::count_if(wanted_sample, is_long) > 1) {
+    reject(
+        "data.augment crops or flips samples of shape {}, and cannot move the targets of {} along, whose shape is {}. "
+        "Give data.target.shape the input's height and width, or remove the crop and flips",
+        to_string(split.fields()[kInput].sample_shape()), target.label(), to_string(target.sample_shape()));
+  }
+  const std::vector<std::string>& names = target.spec().class_names;
+  const std::int64_t room = classes > 0 ? classes : 2;
+  if (std::ssize(names) > room + (config_.loss.ignored_class == room ? 1 : 0)) {
+    reject(
+        "{} has {} classes, from '{}' to '{}', but the model has {}. Correct the size of the last layer, or the loss",
+        target.label(), names.size(), names.front(), names.back(), room);
+  }
+}
+
+void RunData::prepare(Communicator& communicator, std::size_t spare_memory) {
+  const std::size_t stated = config_.data.loading.memory;
+  auto left = static_cast<std::size_t>(communicator.minimum(static_cast<std::int64_t>(std::min(stated, spare_memory))));
+  for (io::Split& split : splits_) {
+    left -= split.prepare(communicator, split.settings().is_training ? training_memory(left) : left);
   }
 }
 

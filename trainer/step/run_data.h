@@ -39,10 +39,12 @@ class RunData {
   // Rejects targets that do not suit the model's output under the loss, and has them read as the loss needs.
   void fit_targets(const TensorType& output);
 
-  // Collective. Caches what fits in `budget` bytes on each node.
-  void prepare(Communicator& communicator, std::size_t budget);
+  // Collective. Caches or streams the data in data.memory on each node, or in `spare_memory` if that is less.
+  void prepare(Communicator& communicator, std::size_t spare_memory);
 
  private:
+  void check_target_fits(const io::Split& split, const Shape& wanted_sample, std::int64_t classes) const;
+
   const RunConfig& config_;
   std::vector<io::Split> splits_;
 };

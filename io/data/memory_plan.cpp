@@ -1,0 +1,65 @@
+#include "io/data/memory_plan.h"
+
+#include <bit>
+
+#include "io/data/block_scan.h"
+
+namespace tutti::io {
+namespace {
+
+// Small blocks mix better, and large ones read faster.
+constexpr std::size_t kBlocksInBudget = 4096;
+constexpr std::size_t kSmallestBlockBytes = 4 << 10;
+constexpr std::size_t kLargestBlockBytes = 4 << 20;
+
+// A lane decodes the block at each end of its window twice, which this many blocks make a small loss.
+constexpr std::int64_t kBlocksInLane = 8;
+
+// A power of two suits most rank counts. Lanes that take unequal parts of a batch must each take several samples.
+std::int64_t choose_lanes(std::int64_t window_blocks, std::int64_t batch_size) {
+  const std::int64_t most = std::clamp<std::int64_t>(window_blocks / kBlocksInLane, 1, batch_size);
+  auto lanes = static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(most)));
+  while (batch_size % lanes != 0 && batch_size / lanes < 4) lanes /= 2;
+  return lanes;
+}
+
+}  // namespace
+
+MemoryPlan::MemoryPlan(const std::vector<Field>& fields, std::int64_t samples, std::size_t budget)
+    : widest(&*std::ranges::max_element(fields, {}, [](const Field& field) { return field.source().row_bytes(); })),
+      block_rows(
+          widest->source().block_rows(std::clamp(budget / kBlocksInBudget, kSmallestBlockBytes, kLargestBlockBytes))),
+      reader_bytes(std::clamp(2 * FieldReader::bytes_for(*widest, block_rows), budget / 8, budget / 2)) {
+  const std::size_t room = budget - reader_bytes;
+  const std::size_t room_per_sample = room / static_cast<std::size_t>(samples);
+  std::size_t sample_bytes = 0;
+  for (const Field& field : fields) sample_bytes += field.sample_bytes();
+  for (const Field& field : fields) {
+    // Labels are worth caching beside a stream: their chunks seldom match the blocks.
+    cached.push_back(sample_bytes <= room_per_sample ||
+                     (&field != widest && field.sample_bytes() <= room_per_sample / 2 / fields.size()));
+    if (cached.back()) {
+      cache_bytes += field.sample_bytes() * static_cast<std::size_t>(samples);
+    } else {
+      slot_bytes += field.sample_bytes();
+    }
+  }
+  stream_bytes = room - cache_bytes;
+}
+
+ShuffleSettings MemoryPlan::choose_shuffle(ShuffleSettings given, const BatchOrder& order) const {
+  if (given.window == ShuffleSettings::kAll || (given.window == 0 && slot_bytes == 0)) return {ShuffleSettings::kAll};
+  if (given.window == 0) {
+    // The last eighth lets the next window's last blocks load before this one ends.
+    const auto slots = static_cast<std::int64_t>(stream_bytes / (slot_bytes + SampleStream::kIndexBytes));
+    given.window = std::max<std::int64_t>(1, (slots - slots / 8) / order.batch_size) * order.batch_size;
+  }
+  if (given.block == 0) {
+    // A chunk larger than the window is decoded many times in any case.
+    given.block = block_rows <= given.window ? block_rows : ceil_div(given.window, kBlocksInLane);
+  }
+  if (given.lanes == 0) given.lanes = choose_lanes(given.window / given.block, order.batch_size);
+  return given;
+}
+
+}  // namespace tutti::io

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <vector>
+
+#include "io/data/batch_order.h"
+#include "io/data/field.h"
+#include "io/data/load_settings.h"
+
+namespace tutti::io {
+
+// How a split divides a node's memory budget. It knows nothing of ranks, so the order may follow from it.
+struct MemoryPlan {
+  MemoryPlan(const std::vector<Field>& fields, std::int64_t samples, std::size_t budget);
+
+  const Field* widest;       // whose chunks the blocks follow
+  std::int64_t block_rows;   // at least a chunk
+  std::size_t reader_bytes;  // for all threads to read and decode in
+  std::vector<bool> cached;  // for each field
+  std::size_t cache_bytes = 0;
+  std::size_t stream_bytes = 0;  // what is left for the fields that are not
+  std::size_t slot_bytes = 0;    // one sample of those; 0 if there is none
+
+  // Fills in the settings that are not given.
+  [[nodiscard]] ShuffleSettings choose_shuffle(ShuffleSettings given, const BatchOrder& order) const;
+};
+
+}  // namespace tutti::io

@@ -1,0 +1,164 @@
+#include "io/data/survey.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "io/data/file_list.h"
+#include "io/data/part_codec.h"
+#include "io/hdf5/virtual_dataset.h"
+#include "runtime/base/error.h"
+#include "runtime/base/text.h"
+
+namespace tutti::io {
+namespace {
+
+using hdf5::Handle;
+
+// Files, and the fields that they hold.
+struct FileSet {
+  std::vector<std::string> files;
+  std::vector<std::size_t> fields;
+};
+
+std::vector<FileSet> list_files(const FileEntries& entries) {
+  std::vector<FileSet> sets;
+  for (std::size_t field = 0; field < entries.size(); ++field) {
+    if (field == 0 || entries[field] != entries[field - 1]) sets.push_back({expand_files(entries[field]), {}});
+    sets.back().fields.push_back(field);
+  }
+  return sets;
+}
+
+std::size_t sample_axis_of(const hdf5::StoredArray& array, const FieldSpec& spec) {
+  const std::int64_t axes = std::ssize(array.shape);
+  if (axes == 0)
+    reject("{} has no axis to count the samples. For one sample a file, set 'samples: files'", array.label());
+  if (spec.sample_axis < -axes || spec.sample_axis >= axes) {
+    reject("{}.sample_axis is {}, but {} has shape {}", spec.key, spec.sample_axis, array.label(),
+           to_string(array.shape));
+  }
+  return (spec.sample_axis + axes) % axes;
+}
+
+// Reading the sources themselves lets their chunks be decoded once, and keeps few of them open.
+void add_rows(const Handle& dataset, const Part& whole, std::size_t axis, std::vector<Part>& parts) {
+  const auto pieces = whole.array.is_virtual ? hdf5::pieces_along(dataset, axis, whole.array.label()) : std::nullopt;
+  if (!pieces || pieces->empty()) return parts.push_back(whole);
+  for (const hdf5::VirtualPiece& piece : *pieces) {
+    const Handle source = hdf5::open_dataset(hdf5::open_file(piece.path), piece.path, piece.name);
+    parts.push_back({hdf5::describe(source, piece.path, piece.name, whole.array.member),
+                     piece.rows ? whole.axis : std::nullopt, piece.rows.value_or(Range{0, 1})});
+    parts.back().array.packing = whole.array.packing;
+  }
+}
+
+void add_groups(const Handle& file, const std::string& path, const FieldSpec& spec, std::vector<Part>& parts) {
+  std::vector<std::string> groups = hdf5::find_groups(file, spec.groups);
+  if (groups.empty())
+    reject("'{}' has no group that matches '{}'. Check data.samples and data.groups", path, spec.groups);
+  std::ranges::sort(groups, naturally_before);
+  for (const std::string& group : groups) {
+    const std::string name = fmt::format("{}{}{}", group, spec.dataset.starts_with('/') ? "" : "/", spec.dataset);
+    Handle dataset;
+    try {
+      dataset = hdf5::open_dataset(file, path, name);
+    } catch (const InputError& error) {
+      reject("{}. If '{}' is not a sample, give data.groups a pattern that leaves it out", error.what(), group);
+    }
+    parts.push_back({hdf5::describe(dataset, path, name, spec.member), std::nullopt});
+  }
+}
+
+// Gives the number of samples added.
+std::int64_t add_parts(const Handle& file, const std::string& path, const FieldSpec& spec, std::vector<Part>& parts) {
+  if (spec.unit == SampleUnit::group) {
+    const std::int64_t before = std::ssize(parts);
+    add_groups(file, path, spec, parts);
+    return std::ssize(parts) - before;
+  }
+  const Handle dataset = hdf5::open_dataset(file, path, spec.dataset);
+  Part whole{hdf5::describe(dataset, path, spec.dataset, spec.member), std::nullopt};
+  if (spec.unit == SampleUnit::file) {
+    parts.push_back(whole);
+  } else {
+    const std::size_t axis = sample_axis_of(whole.array, spec);
+    whole.axis = axis;
+    whole.rows = {0, whole.array.shape[axis]};
+    add_rows(dataset, whole, axis, parts);
+  }
+  return whole.rows.size();
+}
+
+[[noreturn]] void reject_counts(const std::string& first, std::int64_t first_count, const std::string& second,
+                                std::int64_t second_count) {
+  reject("{} has {} samples, but {} has {}. Each sample must be in both", first, first_count, second, second_count);
+}
+
+PartLists survey_share(const std::vector<FileSet>& sets, const std::vector<FieldSpec>& specs, int share, int shares) {
+  PartLists lists(specs.size());
+  for (const FileSet& set : sets) {
+    const Range files = share_of(std::ssize(set.files), share, shares);
+    for (std::int64_t index = files.begin; index < files.end; ++index) {
+      const std::string& path = set.files[index];
+      const auto label = [&](std::size_t field) {
+        return fmt::format("'{}', dataset '{}'", path, specs[field].dataset);
+      };
+      const hdf5::Lock lock;
+      const Handle file = hdf5::open_file(path);
+      std::int64_t expected = 0;
+      for (const std::size_t field : set.fields) {
+        const std::int64_t count = add_parts(file, path, specs[field], lists[field]);
+        if (field == set.fields.front()) expected = count;
+        if (count != expected) reject_counts(label(set.fields.front()), expected, label(field), count);
+      }
+    }
+  }
+  return lists;
+}
+
+Sources make_sources(PartLists lists) {
+  Sources sources;
+  for (std::vector<Part>& parts : lists) {
+    sources.push_back(std::make_shared<const Source>(std::move(parts)));
+    const Source& first = *sources.front();
+    const Source& last = *sources.back();
+    if (last.rows() != first.rows()) reject_counts(first.label(), first.rows(), last.label(), last.rows());
+  }
+  return sources;
+}
+
+}  // namespace
+
+Sources survey(const FileEntries& entries, const std::vector<FieldSpec>& specs) {
+  return make_sources(survey_share(list_files(entries), specs, 0, 1));
+}
+
+// Not across nodes: each may have copies of its own, with other addresses inside.
+Sources survey(const FileEntries& entries, const std::vector<FieldSpec>& specs, Communicator& communicator) {
+  const RankPlace place = communicator.place();
+  std::vector<FileSet> sets;
+  std::string view;
+  together(communicator, [&] {
+    sets = list_files(entries);
+    view = std::filesystem::current_path();
+    for (const FileSet& set : sets) view += fmt::format(" {}", stable_hash(join(set.files)));
+  });
+  const bool same_view = std::ranges::count(communicator.gather_on_node(view), view) == place.local_ranks;
+  const int shares = same_view ? place.local_ranks : 1;
+  PartLists lists;
+  together(communicator, [&] { lists = survey_share(sets, specs, place.local_rank % shares, shares); });
+  if (shares > 1) {
+    for (const std::string& bytes : communicator.gather_on_node(encode_parts(std::exchange(lists, {})))) {
+      PartLists share = decode_parts(bytes);
+      lists.resize(share.size());
+      for (std::size_t field = 0; field < share.size(); ++field) {
+        std::ranges::move(share[field], std::back_inserter(lists[field]));
+      }
+    }
+  }
+  Sources sources;
+  together(communicator, [&] { sources = make_sources(std::move(lists)); });
+  return sources;
+}
+
+}  // namespace tutti::io

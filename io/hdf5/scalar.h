@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace tutti::io::hdf5 {
+
+// How one value lies in the bytes that a read gives.
+struct Scalar {
+  enum class Kind : std::uint8_t { unsigned_integer, signed_integer, floating, text, text_pointer };
+
+  Kind kind = Kind::floating;
+  bool swapped = false;  // in the other byte order than the host's
+  std::int64_t bytes = sizeof(double);
+
+  [[nodiscard]] bool is_text() const { return kind == Kind::text || kind == Kind::text_pointer; }
+  [[nodiscard]] bool is_byte() const { return kind == Kind::unsigned_integer && bytes == 1; }
+};
+
+// Reads `count` numbers that lie `stride` bytes apart, at any alignment.
+void widen(const Scalar& scalar, const std::byte* first, std::int64_t stride, std::int64_t count, double* values);
+
+// Without its padding.
+std::string_view text_at(const Scalar& scalar, const std::byte* place);
+
+}  // namespace tutti::io::hdf5

@@ -1,0 +1,168 @@
+#include "io/hdf5/stored_array.h"
+
+#include <fnmatch.h>
+#include <hdf5.h>
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <sstream>
+
+#include "io/hdf5/storage_checks.h"
+#include "io/hdf5/value_type.h"
+#include "runtime/base/error.h"
+#include "runtime/base/text.h"
+
+namespace tutti::io::hdf5 {
+namespace {
+
+std::vector<std::string> some_datasets(const Handle& file) {
+  constexpr std::size_t kMostNames = 20;
+  std::vector<std::string> names;
+  const auto collect = [](hid_t group, const char* name, const auto* link, void* list) -> herr_t {
+    auto& found = *static_cast<std::vector<std::string>*>(list);
+    if (link->type == H5L_TYPE_HARD && Handle(H5Dopen2(group, name, H5P_DEFAULT))) found.emplace_back(name);
+    return found.size() < kMostNames ? 0 : 1;
+  };
+  H5Lvisit(file.get(), H5_INDEX_NAME, H5_ITER_INC, collect, &names);
+  return names;
+}
+
+Shape shape_of(const Handle& dataset, const std::string& label) {
+  const Handle space(H5Dget_space(dataset.get()));
+  std::array<hsize_t, H5S_MAX_RANK> extents{};
+  const int rank = H5Sget_simple_extent_dims(space.get(), extents.data(), nullptr);
+  if (rank < 0 || H5Sget_simple_extent_type(space.get()) == H5S_NULL) reject("{} holds no values", label);
+  double count = 1;
+  for (int axis = 0; axis < rank; ++axis) count *= std::max(1.0, static_cast<double>(extents[axis]));
+  if (count > static_cast<double>(kMaxElements)) reject("{} has more than 2^46 values", label);
+  return {extents.begin(), extents.begin() + rank};
+}
+
+// Empty if the attribute is absent, and nothing if it is not a few numbers.
+std::optional<std::vector<double>> numbers_of(const Handle& dataset, const char* name) {
+  constexpr hssize_t kMostNumbers = 16;
+  if (H5Aexists(dataset.get(), name) <= 0) return std::vector<double>{};
+  const Handle attribute(H5Aopen(dataset.get(), name, H5P_DEFAULT));
+  const hssize_t count = H5Sget_simple_extent_npoints(Handle(H5Aget_space(attribute.get())).get());
+  if (count < 1 || count > kMostNumbers) return std::nullopt;
+  std::vector<double> numbers(count);
+  return H5Aread(attribute.get(), H5T_NATIVE_DOUBLE, numbers.data()) < 0 ? std::nullopt : std::optional(numbers);
+}
+
+Packing packing_of(const Handle& dataset, const StoredArray& array) {
+  const auto one_number = [&](const char* name) {
+    const auto numbers = numbers_of(dataset, name);
+    if (!numbers || numbers->size() > 1) reject("{}: its attribute '{}' must be one number", array.label(), name);
+    return numbers->empty() ? std::nullopt : std::optional(numbers->front());
+  };
+  Packing packing{one_number("scale_factor").value_or(1), one_number("add_offset").value_or(0),
+                  numbers_of(dataset, "missing_value").value_or(std::vector<double>{})};
+  if (const auto mark = one_number("_FillValue")) packing.missing_marks.push_back(*mark);
+  // A mark such as 1e20 is often given as a double, and stored as a float.
+  if (array.record.scalar.kind == Scalar::Kind::floating && array.record.scalar.bytes == sizeof(float)) {
+    for (double& mark : packing.missing_marks) mark = static_cast<float>(mark);
+  }
+  return packing;
+}
+
+// Gives whether ChunkDecoder can decode all chunks.
+bool describe_chunks(const Handle& creation, std::int64_t record_bytes, StoredArray& array) {
+  std::array<hsize_t, H5S_MAX_RANK> extents{};
+  H5Pget_chunk(creation.get(), H5S_MAX_RANK, extents.data());
+  array.chunk.assign(extents.begin(), extents.begin() + std::ssize(array.shape));
+  auto bytes = static_cast<double>(record_bytes);
+  for (const std::int64_t extent : array.chunk) bytes *= static_cast<double>(extent);
+  if (bytes < 1 || bytes > static_cast<double>(kLargestChunkBytes)) {
+    reject("{} has chunks of shape {}, but a chunk may take at most {}. Store it in smaller chunks, as h5repack does",
+           array.label(), to_string(array.chunk), format_bytes(kLargestChunkBytes));
+  }
+  for (int index = 0; index < H5Pget_nfilters(creation.get()); ++index) {
+    std::size_t count = 1;
+    Filter& filter = array.filters.emplace_back();
+    filter.id = H5Pget_filter2(creation.get(), index, nullptr, &count, &filter.parameter, 0, nullptr, nullptr);
+  }
+  unsigned options = 0;
+  H5Pget_chunk_opts(creation.get(), &options);
+  return options == 0 && std::ranges::all_of(array.filters, ChunkDecoder::knows);
+}
+
+// Gives whether the values lie at one address, in the file that was opened rather than in one that it links to.
+bool describe_address(const Handle& dataset, const Handle& creation, std::int64_t record_bytes, StoredArray& array) {
+  std::string holder(array.file.size() + 1, ' ');
+  const ssize_t length = H5Fget_name(dataset.get(), holder.data(), holder.size());
+  holder.pop_back();
+  const double bytes = static_cast<double>(element_count(array.shape)) * static_cast<double>(record_bytes);
+  array.address = static_cast<std::int64_t>(H5Dget_offset(dataset.get()));
+  return length == std::ssize(holder) && holder == array.file && H5Pget_external_count(creation.get()) == 0 &&
+         array.address >= 0 && static_cast<double>(H5Dget_storage_size(dataset.get())) == bytes;
+}
+
+}  // namespace
+
+std::string StoredArray::label() const { return fmt::format("'{}', dataset '{}'", file, name); }
+
+Handle open_dataset(const Handle& file, const std::string& path, const std::string& name) {
+  Handle dataset(H5Dopen2(file.get(), name.c_str(), H5P_DEFAULT));
+  if (dataset) return dataset;
+  const std::string cause = last_error();
+  const std::vector<std::string> names = some_datasets(file);
+  if (names.empty()) reject("'{}' has no dataset '{}' ({}), and no other that can be opened", path, name, cause);
+  reject("'{}' has no dataset '{}' ({}). Did you mean '{}'? Its datasets include: {}", path, name, cause,
+         nearest(name, names), join(names));
+}
+
+StoredArray describe(const Handle& dataset, const std::string& path, const std::string& name,
+                     const std::string& member) {
+  StoredArray array;
+  array.file = path;
+  array.name = name;
+  array.member = member;
+  check_storage(dataset, array.label());
+  array.shape = shape_of(dataset, array.label());
+  const ValueType type(dataset, array);
+  array.inner_shape = type.inner_shape();
+  type.list_enum(array.enum_values, array.enum_names);
+
+  const Handle creation(H5Dget_create_plist(dataset.get()));
+  const H5D_layout_t layout = H5Pget_layout(creation.get());
+  const std::int64_t record_bytes = type.in_file().bytes;
+  array.is_virtual = layout == H5D_VIRTUAL;
+  if (layout == H5D_CHUNKED && describe_chunks(creation, record_bytes, array) && type.is_raw()) {
+    array.access = StoredArray::Access::raw_chunks;
+  } else if (layout == H5D_CONTIGUOUS && type.is_raw() && describe_address(dataset, creation, record_bytes, array)) {
+    array.access = StoredArray::Access::by_address;
+  }
+  array.record = array.access == StoredArray::Access::library ? type.in_memory() : type.in_file();
+  if (!array.record.scalar.is_text()) array.packing = packing_of(dataset, array);
+  return array;
+}
+
+std::vector<std::string> find_groups(const Handle& file, const std::string& pattern) {
+  const auto collect = [](hid_t /*group*/, const char* name, const auto* /*link*/, void* list) -> herr_t {
+    static_cast<std::vector<std::string>*>(list)->emplace_back(name);
+    return 0;
+  };
+  std::vector<std::string> paths{""};
+  std::istringstream levels(pattern);
+  for (std::string level; std::getline(levels, level, '/');) {
+    if (level.empty()) continue;
+    for (const std::string& parent : std::exchange(paths, {})) {
+      std::vector<std::string> names;
+      if (H5Literate_by_name(file.get(), (parent + "/").c_str(), H5_INDEX_NAME, H5_ITER_NATIVE, nullptr, collect,
+                             &names, H5P_DEFAULT) < 0) {
+        reject("the group '{}/' cannot be listed ({}). The file may be damaged", parent, last_error());
+      }
+      for (const std::string& name : names) {
+        if (fnmatch(level.c_str(), name.c_str(), 0) != 0) continue;
+        // What cannot be opened stays in, so that a broken link is an error rather than a lost sample.
+        const std::string path = fmt::format("{}/{}", parent, name);
+        const Handle object(H5Oopen(file.get(), path.c_str(), H5P_DEFAULT));
+        if (!object || H5Iget_type(object.get()) == H5I_GROUP) paths.push_back(path);
+      }
+    }
+  }
+  return paths;
+}
+
+}  // namespace tutti::io::hdf5

@@ -1,0 +1,71 @@
+#include "trainer/commands/data_setup.h"
+
+#include <fmt/core.h>
+
+#include "io/data/statistics.h"
+#include "trainer/step/run_data.h"
+
+namespace tutti {
+namespace {
+
+// Replaces a key's value by a list, or by its only item.
+template <class Items>
+Setting put(const Setting& map, const std::string& key, const Items& items) {
+  const Setting entry = map.get(key, "0");
+  Value& value = entry.value();
+  value = Value::empty(Value::Kind::list, value.where, key);
+  for (const auto& item : items) {
+    Value& scalar = items.size() == 1 ? value : value.children.emplace_back();
+    scalar.kind = Value::Kind::scalar;
+    scalar.text = fmt::format("{}", item);
+  }
+  return entry;
+}
+
+Setting data_section(RunConfig& config) { return Setting(config.document, "").at("data"); }
+
+}  // namespace
+
+void survey_data(DataConfig& data, Communicator& communicator) {
+  const std::vector fields{data.input, data.target};
+  data.train.sources = io::survey(data.train.entries, fields, communicator);
+  if (data.validation && data.validation->fraction == 0) {
+    data.validation->sources = io::survey(data.validation->entries, fields, communicator);
+  }
+}
+
+bool measure_data(RunConfig& config, const io::Split& train, Communicator& communicator) {
+  DataConfig& data = config.data;
+  bool any = false;
+  for (const std::size_t field : {RunData::kTarget, RunData::kInput}) {
+    io::FieldSpec& spec = field == RunData::kInput ? data.input : data.target;
+    const Setting section = data_section(config).at(field == RunData::kInput ? "input" : "target");
+    if (spec.class_names.empty() && communicator.minimum(train.fields()[field].holds_names() ? 0 : 1) == 0) {
+      const Setting classes = put(section, "classes", io::find_class_names(train, field, communicator));
+      for (const Setting& name : classes.one_or_more()) spec.class_names.push_back(name.text());
+      any = true;
+    }
+    if (const Measured measured = std::exchange(data.measured.at(field), {}); measured.any()) {
+      const io::Moments moments = io::measure_moments(train, field, communicator);
+      if (measured.mean) spec.mean = put(section, "mean", moments.mean).numbers(kAnyNumber);
+      if (measured.deviation) spec.deviation = put(section, "std", moments.deviation).numbers(kPositive);
+      any = true;
+    }
+  }
+  return any;
+}
+
+void record_shuffle(RunConfig& config, const io::Split& train) {
+  if (!config.data.shuffle) return;
+  const io::ShuffleSettings& shuffle = train.settings().shuffle;
+  const Setting data = data_section(config);
+  if (shuffle.window == io::ShuffleSettings::kAll) {
+    put(data, "shuffle_window", std::array{"all"});
+    return;
+  }
+  put(data, "shuffle_window", std::array{shuffle.window});
+  put(data, "shuffle_block", std::array{shuffle.block});
+  put(data, "shuffle_lanes", std::array{shuffle.lanes});
+}
+
+}  // namespace tutti
