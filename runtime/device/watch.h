@@ -21,6 +21,8 @@ enum class RankPhase : std::uint8_t {
 struct RankActivity {
   RankPhase phase = RankPhase::starting;
   std::int64_t iteration = 0;  // 0 outside the training loop
+
+  bool operator==(const RankActivity&) const = default;
 };
 
 // One relaxed store, so a step may call it freely.

@@ -10,9 +10,15 @@
 #include <cstring>
 #include <limits>
 #include <numeric>
+#include <optional>
+#include <string_view>
 
 #include "runtime/base/error.h"
 #include "runtime/base/range.h"
+#include "runtime/device/watch.h"
+#include "runtime/mpi/launcher.h"
+#include "runtime/mpi/roll_call.h"
+#include "runtime/mpi/watchdog.h"
 
 namespace tutti {
 namespace {
@@ -30,20 +36,40 @@ bool shared_memory_has_room(std::size_t bytes) {
          space.f_bavail * space.f_frsize >= bytes + kLeftForMpi;
 }
 
+bool true_on_all(bool holds, MPI_Comm ranks) {
+  MPI_Allreduce(MPI_IN_PLACE, &holds, 1, MPI_CXX_BOOL, MPI_LAND, ranks);
+  return holds;
+}
+
+// Some builds of UCX serve one thread only, and Open MPI then falls back to a slower network.
+bool roll_call_is_wanted() {
+  const char* setting = std::getenv("TUTTI_ROLL_CALL");
+  return setting == nullptr || std::string_view(setting) != "off";
+}
+
 // MPI's default error handler ends the job, so return codes are checked only where another is set.
-class MpiWorld : public Communicator {
+class MpiWorld : public Communicator, public WaitWatcher {
  public:
   MpiWorld() {
+    const WatchedWait wait(this);
+    const bool wanted = roll_call_is_wanted();
     int provided = 0;
-    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
+    MPI_Init_thread(nullptr, nullptr, wanted ? MPI_THREAD_MULTIPLE : MPI_THREAD_FUNNELED, &provided);
     MPI_Comm_rank(MPI_COMM_WORLD, &place_.rank);
     MPI_Comm_size(MPI_COMM_WORLD, &place_.ranks);
     MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, place_.rank, MPI_INFO_NULL, &node_);
     MPI_Comm_rank(node_, &place_.local_rank);
     MPI_Comm_size(node_, &place_.local_ranks);
+    if (true_on_all(wanted && provided == MPI_THREAD_MULTIPLE, MPI_COMM_WORLD) && place_.ranks > 1) {
+      roll_call_.emplace(watchdog_);
+    }
   }
 
   ~MpiWorld() override {
+    report_phase(RankPhase::finishing);
+    const WatchedWait wait(this);
+    MPI_Barrier(MPI_COMM_WORLD);  // while a missing rank can still be named
+    roll_call_.reset();
     for (MPI_Win& window : windows_) {
       MPI_Win_unlock_all(window);
       MPI_Win_free(&window);
@@ -56,6 +82,9 @@ class MpiWorld : public Communicator {
   MpiWorld& operator=(const MpiWorld&) = delete;
 
   [[nodiscard]] RankPlace place() const override { return place_; }
+
+  void begin_wait() noexcept override { watchdog_.waits().begin(); }
+  void end_wait() noexcept override { watchdog_.waits().end(); }
 
   void sum(void* values, std::int64_t count, DType dtype) override {
     MPI_Datatype type = dtype == DType::f64 ? MPI_DOUBLE : MPI_FLOAT;
@@ -84,6 +113,7 @@ class MpiWorld : public Communicator {
   }
 
   std::string broadcast(std::string text, int root) override {
+    const WatchedWait wait(this);
     auto length = static_cast<int>(text.size());
     MPI_Bcast(&length, 1, MPI_INT, root, MPI_COMM_WORLD);
     text.resize(static_cast<std::size_t>(length));
@@ -92,6 +122,7 @@ class MpiWorld : public Communicator {
   }
 
   std::vector<std::string> gather_on_node(const std::string& text) override {
+    const WatchedWait wait(this);
     const auto length = static_cast<int>(text.size());
     std::vector<int> lengths(static_cast<std::size_t>(place_.local_ranks));
     MPI_Allgather(&length, 1, MPI_INT, lengths.data(), 1, MPI_INT, node_);
@@ -100,28 +131,20 @@ class MpiWorld : public Communicator {
     std::string all(static_cast<std::size_t>(starts.back()) + static_cast<std::size_t>(lengths.back()), ' ');
     MPI_Allgatherv(text.data(), length, MPI_CHAR, all.data(), lengths.data(), starts.data(), MPI_CHAR, node_);
     std::vector<std::string> texts;
+    texts.reserve(lengths.size());
     for (std::size_t i = 0; i < lengths.size(); ++i) texts.emplace_back(all.data() + starts[i], lengths[i]);
     return texts;
   }
 
   std::byte* share_on_node(std::size_t bytes) override {
     const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-    if (!all_on_node(place_.local_ranks > 1 && shared_memory_has_room(bytes + page))) return nullptr;
+    MPI_Win window = open_window(bytes + page);
+    if (window == MPI_WIN_NULL) return nullptr;
 
-    // An MPI built or configured without shared windows is no reason to stop.
     void* start = nullptr;
-    MPI_Win window = MPI_WIN_NULL;
-    MPI_Comm_set_errhandler(node_, MPI_ERRORS_RETURN);
-    const int status = MPI_Win_allocate_shared(static_cast<MPI_Aint>(place_.local_rank == 0 ? bytes + page : 0), 1,
-                                               MPI_INFO_NULL, node_, &start, &window);
-    MPI_Comm_set_errhandler(node_, MPI_ERRORS_ARE_FATAL);
-    if (!all_on_node(status == MPI_SUCCESS)) return nullptr;
-    windows_.push_back(window);
-    MPI_Win_lock_all(MPI_MODE_NOCHECK, window);
-
     MPI_Aint size = 0;
     int unit = 0;
-    MPI_Win_shared_query(window, 0, &size, &unit, &start);
+    MPI_Win_shared_query(window, 0, &size, &unit, static_cast<void*>(&start));
     std::size_t space = bytes + page;
     auto* memory = static_cast<std::byte*>(std::align(page, bytes, start, space));
 
@@ -135,16 +158,31 @@ class MpiWorld : public Communicator {
  private:
   template <class Collective>
   void fenced(Collective collective) {
+    const WatchedWait wait(this);
     for (MPI_Win window : windows_) MPI_Win_sync(window);
     collective();
     for (MPI_Win window : windows_) MPI_Win_sync(window);
   }
 
-  bool all_on_node(bool holds) {
-    MPI_Allreduce(MPI_IN_PLACE, &holds, 1, MPI_CXX_BOOL, MPI_LAND, node_);
-    return holds;
+  MPI_Win open_window(std::size_t bytes) {
+    const WatchedWait wait(this);
+    if (!true_on_all(place_.local_ranks > 1 && shared_memory_has_room(bytes), node_)) return MPI_WIN_NULL;
+
+    // An MPI built or configured without shared windows is no reason to stop.
+    void* start = nullptr;
+    MPI_Win window = MPI_WIN_NULL;
+    MPI_Comm_set_errhandler(node_, MPI_ERRORS_RETURN);
+    const int status = MPI_Win_allocate_shared(static_cast<MPI_Aint>(place_.local_rank == 0 ? bytes : 0), 1,
+                                               MPI_INFO_NULL, node_, static_cast<void*>(&start), &window);
+    MPI_Comm_set_errhandler(node_, MPI_ERRORS_ARE_FATAL);
+    if (!true_on_all(status == MPI_SUCCESS, node_)) return MPI_WIN_NULL;
+    windows_.push_back(window);
+    MPI_Win_lock_all(MPI_MODE_NOCHECK, window);
+    return window;
   }
 
+  Watchdog watchdog_{rank_from_launcher().value_or(0)};
+  std::optional<RollCall> roll_call_;
   RankPlace place_;
   MPI_Comm node_ = MPI_COMM_NULL;
   std::vector<MPI_Win> windows_;  // freed only here at the end: freeing is collective, so unwinding must not do it
@@ -152,12 +190,17 @@ class MpiWorld : public Communicator {
 
 }  // namespace
 
-bool started_by_launcher() {
-  constexpr std::array kSigns{"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK"};
-  return std::ranges::any_of(kSigns, [](const char* name) { return std::getenv(name) != nullptr; });
-}
+bool started_by_launcher() { return rank_from_launcher() || tasks_from_srun() > 1; }
 
-std::unique_ptr<Communicator> join_mpi_world() { return std::make_unique<MpiWorld>(); }
+std::unique_ptr<Communicator> join_mpi_world() {
+  if (!rank_from_launcher()) refuse_lone_srun_task();
+  auto world = std::make_unique<MpiWorld>();
+  if (world->place().ranks == 1 && tasks_from_srun() > 1) {
+    world.reset();
+    refuse_lone_srun_task();
+  }
+  return world;
+}
 
 std::string mpi_version() {
   std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};

@@ -9,7 +9,8 @@ namespace tutti {
 // Whether mpirun, srun or the like started this process.
 bool started_by_launcher();
 
-// Joins the launcher's job, once in a process. Destroying the result waits for all ranks.
+// Joins the launcher's job, once in a process. Destroying the result waits for all ranks. A wait that passes the
+// collective timeout ends the job with status 1, and an srun that did not set up MPI ends it with status 2.
 std::unique_ptr<Communicator> join_mpi_world();
 
 std::string mpi_version();
