@@ -1,5 +1,6 @@
 """launch/tutti-mpirun, with stand-ins for Tutti and for larger machines."""
 
+import contextlib
 import json
 import os
 import shlex
@@ -10,6 +11,8 @@ import sys
 from pathlib import Path
 
 import pytest
+
+from processes import is_gone, state_of, wait_until
 
 WRAPPER = Path(__file__).resolve().parents[2] / "launch/tutti-mpirun"
 REPORT = f"""#!{sys.executable}
@@ -26,6 +29,8 @@ class Sandbox:
         self.folder.mkdir()
         self.environment = {name: value for name, value in os.environ.items() if not name.startswith("SLURM_")}
         self.environment.pop("CUDA_VISIBLE_DEVICES", None)
+        # mpirun then kills at once, where it would take two seconds.
+        self.environment["OMPI_MCA_odls_base_sigkill_timeout"] = "0"
         self.environment["PATH"] = f"{self.folder}:{os.environ['PATH']}"
         self.environment["TUTTI"] = str(self.program("tutti", REPORT))
 
@@ -196,13 +201,54 @@ def test_a_launch_error_is_reported(sandbox):
     assert "nonsense" in result.stderr
 
 
-def test_a_signal_reaches_the_ranks(sandbox):
-    sandbox.program("tutti", "trap 'exit 75' USR1; echo ready; for i in $(seq 300); do sleep 0.1; done")
+@contextlib.contextmanager
+def training(sandbox, checkpoint_seconds):
+    """The wrapper as a shell's job, and the process id of its one rank, which takes its time to answer USR1."""
+    sandbox.program(
+        "tutti",
+        f"""#!{sys.executable}
+import os, signal, sys, time
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1, signal.SIGTERM])
+print(os.getpid(), flush=True)
+signal.sigtimedwait([signal.SIGUSR1], 30) or sys.exit(3)
+time.sleep({checkpoint_seconds})
+sys.exit(75)
+""",
+    )
     command = [WRAPPER, "--ranks-per-node", "1", "train"]
-    with subprocess.Popen(command, env=sandbox.environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as job:
-        assert job.stdout.readline().strip() == b"ready"
-        job.send_signal(signal.SIGUSR1)
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, env=sandbox.environment, text=True, process_group=0, **streams) as job:
+        try:
+            yield job, int(job.stdout.readline())
+        finally:
+            job.kill()
+
+
+@pytest.mark.parametrize("name", ["USR1", "HUP", "TERM", "INT"])
+def test_a_signal_asks_for_a_checkpoint_and_waits_for_it(sandbox, name):
+    with training(sandbox, 0.3) as (job, _):
+        os.killpg(job.pid, signal.Signals[f"SIG{name}"])
         assert job.wait(60) == 75
+        assert [line for line in job.stderr if "Ctrl-C" not in line] == []
+
+
+def test_a_second_interrupt_ends_the_job(sandbox):
+    with training(sandbox, 50) as (job, rank):
+        os.killpg(job.pid, signal.SIGINT)
+        assert "Ctrl-C again" in job.stderr.readline()
+        os.killpg(job.pid, signal.SIGINT)
+        assert job.wait(20) == 1
+        wait_until(lambda: is_gone(rank))
+
+
+def test_the_ranks_are_suspended_resumed_and_killed_with_the_wrapper(sandbox):
+    with training(sandbox, 0) as (job, rank):
+        os.killpg(job.pid, signal.SIGTSTP)
+        wait_until(lambda: state_of(rank) == state_of(job.pid) == "T")
+        os.killpg(job.pid, signal.SIGCONT)
+        wait_until(lambda: state_of(rank) == "S")
+        job.kill()
+        wait_until(lambda: is_gone(rank))
 
 
 @pytest.mark.parametrize(
