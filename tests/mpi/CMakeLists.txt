@@ -1,0 +1,4 @@
+add_executable(tutti_stalling_job stalling_job.cpp)
+set_target_properties(tutti_stalling_job PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+target_link_libraries(tutti_stalling_job PRIVATE tutti_mpi)
+add_dependencies(tutti_tests tutti_stalling_job)
