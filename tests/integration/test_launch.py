@@ -241,6 +241,14 @@ def test_a_second_interrupt_ends_the_job(sandbox):
         wait_until(lambda: is_gone(rank))
 
 
+def test_an_mpirun_that_waits_for_a_dead_host_is_not_waited_for(sandbox):
+    sandbox.program("mpirun", "echo $$; echo 'tutti: error: a collective did not end within 1 s' >&2; exec sleep 50")
+    result = sandbox.run("train")
+    assert (result.returncode, result.stderr.count("\n")) == (1, 2)
+    assert "ranks may be left" in result.stderr
+    wait_until(lambda: is_gone(int(result.stdout)))
+
+
 def test_the_ranks_are_suspended_resumed_and_killed_with_the_wrapper(sandbox):
     with training(sandbox, 0) as (job, rank):
         os.killpg(job.pid, signal.SIGTSTP)
