@@ -63,17 +63,17 @@ void Concat::differentiate(Backward& backward, const Node& node, TensorId output
   }
 }
 
-std::vector<RowCopy> row_copies(const Graph& graph, const Node& node) {
-  const auto* slice = node.as<Slice>();
-  const std::size_t axis = slice != nullptr ? slice->axis : node.as<Concat>()->axis;
+std::vector<RowCopy> row_copies(const AlongAxis& op, const Graph& graph, const Node& node) {
   const TensorType& output = graph.type(node.outputs[0]);
   const Axes order = memory_order(all_axes(output.shape), output.layout);
-  const auto cut = std::ranges::find(order, axis);
+  const auto cut = std::ranges::find(order, op.axis);
   const std::int64_t rows = count_of(output.shape, order.begin(), cut);
   const std::int64_t inner = count_of(output.shape, cut + 1, order.end());
-  const auto width = [&](TensorId id) { return graph.shape(id)[axis] * inner; };
+  const auto width = [&](TensorId id) { return graph.shape(id)[op.axis] * inner; };
   const std::int64_t output_width = width(node.outputs[0]);
-  if (slice != nullptr) return {{rows, output_width, slice->start * inner, width(node.inputs[0]), 0, output_width}};
+  if (const auto* slice = node.as<Slice>()) {
+    return {{rows, output_width, slice->start * inner, width(node.inputs[0]), 0, output_width}};
+  }
 
   std::vector<RowCopy> copies;
   std::int64_t start = 0;

@@ -4,21 +4,24 @@
 
 namespace tutti::ops {
 
-// tensors of one layout -> all of them in a row along `axis`
-struct Concat : Op {
+struct AlongAxis : Op {
   std::size_t axis;
 
-  explicit Concat(std::size_t axis) : axis(axis) {}
+  explicit AlongAxis(std::size_t axis) : axis(axis) {}
+};
+
+// tensors of one layout -> all of them in a row along `axis`
+struct Concat : AlongAxis {
+  using AlongAxis::AlongAxis;
   [[nodiscard]] std::string_view name() const override { return "concat"; }
   void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
 };
 
 // x -> as much of it along `axis`, from `start` on, as the output holds
-struct Slice : Op {
-  std::size_t axis;
+struct Slice : AlongAxis {
   std::int64_t start;
 
-  Slice(std::size_t axis, std::int64_t start) : axis(axis), start(start) {}
+  Slice(std::size_t axis, std::int64_t start) : AlongAxis(axis), start(start) {}
   [[nodiscard]] std::string_view name() const override { return "slice"; }
 };
 
@@ -30,7 +33,7 @@ struct RowCopy {
 };
 
 // One for each input of a Concat or Slice node.
-std::vector<RowCopy> row_copies(const Graph& graph, const Node& node);
+std::vector<RowCopy> row_copies(const AlongAxis& op, const Graph& graph, const Node& node);
 
 // These count the axes of one sample, and negative ones from its end. They reject what does not fit.
 

@@ -125,4 +125,10 @@ def test_shipped_run_files_are_valid(tutti, path):
         with h5py.File(tutti.folder / "data" / f"segmentation-{split}.h5", "w") as file:
             file["images"] = np.zeros((4, 3, 16, 24), dtype=np.uint8)
             file["masks"] = np.zeros((4, 16, 24), dtype=np.uint8)
+    sequences = {"text-64": 64, "text-128": 128, "text-1024": 1024, "clicks": 32, "features": 256}
+    for name, length in (sequences | {"documents-train": 256, "documents-test": 256}).items():
+        with h5py.File(tutti.folder / "data" / f"{name}.h5", "w") as file:
+            for dataset in ("tokens", "next", "ids"):
+                file[dataset] = np.ones((4, length), dtype=np.int32)
+            file["labels"] = np.arange(4, dtype=np.int32) % 2
     assert arena(tutti("summary", path)) > 0

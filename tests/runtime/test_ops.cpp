@@ -104,6 +104,21 @@ TEST_CASE("the first of equal maxima takes the gradient") {
   check_exactly({2, 2, 0, 0, -1, -1}, max_of_rectified_pairs, {2, 0, 0}, {1, 0, 0, 0, 0, 0});
 }
 
+TEST_CASE("a window that threads share has the winner of a single pass") {
+  const auto global_max = [](Graph& graph, TensorId x) { return ops::global_pool(graph, x, PoolKind::max); };
+  const auto with = [](double rest, double value, std::initializer_list<std::size_t> places) {
+    Values values(100, rest);
+    for (const std::size_t place : places) values[place] = value;
+    return values;
+  };
+  check_exactly(with(-1, 2, {30, 33, 62, 99}), global_max, {2}, with(0, 1, {30}));
+  check_exactly(with(1, kNaN, {5, 31, 66}), global_max, {kNaN}, with(0, 1, {66}));
+  check_exactly(
+      with(-1, 0, {40}),
+      [&](Graph& graph, TensorId x) { return global_max(graph, ops::activation(graph, x, ActivationKind::relu)); }, {0},
+      Values(100));
+}
+
 TEST_CASE("padding never wins a max pool, and counts as zero in an average") {
   check_exactly({-4, -3, -2, -6}, [](Graph& graph, TensorId x) { return pool_pairs(graph, x, PoolKind::max, 1); },
                 {-4, -2, -6}, {1, 0, 1, 1});

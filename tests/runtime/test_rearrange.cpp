@@ -82,7 +82,7 @@ OpCase transpose_case(Random& random) {
 
 OpCase reshape_samples_case(Random& random) {
   const Shape shape = random_shape(random, 3, 4);
-  const Shape sample = random.pick<Shape>({{shape[1], -1}, {-1}, {-1, shape[1]}, {shape[1], -1, shape[2]}});
+  const auto sample = random.pick<Shape>({{shape[1], -1}, {-1}, {-1, shape[1]}, {shape[1], -1, shape[2]}});
   OpCase op;
   op.description = fmt::format("reshape {} to {}", to_string(shape), to_string(sample));
   op.add_operand(random, shape, random_layout(random, shape));

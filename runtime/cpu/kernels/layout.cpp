@@ -15,7 +15,7 @@ KernelPointer relayout(const ops::Relayout& /*op*/, const KernelRequest& request
   const std::int64_t columns = type.layout == Layout::channels_last ? type.shape[1] : length / type.shape[1];
   const std::int64_t rows = length / columns;
   // Bands of rows, so that a few large samples keep all threads busy and a band's reads stay in cache.
-  const std::int64_t band = round_up<std::int64_t>(rows_per_thread(columns), 64);
+  const auto band = round_up<std::int64_t>(rows_per_thread(columns), 64);
   const std::int64_t bands = ceil_div(rows, band);
   const std::int64_t grain = rows_per_thread(std::min(band, rows) * columns);
   return make_kernel([=](const Operands& operands) {

@@ -24,8 +24,8 @@ void copy_rows(const ops::RowCopy& copy, const T* from, T* to) {
 }
 
 template <class T, class Op>
-KernelPointer copy_parts(const Op& /*op*/, const KernelRequest& request) {
-  return make_kernel([copies = ops::row_copies(request.graph, request.node)](const Operands& operands) {
+KernelPointer copy_parts(const Op& op, const KernelRequest& request) {
+  return make_kernel([copies = ops::row_copies(op, request.graph, request.node)](const Operands& operands) {
     for (std::size_t i = 0; i < copies.size(); ++i) copy_rows(copies[i], operands.in<T>(i), operands.out<T>(0));
   });
 }

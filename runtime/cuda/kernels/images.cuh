@@ -22,10 +22,10 @@ struct Images {
     return (sample * pixels.value() + pixel) * channels.value() + channel;
   }
 
-  // body(place) for this thread's packs of N channels.
-  template <int N, class Body>
+  // body(place) for this thread's packs of N channels. Each run of kTeam threads has the same.
+  template <int N, int kTeam = 1, class Body>
   __device__ __forceinline__ void for_each_place(Body body) const {
-    for (std::int64_t at = thread_in_grid() * N; at < count; at += threads_in_grid() * N) {
+    for (std::int64_t at = thread_in_grid() / kTeam * N; at < count; at += threads_in_grid() / kTeam * N) {
       const math::Division channel = channels.divide(at);
       const math::Division pixel = pixels.divide(channel.quotient);
       body(ImagePlace{at, pixel.quotient, pixel.remainder, channel.remainder});

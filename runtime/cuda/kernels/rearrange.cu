@@ -40,9 +40,9 @@ struct PartCopy {
 };
 
 template <class T, class Op>
-KernelPointer copy_parts(const Op& /*op*/, const KernelRequest& request) {
+KernelPointer copy_parts(const Op& op, const KernelRequest& request) {
   std::vector<PartCopy<T>> parts;
-  for (const ops::RowCopy& copy : ops::row_copies(request.graph, request.node)) {
+  for (const ops::RowCopy& copy : ops::row_copies(op, request.graph, request.node)) {
     std::int64_t unit = copy.width;
     for (const std::int64_t length : {copy.from_start, copy.from_stride, copy.to_start, copy.to_stride})
       unit = std::gcd(unit, length);
