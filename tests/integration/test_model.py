@@ -5,6 +5,7 @@ import re
 import h5py
 import numpy as np
 import pytest
+import yaml
 
 from harness import ROOT, mentions
 from jobs import CONVNET, IMAGE, classified, job
@@ -20,6 +21,16 @@ def conv(channels, kernel, **options):
 
 def arena(result):
     return int(re.search(r"\barena: (\d+) bytes", result.assert_done().stdout)[1])
+
+
+def write_universes(tutti, side, count):
+    for split in ("train", "validation"):
+        folder = tutti.folder / "data" / "cosmoflow" / split
+        folder.mkdir(parents=True)
+        for index in range(count):
+            with h5py.File(folder / f"{index}.h5", "w") as file:
+                file["full"] = np.random.default_rng(index).integers(9, size=(side, side, side, 4), dtype=np.int16)
+                file["unitPar"] = np.array([0.9, -0.8, 0.7, 0.1 * index], dtype=np.float32)
 
 
 def test_initial_weights_follow_pytorch(tutti):
@@ -131,4 +142,14 @@ def test_shipped_run_files_are_valid(tutti, path):
             for dataset in ("tokens", "next", "ids"):
                 file[dataset] = np.ones((4, length), dtype=np.int32)
             file["labels"] = np.arange(4, dtype=np.int32) % 2
+    if path.stem == "cosmoflow":
+        write_universes(tutti, side=128, count=1)
     assert arena(tutti("summary", path)) > 0
+
+
+def test_the_shipped_3d_model_learns_from_one_sample_a_file(tutti):
+    write_universes(tutti, side=32, count=2)
+    config = yaml.safe_load((ROOT / "configs" / "cosmoflow.yaml").read_text())
+    config |= {"train": {"epochs": 3}, "schedule": {}, "optimizer": {"type": "sgd", "lr": 0.1}}
+    first, *_, last = tutti.train(config, env={"OMP_NUM_THREADS": "1"}).column("loss", "validation")
+    assert last < 0.9 * first
