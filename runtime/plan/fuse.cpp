@@ -6,6 +6,7 @@
 #include "runtime/ops/batch_norm.h"
 #include "runtime/ops/convolution.h"
 #include "runtime/ops/elementwise.h"
+#include "runtime/ops/group_norm.h"
 #include "runtime/ops/layout.h"
 #include "runtime/ops/linear.h"
 #include "runtime/ops/pooling.h"
@@ -57,8 +58,8 @@ bool sum_into_batch_norm(Node& first, const Node& second, std::size_t input) {
 }
 
 bool relu_into_producer(Node& first, const Node& second, std::size_t /*input*/) {
-  return is_relu(second) &&
-         (take_relu<ops::Linear>(first) || take_relu<ops::Convolution>(first) || take_relu<ops::BatchNorm>(first));
+  return is_relu(second) && (take_relu<ops::Linear>(first) || take_relu<ops::Convolution>(first) ||
+                             take_relu<ops::BatchNorm>(first) || take_relu<ops::GroupNorm>(first));
 }
 
 // The fused node takes the second's place, where all its inputs exist.
@@ -69,8 +70,10 @@ void apply_rule(Graph& graph, TensorId output, Rule rule) {
     Node& second = nodes[index];
     for (std::size_t input = 0; input < second.inputs.size(); ++input) {
       const TensorId link = second.inputs[input];
-      if (link == kNoTensor || link == output || usage[link].reads != 1 || !usage[link].producer) continue;
-      Node& first = nodes[*usage[link].producer];
+      if (link == kNoTensor || link == output || usage[link].reads != 1) continue;
+      const std::optional<std::size_t> producer = usage[link].producer;
+      if (!producer) continue;
+      Node& first = nodes[*producer];
       if (first.outputs[0] != link || !rule(first, second, input)) continue;
       first.outputs[0] = second.outputs[0];
       second = std::exchange(first, {});
