@@ -148,7 +148,8 @@ def write_text(tutti, steps):
 def test_the_small_gpt_learns(tutti):
     write_text(tutti, 128)
     config = yaml.safe_load((ROOT / "configs" / "gpt-small.yaml").read_text())
-    scores = tutti.train(config | {"train": {"iterations": 4}}, "--set", "data.batch_size=2").column("score")
+    config["train"], config["data"]["batch_size"] = {"iterations": 4}, 2
+    scores = tutti.train(config, env={"OMP_NUM_THREADS": "1"}).column("score")
     assert scores[-1] < 0.7 * scores[0]
 
 
