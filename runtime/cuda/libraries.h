@@ -31,8 +31,10 @@ struct Libraries {
   Dnn dnn = create_handle<Dnn>("start", cudnnCreate);
 
   // By problem, since the programs for training and validation hold the same layers. Empty where cuDNN has none.
-  std::map<Shape, std::optional<ConvolutionAlgorithm>> convolution_algorithms = {};
-  std::map<Shape, std::shared_ptr<const CudnnPlan>> attention_plans = {};
+  // NOLINTBEGIN(readability-redundant-member-init): without them, GCC warns of missing initialisers
+  std::map<Shape, std::optional<ConvolutionAlgorithm>> convolution_algorithms{};
+  std::map<Shape, std::shared_ptr<const CudnnPlan>> attention_plans{};
+  // NOLINTEND(readability-redundant-member-init)
 };
 
 // Null for an op of another kind, and for attention that is left to Tutti's own kernels.

@@ -66,7 +66,7 @@ Fiber::Fiber(void (*body)()) : body_(body), stack_(map_stack()) {
   constexpr std::size_t kWord = sizeof(void*);
   std::byte* frame = stack_ + kStackBytes - made++ % 256 * 192 - 8 * kWord;
   void (*entry)() = start;
-  std::memcpy(frame + 6 * kWord, &entry, kWord);
+  std::memcpy(frame + 6 * kWord, static_cast<const void*>(&entry), kWord);
   own_ = frame;
 #else
   getcontext(&own_);

@@ -21,7 +21,7 @@
 namespace tutti::cuda {
 
 // What the kernels declare as `extern __shared__`.
-alignas(16) unsigned char block_memory[48 << 10];  // NOLINT(modernize-avoid-c-arrays)
+alignas(16) unsigned char block_memory[48 << 10];  // NOLINT(modernize-avoid-c-arrays, misc-use-internal-linkage)
 
 }  // namespace tutti::cuda
 
@@ -61,7 +61,7 @@ struct Thread {
 
 // A fiber runs one thread after another until one blocks, and that thread keeps it. So a kernel that never blocks
 // needs only one fiber, and one switch a warp.
-class Scheduler {
+class Scheduler {  // NOLINT(bugprone-random-generator-seed): orders must repeat
  public:
   static Scheduler& instance() {
     static Scheduler scheduler;
@@ -69,12 +69,12 @@ class Scheduler {
   }
 
   void seed(std::uint64_t seed) {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     random_.seed(seed + 1);
   }
 
   void run(const Grid& grid, const std::function<void()>& body) {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     body_ = &body;
     gridDim = grid.blocks;
     blockDim = grid.threads;

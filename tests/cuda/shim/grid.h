@@ -13,7 +13,7 @@ namespace tutti::shim {
 struct Extent {
   unsigned x, y, z;
 
-  constexpr Extent(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
+  constexpr Extent(unsigned x = 1, unsigned y = 1, unsigned z = 1) noexcept : x(x), y(y), z(z) {}
   [[nodiscard]] constexpr std::size_t count() const { return std::size_t{x} * y * z; }
 };
 
