@@ -73,6 +73,15 @@ struct FetchWithinTiles {
   }
 };
 
+// For memory that lies in one piece, which needs no branch.
+struct FetchAlong {
+  const std::byte* start;
+  std::int64_t bytes_per_depth;
+
+  void before_tile() {}
+  void at_depth(std::int64_t k) const { __builtin_prefetch(start + k * bytes_per_depth, 0, 2); }
+};
+
 // A tile is a part of c that fits the registers: up to kTileRows rows of up to kPanelWidth columns. Its b is a panel: a
 // row-major copy of those columns, filled up to kPanelWidth.
 template <class T, int kBytes>

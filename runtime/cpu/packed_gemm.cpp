@@ -12,6 +12,7 @@ void multiply(const Product<T>& p) {
   constexpr std::int64_t kWidth = Tile::kPanelWidth;
   constexpr std::int64_t kDepth = kBytes == 64 ? 128 : 256;
   const auto tiles = ceil_div<std::int64_t>(p.m, kTileRows);
+  const std::int64_t full_pace = kWidth * std::int64_t{sizeof(T)} / tiles;
   const T* end = p.b.data + round_up(p.n, kWidth) * p.k;
   for (std::int64_t column = 0; column < p.n; column += kWidth) {
     for (std::int64_t k = 0; k < p.k; k += kDepth) {
@@ -19,10 +20,12 @@ void multiply(const Product<T>& p) {
       piece.b = {p.b.data + column * p.k, kWidth, 0};  // already at its columns
       piece = piece.columns({column, std::min(column + kWidth, p.n)}).terms({k, std::min(k + kDepth, p.k)});
       const T* next = piece.b.data + piece.k * kWidth;
-      const std::int64_t ahead = std::min(kDepth * kWidth, end - next);
-      FetchWithinTiles<T> fetch({{next, 0}, ahead > 0 ? 1 : 0, ahead}, kWidth, tiles);
-      // Rows in equal shares: a tile of one or two has too few sums to keep the multipliers busy.
-      for (std::int64_t tile = 0; tile < tiles; ++tile) Tile::multiply(piece.rows(share_of(p.m, tile, tiles)), fetch);
+      const std::int64_t pace = end - next >= piece.k * kWidth ? full_pace : 0;
+      for (std::int64_t tile = 0; tile < tiles; ++tile) {
+        FetchAlong fetch{reinterpret_cast<const std::byte*>(next) + tile * pace * piece.k, pace};
+        // Rows in equal shares: a tile of one or two has too few sums to keep the multipliers busy.
+        Tile::multiply(piece.rows(share_of(p.m, tile, tiles)), fetch);
+      }
     }
   }
 }

@@ -12,8 +12,9 @@ namespace tutti::math {
 
 // exp(x) - 1, with x limited to [-80, 80].
 TUTTI_PORTABLE float bounded_expm1(float x) {
-  x = x > 80 ? 80.0F : x;
-  x = x < -80 ? -80.0F : x;
+  // Not two comparisons: the compiler would work out both limits' results, and choose among three at the end.
+  const float size = std::fabs(x);
+  x = std::copysign(size > 80 ? 80.0F : size, x);
   // x = n ln 2 + r. Adding this number rounds n to a whole one, and leaves the exponent of 2^n in the low bits.
   constexpr float kRounder = 0x1.8p23F + 127;
   const float shifted = x * std::numbers::log2e_v<float> + kRounder;

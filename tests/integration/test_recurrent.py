@@ -48,7 +48,8 @@ def test_padding_changes_nothing_wherever_it_lies(tutti):
     tutti.write_data(features, labels)
     trailing = tutti.train(config)
     longer = np.concatenate([features, np.zeros_like(features)], axis=1)
-    tutti.write_data(np.array([np.roll(row, 2 * STEPS - n, axis=0) for row, n in zip(longer, lengths)]), labels)
+    leading = [np.roll(row, -length, axis=0) for row, length in zip(longer, lengths, strict=True)]
+    tutti.write_data(np.array(leading), labels)
     assert_same_training(tutti.train(config), trailing, 1e-12)
 
 

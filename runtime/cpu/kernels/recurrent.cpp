@@ -74,7 +74,8 @@ class Forward {
     const bool saves = out(Recurrence::kGates) != nullptr;
     const auto* mask = operands_->in<std::int32_t>(Recurrence::kMask);
     T* y = operands_->out<T>(Recurrence::kY) + (row * size_.directions + direction_) * units;
-    if (saves) std::copy(before + own.begin, before + own.end, out(Recurrence::kPrevious) + row * units + own.begin);
+    T* previous = saves ? out(Recurrence::kPrevious) + row * units : nullptr;
+    if (saves) std::copy(before + own.begin, before + own.end, previous + own.begin);
     if (mask != nullptr && mask[row] == 0) {
       std::copy(before + own.begin, before + own.end, after + own.begin);
       std::fill(y + own.begin, y + own.end, T(0));
@@ -86,7 +87,12 @@ class Forward {
     // What is not saved overwrites the sums.
     T* gates = saves ? out(Recurrence::kGates) + row * kGates * units : sums;
     T* memo = saves ? out(Recurrence::kMemo) + row * units : sums + kGates * units;
-    for_lanes(own.begin, own.end, [=](std::int64_t unit) {
+    const std::int64_t ahead = sample + 1 < size_.samples ? size_.steps * units : 0;
+    const std::int64_t saved_ahead = saves ? ahead : 0;
+    const std::array<const T*, 2> wide{input + ahead * kGates, gates + saved_ahead * kGates};
+    const std::array<const T*, 3> narrow{y + ahead * size_.directions, memo + saved_ahead,
+                                         saves ? previous + ahead : memo};
+    for_each_unit<Cell>(own, units, wide, narrow, [=](std::int64_t unit) {
       std::array<T, kGates> from_input;
       std::array<T, kGates> from_hidden;
       for_each_gate<Cell>([&](int gate) {

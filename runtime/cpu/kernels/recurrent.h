@@ -69,6 +69,24 @@ void for_each_gate(Body body) {
   for (int gate = 0; gate < Cell::kGates; ++gate) body(gate);
 }
 
+// body(unit) in vector lanes. The rows of one step lie far apart, and are too short for the CPU to see them coming, so
+// this fetches the next sample's meanwhile: those with a value for each gate of a unit, and those with one.
+template <class Cell, class T, std::size_t kWide, std::size_t kNarrow, class Body>
+void for_each_unit(Range own, std::int64_t units, const std::array<const T*, kWide>& wide,
+                   const std::array<const T*, kNarrow>& narrow, Body body) {
+  constexpr std::int64_t kLine = kAlignment / sizeof(T);
+  for (std::int64_t first = own.begin; first < own.end; first += 2 * kLine) {
+    const std::int64_t end = std::min(first + 2 * kLine, own.end);
+    for (std::int64_t unit = first; unit < end; unit += kLine) {
+      for (const T* row : wide) {
+        for (int gate = 0; gate < Cell::kGates; ++gate) __builtin_prefetch(row + gate * units + unit);
+      }
+      for (const T* row : narrow) __builtin_prefetch(row + unit);
+    }
+    for_lanes(first, end, body);
+  }
+}
+
 // Threads that split the samples never wait for each other, but each reads all of the weight in every turn. With few
 // samples they split the units, and meet after each turn.
 template <class T, class Pass>

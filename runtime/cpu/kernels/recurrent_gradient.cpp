@@ -72,7 +72,11 @@ class Backward {
     const T* dy = in(RecurrenceGradient::kDy) + (row * size_.directions + direction_) * units;
     T* d_output = d_output_[sample];
     T* d_cell = d_cell_[sample];
-    for_lanes(own.begin, own.end, [=](std::int64_t unit) {
+    const std::int64_t ahead = sample + 1 < size_.samples ? size_.steps * units : 0;
+    const std::array<const T*, 2> wide{gates + ahead * kGates, d_hidden + ahead * kGates};
+    const std::array narrow{dy + ahead * size_.directions, memo + ahead,
+                            (Cell::kAddsProducts ? memo : previous) + ahead};
+    for_each_unit<Cell>(own, units, wide, narrow, [=](std::int64_t unit) {
       std::array<T, kGates> saved;
       for_each_gate<Cell>([&](int gate) { saved[gate] = gates[gate * units + unit]; });
       const auto result = Cell::gradients(saved, memo[unit], previous[unit], d_output[unit] + dy[unit], d_cell[unit]);
