@@ -7,6 +7,7 @@
 #include "runtime/device/solo_communicator.h"
 #include "runtime/mpi/mpi_world.h"
 #include "trainer/commands/commands.h"
+#include "trainer/commands/import_flags.h"
 
 namespace tutti {
 namespace {
@@ -32,7 +33,6 @@ Command parse_command_line(Communicator& communicator, int argc, char** argv) {
   app.footer("Example: mpirun -n 4 tutti train run.yaml --set optimizer.lr=0.01");
 
   RunArguments run;
-  IdxArguments idx;
   bool overwrite = false;
   std::optional<int> ranks;
 
@@ -52,12 +52,11 @@ Command parse_command_line(Communicator& communicator, int argc, char** argv) {
   selftest_command->add_option("--device", device, "The device to test")->check(CLI::IsMember({"auto", "cpu", "cuda"}));
   add_set_option(*selftest_command, run, "Set a GPU option, as in gpu.tf32=true");
 
-  CLI::App* import_command = app.add_subcommand("import", "Convert data to HDF5");
-  CLI::App* idx_command = import_command->add_subcommand("idx", "IDX files, as of MNIST, gzipped or not");
-  idx_command->add_option("--images", idx.images, "Becomes the dataset 'images'")->required();
-  idx_command->add_option("--labels", idx.labels, "Becomes the dataset 'labels'");
-  idx_command->add_option("--out", idx.output, "The HDF5 file to write")->required();
-  idx_command->add_flag("--overwrite", overwrite, "Replace that file if it exists");
+  ImportFlags import_flags(*app.add_subcommand("import", "Convert data to HDF5"));
+
+  std::string file;
+  CLI::App* inspect_command = app.add_subcommand("inspect", "Show what an HDF5 file holds, and a data: section for it");
+  inspect_command->add_option("file", file, "The HDF5 file")->required();
 
   try {
     app.parse(argc, argv);
@@ -65,16 +64,21 @@ Command parse_command_line(Communicator& communicator, int argc, char** argv) {
     if (communicator.place().rank == 0) app.exit(help_or_version);
     return [] {};
   } catch (const CLI::ParseError& error) {
-    const std::vector<CLI::App*> given = app.get_subcommands();
-    reject("{}. See tutti {}--help", error.what(), given.empty() ? "" : given[0]->get_name() + " ");
+    std::string words = "tutti";
+    for (const CLI::App* level = &app; !level->get_subcommands().empty(); words += " " + level->get_name()) {
+      level = level->get_subcommands()[0];
+    }
+    reject("{}. See {} --help", error.what(), words);
   }
   if (train_command->parsed()) return [=, &communicator] { train(communicator, run, overwrite); };
   if (summary_command->parsed()) return [=, &communicator] { summary(communicator, run, ranks); };
   if (devices_command->parsed()) return [&communicator] { devices(communicator, mpi_version()); };
   if (selftest_command->parsed()) return [=, &communicator] { selftest(communicator, device, run.overrides); };
-  if (idx_command->parsed()) return [=, &communicator] { import_idx(communicator, idx, overwrite); };
-  if (import_command->parsed()) reject("name a format: tutti import idx --images FILE --labels FILE --out FILE.h5");
-  reject("name a command: train, summary, devices, selftest or import. See tutti --help");
+  if (inspect_command->parsed()) return [=, &communicator] { inspect(communicator, file); };
+  if (import_flags.parsed()) {
+    return [arguments = import_flags.arguments(), &communicator] { import_data(communicator, arguments); };
+  }
+  reject("name a command: train, summary, devices, selftest, import or inspect. See tutti --help");
 }
 
 void report(const char* message) {

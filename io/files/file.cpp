@@ -3,12 +3,38 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <csignal>
+
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
 
 namespace tutti::io {
 
 namespace fs = std::filesystem;
+
+namespace {
+
+constexpr std::array kEndingSignals{SIGHUP, SIGINT, SIGTERM, SIGPIPE, SIGXFSZ};
+std::atomic<const char*> doomed_path;
+
+void remove_and_end(int number) {
+  unlink(doomed_path.load());
+  std::signal(number, SIG_DFL);
+  std::raise(number);
+}
+
+// Leaves alone a signal that is ignored, as under nohup.
+void replace_handlers(void (*from)(int), void (*to)(int)) {
+  for (const int number : kEndingSignals) {
+    struct sigaction present {};
+    if (sigaction(number, nullptr, &present) == 0 && present.sa_handler == from) std::signal(number, to);
+  }
+}
+
+}  // namespace
 
 void require_readable(const fs::path& path, std::string_view role) {
   if (access(path.c_str(), R_OK) != 0) {
@@ -47,13 +73,27 @@ PendingFile::~PendingFile() {
   fs::remove(temporary_, ignored);
 }
 
-void PendingFile::commit() {
+void PendingFile::commit(bool replace) {
   const int descriptor = open(temporary_.c_str(), O_WRONLY | O_CLOEXEC);
   const bool stored = descriptor >= 0 && fsync(descriptor) == 0;
   if (descriptor >= 0) close(descriptor);
+  if (stored && !replace) {
+    // Unlike a rename, a link never replaces. A file system without links gets the rename.
+    if (link(temporary_.c_str(), destination_.c_str()) == 0) return;
+    if (errno == EEXIST || fs::exists(destination_)) {
+      reject("'{}' has appeared in the meantime, and was kept. Name another file", destination_.string());
+    }
+  }
   if (!stored || std::rename(temporary_.c_str(), destination_.c_str()) != 0) {
     fail("cannot write '{}': {}", destination_.string(), last_system_error());
   }
 }
+
+RemoveOnSignal::RemoveOnSignal(const fs::path& path) : path_(path) {
+  doomed_path = path_.c_str();
+  replace_handlers(SIG_DFL, remove_and_end);
+}
+
+RemoveOnSignal::~RemoveOnSignal() { replace_handlers(remove_and_end, SIG_DFL); }
 
 }  // namespace tutti::io

@@ -43,11 +43,24 @@ class PendingFile {
   // Where to write.
   [[nodiscard]] const std::filesystem::path& path() const { return temporary_; }
 
-  void commit();
+  // Without `replace`, rejects a destination that has appeared in the meantime.
+  void commit(bool replace = true);
 
  private:
   std::filesystem::path destination_;
   std::filesystem::path temporary_;
+};
+
+// While it lives, a signal that ends the process, such as Ctrl-C's, removes the file first. One at a time.
+class RemoveOnSignal {
+ public:
+  explicit RemoveOnSignal(const std::filesystem::path& path);
+  ~RemoveOnSignal();
+  RemoveOnSignal(const RemoveOnSignal&) = delete;
+  RemoveOnSignal& operator=(const RemoveOnSignal&) = delete;
+
+ private:
+  std::string path_;
 };
 
 }  // namespace tutti::io

@@ -20,10 +20,12 @@ def settings(*changes):
 @pytest.mark.parametrize(
     ("words", "listed"),
     [
-        ("", "train summary devices import --version"),
+        ("", "train summary devices import inspect --version"),
         ("train", "--set --overwrite"),
         ("summary", "--set --ranks"),
         ("import idx", "--images --labels --out --overwrite"),
+        ("import", "csv numpy images text documents idx"),
+        ("import csv", "--label --target --like --separator --out --overwrite"),
     ],
 )
 def test_help(tutti, words, listed):
@@ -102,6 +104,11 @@ def test_set_may_come_before_the_run_file_and_hold_an_equals_sign(tutti):
         ("summary job.yaml --ranks 0", ["--ranks"]),
         ("summary job.yaml --ranks two", ["--ranks"]),
         ("import idx --out new.h5", ["--images"]),
+        ("import", ["csv", "idx"]),
+        ("import csv a.csv --out new.h5 --label a --target b", ["--label", "--target", "import csv --help"]),
+        ("import images a --out new.h5 --size 3x", ["--size"]),
+        ("import text job.yaml --out job.yaml --overwrite", ["job.yaml", "inputs"]),
+        ("inspect", []),
     ],
 )
 def test_bad_flags(tutti, words, facts):

@@ -3,9 +3,10 @@
 import gzip
 import struct
 
-import h5py
 import numpy as np
 import pytest
+
+from imports import stored
 
 TYPE_CODES = {"u1": 0x08, "i1": 0x09, "i2": 0x0B, "i4": 0x0C, "f4": 0x0D, "f8": 0x0E}
 IMPORT = ("import", "idx", "--images", "pictures.idx", "--out", "new.h5")
@@ -25,11 +26,6 @@ def header(code, *shape):
 
 def idx(array):
     return header(TYPE_CODES[array.dtype.str[1:]], *array.shape) + array.astype(array.dtype.newbyteorder(">")).tobytes()
-
-
-def stored(tutti):
-    with h5py.File(tutti.folder / "new.h5", "r") as file:
-        return {name: dataset[...] for name, dataset in file.items()}
 
 
 def files(tutti):

@@ -23,12 +23,6 @@ void devices(Communicator& communicator, const std::string& mpi_version);
 // `overrides` are as for a run file.
 void selftest(Communicator& communicator, const std::string& device, const std::vector<std::string>& overrides);
 
-struct IdxArguments {
-  std::string images;
-  std::string labels;
-  std::string output;
-};
-
-void import_idx(Communicator& communicator, const IdxArguments& arguments, bool overwrite);
+void inspect(Communicator& communicator, const std::string& path);
 
 }  // namespace tutti

@@ -1,0 +1,162 @@
+#include "io/import/csv/table.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "io/files/unicode.h"
+#include "io/import/listener.h"
+#include "runtime/base/error.h"
+#include "runtime/base/text.h"
+
+namespace tutti::io {
+namespace {
+
+std::vector<std::string> split(std::string_view text, std::string_view separators) {
+  std::vector<std::string> parts;
+  for (std::size_t end = 0; end != std::string_view::npos; text.remove_prefix(end + 1)) {
+    end = text.find_first_of(separators);
+    parts.emplace_back(text.substr(0, end));
+  }
+  return parts;
+}
+
+std::vector<std::string> names_in(const std::vector<std::string>& choices) {
+  std::vector<std::string> names = choices;
+  for (const std::string& choice : choices) {
+    for (std::string& part : split(choice, ",:")) names.push_back(std::move(part));
+  }
+  std::erase(names, "");
+  return names;
+}
+
+}  // namespace
+
+CsvTable::CsvTable(std::string path, CsvOptions options, const std::vector<std::string>& choices,
+                   ImportListener& listener)
+    : path_(std::move(path)),
+      options_(std::move(options)),
+      listener_(listener),
+      layout_(find_layout(path_, options_, names_in(choices))) {
+  for (std::size_t column = 0; column < layout_.columns.size(); ++column) {
+    const std::string& name = layout_.columns[column].name;
+    if (!name.empty()) columns_by_key_.emplace(column_key(name), column);
+  }
+  if (layout_.has_title) {
+    listener.on_note(fmt::format("took line {} for the header, and left out what is above it", layout_.header_line));
+  }
+  if (layout_.header_line == 0 && !options_.header_line) {
+    listener.on_note(
+        fmt::format("found no header, so line {0} is data; if it is one, add --header-line {0}", layout_.data_line));
+  }
+}
+
+std::string CsvTable::name_of(std::size_t column) const {
+  const std::string& name = layout_.columns[column].name;
+  return name.empty() ? std::to_string(column + 1) : name;
+}
+
+std::vector<std::string> CsvTable::names_of(const std::vector<std::size_t>& columns) const {
+  std::vector<std::string> names(columns.size());
+  std::ranges::transform(columns, names.begin(), [&](std::size_t column) { return name_of(column); });
+  return names;
+}
+
+std::optional<std::size_t> CsvTable::find(std::string_view choice, std::string_view flag) const {
+  std::vector<std::size_t> matches;
+  for (auto [match, end] = columns_by_key_.equal_range(column_key(choice)); match != end; ++match) {
+    matches.push_back(match->second);
+  }
+  if (matches.size() == 1) return matches[0];
+  if (matches.size() > 1) {
+    const auto is_exact = [&](std::size_t column) { return layout_.columns[column].name == choice; };
+    if (std::ranges::count_if(matches, is_exact) == 1) return *std::ranges::find_if(matches, is_exact);
+    reject("{}: in '{}', line {}, column {} and column {} are both called {}. Choose by number, or rename one", flag,
+           path_, layout_.header_line, matches[0] + 1, matches[1] + 1, excerpt(choice));
+  }
+  std::size_t number = 0;
+  const auto [end, error] = std::from_chars(choice.begin(), choice.end(), number);
+  if (end != choice.end() || number < 1 || number > layout_.columns.size()) return std::nullopt;
+  return number - 1;
+}
+
+std::size_t CsvTable::column(const std::string& choice, std::string_view flag) const {
+  if (const std::optional<std::size_t> found = find(choice, flag)) return *found;
+  if (layout_.header_line == 0) {
+    reject("{} {}: '{}' has no header that could be found. Give a number from 1 to {}, or --header-line N", flag,
+           excerpt(choice), path_, layout_.columns.size());
+  }
+  std::vector<std::string> names;
+  for (std::size_t column = 0; column < layout_.columns.size(); ++column) names.push_back(name_of(column));
+  reject("{} {}: '{}' has no such column. Its header, on line {}, has {}. Give a name, or a number from 1 to {}", flag,
+         excerpt(choice), path_, layout_.header_line, some_of(names), names.size());
+}
+
+std::vector<std::size_t> CsvTable::columns(const std::vector<std::string>& choices, std::string_view flag) const {
+  std::vector<std::size_t> found;
+  for (const std::string& choice : choices) {
+    for (const std::string& part : find(choice, flag) ? std::vector{choice} : split(choice, ",")) {
+      const std::vector<std::string> ends = split(part, ":");
+      const bool is_range = ends.size() == 2 && !find(part, flag);
+      const std::size_t first = column(is_range ? ends[0] : part, flag);
+      const std::size_t last = is_range ? column(ends[1], flag) : first;
+      if (last < first) reject("{} {}: in '{}', the range's last column comes first", flag, excerpt(part), path_);
+      for (std::size_t each = first; each <= last; ++each) found.push_back(each);
+    }
+  }
+  return found;
+}
+
+// As in files that were joined with cat.
+bool CsvTable::repeats_header(const CsvRow& row) const {
+  if (layout_.header_line == 0) return false;
+  for (std::size_t column = 0; column < layout_.columns.size(); ++column) {
+    if (row[column] != layout_.columns[column].name) return false;
+  }
+  return true;
+}
+
+void CsvTable::for_each_row(std::string_view stage, const std::function<void(const CsvRow&)>& visit) {
+  constexpr std::size_t kBytesBetweenReports = std::size_t{1} << 18U;
+  CsvRowReader reader(path_, options_.encoding, layout_.separator, options_.quotes);
+  reader.skip_to(layout_.data_line);
+  const std::size_t width = layout_.columns.size();
+  std::int64_t rows = 0;
+  std::int64_t headers = 0;
+  std::size_t bytes = kBytesBetweenReports;
+  for (CsvRow row; reader.next(row);) {
+    if (row.size() < width || row.extent() > width) {
+      const std::size_t cells = row.size() < width ? row.size() : row.extent();
+      reject("{}: the row has {} cells, but the table has {} columns. {}", where(row, std::min(cells, width)), cells,
+             width, cells < width ? "Complete or remove it" : "Put a cell that holds the separator in quotes");
+    }
+    if (repeats_header(row)) {
+      ++headers;
+      continue;
+    }
+    visit(row);
+    ++rows;
+    if (bytes += row.bytes(); bytes >= kBytesBetweenReports) {
+      listener_.on_progress(stage, reader.text().file().fraction_read());
+      bytes = 0;
+    }
+  }
+  if (rows == 0) reject("'{}' has no rows of data from line {} on", path_, layout_.data_line);
+  if (std::exchange(has_been_read_, true)) return;
+  if (headers > 0) listener_.on_note(fmt::format("left out rows that repeat the header: {}", format_count(headers)));
+  if (reader.text().guessed_encoding()) {
+    listener_.on_note(fmt::format("'{}' is not UTF-8, and was read as Windows-1252; --encoding names another", path_));
+  }
+}
+
+std::string CsvTable::where(const CsvRow& row, std::size_t column) const {
+  const bool is_named = column < layout_.columns.size() && !layout_.columns[column].name.empty();
+  return fmt::format("'{}', line {}, column {}{}", path_, row.line(column), column + 1,
+                     is_named ? " (" + excerpt(layout_.columns[column].name) + ")" : "");
+}
+
+std::string_view CsvTable::text(const CsvRow& row, std::size_t column) const {
+  if (row[column].empty()) reject("{}: the cell is empty. Fill it in, or remove the row", where(row, column));
+  return row[column];
+}
+
+}  // namespace tutti::io

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "io/hdf5/library.h"
+#include "runtime/base/shape.h"
+
+namespace tutti::io {
+
+// The file of an earlier import, which a validation or test file has to agree with.
+class Precedent {
+ public:
+  static constexpr const char* kFormatAttribute = "tutti_import";
+
+  // Rejects a file that the importer `format` did not write.
+  Precedent(std::string path, const std::string& format);
+
+  [[nodiscard]] const std::string& path() const { return path_; }
+
+  // These two are empty if the file has nothing of that name.
+  [[nodiscard]] std::string attribute(const std::string& name) const;
+  [[nodiscard]] std::vector<std::string> texts(const std::string& dataset) const;
+
+  [[nodiscard]] Shape sample_shape(const std::string& dataset, std::size_t axes) const;
+
+  [[noreturn]] void reject_as_changed(const std::string& what) const;
+
+ private:
+  std::string path_;
+  hdf5::Handle file_;
+};
+
+}  // namespace tutti::io

@@ -1,0 +1,223 @@
+#include "io/inspect/data_section.h"
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <numeric>
+
+#include "io/files/unicode.h"
+#include "io/inspect/report.h"
+#include "runtime/base/text.h"
+
+namespace tutti::io {
+namespace {
+
+constexpr double kMostClasses = 100'000;
+constexpr double kMostClassesInFloats = 1000;
+constexpr std::int64_t kMostChannels = 200'000;  // for mean: auto
+
+using Keys = std::vector<std::string>;
+
+// As YAML that reads back as this very text.
+std::string as_yaml(std::string_view text) {
+  const auto is_letter = [](char c) {
+    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '/' || c == '_';
+  };
+  const auto is_harmless = [&](char c) { return is_letter(c) || (c >= '0' && c <= '9') || c == '.' || c == '-'; };
+  constexpr std::array kKeywords{"y", "n", "yes", "no", "on", "off", "true", "false", "null"};
+  if (!text.empty() && is_letter(text[0]) && std::ranges::all_of(text, is_harmless) &&
+      std::ranges::count(kKeywords, lower_case(text)) == 0) {
+    return std::string(text);
+  }
+  std::string escaped;
+  for (const char c : text) escaped += c == '"' || c == '\\' ? std::string{'\\', c} : std::string{c};
+  return "\"" + printable(escaped) + "\"";
+}
+
+Keys locate(const Role& role) {
+  Keys keys{"dataset: " + as_yaml(role.dataset->path)};
+  if (!role.variable->member.empty()) keys.push_back("field: " + as_yaml(role.variable->member));
+  if (role.sample_axis > 0) keys.emplace_back("sample_axis: -1");
+  if (role.variable->values.missing > 0 || role.dataset->fill_value) keys.emplace_back("fill: 0");
+  return keys;
+}
+
+bool holds_tokens(const Role& role) {
+  return role.variable->kind == Variable::Kind::integer && role.variable->values.lowest >= 0 &&
+         !role.dataset->is_packed && role.sample_shape().size() <= 1 && role.is_called({"token", "id", "text", "word"});
+}
+
+bool has_channels_last(const Shape& sample) {
+  if (sample.size() < 3) return false;
+  const std::int64_t shortest_side = *std::min_element(sample.begin(), sample.end() - 1);
+  return sample[0] > 4 && (sample.back() <= 4 || (sample.back() <= 32 && 2 * sample.back() <= shortest_side));
+}
+
+void add_channels_first(const Shape& sample, Keys& keys) {
+  Shape order(sample.size());
+  std::iota(order.begin() + 1, order.end(), 0);
+  order[0] = std::ssize(sample) - 1;
+  keys.push_back("transpose: " + to_string(order));
+}
+
+// The length of one of the lists of names that tutti import stores.
+std::optional<std::int64_t> stored_count(const Catalog& catalog, std::string_view name) {
+  const auto found = std::ranges::find(catalog.datasets, name, &DatasetEntry::path);
+  const bool is_ours = !catalog.importer.empty() && catalog.importer != "numpy";
+  return is_ours && found != catalog.datasets.end() && found->shape.size() == 1 ? std::optional(found->shape[0])
+                                                                                : std::nullopt;
+}
+
+class Section {
+ public:
+  Section(const Catalog& catalog, const Pairing& pairing) : catalog_(catalog), input_(pairing.input) {
+    input_keys_ = locate(input_);
+    if (pairing.target) {
+      describe_target(*pairing.target);
+    } else if (catalog.importer.empty() || catalog.importer == "numpy") {
+      split_table();
+    }
+    describe_input();
+  }
+
+  [[nodiscard]] std::string text(const std::string& path) const {
+    const DatasetEntry& dataset = *input_.dataset;
+    const bool is_one_sample = !input_.sample_axis && dataset.groups == 0;
+    std::string text = "data:\n  train: " + as_yaml(is_one_sample ? pattern_of(path) : path) + "\n";
+    if (!input_.sample_axis) text += fmt::format("  samples: {}\n", is_one_sample ? "files" : "groups");
+    if (dataset.groups > 0 && dataset.groups_glob != "*") text += "  groups: " + as_yaml(dataset.groups_glob) + "\n";
+    text += fmt::format("  input: {{{}}}\n", join(input_keys_));
+    text += target_keys_.empty()
+                ? "  # No target was found. If it is in another file: train: {input: FILES, target: FILES}\n"
+                : fmt::format("  target: {{{}}}\n", join(target_keys_));
+    const std::int64_t values = element_count(input_.sample_shape());
+    text += fmt::format("  batch_size: {}\n", values > 1 << 20                           ? 4
+                                              : values > 1 << 15 || holds_tokens(input_) ? 32
+                                                                                         : 128);
+    for (const std::string& comment : comments_) text += "# " + comment + "\n";
+    return text;
+  }
+
+ private:
+  // The file and its numbered siblings.
+  static std::string pattern_of(const std::filesystem::path& path) {
+    return std::filesystem::path(glob_of(path.parent_path().string())) /
+           (glob_of(path.stem().string(), "*") + glob_of(path.extension().string()));
+  }
+
+  [[nodiscard]] std::int64_t token_count(const Role& role) const {
+    if (const auto words = stored_count(catalog_, "vocabulary")) return *words;
+    if (role.variable->type == "uint8") return 256;
+    return static_cast<std::int64_t>(std::clamp(role.variable->values.highest, 0.0, 1e18)) + 1;
+  }
+
+  void describe_input() {
+    const Shape sample = input_.sample_shape();
+    if (holds_tokens(input_)) {
+      const bool is_sure = !catalog_.importer.empty() && catalog_.importer != "numpy";
+      comments_.insert(comments_.begin(),
+                       fmt::format("The first layer is an embedding with {}{} rows{}.", is_sure ? "" : "at least ",
+                                   token_count(input_), catalog_.importer == "documents" ? " and padding_id: 0" : ""));
+      return;
+    }
+    const bool is_picture =
+        sample.size() == 2 && (input_.is_called({"image", "img", "pixel"}) || sample[0] == sample[1]);
+    if (has_channels_last(sample) && catalog_.importer != "images") add_channels_first(sample, input_keys_);
+    if (is_picture) input_keys_.push_back("shape: " + to_string(concatenate({1}, sample)));
+    const bool is_sequence = sample.size() == 2 && !is_picture && sample[1] < sample[0];
+    if (is_sequence) input_keys_.emplace_back("channel_axis: -1");
+    if (!sample.empty() && sample[is_sequence ? 1 : 0] > kMostChannels) return;
+    input_keys_.insert(input_keys_.end(), {"mean: auto", "std: auto"});
+  }
+
+  void advise_classes(std::int64_t count, bool is_sure) {
+    comments_.push_back(fmt::format("With loss: cross_entropy, the last layer gives {} classes{}.", count,
+                                    is_sure ? "" : ", going by the values that were sampled"));
+  }
+
+  void describe_target(const Role& target) {
+    target_keys_ = locate(target);
+    const Variable& variable = *target.variable;
+    const ValueSample& values = variable.values;
+    const Shape sample = target.sample_shape();
+    if (const auto classes = stored_count(catalog_, "classes")) return advise_classes(*classes, true);
+    if (holds_tokens(input_) && sample == input_.sample_shape() && target.is_called({"next"})) {
+      return advise_classes(token_count(target), !catalog_.importer.empty() || values.is_all);
+    }
+    if (variable.kind == Variable::Kind::names) {
+      return advise_classes(std::max(variable.enum_size, std::ssize(values.texts)),
+                            variable.enum_size > 0 || values.is_all);
+    }
+    const bool may_be_classes = catalog_.importer != "csv" && !target.dataset->is_packed;
+    if (may_be_classes && values.one_hot && sample.size() == 1 && !(target.sample_axis > 0)) {
+      if (values.one_hot->size() < sample[0]) target_keys_.push_back(selection(*values.one_hot));
+      target_keys_.emplace_back("one_hot: true");
+      return advise_classes(values.one_hot->size(), true);
+    }
+    if (may_be_classes && holds_classes(target)) {
+      const int first = values.lowest == 1 && values.highest > 1 ? 1 : 0;
+      if (first == 1) target_keys_.emplace_back("first_class: 1");
+      return advise_classes(std::max<std::int64_t>(static_cast<std::int64_t>(values.highest) + 1 - first, 2),
+                            values.is_all);
+    }
+    if (has_channels_last(sample)) add_channels_first(sample, target_keys_);
+    const bool is_multi_label = may_be_classes && values.are_whole && values.lowest == 0 && values.highest == 1;
+    const std::int64_t count = element_count(sample);
+    comments_.push_back(fmt::format("With loss: {}, the last layer gives {} value{}.",
+                                    is_multi_label ? "binary_cross_entropy" : "mse", count, count == 1 ? "" : "s"));
+  }
+
+  // One for a sample, or one for each of its pixels or steps.
+  [[nodiscard]] bool holds_classes(const Role& target) const {
+    const ValueSample& values = target.variable->values;
+    const bool is_integer = target.variable->kind == Variable::Kind::integer;
+    if (values.count == 0 || !values.are_whole || values.lowest < 0 || values.lowest > values.highest ||
+        values.highest >= (is_integer ? kMostClasses : kMostClassesInFloats)) {
+      return false;
+    }
+    Shape sample = target.sample_shape();
+    std::erase(sample, 1);
+    const Shape input = input_.sample_shape();
+    if (sample.empty()) return true;
+    if (!is_integer || (input.size() < 2 && !holds_tokens(input_))) return false;
+    const bool is_map =
+        target.is_called({"label", "mask", "class", "y", "seg", "segmentation"}) || values.highest < 100;
+    return is_map && !std::ranges::search(input, sample).empty();
+  }
+
+  static std::string selection(Range columns) { return fmt::format("select: \"{}:{}\"", columns.begin, columns.end); }
+
+  // A lone table may hold its own target, in its last columns.
+  void split_table() {
+    const Shape sample = input_.sample_shape();
+    if (sample.size() != 1 || sample[0] < 2 || holds_tokens(input_)) return;
+    const std::optional<Range>& one_hot = input_.variable->values.one_hot;
+    const bool has_classes = one_hot && one_hot->begin > 0;
+    const Range columns = has_classes ? *one_hot : Range{sample[0] - 1, sample[0]};
+    target_keys_ = input_keys_;
+    target_keys_.push_back(selection(columns));
+    input_keys_.push_back(selection({0, columns.begin}));
+    if (has_classes) {
+      target_keys_.emplace_back("one_hot: true");
+      advise_classes(columns.size(), true);
+    } else {
+      comments_.emplace_back("The file has no other target, so the last column is taken: with loss: mse, 1 value.");
+    }
+  }
+
+  const Catalog& catalog_;
+  Role input_;
+  Keys input_keys_;
+  Keys target_keys_;
+  std::vector<std::string> comments_;
+};
+
+}  // namespace
+
+std::string validation_key(const std::string& path) { return "  validation: " + as_yaml(path) + "\n"; }
+
+std::string data_section(const std::string& path, const Catalog& catalog, const Pairing& pairing) {
+  return Section(catalog, pairing).text(path);
+}
+
+}  // namespace tutti::io

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+
+#include "io/inspect/catalog.h"
+
+namespace tutti::io {
+
+// A variable as the input or the target.
+struct Role {
+  const DatasetEntry* dataset;
+  const Variable* variable;
+  std::optional<std::size_t> sample_axis;  // none if all of it is one sample
+
+  [[nodiscard]] Shape sample_shape() const;
+
+  // Whether its name has one of the words: x_train and trainX both have "x".
+  [[nodiscard]] bool is_called(std::initializer_list<std::string_view> words) const;
+};
+
+struct Pairing {
+  Role input;
+  std::optional<Role> target;
+};
+
+// The likeliest input and target, going by names, shapes and values.
+std::optional<Pairing> find_pairing(const Catalog& catalog);
+
+}  // namespace tutti::io
