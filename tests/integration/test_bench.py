@@ -34,7 +34,8 @@ def synthesise(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "classes"), [("embedding", 2), ("wide-table", 2), ("text-classifier", 2), ("byte-lstm", 256)]
+    ("name", "classes"),
+    [("embedding", 2), ("wide-table", 2), ("text-classifier", 2), ("byte-lstm", 256), ("gpt-small", 256)],
 )
 def test_shipped_run_files_learn_a_synthetic_batch(tutti, synthesise, name, classes):
     config = synthesise(name, tutti.folder)
