@@ -56,7 +56,7 @@ void BlockScan::run(Range range, std::int64_t tasks, const Visit& visit) const {
         }
       }
     } catch (const std::exception&) {
-      const std::lock_guard lock(mutex);
+      const std::scoped_lock lock(mutex);
       if (error && task >= failed_task) return;
       failed_task = task;
       error = std::current_exception();

@@ -78,8 +78,11 @@ bool Field::holds_names() const {
 void Field::read_values(const StoredSample& sample, const std::byte* first, std::int64_t stride, std::int64_t count,
                         double* values) const {
   const hdf5::Scalar& scalar = sample.part->array.record.scalar;
-  if (!scalar.is_text()) return hdf5::widen(scalar, first, stride, count, values);
-  for (std::int64_t i = 0; i < count; ++i) values[i] = class_named(sample, hdf5::text_at(scalar, first + i * stride));
+  if (scalar.is_text()) {
+    for (std::int64_t i = 0; i < count; ++i) values[i] = class_named(sample, hdf5::text_at(scalar, first + i * stride));
+  } else {
+    hdf5::widen(scalar, first, stride, count, values);
+  }
 }
 
 void Field::unpack(const StoredSample& sample, std::span<double> values) const {

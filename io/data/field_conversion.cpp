@@ -74,8 +74,10 @@ void Field::store(const StoredSample& sample, std::span<double> values, std::int
   if (spec_.fill && !spec_.is_target) {
     for (const double fill = *spec_.fill; double& value : values) value = std::isnan(value) ? fill : value;
   }
-  if (use_.dtype == DType::i32)
-    return store_labels(sample, values, reinterpret_cast<std::int32_t*>(destination) + first);
+  if (use_.dtype == DType::i32) {
+    store_labels(sample, values, reinterpret_cast<std::int32_t*>(destination) + first);
+    return;
+  }
   with_float_type(use_.dtype, [&]<class T>(T) {
     T* results = reinterpret_cast<T*>(destination) + first;
     normalise(values, first, results);

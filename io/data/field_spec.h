@@ -43,7 +43,8 @@ struct FieldUse {
   std::int64_t classes = 0;
   bool probabilities = false;
   std::optional<std::int64_t> ignored_class = std::nullopt;  // delivered as math::kNoLabel
-  std::string ids_of_layer = {};  // if set, the labels are ids in this layer's table of `classes` rows
+  // If set, the labels are ids in this layer's table of `classes` rows.
+  std::string ids_of_layer = {};  // NOLINT(readability-redundant-member-init): lets an initialiser leave it out
 };
 
 }  // namespace tutti::io

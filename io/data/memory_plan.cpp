@@ -7,17 +7,21 @@
 namespace tutti::io {
 namespace {
 
-// Small blocks mix better, and large ones read faster.
-constexpr std::size_t kBlocksInBudget = 4096;
-constexpr std::size_t kSmallestBlockBytes = 4 << 10;
-constexpr std::size_t kLargestBlockBytes = 4 << 20;
+// Small blocks mix better, and large ones read faster. So a budget holds 256 to 4,096, or more if it is very large.
+std::size_t block_bytes(std::size_t budget) {
+  constexpr std::size_t kWorthARead = 32 << 10;
+  constexpr std::size_t kLargest = 4 << 20;
+  return std::clamp(budget / 4096, std::min(kWorthARead, budget / 256), kLargest);
+}
 
-// A lane decodes the block at each end of its window twice, which this many blocks make a small loss.
+// A lane decodes the block at the end of its window twice, which this many blocks make a small loss.
 constexpr std::int64_t kBlocksInLane = 8;
 
-// A power of two suits most rank counts. Lanes that take unequal parts of a batch must each take several samples.
+// The first few lanes are worth a larger loss, since ranks that share a lane decode all of it twice. A power of two
+// suits most rank counts. Lanes that take unequal parts of a batch must each take several samples.
 std::int64_t choose_lanes(std::int64_t window_blocks, std::int64_t batch_size) {
-  const std::int64_t most = std::clamp<std::int64_t>(window_blocks / kBlocksInLane, 1, batch_size);
+  const std::int64_t first_few = std::clamp<std::int64_t>(2 * window_blocks / kBlocksInLane, 1, 4);
+  const std::int64_t most = std::min(std::max(window_blocks / kBlocksInLane, first_few), batch_size);
   auto lanes = static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(most)));
   while (batch_size % lanes != 0 && batch_size / lanes < 4) lanes /= 2;
   return lanes;
@@ -27,8 +31,7 @@ std::int64_t choose_lanes(std::int64_t window_blocks, std::int64_t batch_size) {
 
 MemoryPlan::MemoryPlan(const std::vector<Field>& fields, std::int64_t samples, std::size_t budget)
     : widest(&*std::ranges::max_element(fields, {}, [](const Field& field) { return field.source().row_bytes(); })),
-      block_rows(
-          widest->source().block_rows(std::clamp(budget / kBlocksInBudget, kSmallestBlockBytes, kLargestBlockBytes))),
+      block_rows(widest->source().block_rows(block_bytes(budget))),
       reader_bytes(std::clamp(2 * FieldReader::bytes_for(*widest, block_rows), budget / 8, budget / 2)) {
   const std::size_t room = budget - reader_bytes;
   const std::size_t room_per_sample = room / static_cast<std::size_t>(samples);

@@ -9,7 +9,7 @@ Prefetcher::Prefetcher(BatchSource& source, std::size_t depth, Device& device) :
 
 Prefetcher::~Prefetcher() {
   {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     stopping_ = true;
   }
   changed_.notify_one();
@@ -25,7 +25,7 @@ const Batch& Prefetcher::front() {
 
 void Prefetcher::pop() {
   {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     ++popped_;
   }
   changed_.notify_one();

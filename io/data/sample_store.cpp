@@ -104,7 +104,7 @@ void SampleStore::start_stream(const MemoryPlan& plan, RankPlace place) {
 
   const std::size_t needed =
       bytes_ + stream.held_batches * node_share * slot_bytes +
-      place.local_ranks * stream.readers.threads * reader_bytes(stream.fields, stream.readers.most_rows);
+      reader_bytes(stream.fields, stream.readers.most_rows) * stream.readers.threads * place.local_ranks;
   if (needed > budget_) {
     notes_.push_back(fmt::format("{} takes {} rather than {}, since each rank must hold a batch and decode a chunk",
                                  plan.widest->label(), format_bytes(needed), format_bytes(budget_)));

@@ -92,7 +92,7 @@ Names texts_of_share(const Split& split, std::size_t index, RankPlace place) {
         }
       });
     });
-    const std::lock_guard lock(mutex);
+    const std::scoped_lock lock(mutex);
     names.insert(found.begin(), found.end());
     check_count(names, field);
   };

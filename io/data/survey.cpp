@@ -43,7 +43,10 @@ std::size_t sample_axis_of(const hdf5::StoredArray& array, const FieldSpec& spec
 // Reading the sources themselves lets their chunks be decoded once, and keeps few of them open.
 void add_rows(const Handle& dataset, const Part& whole, std::size_t axis, std::vector<Part>& parts) {
   const auto pieces = whole.array.is_virtual ? hdf5::pieces_along(dataset, axis, whole.array.label()) : std::nullopt;
-  if (!pieces || pieces->empty()) return parts.push_back(whole);
+  if (!pieces || pieces->empty()) {
+    parts.push_back(whole);
+    return;
+  }
   for (const hdf5::VirtualPiece& piece : *pieces) {
     const Handle source = hdf5::open_dataset(hdf5::open_file(piece.path), piece.path, piece.name);
     parts.push_back({hdf5::describe(source, piece.path, piece.name, whole.array.member),

@@ -120,7 +120,7 @@ void ArrayReader::open(const StoredArray& array) {
         array.access == Access::library ? ValueType::memory_type(dataset_, array) : Handle(H5Dget_type(dataset_.get()));
     const Handle space(H5Dget_space(dataset_.get()));
     if (H5Sget_simple_extent_ndims(space.get()) != std::ssize(array.shape) ||
-        static_cast<std::int64_t>(H5Tget_size(memory_type_.get())) != array.record.bytes) {
+        std::cmp_not_equal(H5Tget_size(memory_type_.get()), array.record.bytes)) {
       reject("{} has changed since the run began. Leave data files alone while they are in use", array.label());
     }
   }

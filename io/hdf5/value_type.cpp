@@ -125,7 +125,7 @@ ValueType::ValueType(const Handle& dataset, const StoredArray& array) : leaf_(H5
   if (family == H5T_VLEN) {
     reject("{} is ragged: its rows have lengths of their own. Pad them to one length", array.label());
   }
-  if (!std::ranges::count(std::array{H5T_INTEGER, H5T_FLOAT, H5T_ENUM, H5T_BITFIELD, H5T_STRING}, family)) {
+  if (std::ranges::count(std::array{H5T_INTEGER, H5T_FLOAT, H5T_ENUM, H5T_BITFIELD, H5T_STRING}, family) == 0) {
     reject("{} holds neither numbers nor text; store it with an integer or floating-point type", array.label());
   }
   if (array.shape.size() + inner_shape_.size() > kMostAxes) reject("{} has over {} axes", array.label(), kMostAxes);

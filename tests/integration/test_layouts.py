@@ -167,7 +167,9 @@ def test_measured_statistics_ignore_the_rank_count_and_repeat_the_run(tutti):
     assert saved["input"]["mean"] == pytest.approx(np.nanmean(x, (0, 2)), rel=1e-12)
     assert saved["input"]["std"] == pytest.approx([*np.nanstd(x, (0, 2))[:2], 1], rel=1e-7)
     assert saved["target"]["std"] == pytest.approx(y.std(0), rel=1e-12)
-    again = Run(tutti("train", alone.output / "run.yaml", "--set", "output=again").assert_done(), tutti.folder / "again")
+    again = Run(
+        tutti("train", alone.output / "run.yaml", "--set", "output=again").assert_done(), tutti.folder / "again"
+    )
     assert again.column("score") == alone.column("score")
 
 

@@ -131,8 +131,8 @@ Values write_random_dataset(Dice& dice, const std::string& path, const Shape& sh
   const Handle dataset(H5Dcreate2(file.get(), "x", stored.get(), space.get(), H5P_DEFAULT,
                                   random_storage(dice, shape).get(), H5P_DEFAULT));
   Values values(element_count(shape));
-  const std::int64_t range = dice.one_in(2) ? 7 : 120'000;
-  for (double& value : values) value = static_cast<double>(dice.below(range) - range / 2) / 2;
+  const std::int64_t range = dice.one_in(2) ? 8 : 120'000;
+  for (double& value : values) value = static_cast<double>(2 * dice.below(range) - range) / 4;
   if (dice.one_in(4)) extents[0] = dice.below(shape[0]) + 1;
   const std::vector<hsize_t> origin(shape.size());
   H5Sselect_hyperslab(space.get(), H5S_SELECT_SET, origin.data(), nullptr, extents.data(), nullptr);
@@ -194,7 +194,7 @@ TEST_CASE("the loader reads what H5Dread reads, for random shapes, types, chunks
 }
 
 constexpr std::int64_t kWidth = 64;
-constexpr std::size_t kRowBytes = kWidth * sizeof(double);
+constexpr std::int64_t kRowBytes = kWidth * 8;  // in fp64
 
 // Gzip chunks of rows that hold their own number.
 void write_numbered_rows(const std::string& path, std::int64_t rows, std::int64_t chunk_rows) {

@@ -76,7 +76,8 @@ def speed(bench: Bench) -> None:
     import h5py_loader  # PyTorch takes seconds to import, and only this needs it.
 
     rounds, seconds, epochs = (1, 1.0, 2) if bench.quick else (3, 4.0, 10)
-    print("| Storage | Tutti, shuffled | h5py, shuffled | Ratio | h5py, file order | Ratio |\n|---|--:|--:|--:|--:|--:|")
+    print("| Storage | Tutti, shuffled | h5py, shuffled | Ratio | h5py, file order | Ratio |")
+    print("|---|--:|--:|--:|--:|--:|")
     for name, storage in (("gzip, 1,024-row chunks", GZIP), ("contiguous", {})):
         path = bench.store("speed.h5", storage)
         data = {"train": str(path), "memory": f"{SAMPLES * IMAGE_BYTES // 2}B"}
