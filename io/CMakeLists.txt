@@ -9,5 +9,5 @@ pkg_check_modules(codecs REQUIRED IMPORTED_TARGET libdeflate liblzf libzstd libz
 add_library(tutti_formats INTERFACE)
 target_link_libraries(tutti_formats INTERFACE HDF5::HDF5 ZLIB::ZLIB JPEG::JPEG PNG::PNG PkgConfig::codecs)
 
-tutti_library(tutti_io files hdf5 data weights import inspect)
+tutti_library(tutti_io files hdf5 data weights checkpoint import inspect)
 target_link_libraries(tutti_io PUBLIC tutti_runtime Threads::Threads PRIVATE tutti_formats nlohmann_json::nlohmann_json)

@@ -2,7 +2,8 @@
 
 namespace tutti::io {
 
-Prefetcher::Prefetcher(BatchSource& source, std::size_t depth, Device& device) : source_(source), ring_(depth) {
+Prefetcher::Prefetcher(BatchSource& source, std::size_t depth, Device& device, std::int64_t first)
+    : source_(source), ring_(depth), filled_(first), popped_(first) {
   for (Batch& batch : ring_) batch = source.make_batch(device);
   thread_ = std::thread(&Prefetcher::fill_ring, this);
 }

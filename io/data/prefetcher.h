@@ -10,10 +10,10 @@
 
 namespace tutti::io {
 
-// Keeps a ring of batches filled, in order from batch 0, on a thread of its own.
+// Keeps a ring of batches filled, in order from batch `first`, on a thread of its own.
 class Prefetcher {
  public:
-  Prefetcher(BatchSource& source, std::size_t depth, Device& device);
+  Prefetcher(BatchSource& source, std::size_t depth, Device& device, std::int64_t first = 0);
   ~Prefetcher();
   Prefetcher(const Prefetcher&) = delete;
   Prefetcher& operator=(const Prefetcher&) = delete;
@@ -32,8 +32,8 @@ class Prefetcher {
   std::vector<Batch> ring_;
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::size_t filled_ = 0;
-  std::size_t popped_ = 0;
+  std::size_t filled_;
+  std::size_t popped_;
   bool stopping_ = false;
   std::exception_ptr error_;
   std::thread thread_;

@@ -51,7 +51,8 @@ void create_folder(const fs::path& path) {
   if (error) reject("cannot create the folder '{}': {}. Choose another place", path.string(), error.message());
 }
 
-OutputFile::OutputFile(fs::path path) : path_(std::move(path)), file_(std::fopen(path_.c_str(), "wbe")) {
+OutputFile::OutputFile(fs::path path, Mode mode)
+    : path_(std::move(path)), file_(std::fopen(path_.c_str(), mode == Mode::append ? "abe" : "wbe")) {
   if (!file_)
     reject("cannot create '{}': {}. Choose a folder that you can write to", path_.string(), last_system_error());
 }
@@ -63,6 +64,12 @@ void OutputFile::write(const void* data, std::size_t bytes) {
 
 void OutputFile::flush() {
   if (std::fflush(file_.get()) != 0) fail("cannot write '{}': {}", path_.string(), last_system_error());
+}
+
+void OutputFile::sync() {
+  flush();
+  if (fdatasync(fileno(file_.get())) != 0 && errno != EINVAL)
+    fail("cannot write '{}': {}", path_.string(), last_system_error());
 }
 
 PendingFile::PendingFile(fs::path destination)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <cstdio>
 #include <filesystem>
 #include <memory>
@@ -17,11 +18,14 @@ void create_folder(const std::filesystem::path& path);
 // A buffered file whose every failure, such as a full disk, is an error that names it.
 class OutputFile {
  public:
-  explicit OutputFile(std::filesystem::path path);
+  enum class Mode : std::uint8_t { replace, append };
+
+  explicit OutputFile(std::filesystem::path path, Mode mode = Mode::replace);
 
   void write(const void* data, std::size_t bytes);
   void write(std::string_view text) { write(text.data(), text.size()); }
   void flush();
+  void sync();  // flushes, and waits for the disk
 
  private:
   struct Closer {

@@ -26,6 +26,14 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
 
 }  // namespace
 
+std::string first_few(std::vector<std::string> names) {
+  constexpr std::size_t kShown = 6;
+  if (names.size() <= kShown) return join(names);
+  const std::size_t more = names.size() - kShown;
+  names.resize(kShown);
+  return fmt::format("{} and {} more", join(names), more);
+}
+
 std::string format_bytes(std::size_t bytes) {
   constexpr std::array kUnits{"KiB", "MiB", "GiB", "TiB", "PiB"};
   if (bytes < 1024) return fmt::format("{} B", bytes);

@@ -21,6 +21,9 @@ std::string join(const Items& items, std::string_view separator = ", ") {
   return text;
 }
 
+// "a, b, c, d, e, f and 3 more"
+std::string first_few(std::vector<std::string> names);
+
 // "1.5 MiB"
 std::string format_bytes(std::size_t bytes);
 

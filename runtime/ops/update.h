@@ -3,6 +3,7 @@
 #include "runtime/base/range.h"
 #include "runtime/graph/graph.h"
 #include "runtime/math/optimizers.h"
+#include "runtime/ops/control.h"
 
 // These ops see all parameters, or a rank's part of them, as one flat tensor.
 namespace tutti::ops {
@@ -26,6 +27,19 @@ struct Update : Op {
 
   [[nodiscard]] std::string_view name() const override { return "update"; }
 };
+
+// earlier statistics or absent, squared norm or absent -> LossTotals, statistics or absent; both in place
+//
+// If the loss or the norm is not finite, the loss becomes NaN and the weight 0, so that no update changes anything, and
+// the statistics go back to the earlier ones.
+struct GuardStep : Op {
+  [[nodiscard]] std::string_view name() const override { return "guard_step"; }
+};
+
+// Whether GuardStep drops this step.
+TUTTI_PORTABLE bool is_spoilt(const LossTotals& totals, const double* squared_norm) {
+  return !std::isfinite(totals.loss) || (squared_norm != nullptr && !std::isfinite(*squared_norm));
+}
 
 // x -> the sum of its squares, as one f64
 struct SquaredNorm : Op {

@@ -29,8 +29,12 @@ Program::Program(const Graph& graph, const ArenaPlan& plan, Device& device)
   };
   for (const Node& node : graph.nodes()) {
     if (node.op->is_view()) continue;
-    launches_.push_back(
-        {device.prepare(graph, node), node.op->communicates(), extents(node.inputs), extents(node.outputs), {}});
+    launches_.push_back({device.prepare(graph, node),
+                         static_cast<std::size_t>(&node - graph.nodes().data()),
+                         node.op->communicates(),
+                         extents(node.inputs),
+                         extents(node.outputs),
+                         {}});
   }
 }
 
@@ -99,6 +103,14 @@ void Program::run(Timeline* timeline) {
     action->run();
     const auto next = std::next(action);
     if (timeline != nullptr && (next == actions_.end() || next->phase != action->phase)) timeline->mark(action->phase);
+  }
+}
+
+void Program::run_until(const std::function<bool(std::size_t)>& stop_after) {
+  for (Launch& launch : launches_) {
+    if (launch.communicates) continue;
+    launch.kernel->run(launch.operands);
+    if (stop_after(launch.node)) return;
   }
 }
 

@@ -46,6 +46,9 @@ class Program {
   // Only queues the work. Later work on the compute queue comes after all of it.
   void run(Timeline* timeline = nullptr);
 
+  // For finding a fault: queues the kernels one at a time, without the collectives, until stop_after(node's index).
+  void run_until(const std::function<bool(std::size_t)>& stop_after);
+
  private:
   struct Extent {
     Place place;
@@ -56,6 +59,7 @@ class Program {
 
   struct Launch {
     std::unique_ptr<Kernel> kernel;
+    std::size_t node = 0;
     bool communicates = false;
     std::vector<std::optional<Extent>> inputs, outputs;
     Operands operands;

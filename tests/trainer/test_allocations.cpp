@@ -65,7 +65,7 @@ int allocations_in_steady_state(const std::vector<std::string>& overrides, int t
   Console console(false);
   listeners.push_back(std::make_unique<MetricsListener>(run.folder().file("metrics.jsonl"), 1, StartReport{}));
   listeners.push_back(std::make_unique<TimingListener>(console, 0, 14));
-  listeners.push_back(std::make_unique<ProgressListener>(console, kIterations, 14));
+  listeners.push_back(std::make_unique<ProgressListener>(console, Range{0, kIterations}, 14));
   std::int64_t seen = 0;
   listeners.push_back(std::make_unique<Probe>([&](const IterationReport&) { counting = ++seen < kIterations; }));
   own_allocations = 0;

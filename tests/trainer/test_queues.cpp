@@ -121,7 +121,7 @@ TEST_CASE("a wait for data counts as ETL, in the iteration that waited") {
   StepQueue steps(run.replica(), *cpu);
   std::vector<Timing> timings;
   const Listeners listeners = probe([&](const IterationReport& report) { timings.push_back(report.timing); });
-  TrainingLoop(small.config(), alone, steps, {&batches, run.data().train().order()}, {}, listeners).run();
+  TrainingLoop(small.config(), alone, {run.plan(), steps, {&batches, run.data().train().order()}, {}, listeners}).run();
 
   CHECK(timings.at(3).etl > 0.1);
   for (const Timing& timing : timings)

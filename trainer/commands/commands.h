@@ -14,7 +14,9 @@ struct RunArguments {
   std::vector<std::string> overrides;
 };
 
-void train(Communicator& communicator, const RunArguments& arguments, bool overwrite);
+enum class Outcome : std::uint8_t { done, interrupted };
+
+Outcome train(Communicator& communicator, const RunArguments& arguments, bool overwrite);
 
 void summary(Communicator& communicator, const RunArguments& arguments, std::optional<int> ranks);
 

@@ -1,36 +1,34 @@
 #include <memory>
 
-#include "runtime/base/error.h"
+#include "io/data/fingerprint.h"
 #include "runtime/base/text.h"
+#include "runtime/device/watch.h"
+#include "trainer/checkpoint/checkpointer.h"
 #include "trainer/commands/commands.h"
 #include "trainer/commands/data_setup.h"
 #include "trainer/commands/output_folder.h"
+#include "trainer/commands/same_job.h"
 #include "trainer/devices/open_device.h"
 #include "trainer/document/yaml.h"
 #include "trainer/listeners/metrics_listener.h"
 #include "trainer/listeners/progress_listener.h"
 #include "trainer/listeners/timing_listener.h"
 #include "trainer/loop/training_run.h"
+#include "trainer/loop/validation.h"
 #include "trainer/model/weights.h"
 
 namespace tutti {
 namespace {
 
-// Ranks that disagree on what to do would wait for each other forever.
-void require_same(Communicator& communicator, const std::string& text, std::string_view what) {
-  const bool same = communicator.broadcast(text, 0) == text;
-  together(communicator, [&] {
-    if (!same) reject("{} is not the same as on rank 0. Give all ranks the same files and flags", what);
-  });
-}
-
-std::string data_shapes(const RunData& data) {
+// Ranks that share a cache must also agree on how the data is stored.
+std::string data_layout(const RunData& data) {
   std::string text = to_string(data.model_input().type.dtype);
   for (const io::Split& split : data.splits()) {
     for (const io::Field& field : split.fields()) {
       const io::Source& source = field.source();
-      text += to_string(concatenate(
-          source.sample_shape(), {source.rows(), std::ssize(source.parts()), source.row_bytes(), source.chunk_rows()}));
+      text +=
+          fmt::format("\n{} samples of shape {} and {} bytes, in {} datasets and chunks of {}", source.rows(),
+                      to_string(source.sample_shape()), source.row_bytes(), source.parts().size(), source.chunk_rows());
     }
   }
   return text;
@@ -41,11 +39,12 @@ bool shows_bar(Communicator& communicator, ProgressStyle style) {
   return communicator.minimum(communicator.place().rank != 0 || output_reaches_terminal() ? 1 : 0) == 1;
 }
 
-void announce(const Console& console, const RunConfig& config, const OpenedDevice& opened, const TrainingRun& run) {
+void announce(const Console& console, const RunConfig& config, const OpenedDevice& opened, const TrainingRun& run,
+              const std::vector<std::string>& folder_notes) {
   const RankPlace place = run.plan().layout.place;
   console.print(fmt::format("[rank {}] {}", place.rank, describe(opened.facts)));
   if (place.rank != 0) return;
-  for (const auto* notes : {&opened.notes, &run.notes()}) {
+  for (const auto* notes : {&opened.notes, &run.notes(), &folder_notes}) {
     for (const std::string& note : *notes) console.print("note: " + note);
   }
   for (const io::Split& split : run.data().splits()) {
@@ -58,52 +57,180 @@ void announce(const Console& console, const RunConfig& config, const OpenedDevic
       order.batch_size, place.ranks, format_count(run.plan().iterations), config.output));
 }
 
+// One rank's part in `tutti train`. All its methods are collective.
+class Job {
+ public:
+  Job(Communicator& communicator, RunConfig config, bool overwrite)
+      : communicator_(communicator), config_(std::move(config)), stops_(config_.stop.time_limit) {
+    report_phase(RankPhase::reading_checkpoint);
+    on_first_rank(communicator_, [&] {
+      folder_.emplace(config_, overwrite);
+      for (const std::string& warning : folder_->warnings())
+        fmt::print(stderr, "tutti: warning: {}; using the one before\n", warning);
+    });
+    take_up_checkpoint();
+    report_phase(RankPhase::starting);
+    opened_ = open_device(communicator_, config_.device);
+    plan_run();
+  }
+
+  Outcome run() {
+    const bool is_over = start_.iteration == run_->plan().iterations || is_out_of_patience(config_.stop, start_);
+    bool has_weights = false;
+    on_first_rank(communicator_, [&] {
+      folder_->check_fit(data_signature_, run_->plan().iterations, is_over);
+      has_weights =
+          is_over && checkpoint()->header().finished != 0 && std::filesystem::exists(weights_file(config_.output));
+    });
+    if (communicator_.minimum(has_weights ? 0 : 1) == 0) return report_finished();
+
+    run_->prepare();
+    record_shuffle(config_, run_->data().train());
+    SavedState state(config_, run_->plan(), run_->replica(), communicator_);
+    if (start_.iteration > 0) {
+      report_phase(RankPhase::reading_checkpoint);
+      state.restore(checkpoint());
+    }
+    if (is_over) {
+      write_weights();
+      return report_finished();
+    }
+    on_first_rank(communicator_, [&] { folder_->claim(config_); });
+    return train(state);
+  }
+
+ private:
+  [[nodiscard]] const io::CheckpointReader* checkpoint() const { return folder_ ? folder_->checkpoint() : nullptr; }
+
+  // Only rank 0 need see the output folder.
+  void take_up_checkpoint() {
+    const std::string run_file = communicator_.broadcast(folder_ ? folder_->resumed_run_file() : "", 0);
+    if (run_file.empty()) return;
+    together(communicator_, [&] { config_ = read_run_config(parse_yaml_value(run_file, config_.path), {}); });
+    const io::CheckpointHeader header = folder_ ? checkpoint()->header() : io::CheckpointHeader{};
+    start_ = from_first_rank(header.progress);
+    config_.data.batch_size = from_first_rank(header.batch_size);
+    config_.data.batch_is_per_rank = false;
+  }
+
+  template <class Plain>
+  Plain from_first_rank(Plain value) {
+    char* bytes = reinterpret_cast<char*>(&value);
+    communicator_.broadcast({bytes, sizeof value}, 0).copy(bytes, sizeof value);
+    return value;
+  }
+
+  void plan_run() {
+    survey_data(config_.data, communicator_);
+    const auto plan = [&] {
+      run_ = std::make_unique<TrainingRun>(config_, communicator_, *opened_.device, start_);
+      require_same(communicator_, data_layout(run_->data()), "the size or type of the data");
+    };
+    // Measuring may read all the data, so mistakes in the run file show before it. The plan then needs what it found.
+    plan();
+    report_phase(RankPhase::reading_data);
+    if (measure_data(config_, run_->data().train(), communicator_)) plan();
+    together(communicator_, [&] { data_signature_ = io::fingerprint(run_->data().train()); });
+    require_same(communicator_, data_signature_, "the training data");
+  }
+
+  Outcome train(SavedState& state) {
+    const io::BatchOrder& order = run_->data().train().order();
+    Console console(shows_bar(communicator_, config_.log.progress));
+    Listeners listeners;
+    std::optional<Checkpointer> checkpointer;
+    together(communicator_, [&] {
+      announce(console, config_, opened_, *run_, folder_ ? folder_->notes() : std::vector<std::string>());
+      listeners = make_listeners(console);
+      if (!config_.checkpoint.enabled) return;
+      const io::CheckpointHeader header{.progress = {},
+                                        .batch_size = order.batch_size,
+                                        .ranks = order.ranks,
+                                        .program_version = TUTTI_VERSION,
+                                        .data_signature = data_signature_,
+                                        .run_file = to_yaml(config_.document)};
+      checkpointer.emplace(config_, order, communicator_, state, stops_, header);
+    });
+
+    const EndReport end = run_->train(listeners, checkpointer ? &*checkpointer : nullptr);
+    const bool interrupted = end.ending == Ending::interrupted;
+    // In this order, a checkpoint that says so proves that the weights are final and the metrics whole.
+    if (!interrupted) write_weights();
+    if (checkpointer) {
+      together(communicator_, [&] {
+        for (const auto& listener : listeners) listener->flush();
+      });
+      checkpointer->save_now(end.progress, !interrupted);
+    }
+    report_phase(RankPhase::finishing);
+    together(communicator_, [&] {
+      for (const auto& listener : listeners) listener->on_end(end);
+      if (!interrupted || order.rank != 0) return;
+      console.print(
+          fmt::format("stopped by {} after iteration {} of {}, with a checkpoint. Run the same command to go on",
+                      end.stop_reason, end.progress.iteration, run_->plan().iterations));
+    });
+    return interrupted ? Outcome::interrupted : Outcome::done;
+  }
+
+  Listeners make_listeners(Console& console) const {
+    const TrainingPlan& plan = run_->plan();
+    const int rank = plan.layout.place.rank;
+    const StartReport start{plan.layout.place, opened_.facts, plan.bytes[Region::arena], plan.layout.shared,
+                            start_.iteration};
+    const std::filesystem::path metrics = metrics_file(config_.output, rank);
+    if (rank > 0) rewind_metrics(metrics, start_.iteration);  // rank 0 may not see this node's files
+    Listeners listeners;
+    listeners.push_back(std::make_unique<MetricsListener>(metrics, config_.log.metrics_every, start));
+    listeners.push_back(std::make_unique<TimingListener>(console, rank, config_.log.every));
+    if (rank == 0) {
+      listeners.push_back(
+          std::make_unique<ProgressListener>(console, Range{start_.iteration, plan.iterations}, config_.log.every));
+    }
+    return listeners;
+  }
+
+  void write_weights() {
+    report_phase(RankPhase::saving_weights);
+    on_first_rank(communicator_, [&] {
+      save_weights(run_->plan().layout.state, weights_file(config_.output),
+                   [&](const StateTensor& piece) { return run_->replica().fetch(piece); });
+    });
+  }
+
+  Outcome report_finished() {
+    on_first_rank(communicator_, [&] {
+      fmt::print(
+          "the run in '{}' is already finished, after {} iterations. Raise train.{} to go on, or start again with "
+          "--overwrite\n",
+          config_.output, start_.iteration,
+          is_out_of_patience(config_.stop, start_) ? "early_stopping.patience"
+                                                   : (config_.length_is_epochs ? "epochs" : "iterations"));
+    });
+    return Outcome::done;
+  }
+
+  Communicator& communicator_;
+  RunConfig config_;
+  StopRequests stops_;
+  std::optional<OutputFolder> folder_;  // on rank 0
+  io::Progress start_;
+  OpenedDevice opened_;
+  std::unique_ptr<TrainingRun> run_;
+  std::string data_signature_;
+};
+
 }  // namespace
 
-void train(Communicator& communicator, const RunArguments& arguments, bool overwrite) {
-  const RankPlace place = communicator.place();
+Outcome train(Communicator& communicator, const RunArguments& arguments, bool overwrite) {
+  catch_stop_signals();
+  require_same_build(communicator);
   RunConfig config;
   together(communicator, [&] { config = read_run_config(arguments.run_file, arguments.overrides); });
+  set_collective_timeout(config.device.gpu.timeout_seconds);
   require_same(communicator, to_yaml(config.document), "the run file");
-  const OutputFolder folder(config, overwrite);
-  on_first_rank(communicator, [&] { folder.check(); });
-
-  const OpenedDevice opened = open_device(communicator, config.device);
-  survey_data(config.data, communicator);
-  const auto checked_run = [&] {
-    auto run = std::make_unique<TrainingRun>(config, communicator, *opened.device);
-    require_same(communicator, data_shapes(run->data()), "the size or type of the data");
-    return run;
-  };
-  // Measuring may read all the data, so mistakes in the run file show before it. The plan then needs what it found.
-  std::unique_ptr<TrainingRun> checked = checked_run();
-  if (measure_data(config, checked->data().train(), communicator)) checked = checked_run();
-  TrainingRun& run = *checked;
-  run.prepare();
-  record_shuffle(config, run.data().train());
-  on_first_rank(communicator, [&] { folder.claim(); });
-
-  const TrainingPlan& plan = run.plan();
-  Console console(shows_bar(communicator, config.log.progress));
-  Listeners listeners;
-  together(communicator, [&] {
-    announce(console, config, opened, run);
-    const StartReport start{place, opened.facts, plan.bytes[Region::arena], plan.layout.shared};
-    listeners.push_back(
-        std::make_unique<MetricsListener>(folder.metrics_file(place.rank), config.log.metrics_every, start));
-    listeners.push_back(std::make_unique<TimingListener>(console, place.rank, config.log.every));
-    if (place.rank == 0)
-      listeners.push_back(std::make_unique<ProgressListener>(console, plan.iterations, config.log.every));
-  });
-
-  const EndReport end = run.train(listeners);
-  together(communicator, [&] {
-    if (place.rank == 0) {
-      save_weights(plan.layout.state, folder.weights_file(),
-                   [&](const StateTensor& t) { return run.replica().fetch(t); });
-    }
-    for (const auto& listener : listeners) listener->on_end(end);
-  });
+  if (!config.checkpoint.enabled) release_stop_signals();
+  return Job(communicator, std::move(config), overwrite).run();
 }
 
 }  // namespace tutti

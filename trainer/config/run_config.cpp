@@ -56,12 +56,6 @@ LogConfig read_log(const Setting& log) {
                   {{"auto", ProgressStyle::automatic}, {"bar", ProgressStyle::bar}, {"lines", ProgressStyle::lines}})};
 }
 
-void check_no_checkpoint(const Setting& checkpoint) {
-  if (checkpoint.value().kind != Value::Kind::scalar || checkpoint.boolean()) {
-    checkpoint.complain("can only be false: this version of Tutti writes no checkpoints");
-  }
-}
-
 std::string read_output(const Setting& run, const std::filesystem::path& run_file) {
   const bool given = run.find("output").has_value();
   const Setting output = run.get("output", "runs/");
@@ -99,7 +93,7 @@ RunConfig read_run_config(Value document, const std::vector<std::string>& overri
   config.device.gpu.timeout_seconds = run.at("sync").get("timeout", "600").number(kPositive);
 
   const Setting train = run.at("train");
-  train.allow({"epochs", "iterations"});
+  train.allow({"epochs", "iterations", "time_limit", "metric", "early_stopping", "on_nan"});
   config.length_is_epochs = train.find("epochs").has_value();
   config.length =
       train.one_of("epochs", "iterations").integer(1, config.length_is_epochs ? kLargestCount : kMostIterations);
@@ -108,7 +102,8 @@ RunConfig read_run_config(Value document, const std::vector<std::string>& overri
     init->allow({"weights"});
     if (const auto weights = init->find("weights")) config.initial_weights = weights->text();
   }
-  check_no_checkpoint(run.get("checkpoint", "false"));
+  config.checkpoint = read_checkpoint(run);
+  config.stop = read_stops(train, config.checkpoint, config.loss, config.data.validation.has_value());
   config.log = read_log(run.get("log", "{}"));
   config.output = read_output(run, path);
   config.document = std::move(document);

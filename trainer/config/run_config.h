@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/ops/loss.h"
+#include "trainer/config/checkpoint_config.h"
 #include "trainer/config/data_config.h"
 #include "trainer/config/device_config.h"
 #include "trainer/model/layer.h"
@@ -44,6 +45,8 @@ struct RunConfig {
   std::int64_t length = 1;
   bool length_is_epochs = false;
   std::optional<std::string> initial_weights;
+  CheckpointConfig checkpoint;
+  StopConfig stop;
   LogConfig log;
   std::string output;
 

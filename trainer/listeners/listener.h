@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "io/checkpoint/checkpoint_file.h"
 #include "io/data/batch.h"
 #include "runtime/ops/control.h"
 #include "trainer/step/timing.h"
@@ -26,6 +27,7 @@ struct IterationReport {
   io::LoadSeconds load;
   ops::LossTotals totals;
   std::optional<double> averaged_score;  // of all ranks, at a window's end
+  bool skipped = false;                  // an optimizer step was due, but met NaN or infinity
 };
 
 // Of all ranks.
@@ -33,18 +35,30 @@ struct ValidationReport {
   std::int64_t iteration = 0;
   std::int64_t epoch = 0;
   std::int64_t samples = 0;
-  std::optional<double> loss;
+  std::optional<double> loss = std::nullopt;
   std::optional<double> accuracy = std::nullopt;
   std::optional<double> perplexity = std::nullopt;
   std::optional<double> mean_iou = std::nullopt;
 };
 
+struct CheckpointReport {
+  std::int64_t iteration = 0;
+  bool is_best = false;
+  double pause_seconds = 0;
+};
+
+enum class Ending : std::uint8_t { complete, early, interrupted };
+
+// The counts and times are of this job alone, if the run was resumed.
 struct EndReport {
+  Ending ending = Ending::complete;
+  std::string stop_reason;  // of an interrupted run
+  io::Progress progress;
   std::int64_t iterations = 0;
   double seconds = 0;  // with validation
   std::int64_t rank_samples = 0;
   std::int64_t job_samples = 0;
-  Timing mean_timing;  // the whole run's, averaged over the ranks
+  Timing mean_timing;  // in all, averaged over the ranks
   std::optional<ValidationReport> validation;
 };
 
@@ -54,6 +68,11 @@ class Listener {
   virtual ~Listener() = default;
   virtual void on_iteration(const IterationReport& report) = 0;
   virtual void on_validation(const ValidationReport& /*report*/) {}
+  virtual void on_checkpoint(const CheckpointReport& /*report*/) {}
+
+  // A checkpoint follows, so all that was reported must now be safe.
+  virtual void flush() {}
+
   virtual void on_end(const EndReport& report) = 0;
 };
 

@@ -1,6 +1,7 @@
 #include "trainer/listeners/metrics_listener.h"
 
 #include <cmath>
+#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "runtime/base/resources.h"
@@ -34,6 +35,17 @@ class Record {
     return *this;
   }
 
+  // For words of Tutti's own, which need no escaping.
+  Record& word(std::string_view key, std::string_view value) {
+    line_.add(R"(,"{}":"{}")", key, value);
+    return *this;
+  }
+
+  Record& flag(std::string_view key, bool value) {
+    line_.add(R"(,"{}":{})", key, value);
+    return *this;
+  }
+
   std::string_view finish() { return line_.add("}}\n").view(); }
 
  private:
@@ -42,20 +54,35 @@ class Record {
 
 }  // namespace
 
+void rewind_metrics(const std::filesystem::path& path, std::int64_t iteration) {
+  constexpr std::string_view kKey = R"(,"iteration":)";
+  std::ifstream file(path, std::ios::binary);
+  if (!file) return;
+  std::uintmax_t kept = 0;
+  // A line that the end of the file cuts short is not kept.
+  for (std::string line; iteration > 0 && std::getline(file, line) && !file.eof() && line.ends_with('}');
+       kept += line.size() + 1) {
+    const std::size_t key = line.find(kKey);
+    if (key != std::string::npos && std::strtoll(&line[key + kKey.size()], nullptr, 10) > iteration) break;
+  }
+  std::filesystem::resize_file(path, kept);
+}
+
 MetricsListener::MetricsListener(const std::filesystem::path& path, std::int64_t every, const StartReport& start)
-    : file_(path), every_(every), rank_(start.place.rank) {
+    : file_(path, io::OutputFile::Mode::append), every_(every), rank_(start.place.rank) {
   using Json = nlohmann::ordered_json;
   Json event{{"event", "start"}, {"version", TUTTI_VERSION}, {"rank", rank_}, {"ranks", start.place.ranks}};
   for (const DeviceFact& fact : start.facts)
     event[fact.key] = fact.is_number ? Json::parse(fact.text) : Json(fact.text);
   event["arena_bytes"] = start.arena_bytes;
   event["shared_memory"] = start.shared_memory;
+  if (start.resumed_from > 0) event["resumed_from"] = start.resumed_from;
   file_.write(event.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n");
   file_.flush();
 }
 
 void MetricsListener::on_iteration(const IterationReport& report) {
-  if (report.iteration % every_ == 0) {
+  if (report.iteration % every_ == 0 || report.skipped) {
     Record event("iteration");
     event.count("iteration", report.iteration).count("epoch", report.epoch).count("samples", report.samples);
     event.milliseconds("etl_ms", report.timing.etl).milliseconds("compute_ms", report.timing.compute);
@@ -64,6 +91,7 @@ void MetricsListener::on_iteration(const IterationReport& report) {
     event.milliseconds("transform_ms", report.load.transform);
     event.number("lr", report.learning_rate).number("score", mean_loss(report.totals));
     if (report.averaged_score) event.number("averaged_score", report.averaged_score);
+    if (report.skipped) event.flag("skipped", true);
     file_.write(event.finish());
   }
   if (since_flush_.seconds() < 1) return;
@@ -82,8 +110,20 @@ void MetricsListener::on_validation(const ValidationReport& report) {
   file_.write(event.finish());
 }
 
+void MetricsListener::on_checkpoint(const CheckpointReport& report) {
+  if (rank_ != 0) return;
+  Record event("checkpoint");
+  event.count("iteration", report.iteration)
+      .flag("best", report.is_best)
+      .milliseconds("pause_ms", report.pause_seconds);
+  file_.write(event.finish());
+}
+
 void MetricsListener::on_end(const EndReport& report) {
+  constexpr std::array kEndings{"complete", "stopped_early", "interrupted"};
   Record event("end");
+  event.word("status", kEndings.at(static_cast<std::size_t>(report.ending)))
+      .count("iteration", report.progress.iteration);
   event.count("iterations", report.iterations).count("samples", report.rank_samples).number("seconds", report.seconds);
   event.count("peak_memory_bytes", static_cast<std::int64_t>(peak_resident_memory()));
   file_.write(event.finish());

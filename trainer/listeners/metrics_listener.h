@@ -15,15 +15,21 @@ struct StartReport {
   std::vector<DeviceFact> facts;
   std::size_t arena_bytes = 0;
   bool shared_memory = false;
+  std::int64_t resumed_from = 0;
 };
 
-// One rank's metrics file: a JSON object a line.
+// Cuts from a metrics file what its job wrote after the checkpoint at `iteration`, which a resumed job writes again.
+void rewind_metrics(const std::filesystem::path& path, std::int64_t iteration);
+
+// Appends to one rank's metrics file: a JSON object a line.
 class MetricsListener : public Listener {
  public:
   MetricsListener(const std::filesystem::path& path, std::int64_t every, const StartReport& start);
 
   void on_iteration(const IterationReport& report) override;
   void on_validation(const ValidationReport& report) override;
+  void on_checkpoint(const CheckpointReport& report) override;
+  void flush() override { file_.sync(); }
   void on_end(const EndReport& report) override;
 
  private:

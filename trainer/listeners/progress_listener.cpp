@@ -30,7 +30,7 @@ void add_result(Line& line, std::string_view loss_name, const ValidationReport& 
 void ProgressListener::on_iteration(const IterationReport& report) {
   if (report.averaged_score) averaged_score_ = report.averaged_score;
   const bool due = console_.has_bar()
-                       ? report.iteration == 1 || since_shown_.seconds() >= kSecondsBetweenBars
+                       ? report.iteration == first_ + 1 || since_shown_.seconds() >= kSecondsBetweenBars
                        : report.iteration % every_ == 0 || since_shown_.seconds() >= kSecondsBetweenLines;
   if (!due) return;
   since_shown_.lap();
@@ -46,7 +46,8 @@ void ProgressListener::on_iteration(const IterationReport& report) {
     line.add("progress: iteration {} of {} ({}%); epoch {}", report.iteration, iterations_, percent, report.epoch);
     if (averaged_score_) line.add("; score after averaging: {:.4f}", *averaged_score_);
   }
-  add_duration(line.add("; time left: "), since_start_.seconds() * (1 - done) / done);
+  add_duration(line.add("; time left: "), since_start_.seconds() * static_cast<double>(iterations_ - report.iteration) /
+                                              static_cast<double>(report.iteration - first_));
   if (console_.has_bar()) return console_.show_bar(line);
   console_.print(line.view());
 }
@@ -63,7 +64,12 @@ void ProgressListener::on_end(const EndReport& report) {
   const Timing& timing = report.mean_timing;
   const double to_percent = 100 / timing.iteration;
   Line line;
-  add_duration(line.add("done: {} iterations in ", report.iterations), report.seconds);
+  if (report.ending == Ending::early) {
+    console_.print(fmt::format("stopping early: no better validation in the {} since iteration {}",
+                               report.progress.validations_since_best, report.progress.best_iteration));
+  }
+  const char* verdict = report.ending == Ending::interrupted ? "interrupted" : "done";
+  add_duration(line.add("{}: {} iterations in ", verdict, report.iterations), report.seconds);
   line.add("; samples/sec: {:.1f}; ETL: {:.1f}%; compute: {:.1f}%; sync: {:.1f}%",
            static_cast<double>(report.job_samples) / timing.iteration, timing.etl * to_percent,
            timing.compute * to_percent, timing.sync * to_percent);

@@ -9,8 +9,8 @@ namespace tutti {
 // Rank 0's account of the whole job: progress with the time left, validation, and the summary at the end.
 class ProgressListener : public Listener {
  public:
-  ProgressListener(Console& console, std::int64_t iterations, std::int64_t every)
-      : console_(console), iterations_(iterations), every_(every) {}
+  ProgressListener(Console& console, Range iterations, std::int64_t every)
+      : console_(console), first_(iterations.begin), iterations_(iterations.end), every_(every) {}
 
   void on_iteration(const IterationReport& report) override;
   void on_validation(const ValidationReport& report) override;
@@ -18,6 +18,7 @@ class ProgressListener : public Listener {
 
  private:
   Console& console_;
+  std::int64_t first_;
   std::int64_t iterations_;
   std::int64_t every_;
   std::optional<double> averaged_score_;

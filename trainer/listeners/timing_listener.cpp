@@ -1,5 +1,7 @@
 #include "trainer/listeners/timing_listener.h"
 
+#include <utility>
+
 namespace tutti {
 
 void TimingListener::on_iteration(const IterationReport& report) {
@@ -7,13 +9,18 @@ void TimingListener::on_iteration(const IterationReport& report) {
   sums_.samples += report.samples;
   sums_.timing += report.timing;
   sums_.totals += report.totals;
+  ++summed_;
+  if (report.skipped) {
+    console_.print(
+        Line().add("[rank {}] skipped the step at iteration {}: NaN or infinity", rank_, report.iteration).view());
+  }
   if (report.iteration % every_ != 0) return;
-  print(every_);
+  print(std::exchange(summed_, 0));
   sums_ = {};
 }
 
 void TimingListener::on_end(const EndReport& report) {
-  if (report.iterations < every_) print(report.iterations);  // a short run would otherwise show no times at all
+  if (summed_ == report.iterations) print(summed_);  // a short run would otherwise show no times at all
 }
 
 void TimingListener::print(std::int64_t iterations) const {

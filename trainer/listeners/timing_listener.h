@@ -20,6 +20,7 @@ class TimingListener : public Listener {
   int rank_;
   std::int64_t every_;
   IterationReport sums_;
+  std::int64_t summed_ = 0;
 };
 
 }  // namespace tutti

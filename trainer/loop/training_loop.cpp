@@ -2,37 +2,31 @@
 
 #include <cmath>
 
-#include "runtime/base/error.h"
 #include "runtime/base/stopwatch.h"
-#include "runtime/ops/class_counts.h"
+#include "runtime/device/watch.h"
+#include "trainer/step/non_finite.h"
 
 namespace tutti {
 namespace {
 
-// For structs of nothing but doubles.
-template <class Sums>
-void sum_over_ranks(Communicator& communicator, Sums& sums) {
-  communicator.sum(&sums, sizeof(Sums) / size_of(DType::f64), DType::f64);
-}
+// The weights do not change meanwhile, so more would only use up the allocation.
+constexpr std::int64_t kMostSkippedInARow = 100;
 
-// The plain cross-entropy of a sequence's steps.
-bool is_log_perplexity(const ops::LossSettings& loss, const Exchange& exchange) {
-  return loss.kind == ops::LossKind::cross_entropy && loss.label_smoothing == 0 && loss.class_weights.empty() &&
-         exchange.target.type.shape.size() == 2;
-}
+constexpr const char* kRemedies =
+    "Lower optimizer.lr, set optimizer.clip_norm, normalise the data with mean and std, or set train.on_nan to skip";
 
 }  // namespace
 
-TrainingLoop::TrainingLoop(const RunConfig& config, Communicator& communicator, StepQueue& steps, Feed train,
-                           Feed validation, const Listeners& listeners)
+TrainingLoop::TrainingLoop(const RunConfig& config, Communicator& communicator, const Parts& parts,
+                           const io::Progress& start)
     : config_(config),
       communicator_(communicator),
-      steps_(steps),
-      train_(train),
-      validation_(validation),
-      listeners_(listeners),
-      iterations_(total_iterations(config, train.order)),
-      class_counts_(steps.replica().exchange().class_counts.type.count()) {}
+      parts_(parts),
+      steps_(parts.steps),
+      step_plan_(config, parts.train.order, start, parts.plan.iterations),
+      scores_(config.loss, steps_.replica(), communicator),
+      progress_(start),
+      reported_(start.iteration) {}
 
 template <class Work>
 void TrainingLoop::unless_failed(Work work) {
@@ -44,54 +38,82 @@ void TrainingLoop::unless_failed(Work work) {
   }
 }
 
+template <class Call>
+void TrainingLoop::tell_listeners(Call call) {
+  unless_failed([&] {
+    for (const auto& listener : parts_.listeners) call(*listener);
+  });
+}
+
 EndReport TrainingLoop::run() {
   communicator_.barrier();
   const Stopwatch since_start;
   steps_.restart_clock();
-  EndReport end;
-  const std::int64_t epoch_length = train_.order.batches_per_epoch();
-  for (Range window; window.end < iterations_;) {
-    window = window_of(window.end);
-    for (std::int64_t iteration = window.begin; iteration < window.end; ++iteration) submit(iteration);
-    const bool epoch_ended = window.end / epoch_length > window.begin / epoch_length;
-    if (validation_.batches != nullptr && (epoch_ended || window.end == iterations_)) {
-      while (!steps_.empty()) report_oldest();
-      end.validation = validate(window.end);
-      steps_.restart_clock();
-    }
+  const io::BatchOrder& order = parts_.train.order;
+  const std::int64_t first_position = order.batch(progress_.iteration).begin;
+  while (progress_.iteration < parts_.plan.iterations && end_.ending == Ending::complete) {
+    run_window(step_plan_.window_of(progress_.iteration));
   }
-  while (!steps_.empty()) report_oldest();
-  agree_on_failure(communicator_, failure_);
+  drain();
 
-  end.iterations = iterations_;
-  end.seconds = since_start.seconds();
-  end.rank_samples = total_samples_;
-  end.job_samples = train_.order.batch(iterations_ - 1).end;
-  const double part = 1.0 / train_.order.ranks;
-  end.mean_timing = {part * total_timing_.etl, part * total_timing_.compute, part * total_timing_.sync,
-                     part * total_timing_.iteration};
-  sum_over_ranks(communicator_, end.mean_timing);
-  return end;
+  end_.progress = progress_;
+  end_.seconds = since_start.seconds();
+  end_.job_samples = order.batch(progress_.iteration - 1).end - first_position;
+  Timing& mean = end_.mean_timing;
+  communicator_.sum(&mean, sizeof mean / sizeof(double), DType::f64);
+  for (double* seconds : {&mean.etl, &mean.compute, &mean.sync, &mean.iteration}) *seconds /= order.ranks;
+  return end_;
+}
+
+void TrainingLoop::run_window(Range window) {
+  agreed_ = Request::go_on;
+  for (std::int64_t iteration = window.begin; iteration < window.end; ++iteration) submit(iteration);
+  progress_.iteration = window.end;
+  progress_.optimizer_step = step_plan_.steps_before(window.end);
+
+  const bool is_last = window.end == parts_.plan.iterations;
+  const std::int64_t epoch_length = parts_.train.order.batches_per_epoch();
+  const bool validates =
+      parts_.validation.batches != nullptr && (is_last || window.end / epoch_length > window.begin / epoch_length);
+  if (!validates && agreed_ == Request::go_on) return;
+  drain();
+  bool is_best = false;
+  if (validates) {
+    end_.validation = validate(window.end);
+    is_best = track_best(config_.stop, *end_.validation, progress_);
+    agree(own_request({}));
+  }
+  if (is_last) return;
+  if (is_out_of_patience(config_.stop, progress_)) {
+    end_.ending = Ending::early;
+  } else if (agreed_ == Request::stop) {
+    stop();
+  } else if (agreed_ == Request::save || (is_best && parts_.checkpointer != nullptr && config_.checkpoint.keep_best)) {
+    save(is_best);
+  }
+  steps_.restart_clock();
 }
 
 void TrainingLoop::submit(std::int64_t iteration) {
-  const Range window = window_of(iteration);
+  const Range window = step_plan_.window_of(iteration);
   const io::Batch* batch = nullptr;
+  report_phase(RankPhase::waiting_for_batch, iteration + 1);
   Stopwatch watch;
-  unless_failed([&] { batch = &train_.batches->front(); });
+  unless_failed([&] { batch = &parts_.train.batches->front(); });
   HostWaits waits{.batch = hand_back_seconds_ + watch.lap()};
+  report_phase(RankPhase::computing, iteration + 1);
   const Stage stage = stage_of(iteration, window);
-  if (iteration + 1 == window.end || steps_.replica().program(stage).communicates()) {
-    agree_on_failure(communicator_, failure_);
+  if (const bool is_last = iteration + 1 == window.end; is_last || steps_.replica().program(stage).communicates()) {
+    agree(is_last ? own_request(window) : Request::go_on);
     waits.other_ranks = watch.lap();
   }
   if (batch == nullptr) return;
   loads_[iteration % loads_.size()] = batch->seconds;
-  steps_.submit(stage, control_for(iteration), *batch, waits);
+  steps_.submit(stage, step_plan_.control_for(iteration), *batch, waits);
 
   // This wakes the loader, which may take the rank's only core at once.
   watch.lap();
-  train_.batches->pop();
+  parts_.train.batches->pop();
   hand_back_seconds_ = watch.lap();
   if (steps_.full()) report_oldest();
 }
@@ -99,102 +121,110 @@ void TrainingLoop::submit(std::int64_t iteration) {
 void TrainingLoop::report_oldest() {
   const StepResult result = steps_.finish();
   const std::int64_t iteration = reported_++;
-  const ops::StepControl control = control_for(iteration);
+  const ops::StepControl control = step_plan_.control_for(iteration);
+  const bool ends_window = reported_ == step_plan_.window_of(iteration).end;
+  const bool of_gradients = config_.sync.average == Average::gradients;
   const IterationReport report{
       .iteration = reported_,
-      .epoch = ceil_div(reported_, train_.order.batches_per_epoch()),
+      .epoch = ceil_div(reported_, parts_.train.order.batches_per_epoch()),
       .samples = control.samples,
       .learning_rate = control.learning_rate,
       .timing = result.timing,
       .load = loads_[iteration % loads_.size()],
       .totals = result.step,
-      .averaged_score = reported_ == window_of(iteration).end ? mean_loss(result.window) : std::nullopt};
-  total_timing_ += report.timing;
-  total_samples_ += report.samples;
-  unless_failed([&] {
-    for (const auto& listener : listeners_) listener->on_iteration(report);
-    if (!std::isfinite(report.averaged_score.value_or(0))) {
-      fail(
-          "training diverged: the loss is not finite by iteration {}. Lower optimizer.lr, set optimizer.clip_norm, or "
-          "normalise the data with mean and std",
-          report.iteration);
-    }
-  });
+      .averaged_score = ends_window ? mean_loss(result.window) : std::nullopt,
+      .skipped = (ends_window || !of_gradients) && !std::isfinite((of_gradients ? result.window : result.step).loss)};
+  end_.mean_timing += report.timing;
+  end_.rank_samples += report.samples;
+  ++end_.iterations;
+  if (ends_window || !of_gradients) skipped_in_a_row_ = report.skipped ? skipped_in_a_row_ + 1 : 0;
+  if (diverged_at_ > 0) return;
+  tell_listeners([&](Listener& listener) { listener.on_iteration(report); });
+  unless_failed([&] { check_finite(report, result); });
 }
 
-Range TrainingLoop::window_of(std::int64_t iteration) const {
-  const std::int64_t begin = iteration - iteration % config_.sync.every;
-  return {begin, std::min(begin + config_.sync.every, iterations_)};
+void TrainingLoop::check_finite(const IterationReport& report, const StepResult& result) {
+  const bool skips = config_.stop.skip_non_finite;
+  if (skips ? skipped_in_a_row_ < kMostSkippedInARow : std::isfinite(result.step.loss) && !report.skipped) return;
+  diverged_at_ = report.iteration;
+  steps_.restore_last_batch();
+  if (const auto finding = find_first_non_finite(parts_.plan, steps_.replica())) {
+    fail("training diverged: NaN or infinity at iteration {} on rank {}{}; {}. {}", report.iteration,
+         parts_.train.order.rank, skips ? fmt::format(", as in the last {} steps", kMostSkippedInARow) : "", *finding,
+         kRemedies);
+  }
 }
 
-ops::StepControl TrainingLoop::control_for(std::int64_t iteration) const {
-  const std::int64_t iterations_per_step = config_.sync.average == Average::gradients ? config_.sync.every : 1;
-  const std::int64_t step = iteration / iterations_per_step;
-  const Range share = train_.order.share(iteration);
-  return {.samples = share.size(),
-          .first_sample = share.begin,
-          .learning_rate = config_.schedule.learning_rate(step, ceil_div(iterations_, iterations_per_step)),
-          .optimizer_step = static_cast<double>(step + 1),
-          .replica_weight = replica_weight(window_of(iteration)),
-          .window_step = iteration - window_of(iteration).begin};
-}
-
-// Replicas that got no sample in the window are left out of its means. Only an epoch's last batch is short, so the
-// window's largest is one of its first two.
-double TrainingLoop::replica_weight(Range window) const {
-  const io::BatchOrder& order = train_.order;
-  const std::int64_t largest_batch =
-      std::max(order.batch(window.begin).size(), order.batch(std::min(window.begin + 1, window.end - 1)).size());
-  const std::int64_t active = std::min<std::int64_t>(order.ranks, largest_batch);
-  return order.rank < active ? 1 / static_cast<double>(active) : 0;
+// Ends with all ranks' steps reported, and none of them failed.
+void TrainingLoop::drain() {
+  while (!steps_.empty()) report_oldest();
+  agree();
 }
 
 ValidationReport TrainingLoop::validate(std::int64_t iterations_done) {
+  report_phase(RankPhase::validating, iterations_done);
+  const Feed& feed = parts_.validation;
   ops::LossTotals totals;
-  for (std::int64_t index = 0; index < validation_.order.batches_per_epoch(); ++index) {
+  for (std::int64_t index = 0; index < feed.order.batches_per_epoch(); ++index) {
     const io::Batch* batch = nullptr;
-    unless_failed([&] { batch = &validation_.batches->front(); });
+    unless_failed([&] { batch = &feed.batches->front(); });
     if (batch == nullptr) break;
     steps_.submit(Stage::validation, {.samples = batch->positions.size(), .window_step = index}, *batch, {});
-    validation_.batches->pop();
+    feed.batches->pop();
     if (steps_.full()) totals += steps_.finish().step;
   }
   while (!steps_.empty()) totals += steps_.finish().step;
-  agree_on_failure(communicator_, failure_);
-  sum_over_ranks(communicator_, totals);
+  agree();
 
   // A window may run a little into the next epoch; the score still belongs to the one that ended.
-  const std::int64_t epoch_length = train_.order.batches_per_epoch();
-  const std::int64_t epoch =
-      iterations_done == iterations_ ? ceil_div(iterations_done, epoch_length) : iterations_done / epoch_length;
-  ValidationReport report{iterations_done, epoch, validation_.order.samples, mean_loss(totals)};
-  if (config_.loss.has_accuracy() && totals.targets > 0) report.accuracy = totals.correct / totals.targets;
-  if (report.loss && is_log_perplexity(config_.loss, steps_.replica().exchange()))
-    report.perplexity = std::exp(*report.loss);
-  report.mean_iou = mean_iou();
-  unless_failed([&] {
-    for (const auto& listener : listeners_) listener->on_validation(report);
-  });
+  const std::int64_t epoch_length = parts_.train.order.batches_per_epoch();
+  const bool is_last = iterations_done == parts_.plan.iterations;
+  ValidationReport report{iterations_done,
+                          is_last ? ceil_div(iterations_done, epoch_length) : iterations_done / epoch_length,
+                          feed.order.samples};
+  scores_.score(totals, report);
+  tell_listeners([&](Listener& listener) { listener.on_validation(report); });
   return report;
 }
 
-// Over the classes that occur, as a label or as a prediction.
-std::optional<double> TrainingLoop::mean_iou() {
-  using Counts = ops::CountClasses;
-  if (class_counts_.empty()) return std::nullopt;
-  steps_.replica().download(steps_.replica().exchange().class_counts, class_counts_.data());
-  communicator_.sum(class_counts_.data(), std::ssize(class_counts_), DType::f64);
-  const std::size_t classes = class_counts_.size() / Counts::kRows;
-  double sum = 0;
-  double occurring = 0;
-  for (std::size_t c = 0; c < classes; ++c) {
-    const auto count = [&](Counts::Row row) { return class_counts_[row * classes + c]; };
-    const double either = count(Counts::kPredicted) + count(Counts::kLabelled) - count(Counts::kCorrect);
-    if (either == 0) continue;
-    sum += count(Counts::kCorrect) / either;
-    ++occurring;
+// The metrics reach the disk first, so that a resumed run leaves no gap in them.
+void TrainingLoop::save(bool is_best) {
+  const Stopwatch pause;
+  tell_listeners([](Listener& listener) { listener.flush(); });
+  agree();
+  parts_.checkpointer->save_in_background(progress_);
+  tell_listeners([&](Listener& listener) { listener.on_checkpoint({progress_.iteration, is_best, pause.seconds()}); });
+}
+
+void TrainingLoop::stop() {
+  const io::BatchOrder& order = parts_.train.order;
+  const auto asker = static_cast<int>(communicator_.minimum(stop_reason_ != nullptr ? order.rank : order.ranks));
+  end_.ending = Ending::interrupted;
+  end_.stop_reason = communicator_.broadcast(stop_reason_ != nullptr ? stop_reason_ : "", asker);
+}
+
+// For the end of this window, or with an empty one, for now.
+TrainingLoop::Request TrainingLoop::own_request(Range window) {
+  if (parts_.checkpointer == nullptr) return Request::go_on;
+  bool is_due = false;
+  unless_failed([&] { is_due = parts_.checkpointer->is_due(window); });
+  if (stop_reason_ == nullptr) stop_reason_ = parts_.checkpointer->stop_reason();
+  return stop_reason_ != nullptr ? Request::stop : (is_due ? Request::save : Request::go_on);
+}
+
+void TrainingLoop::agree(Request own) {
+  if (diverged_at_ > 0) own = Request::diverged;
+  const auto request = static_cast<Request>(communicator_.minimum(static_cast<int>(failure_ ? Request::fail : own)));
+  agreed_ = std::min(agreed_, request);
+  if (request > Request::diverged) return;
+  // No rank found the op at fault, which one that has failed would name.
+  if (request == Request::diverged && diverged_at_ > 0) {
+    unless_failed([&] {
+      fail("training diverged: NaN or infinity at iteration {}, in the sum of the losses or gradients. {}",
+           diverged_at_, kRemedies);
+    });
   }
-  return occurring > 0 ? std::optional(sum / occurring) : std::nullopt;
+  agree_on_failure(communicator_, failure_);
 }
 
 }  // namespace tutti

@@ -4,7 +4,9 @@
 #include <exception>
 
 #include "io/data/prefetcher.h"
-#include "trainer/listeners/listener.h"
+#include "trainer/checkpoint/checkpointer.h"
+#include "trainer/loop/step_plan.h"
+#include "trainer/loop/validation.h"
 #include "trainer/step/step_queue.h"
 
 namespace tutti {
@@ -14,45 +16,64 @@ struct Feed {
   io::BatchOrder order;
 };
 
-// Ranks meet only for a step that communicates, which is mostly a window's last. One whose data or listeners fail
-// before then does nothing more until it gets there, and all then leave with its error.
+// Ranks meet only for a step that communicates, which is mostly a window's last. There they agree on what comes next.
+// One whose data or listeners fail before then does nothing more until it gets there, and all then leave with its
+// error.
 class TrainingLoop {
  public:
-  // `validation` may be without batches.
-  TrainingLoop(const RunConfig& config, Communicator& communicator, StepQueue& steps, Feed train, Feed validation,
-               const Listeners& listeners);
+  struct Parts {
+    const TrainingPlan& plan;
+    StepQueue& steps;
+    Feed train;       // from the first iteration to run
+    Feed validation;  // may be without batches
+    const Listeners& listeners;
+    Checkpointer* checkpointer = nullptr;
+  };
 
-  // Collective. Tells the listeners of everything but the end.
+  TrainingLoop(const RunConfig& config, Communicator& communicator, const Parts& parts, const io::Progress& start = {});
+
+  // Collective. Tells the listeners of everything but the end, and writes every checkpoint but the last.
   EndReport run();
 
  private:
+  // The most urgent first, since the ranks take the least of theirs.
+  enum class Request : std::uint8_t { fail, diverged, stop, save, go_on };
+
+  void run_window(Range window);
   void submit(std::int64_t iteration);
   void report_oldest();
+  void check_finite(const IterationReport& report, const StepResult& result);
+  void drain();
   ValidationReport validate(std::int64_t iterations_done);
-  std::optional<double> mean_iou();
+  void save(bool is_best);
+  void stop();
 
-  [[nodiscard]] Range window_of(std::int64_t iteration) const;
-  [[nodiscard]] ops::StepControl control_for(std::int64_t iteration) const;
-  [[nodiscard]] double replica_weight(Range window) const;
+  Request own_request(Range window);
+  void agree(Request own = Request::go_on);
 
   template <class Work>
   void unless_failed(Work work);
 
+  template <class Call>
+  void tell_listeners(Call call);
+
   const RunConfig& config_;
   Communicator& communicator_;
+  Parts parts_;
   StepQueue& steps_;
-  Feed train_;
-  Feed validation_;
-  const Listeners& listeners_;
-  std::int64_t iterations_;
-  std::vector<double> class_counts_;
+  StepPlan step_plan_;
+  ValidationScores scores_;
   std::array<io::LoadSeconds, StepQueue::kMostInFlight> loads_{};  // by iteration, until it is reported
 
+  io::Progress progress_;
+  Request agreed_ = Request::go_on;  // for the current window's end
+  const char* stop_reason_ = nullptr;
   std::exception_ptr failure_;
+  std::int64_t diverged_at_ = 0;
+  std::int64_t skipped_in_a_row_ = 0;
   double hand_back_seconds_ = 0;
-  std::int64_t reported_ = 0;
-  Timing total_timing_;
-  std::int64_t total_samples_ = 0;
+  std::int64_t reported_;
+  EndReport end_;
 };
 
 }  // namespace tutti

@@ -4,14 +4,15 @@
 
 #include "runtime/base/resources.h"
 #include "runtime/base/text.h"
+#include "runtime/device/watch.h"
 #include "trainer/loop/training_loop.h"
 #include "trainer/model/weights.h"
 #include "trainer/step/memory_check.h"
 
 namespace tutti {
 
-TrainingRun::TrainingRun(const RunConfig& config, Communicator& communicator, Device& device)
-    : config_(config), communicator_(communicator), device_(device) {
+TrainingRun::TrainingRun(const RunConfig& config, Communicator& communicator, Device& device, const io::Progress& start)
+    : config_(config), communicator_(communicator), device_(device), start_(start) {
   // Before any rank allocates, since they may draw on the same memory.
   together(communicator_, [&] {
     data_ = std::make_unique<RunData>(config_, communicator_.place());
@@ -20,7 +21,7 @@ TrainingRun::TrainingRun(const RunConfig& config, Communicator& communicator, De
 }
 
 void TrainingRun::make_plan(bool shared) {
-  plan_ = plan_training(config_, *data_, {communicator_.place(), device_.traits(), shared});
+  plan_ = plan_training(config_, *data_, {communicator_.place(), device_.traits(), shared}, start_.iteration);
   check_memory(config_, plan_, device_.memory_budget());
 }
 
@@ -36,8 +37,9 @@ void TrainingRun::prepare() {
   }
   together(communicator_, [&] {
     replica_ = std::make_unique<Replica>(plan_, device_, shared_memory);
-    set_initial_weights();
+    if (start_.iteration == 0) set_initial_weights();
   });
+  report_phase(RankPhase::reading_data);
   data_->prepare(communicator_, available_memory() / 4);
 }
 
@@ -54,18 +56,20 @@ void TrainingRun::set_initial_weights() {
   draw_weights(plan_.layout.state, config_.seed, store);
 }
 
-EndReport TrainingRun::train(const Listeners& listeners) {
+EndReport TrainingRun::train(const Listeners& listeners, Checkpointer* checkpointer) {
   std::vector<std::unique_ptr<io::Prefetcher>> loaders;
   std::array<Feed, 2> feeds;
   std::unique_ptr<StepQueue> steps;
   together(communicator_, [&] {
     for (io::Split& split : data_->splits()) {
-      loaders.push_back(std::make_unique<io::Prefetcher>(split, config_.data.prefetch, device_));
+      loaders.push_back(std::make_unique<io::Prefetcher>(split, config_.data.prefetch, device_,
+                                                         loaders.empty() ? start_.iteration : 0));
       feeds.at(loaders.size() - 1) = {loaders.back().get(), split.order()};
     }
     steps = std::make_unique<StepQueue>(*replica_, device_);
   });
-  return TrainingLoop(config_, communicator_, *steps, feeds[0], feeds[1], listeners).run();
+  return TrainingLoop(config_, communicator_, {plan_, *steps, feeds[0], feeds[1], listeners, checkpointer}, start_)
+      .run();
 }
 
 }  // namespace tutti

@@ -9,17 +9,19 @@
 
 namespace tutti {
 
+class Checkpointer;
+
 // One rank's part in a run, from its run file to its trained weights. It prints and writes nothing. The constructor,
 // prepare() and train() are collective, and fail on all ranks or on none.
 class TrainingRun {
  public:
   // Checks all that can be checked without reading values or allocating.
-  TrainingRun(const RunConfig& config, Communicator& communicator, Device& device);
+  TrainingRun(const RunConfig& config, Communicator& communicator, Device& device, const io::Progress& start = {});
 
-  // Compiles and allocates, sets the initial weights, and caches the data.
+  // Compiles and allocates, caches the data, and sets the initial weights unless the run is resumed.
   void prepare();
 
-  EndReport train(const Listeners& listeners);
+  EndReport train(const Listeners& listeners, Checkpointer* checkpointer = nullptr);
 
   [[nodiscard]] const RunData& data() const { return *data_; }
   [[nodiscard]] const TrainingPlan& plan() const { return plan_; }
@@ -34,6 +36,7 @@ class TrainingRun {
   const RunConfig& config_;
   Communicator& communicator_;
   Device& device_;
+  io::Progress start_;
   std::unique_ptr<RunData> data_;
   TrainingPlan plan_;
   std::unique_ptr<Replica> replica_;

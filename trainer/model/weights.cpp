@@ -9,6 +9,7 @@
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
 #include "runtime/math/random.h"
+#include "trainer/model/pieces.h"
 
 namespace tutti {
 namespace {
@@ -18,28 +19,9 @@ bool all_finite(const std::vector<double>& values, DType dtype) {
   return std::ranges::all_of(values, [=](double value) { return std::abs(value) <= largest; });
 }
 
-std::string first_few(std::vector<std::string> names) {
-  constexpr std::size_t kShown = 6;
-  if (names.size() <= kShown) return join(names);
-  const std::size_t more = names.size() - kShown;
-  names.resize(kShown);
-  return fmt::format("{} and {} more", join(names), more);
-}
-
-// body(piece, the range of its values in the whole tensor)
 template <class Body>
 void for_each_piece(const ModelState& state, Body body) {
-  constexpr std::int64_t kPieceValues = std::int64_t{1} << 18;
-  for (const StateTensor& tensor : state.tensors()) {
-    const std::int64_t rows = tensor.type.shape[0];
-    const std::int64_t row_length = tensor.type.count() / rows;
-    StateTensor piece = tensor;
-    for (std::int64_t row = 0; row < rows; row += piece.type.shape[0]) {
-      piece.type.shape[0] = std::min(ceil_div(kPieceValues, row_length), rows - row);
-      body(piece, Range{row * row_length, row * row_length + piece.type.count()});
-      piece.place.offset += piece.type.bytes();
-    }
-  }
+  for (const StateTensor& tensor : state.tensors()) for_each_piece(tensor, body);
 }
 
 // Two independent values, by Marsaglia's polar method.
@@ -55,7 +37,8 @@ std::array<double, 2> normal_pair(std::uint64_t key) {
   }
 }
 
-std::vector<double> draw_piece(const StateTensor& piece, Range range, std::uint64_t seed) {
+std::vector<double> draw_piece(const Piece& piece, std::uint64_t seed) {
+  const Range range = piece.values();
   const std::uint64_t key = math::stream_key(seed, math::Stream::weights, stable_hash(piece.name));
   const Initial& initial = piece.initial;
   const std::int64_t row_length = range.size() / piece.type.shape[0];
@@ -113,23 +96,23 @@ void check_match(const ModelState& state, const io::SafetensorsReader& file, con
 }  // namespace
 
 void draw_weights(const ModelState& state, std::uint64_t seed, const WeightStore& destination) {
-  for_each_piece(state, [&](const StateTensor& piece, Range range) {
-    if (destination.wants(piece)) destination.store(piece, draw_piece(piece, range, seed));
+  for_each_piece(state, [&](const Piece& piece) {
+    if (destination.wants(piece)) destination.store(piece, draw_piece(piece, seed));
   });
 }
 
 void load_weights(const ModelState& state, const std::string& path, const WeightStore& destination) {
   io::SafetensorsReader file(path);
   check_match(state, file, path);
-  for_each_piece(state, [&](const StateTensor& piece, Range range) {
+  for_each_piece(state, [&](const Piece& piece) {
     if (!destination.wants(piece)) return;
     const std::vector<std::string> names = names_in(file, state, piece.name);
-    const std::vector<double> values = file.read(names[0], range);
+    const std::vector<double> values = file.read(names[0], piece.values());
     if (!all_finite(values, piece.type.dtype)) {
       reject("'{}': tensor '{}' holds NaN or infinity; start from other weights", path, names[0]);
     }
     for (std::size_t i = 1; i < names.size(); ++i) {
-      if (file.read(names[i], range) == values) continue;
+      if (file.read(names[i], piece.values()) == values) continue;
       reject("'{}': tensors '{}' and '{}' differ, but the model ties them; remove 'tied_to'", path, names[0], names[i]);
     }
     destination.store(piece, values);
@@ -140,7 +123,7 @@ void save_weights(const ModelState& state, const std::string& path, const FetchT
   std::vector<io::NamedShape> shapes;
   for (const StateTensor& tensor : state.tensors()) shapes.push_back({tensor.name, tensor.type.shape});
   io::write_safetensors(path, shapes, state.tensors().front().type.dtype, [&](const io::AppendValues& append) {
-    for_each_piece(state, [&](const StateTensor& piece, Range /*range*/) {
+    for_each_piece(state, [&](const Piece& piece) {
       const std::vector<double> values = fetch(piece);
       if (!all_finite(values, piece.type.dtype)) {
         fail("training diverged: after the last iteration, '{}' holds NaN or infinity. Lower optimizer.lr", piece.name);

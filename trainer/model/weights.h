@@ -6,8 +6,7 @@
 
 #include "trainer/model/model_state.h"
 
-// Values are in row-major order here, whatever the tensor's layout in memory. A large tensor passes in pieces, each a
-// run along its first axis, so that a table is never held twice.
+// Values are in row-major order here, whatever the tensor's layout in memory. They pass in pieces.
 namespace tutti {
 
 struct WeightStore {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <span>
 #include <vector>
 
 #include "trainer/step/training_plan.h"
@@ -24,8 +25,12 @@ class Replica {
   void store(const StateTensor& tensor, const std::vector<double>& values);
   std::vector<double> fetch(const StateTensor& tensor);
 
-  void download(const Tensor& tensor, void* destination) {
-    device_.download(destination, address(tensor.place), tensor.type.bytes());
+  // As the bytes lie in memory.
+  void upload(Place place, std::span<const std::byte> bytes) {
+    device_.upload(address(place), bytes.data(), bytes.size());
+  }
+  void download(Place place, std::span<std::byte> bytes) {
+    device_.download(bytes.data(), address(place), bytes.size());
   }
 
  private:

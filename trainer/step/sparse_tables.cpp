@@ -25,18 +25,30 @@ std::size_t table_moment_bytes(const RunConfig& config, const ModelState& state)
   return has_moments(config) ? kAdamMoments * state.table_bytes() : 0;
 }
 
+Tensor table_moments(const Tensor& table) {
+  return {{{table.type.shape[0], kAdamMoments, table.type.shape[1]}, table.type.dtype},
+          {Region::table_moments, kAdamMoments * table.place.offset}};
+}
+
 SparseTables::SparseTables(Graph& graph, const RunConfig& config, const ReplicaLayout& layout, TensorId control)
     : graph_(graph), config_(config), layout_(layout), control_(control) {
   for (const Node& node : graph.nodes()) {
     const auto* touched = node.as<ops::TouchedRows>();
     if (touched == nullptr || !touched->lookup.sparse) continue;
     const TensorId weight = node.inputs[ops::TouchedRows::kTable];
-    const Tensor& table = graph.tensor(weight);
-    const TensorType moments{{table.type.shape[0], kAdamMoments, table.type.shape[1]}, table.type.dtype};
-    const Place place{Region::table_moments, kAdamMoments * table.place.offset};
-    tables_.push_back({node.layer, weight, has_moments(config) ? graph.add_tensor(moments, place) : kNoTensor,
-                       node.outputs[0], node.outputs[1]});
+    const Tensor moments = table_moments(graph.tensor(weight));
+    tables_.push_back({node.layer, weight,
+                       has_moments(config) ? graph.add_tensor(moments.type, moments.place) : kNoTensor, node.outputs[0],
+                       node.outputs[1]});
   }
+}
+
+std::vector<TensorId> SparseTables::squared_norms() {
+  std::vector<TensorId> norms;
+  norms.reserve(tables_.size());
+  for (const Table& table : tables_)
+    norms.push_back(graph_.apply(make_op<ops::SquaredNorm>(), {table.values}, {{1}, DType::f64}));
+  return norms;
 }
 
 void SparseTables::update(TensorId totals) {

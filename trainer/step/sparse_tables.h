@@ -7,11 +7,17 @@ namespace tutti {
 // Of all sparse tables. Rejects an optimizer that cannot step them.
 std::size_t table_moment_bytes(const RunConfig& config, const ModelState& state);
 
+// Where a table keeps Adam's two moments, side by side in each row.
+Tensor table_moments(const Tensor& table);
+
 // Appends to a step's graph what becomes of its sparse tables. Nothing here follows a table's size.
 class SparseTables {
  public:
   // Finds the gradients that differentiation has left in the graph.
   SparseTables(Graph& graph, const RunConfig& config, const ReplicaLayout& layout, TensorId control);
+
+  // Of the values that make up each gradient: finite only if they all are.
+  std::vector<TensorId> squared_norms();
 
   // One optimizer step on the gradients as they now stand.
   void update(TensorId totals);

@@ -24,6 +24,12 @@ class ReplicaGraph {
 
   Graph take() { return std::move(graph_); }
 
+  void keep_statistics() {
+    const Tensor& earlier = layout_.exchange.earlier_statistics;
+    if (earlier.type.count() == 0) return;
+    graph_.add_node(make_op<ops::Sum>(), {flat({Region::statistics}, earlier.type.bytes())}, {fixed(earlier)});
+  }
+
   void add_model(ModelState& state, bool training, bool accumulate) {
     const TensorId input = layout_.input.convert(graph_, fixed(layout_.exchange.input));
     ModelBuilder builder(graph_, state,
@@ -48,8 +54,9 @@ class ReplicaGraph {
   void add_step(Stage stage) {
     const bool of_gradients = config_.sync.average == Average::gradients;
     SparseTables tables(graph_, config_, layout_, control_);
-    add_to_window_totals(stage == Stage::only || stage == Stage::first);
+    graph_.enter_layer(kAfterModel);
     if (!of_gradients) add_update(tables, layout_.exchange.step_totals);
+    add_to_window_totals(stage == Stage::only || stage == Stage::first);
     if (stage != Stage::only && (of_gradients || layout_.place.ranks > 1)) tables.extend_to_window(of_gradients);
     if (stage != Stage::only && stage != Stage::last) return;
     tables.extend_to_ranks(of_gradients);
@@ -73,39 +80,49 @@ class ReplicaGraph {
 
   // On the sum of all ranks' gradients if the layout is shared, else on this rank's.
   void add_update(SparseTables& tables, const Tensor& totals) {
-    tables.update(fixed(totals));
-    if (layout_.state.parameter_bytes() == 0) return;
-    const Range own = layout_.updated_values();
-    const std::size_t start = static_cast<std::size_t>(own.begin) * size_of(layout_.dtype);
-    const auto gradient_of = [&](int rank) {
-      return flat({Region::gradients, layout_.gradient_offset(rank) + start}, layout_.moment_bytes());
-    };
     std::vector<TensorId> gradients(layout_.shared ? layout_.place.ranks : 1);
-    for (int rank = 0; rank < std::ssize(gradients); ++rank) gradients[rank] = gradient_of(rank);
-
-    TensorId squared_norm = kNoTensor;
-    if (config_.optimizer.clip_norm) {
-      // No other rank reads this part of this rank's gradients, so the sum can take its place.
-      const TensorId total = gradient_of(layout_.place.rank);
-      if (layout_.shared) graph_.add_node(make_op<ops::Sum>(), gradients, {total});
-      gradients = {total};
-      squared_norm = fixed(layout_.exchange.squared_norm);
-      graph_.add_node(make_op<ops::SquaredNorm>(), {total}, {squared_norm});
-      if (layout_.shared) add_sum_over_ranks(squared_norm);
+    for (int rank = 0; rank < std::ssize(gradients); ++rank)
+      gradients[rank] = own_part(Region::gradients, layout_.gradient_offset(rank));
+    const bool has_dense = layout_.state.parameter_bytes() > 0;
+    const bool needs_norm = has_dense && (config_.optimizer.clip_norm || config_.stop.skip_non_finite);
+    const TensorId squared_norm = needs_norm ? add_squared_norm(gradients) : kNoTensor;
+    add_guard(totals, squared_norm);
+    if (config_.stop.skip_non_finite) {
+      for (const TensorId of_table : tables.squared_norms()) add_guard(totals, of_table);
     }
 
+    tables.update(fixed(totals));
+    if (!has_dense) return;
     ops::Update update;
     update.settings = config_.optimizer.rule;
-    update.segments = decay_segments(config_.optimizer, layout_.state, own);
+    update.segments = decay_segments(config_.optimizer, layout_.state, layout_.updated_values(layout_.place.rank));
     update.targets_per_share = layout_.targets_per_share();
     update.clip_norm = config_.optimizer.clip_norm.value_or(0);
-    std::vector<TensorId> inputs{control_, fixed(totals), squared_norm};
+    std::vector<TensorId> inputs{control_, fixed(totals), config_.optimizer.clip_norm ? squared_norm : kNoTensor};
     inputs.insert(inputs.end(), gradients.begin(), gradients.end());
-    std::vector outputs{flat({Region::parameters, start}, layout_.moment_bytes()), kNoTensor, kNoTensor};
+    std::vector outputs{own_part(Region::parameters), kNoTensor, kNoTensor};
     for (std::size_t i = 0; i < moment_count(); ++i) {
       outputs[i + 1] = flat({Region::moments, i * layout_.moment_bytes()}, layout_.moment_bytes());
     }
     graph_.add_node(make_op<ops::Update>(update), inputs, outputs);
+  }
+
+  // Leaves the gradients' sum in their place. No other rank reads this part of this rank's, so it can go there.
+  TensorId add_squared_norm(std::vector<TensorId>& gradients) {
+    const TensorId total = own_part(Region::gradients, layout_.gradient_offset(layout_.place.rank));
+    if (layout_.shared) graph_.add_node(make_op<ops::Sum>(), gradients, {total});
+    gradients = {total};
+    const TensorId squared_norm = fixed(layout_.exchange.squared_norm);
+    graph_.add_node(make_op<ops::SquaredNorm>(), {total}, {squared_norm});
+    if (layout_.shared) add_sum_over_ranks(squared_norm);
+    return squared_norm;
+  }
+
+  void add_guard(const Tensor& totals, TensorId squared_norm) {
+    const Tensor& earlier = layout_.exchange.earlier_statistics;
+    const bool reverts = earlier.type.count() > 0;
+    graph_.add_node(make_op<ops::GuardStep>(), {reverts ? fixed(earlier) : kNoTensor, squared_norm},
+                    {fixed(totals), reverts ? flat({Region::statistics}, earlier.type.bytes()) : kNoTensor});
   }
 
   void add_averaging(SparseTables& tables) {
@@ -132,6 +149,12 @@ class ReplicaGraph {
     return graph_.add_tensor({{layout_.values(bytes)}, layout_.dtype}, place);
   }
 
+  // The values that this rank updates, of the flat parameters or gradients that start at `offset`.
+  TensorId own_part(Region region, std::size_t offset = 0) {
+    const std::size_t start = layout_.updated_values(layout_.place.rank).begin * size_of(layout_.dtype);
+    return flat({region, offset + start}, layout_.moment_bytes());
+  }
+
   [[nodiscard]] std::size_t moment_count() const {
     return static_cast<std::size_t>(math::moment_count(config_.optimizer.rule));
   }
@@ -155,7 +178,8 @@ class ReplicaGraph {
 
 }  // namespace
 
-Exchange::Exchange(const TensorType& input_type, const TensorType& target_type, std::int64_t counted_classes) {
+Exchange::Exchange(const TensorType& input_type, const TensorType& target_type, std::int64_t counted_classes,
+                   const TensorType& statistics_type) {
   const auto next = [&](const TensorType& type) {
     Tensor tensor{type, {Region::exchange, bytes}};
     bytes += round_up(type.bytes(), kAlignment);
@@ -167,12 +191,13 @@ Exchange::Exchange(const TensorType& input_type, const TensorType& target_type, 
   step_totals = next(ops::LossTotals::type());
   window_totals = next(ops::LossTotals::type());
   squared_norm = next({{1}, DType::f64});
+  earlier_statistics = next(statistics_type);
   class_counts = next({{ops::CountClasses::kRows, counted_classes}, DType::f64});
 }
 
-Range ReplicaLayout::updated_values() const {
+Range ReplicaLayout::updated_values(int rank) const {
   const std::int64_t count = values(state.parameter_bytes());
-  return shared ? blocked_share_of(count, values(kAlignment), place.rank, place.ranks) : Range{0, count};
+  return shared ? blocked_share_of(count, values(kAlignment), rank, place.ranks) : Range{0, count};
 }
 
 Stage stage_of(std::int64_t iteration, Range window) {
@@ -184,6 +209,7 @@ Graph stage_graph(const RunConfig& config, ReplicaLayout& layout, Stage stage) {
   const bool steps_alone = config.sync.average == Average::parameters;
   const bool starts_window = stage == Stage::only || stage == Stage::first;
   ReplicaGraph graph(config, layout);
+  if (stage != Stage::validation && (steps_alone || starts_window)) graph.keep_statistics();
   graph.add_model(layout.state, stage != Stage::validation, !steps_alone && !starts_window);
   if (stage != Stage::validation) graph.add_step(stage);
   return graph.take();

@@ -14,11 +14,13 @@ struct Exchange {
   Tensor step_totals;
   Tensor window_totals;  // this rank's; after the window's end, all ranks'
   Tensor squared_norm;
-  Tensor class_counts;  // of a validation, if there is a class for each pixel; else it has no values
+  Tensor earlier_statistics;  // to go back to when a step is skipped
+  Tensor class_counts;        // of a validation, if there is a class for each pixel; else it has no values
   std::size_t bytes = 0;
 
   Exchange() = default;
-  Exchange(const TensorType& input_type, const TensorType& target_type, std::int64_t counted_classes);
+  Exchange(const TensorType& input_type, const TensorType& target_type, std::int64_t counted_classes,
+           const TensorType& statistics_type);
 
   // The control and the batch lie at the region's start, and the two totals follow.
   [[nodiscard]] std::size_t inbound_bytes() const { return step_totals.place.offset; }
@@ -58,14 +60,17 @@ struct ReplicaLayout : RankSetting {
   [[nodiscard]] double targets_per_share() const { return static_cast<double>(exchange.target.type.count()); }
 
   // Of the flat parameters.
-  [[nodiscard]] Range updated_values() const;
+  [[nodiscard]] Range updated_values(int rank) const;
   [[nodiscard]] std::size_t moment_bytes() const {
-    return static_cast<std::size_t>(updated_values().size()) * size_of(dtype);
+    return static_cast<std::size_t>(updated_values(place.rank).size()) * size_of(dtype);
   }
 };
 
 // A training step by its place in its window, or a validation step. A window's last step includes the averaging.
 enum class Stage : std::uint8_t { only, first, middle, last, validation };
+
+// The layer of the first node after the backward pass.
+inline constexpr const char* kAfterModel = "(optimizer)";
 
 Stage stage_of(std::int64_t iteration, Range window);
 

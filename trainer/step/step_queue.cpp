@@ -77,6 +77,13 @@ void StepQueue::send_batch(Slot& slot, const ops::StepControl& control, const io
   if (slot.staging) device_.copy(Queue::compute, fixed, landing, exchange.inbound_bytes());
 }
 
+void StepQueue::restore_last_batch() {
+  const Slot& slot = slots_[(finished_ - 1) % slots_.size()];
+  if (!slot.staging) return;
+  device_.copy(Queue::compute, replica_.address({Region::exchange, 0}), slot.staging.get(),
+               replica_.exchange().inbound_bytes());
+}
+
 StepResult StepQueue::finish() {
   const Slot& previous = slots_[(finished_ - 1) % slots_.size()];
   const Slot& slot = slots_[finished_++ % slots_.size()];

@@ -46,6 +46,9 @@ class StepQueue {
   // Waits for the oldest step.
   StepResult finish();
 
+  // Puts the batch of the step that finished last back in place.
+  void restore_last_batch();
+
   // Needs an empty queue. The next step's time counts from now.
   void restart_clock();
 

@@ -52,8 +52,11 @@ std::size_t bytes_used(const Graph& graph, Region region) {
 
 void plan_stages(const RunConfig& config, TrainingPlan& plan, const TensorType& target, std::int64_t counted_classes) {
   ReplicaLayout& layout = plan.layout;
-  layout.exchange = Exchange(layout.input.type, target, counted_classes);
-  layout.longest_window = std::min(config.sync.every, plan.iterations);
+  const std::size_t kept_statistics = config.stop.skip_non_finite ? layout.state.statistic_bytes() : 0;
+  layout.exchange =
+      Exchange(layout.input.type, target, counted_classes, {{layout.values(kept_statistics)}, layout.dtype});
+  const std::int64_t to_go = std::max<std::int64_t>(1, plan.iterations - plan.first_iteration);
+  layout.longest_window = std::min(config.sync.every, to_go);
   plan.stages.clear();
   plan.bytes = {};
   const auto add = [&](Stage stage) {
@@ -64,7 +67,7 @@ void plan_stages(const RunConfig& config, TrainingPlan& plan, const TensorType& 
     plan.bytes[Region::touched] = std::max(plan.bytes[Region::touched], bytes_used(graph, Region::touched));
     plan.stages[stage] = {std::move(graph), std::move(arena)};
   };
-  for (const std::int64_t length : {layout.longest_window, plan.iterations % config.sync.every}) {
+  for (const std::int64_t length : {layout.longest_window, to_go % config.sync.every}) {
     for (const std::int64_t step : {std::int64_t{0}, length / 2, length - 1}) {
       if (length > 0) add(stage_of(step, {0, length}));
     }
@@ -121,8 +124,10 @@ std::int64_t total_iterations(const RunConfig& config, const io::BatchOrder& ord
   return config.length * (config.length_is_epochs ? order.batches_per_epoch() : 1);
 }
 
-TrainingPlan plan_training(const RunConfig& config, RunData& data, const RankSetting& setting) {
+TrainingPlan plan_training(const RunConfig& config, RunData& data, const RankSetting& setting,
+                           std::int64_t first_iteration) {
   TrainingPlan plan;
+  plan.first_iteration = first_iteration;
   static_cast<RankSetting&>(plan.layout) = setting;
   plan.layout.dtype = master_dtype(config.precision);
   plan.iterations = total_iterations(config, data.train().order());
@@ -130,6 +135,9 @@ TrainingPlan plan_training(const RunConfig& config, RunData& data, const RankSet
   data.fit_targets(output);
   const TensorType target = ops::target_type(output, config.loss.kind);
   const bool labels_pixels = target.dtype == DType::i32 && target.shape.size() > 2;
+  if (config.stop.metric == Metric::mean_iou && !labels_pixels) {
+    reject("{}: train.metric is mean_iou, which needs a class for each pixel; use loss or accuracy", config.path);
+  }
   plan_stages(config, plan, target, labels_pixels ? ops::class_count(output.shape) : 0);
   return plan;
 }

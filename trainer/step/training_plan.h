@@ -17,6 +17,7 @@ struct TrainingPlan {
   };
 
   ReplicaLayout layout;
+  std::int64_t first_iteration = 0;  // from 0; later if the run is resumed
   std::int64_t iterations = 0;
   std::vector<LayerSummary> layers;
   std::map<Stage, PlannedGraph> stages;  // those that the run needs
@@ -43,7 +44,8 @@ bool wants_shared_memory(const RunConfig& config, RankPlace place);
 std::int64_t total_iterations(const RunConfig& config, const io::BatchOrder& order);
 
 // Also fits the data's targets to the model.
-TrainingPlan plan_training(const RunConfig& config, RunData& data, const RankSetting& setting);
+TrainingPlan plan_training(const RunConfig& config, RunData& data, const RankSetting& setting,
+                           std::int64_t first_iteration = 0);
 
 // The same plan for another batch size.
 TrainingPlan with_share(const RunConfig& config, TrainingPlan plan, std::int64_t share);

@@ -60,10 +60,21 @@ KernelPointer squared_norm(const ops::SquaredNorm& /*op*/, const KernelRequest& 
   });
 }
 
+KernelPointer guard_step(const ops::GuardStep& /*op*/, const KernelRequest& request) {
+  const std::size_t bytes = request.node.inputs[0] == kNoTensor ? 0 : request.input(0).bytes();
+  return make_kernel([bytes](const Operands& operands) {
+    ops::LossTotals& totals = *operands.out<ops::LossTotals>(0);
+    if (!ops::is_spoilt(totals, operands.in<double>(1))) return;
+    totals = {.loss = NAN};
+    std::copy_n(operands.inputs[0], bytes, operands.outputs[1]);
+  });
+}
+
 }  // namespace
 
 void add_update_kernels(KernelTable& table) {
   table.add<ops::Update>(update<float>, update<double>);
+  table.add<ops::GuardStep>(guard_step, guard_step);
   table.add<ops::SquaredNorm>(squared_norm<float>, squared_norm<double>);
 }
 

@@ -56,6 +56,16 @@ __global__ void sum_squares(double* sums, const T* x, std::int64_t count) {
   store_block_sums<1>({sum}, sums);
 }
 
+// One block, since it hardly ever has work.
+__global__ void drop_if_spoilt(ops::LossTotals* totals, const double* squared_norm, const std::byte* earlier,
+                               std::byte* statistics, std::size_t bytes) {
+  const bool spoilt = ops::is_spoilt(*totals, squared_norm);
+  __syncthreads();
+  if (!spoilt) return;
+  if (threadIdx.x == 0) *totals = {NAN, 0, 0, 0};
+  for (std::size_t i = threadIdx.x; i < bytes; i += kBlockSize) statistics[i] = earlier[i];
+}
+
 // Cuts the segments at each multiple of `length`.
 std::vector<ops::DecaySegment> cut(const std::vector<ops::DecaySegment>& segments, std::int64_t length) {
   std::vector<ops::DecaySegment> pieces;
@@ -108,10 +118,19 @@ KernelPointer squared_norm(const ops::SquaredNorm& /*op*/, const KernelRequest& 
       sum.workspace_bytes());
 }
 
+KernelPointer guard_step(const ops::GuardStep& /*op*/, const KernelRequest& request) {
+  const std::size_t bytes = request.node.inputs[0] == kNoTensor ? 0 : request.input(0).bytes();
+  return make_kernel([bytes, launch = launch_for(request, 1)](const Operands& operands) {
+    launch(drop_if_spoilt, operands.out<ops::LossTotals>(0), operands.in<double>(1), operands.inputs[0],
+           operands.outputs[1], bytes);
+  });
+}
+
 }  // namespace
 
 void add_update_kernels(KernelTable& table) {
   table.add<ops::Update>(update<float>, update<double>);
+  table.add<ops::GuardStep>(guard_step, guard_step);
   table.add<ops::SquaredNorm>(squared_norm<float>, squared_norm<double>);
 }
 

@@ -1,0 +1,123 @@
+#include "io/files/folder_lock.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <condition_variable>
+#include <csignal>
+#include <fstream>
+#include <utility>
+
+#include "io/files/file.h"
+#include "runtime/base/error.h"
+#include "runtime/base/text.h"
+
+namespace tutti::io {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::chrono::seconds kBeat{1};
+constexpr std::chrono::milliseconds kLook{100};
+constexpr int kLooksForSilence = 60;
+
+// A job that was killed a moment ago may still be on its way out.
+constexpr int kLooksForLock = 20;
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+}  // namespace
+
+void FolderLock::Descriptor::reset(int other) {
+  if (number >= 0) close(number);
+  number = other;
+}
+
+FolderLock::FolderLock(const fs::path& folder) : path_(folder / ".lock"), existing_(folder), host_(host_name()) {
+  for (std::error_code error; !existing_.empty() && !fs::exists(existing_, error) && !error;)
+    existing_ = existing_.parent_path();
+  create_folder(folder);
+  const bool locked = take_lock();
+  if (const std::string claim = read_claim(); !claim.empty()) {
+    const bool is_local = claim.starts_with(host_ + ",");
+    const auto process = std::atoi(claim.substr(claim.find_last_of(' ', claim.find(';')) + 1).c_str());
+    if (!is_local || (!locked && (kill(process, 0) == 0 || errno != ESRCH))) require_silence();
+    was_abandoned_ = true;
+  }
+  beat(0);
+  heart_ = std::jthread([this](const std::stop_token& stop) {
+    std::mutex mutex;
+    std::condition_variable_any alarm;
+    std::unique_lock lock(mutex);
+    for (unsigned count = 1; !alarm.wait_for(lock, stop, kBeat, [&] { return stop.stop_requested(); }); ++count)
+      beat(count);
+  });
+}
+
+FolderLock::~FolderLock() {
+  heart_ = {};
+  unlink(path_.c_str());
+  file_.reset(-1);
+  for (fs::path folder = path_.parent_path(); folder != existing_ && rmdir(folder.c_str()) == 0;)
+    folder = folder.parent_path();
+}
+
+// False if the file system has no locks.
+bool FolderLock::take_lock() {
+  for (int look = 0; look < kLooksForLock; ++look) {
+    file_.reset(open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+    if (file_.number < 0) {
+      reject("cannot write to the output folder '{}': {}. Choose a folder that you can write to",
+             path_.parent_path().string(), last_system_error());
+    }
+    if (flock(file_.number, LOCK_EX | LOCK_NB) == 0) {
+      // The last holder may have removed the file since it was opened here.
+      struct stat held {};
+      struct stat named {};
+      if (fstat(file_.number, &held) == 0 && stat(path_.c_str(), &named) == 0 && held.st_ino == named.st_ino)
+        return true;
+    } else if (errno != EWOULDBLOCK) {
+      return false;
+    }
+    std::this_thread::sleep_for(kLook);
+  }
+  refuse();
+}
+
+void FolderLock::require_silence() const {
+  const std::string first = read_claim();
+  for (int look = 0; look < kLooksForSilence; ++look) {
+    std::this_thread::sleep_for(kLook);
+    if (read_claim() != first) refuse();
+  }
+}
+
+void FolderLock::beat(unsigned count) const {
+  std::array<char, 384> line{};
+  char* end = fmt::format_to_n(line.data(), line.size(), "{}, process {}; {:10}\n", host_, getpid(), count).out;
+  // Syncing sends it to a network file system's server. A failure will show in the run's other files.
+  if (pwrite(file_.number, line.data(), end - line.data(), 0) > 0 && count > 0) fdatasync(file_.number);
+}
+
+// Opened anew, which makes NFS ask its server.
+std::string FolderLock::read_claim() const {
+  std::ifstream file(path_);
+  std::string line;
+  std::getline(file, line);
+  return line;
+}
+
+void FolderLock::refuse() const {
+  const std::string claim = read_claim();
+  reject("another job is writing to the output folder '{}' (on {}). Wait for it to end, or use --set output=FOLDER",
+         path_.parent_path().string(), claim.substr(0, claim.find(';')));
+}
+
+}  // namespace tutti::io

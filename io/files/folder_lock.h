@@ -1,0 +1,51 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <thread>
+
+namespace tutti::io {
+
+// Keeps a second job out of a folder, and holds nothing once its own job is dead.
+//
+// It is a lock on a file. Cluster file systems may lack locks or keep them within one host, so the holder also rewrites
+// the file every second, and a job that cannot trust the lock watches for that.
+class FolderLock {
+ public:
+  // Creates the folder. Rejects one that a live job holds.
+  explicit FolderLock(const std::filesystem::path& folder);
+
+  // Removes the folders that it created, if they are still empty.
+  ~FolderLock();
+  FolderLock(const FolderLock&) = delete;
+  FolderLock& operator=(const FolderLock&) = delete;
+
+  // Whether the last job here died with the folder in its hands.
+  [[nodiscard]] bool was_abandoned() const { return was_abandoned_; }
+
+ private:
+  struct Descriptor {
+    int number = -1;
+
+    Descriptor() = default;
+    Descriptor(const Descriptor&) = delete;
+    Descriptor& operator=(const Descriptor&) = delete;
+    ~Descriptor() { reset(-1); }
+    void reset(int other);
+  };
+
+  bool take_lock();
+  void require_silence() const;
+  void beat(unsigned count) const;
+  [[nodiscard]] std::string read_claim() const;
+  [[noreturn]] void refuse() const;
+
+  std::filesystem::path path_;
+  std::filesystem::path existing_;  // the deepest folder that was there before
+  std::string host_;
+  bool was_abandoned_ = false;
+  Descriptor file_;
+  std::jthread heart_;
+};
+
+}  // namespace tutti::io

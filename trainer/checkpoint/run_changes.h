@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "trainer/document/value.h"
+
+namespace tutti {
+
+// How a run file differs from the one that a folder's run was started with. Each entry reads "key: old -> new". Keys
+// that say only where, how fast or how long to train are left out, and so are the training files, which their values
+// identify.
+struct RunChanges {
+  std::vector<std::string> breaking;  // the stored state means nothing under these
+  std::vector<std::string> tuning;    // training can go on, but differently
+};
+
+// Both documents have their defaults filled in.
+RunChanges compare_runs(const Value& earlier, const Value& now);
+
+// Takes from the earlier run what `now` leaves to the data: means, the shuffle's settings and class names.
+void inherit_measurements(Value& now, Value& earlier);
+
+}  // namespace tutti

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+
+#include "runtime/base/stopwatch.h"
+
+namespace tutti {
+
+// From now on USR1, TERM and INT only ask this rank to stop. A second INT ends the process.
+void catch_stop_signals();
+
+// For a run that has no checkpoint to write: gives the signals their default effect again, also one that has come.
+void release_stop_signals();
+
+// Whether this rank wants the job to stop, and why.
+class StopRequests {
+ public:
+  // Also takes the end of a Slurm job from the environment.
+  explicit StopRequests(std::optional<double> time_limit);
+
+  // Null for no. To be asked once a window: it stops early enough for the slowest window so far, and a checkpoint.
+  const char* reason(double checkpoint_seconds);
+
+  // Starting up does not count as a window.
+  void start_first_window() { since_asked_.lap(); }
+
+ private:
+  std::optional<double> time_limit_;
+  std::optional<double> slurm_limit_;
+  Stopwatch since_start_;
+  Stopwatch since_asked_;
+  double longest_window_ = 0;
+};
+
+}  // namespace tutti

@@ -1,0 +1,36 @@
+#include "trainer/loop/step_plan.h"
+
+namespace tutti {
+
+Range StepPlan::window_of(std::int64_t iteration) const {
+  const std::int64_t begin = iteration - (iteration - start_.iteration) % config_.sync.every;
+  return {begin, std::min(begin + config_.sync.every, iterations_)};
+}
+
+std::int64_t StepPlan::steps_before(std::int64_t iteration) const {
+  const std::int64_t iterations_per_step = config_.sync.average == Average::gradients ? config_.sync.every : 1;
+  return start_.optimizer_step + ceil_div(iteration - start_.iteration, iterations_per_step);
+}
+
+ops::StepControl StepPlan::control_for(std::int64_t iteration) const {
+  const std::int64_t step = steps_before(iteration + 1);
+  const Range share = order_.share(iteration);
+  const Range window = window_of(iteration);
+  return {.samples = share.size(),
+          .first_sample = share.begin,
+          .learning_rate = config_.schedule.learning_rate(step - 1, steps_before(iterations_)),
+          .optimizer_step = static_cast<double>(step),
+          .replica_weight = replica_weight(window),
+          .window_step = iteration - window.begin};
+}
+
+// Replicas that got no sample in the window are left out of its means. Only an epoch's last batch is short, so the
+// window's largest is one of its first two.
+double StepPlan::replica_weight(Range window) const {
+  const std::int64_t largest_batch =
+      std::max(order_.batch(window.begin).size(), order_.batch(std::min(window.begin + 1, window.end - 1)).size());
+  const std::int64_t active = std::min<std::int64_t>(order_.ranks, largest_batch);
+  return order_.rank < active ? 1 / static_cast<double>(active) : 0;
+}
+
+}  // namespace tutti

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "io/checkpoint/checkpoint_file.h"
+#include "io/data/batch_order.h"
+#include "runtime/ops/control.h"
+#include "trainer/config/run_config.h"
+
+namespace tutti {
+
+// What each iteration of a run is, as a function of its number. Windows and optimizer steps count on from `start`.
+class StepPlan {
+ public:
+  StepPlan(const RunConfig& config, const io::BatchOrder& order, const io::Progress& start, std::int64_t iterations)
+      : config_(config), order_(order), start_(start), iterations_(iterations) {}
+
+  [[nodiscard]] Range window_of(std::int64_t iteration) const;
+  [[nodiscard]] ops::StepControl control_for(std::int64_t iteration) const;
+
+  // The optimizer steps that the iterations before this one have begun.
+  [[nodiscard]] std::int64_t steps_before(std::int64_t iteration) const;
+
+ private:
+  [[nodiscard]] double replica_weight(Range window) const;
+
+  const RunConfig& config_;
+  io::BatchOrder order_;
+  io::Progress start_;
+  std::int64_t iterations_;
+};
+
+}  // namespace tutti
