@@ -14,6 +14,7 @@ namespace {
 
 constexpr int kFailed = 1;
 constexpr int kBadInput = 2;
+constexpr int kInterrupted = 75;
 
 using Command = std::function<void()>;
 
@@ -26,7 +27,7 @@ void add_run_arguments(CLI::App& command, RunArguments& arguments) {
   add_set_option(command, arguments, "Change a key of the run file, as in optimizer.lr=0.01");
 }
 
-Command parse_command_line(Communicator& communicator, int argc, char** argv) {
+Command parse_command_line(Communicator& communicator, int argc, char** argv, Outcome& outcome) {
   CLI::App app("Tutti trains neural networks on HDF5 data, in parallel over MPI ranks.", "tutti");
   app.set_version_flag("--version", "tutti " TUTTI_VERSION);
   app.require_subcommand(0, 1);
@@ -70,7 +71,7 @@ Command parse_command_line(Communicator& communicator, int argc, char** argv) {
     }
     reject("{}. See {} --help", error.what(), words);
   }
-  if (train_command->parsed()) return [=, &communicator] { train(communicator, run, overwrite); };
+  if (train_command->parsed()) return [=, &communicator, &outcome] { outcome = train(communicator, run, overwrite); };
   if (summary_command->parsed()) return [=, &communicator] { summary(communicator, run, ranks); };
   if (devices_command->parsed()) return [&communicator] { devices(communicator, mpi_version()); };
   if (selftest_command->parsed()) return [=, &communicator] { selftest(communicator, device, run.overrides); };
@@ -89,9 +90,10 @@ void report(const char* message) {
 int run(Communicator& communicator, int argc, char** argv) {
   try {
     Command command;
-    together(communicator, [&] { command = parse_command_line(communicator, argc, argv); });
+    Outcome outcome = Outcome::done;
+    together(communicator, [&] { command = parse_command_line(communicator, argc, argv, outcome); });
     command();
-    return 0;
+    return outcome == Outcome::interrupted ? kInterrupted : 0;
   } catch (const JobError& error) {
     if (communicator.place().rank == 0) report(error.what());
     communicator.barrier();  // the launcher kills all ranks when the first one exits

@@ -17,6 +17,7 @@ import weights
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = Path(os.environ.get("TUTTI") or ROOT / "build" / "tutti").resolve()
+MODULE_ON_HOST = PROGRAM.parent / "tests" / "libtutti_cuda_on_host.so"
 TIMEOUT_SECONDS = 60
 ERROR_PREFIX = "tutti: error: "
 # The caller's settings of these would change what the tests observe.
@@ -29,6 +30,13 @@ def command(*arguments, ranks=1, mpirun=None, wrapper=()):
     if ranks > 1 or mpirun is not None:
         launcher = ["mpirun", "-n", ranks, *(["--oversubscribe"] if ranks > 1 else []), *(mpirun or [])]
     return [str(word) for word in (*launcher, *wrapper, PROGRAM, *arguments)]
+
+
+def stand_in(gpus=1):
+    """The environment in which the CUDA module runs on the host."""
+    if not MODULE_ON_HOST.exists():
+        pytest.skip("built without the CUDA toolkit, or without the tests")
+    return {"TUTTI_CUDA_MODULE": str(MODULE_ON_HOST), "TUTTI_STAND_IN_GPUS": str(gpus)}
 
 
 def stop(process):

@@ -6,20 +6,13 @@ import re
 import numpy as np
 import pytest
 
-from harness import PROGRAM
+from harness import PROGRAM, stand_in
 from jobs import CONVNET, IMAGE, WIDE_MLP, classified, job
 
 MODULE = PROGRAM.parent / "libtutti_cuda.so"
-MODULE_ON_HOST = PROGRAM.parent / "tests" / "libtutti_cuda_on_host.so"
 NORMED = [CONVNET[0], "batch_norm", "relu", {"max_pool2d": {"kernel": 2}}, *CONVNET[2:4], *CONVNET[6:]]
 
 needs_module = pytest.mark.skipif(not MODULE.exists(), reason="built without the CUDA toolkit")
-
-
-def stand_in(gpus=1):
-    if not MODULE_ON_HOST.exists():
-        pytest.skip("built without the CUDA toolkit, or without the tests")
-    return {"TUTTI_CUDA_MODULE": str(MODULE_ON_HOST), "TUTTI_STAND_IN_GPUS": str(gpus)}
 
 
 @pytest.fixture
@@ -132,6 +125,13 @@ def test_a_plan_over_the_memory_limit_is_refused_with_the_largest_batch_that_fit
 def test_divergence_ends_all_ranks_though_steps_are_in_flight(tutti):
     config = image_job(tutti, optimizer={"type": "sgd", "lr": 1e30}, train={"epochs": 4})
     tutti.attempt(config, ranks=2, env=stand_in(2)).assert_error("diverged", status=1)
+
+
+def test_an_nccl_collective_that_never_ends_ends_the_job(tutti):
+    env = stand_in(2) | {"TUTTI_STAND_IN_STALL_RANK": "1", "TUTTI_STAND_IN_STALL_AT": "4"}
+    result = tutti.attempt(image_job(tutti, sync={"timeout": 2}), ranks=2, env=env)
+    assert result.status == 1, result.text
+    assert "sync.timeout" in result.stderr
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])

@@ -40,7 +40,7 @@ void TrainingRun::prepare() {
     if (start_.iteration == 0) set_initial_weights();
   });
   report_phase(RankPhase::reading_data);
-  data_->prepare(communicator_, available_memory() / 4);
+  data_->prepare(communicator_, available_memory() / 4 * 3);
 }
 
 void TrainingRun::set_initial_weights() {

@@ -87,10 +87,15 @@ TensorId ModelInput::convert(Graph& graph, TensorId delivered) const {
   return ops::cast(graph, delivered, precision);
 }
 
+bool RunData::normalises_input() const {
+  const io::Field& input = train().fields()[kInput];
+  return config_.data.measured[kInput].any() || input.mean() != std::vector{0.0} || input.gain() != std::vector{1.0};
+}
+
 void RunData::read_input_as_ids(const std::string& layer, std::int64_t rows) {
   for (io::Split& split : splits_) {
     io::Field& input = split.fields()[kInput];
-    if (config_.data.measured[kInput].any() || input.mean() != std::vector{0.0} || input.gain() != std::vector{1.0}) {
+    if (normalises_input()) {
       reject(
           "{}: data.input holds the ids of layer {} (embedding), which cannot be normalised; remove 'mean' and 'std'",
           config_.path, layer);

@@ -32,6 +32,7 @@ class RunData {
   [[nodiscard]] const std::vector<io::Split>& splits() const { return splits_; }
 
   [[nodiscard]] ModelInput model_input() const;
+  [[nodiscard]] bool normalises_input() const;
 
   // Has the input checked against a table of `rows`, and delivered as i32.
   void read_input_as_ids(const std::string& layer, std::int64_t rows);

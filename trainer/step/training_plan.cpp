@@ -34,6 +34,12 @@ TensorType survey_model(const RunConfig& config, RunData& data, TrainingPlan& pl
     return survey_model(config, data, plan);
   }
 
+  if (builder.mask() != kNoTensor && data.normalises_input()) {
+    reject(
+        "{}: mask_padding would not find its value once data.input's mean and std have changed it; remove them, and "
+        "store the sequences normalised",
+        config.path);
+  }
   plan.layers = builder.summaries();
   if (plan.layout.state.parameter_count() == 0) {
     reject("{}: the model has no parameters to train; add a layer such as linear", config.model.front().where);
