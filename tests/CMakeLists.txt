@@ -9,3 +9,4 @@ target_compile_definitions(tutti_tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS
 
 add_subdirectory(cuda)
 add_subdirectory(trainer)
+add_subdirectory(mpi)

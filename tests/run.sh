@@ -13,7 +13,8 @@ for argument in "$@"; do
 done
 
 launch/install.sh build test
-launch/build.sh -DTUTTI_TESTS=ON "$@" tutti tutti_tests
+tests/fetch-slurm.sh || echo "run.sh: Slurm could not be fetched, so its tests will be skipped" >&2
+launch/build.sh -DTUTTI_TESTS=ON "$@" all
 build/tests/tutti_tests
 build/tests/tutti_trainer_tests
 # Debian's Python packages belong to this interpreter, which need not be the one on the PATH.

@@ -52,7 +52,7 @@ class CudaDevice : public Device {
   ~CudaDevice() override { queues_.settle(); }  // destroying a library's handle waits for the whole GPU
 
   void join_nccl(const std::string& id) {
-    queues_.attach(std::make_unique<NcclGroup>(id, communicator_.place(), options_.timeout_seconds));
+    queues_.attach(std::make_unique<NcclGroup>(id, communicator_, options_.timeout_seconds));
   }
 
   // NCCL connects the ranks, and takes its buffers, only in the first collective.

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "runtime/base/error.h"
-#include "runtime/base/stopwatch.h"
 
 namespace tutti::cuda {
 namespace {
@@ -28,13 +27,13 @@ std::string NcclGroup::make_id() {
   return {id.internal, sizeof id.internal};
 }
 
-NcclGroup::NcclGroup(const std::string& id, RankPlace place, double timeout_seconds)
-    : rank_(place.rank), timeout_seconds_(timeout_seconds) {
+NcclGroup::NcclGroup(const std::string& id, Communicator& host, double timeout_seconds)
+    : rank_(host.place().rank), watcher_(dynamic_cast<WaitWatcher*>(&host)), timeout_seconds_(timeout_seconds) {
   ncclUniqueId unique{};
   id.copy(unique.internal, sizeof unique.internal);
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
-  finish(ncclCommInitRankConfig(&communicator_, place.ranks, unique, rank_, &config), "start-up", timeout_seconds_);
+  finish(ncclCommInitRankConfig(&communicator_, host.place().ranks, unique, rank_, &config), "start-up");
 }
 
 NcclGroup::~NcclGroup() {
@@ -43,7 +42,7 @@ NcclGroup::~NcclGroup() {
     return;
   }
   try {
-    finish(ncclCommFinalize(communicator_), "shutdown", std::min(timeout_seconds_, kGraceSeconds));
+    finish(ncclCommFinalize(communicator_), "shutdown", Patience::brief);
     ncclCommDestroy(communicator_);
   } catch (const std::exception&) {
     abort();  // all sums have ended, so nothing is lost
@@ -52,36 +51,39 @@ NcclGroup::~NcclGroup() {
 
 void NcclGroup::all_gather(const std::byte* own, std::byte* all, std::size_t bytes, cudaStream_t stream) {
   if (communicator_ == nullptr) fail("{}", failure_);
-  finish(ncclAllGather(own, all, bytes, ncclUint8, communicator_, stream), "collective", timeout_seconds_);
+  finish(ncclAllGather(own, all, bytes, ncclUint8, communicator_, stream), "collective");
 }
 
 void NcclGroup::all_reduce(std::byte* values, std::int64_t count, DType dtype, cudaStream_t stream) {
   if (communicator_ == nullptr) fail("{}", failure_);
   const ncclDataType_t type = dtype == DType::f64 ? ncclFloat64 : ncclFloat32;
-  finish(ncclAllReduce(values, values, count, type, ncclSum, communicator_, stream), "collective", timeout_seconds_);
+  finish(ncclAllReduce(values, values, count, type, ncclSum, communicator_, stream), "collective");
 }
 
-void NcclGroup::wait_until(const std::function<bool()>& done) { poll(done, "collective", timeout_seconds_); }
+void NcclGroup::wait_until(const std::function<bool()>& done) { poll(done, "collective"); }
 
 void NcclGroup::wait_or_abort(const std::function<bool()>& done) noexcept {
   try {
-    poll(done, "collective", is_unwinding() ? std::min(timeout_seconds_, kGraceSeconds) : timeout_seconds_);
+    poll(done, "collective", is_unwinding() ? Patience::brief : Patience::full);
   } catch (const std::exception& error) {
     if (failure_.empty()) failure_ = error.what();
     abort();
   }
 }
 
-void NcclGroup::poll(const std::function<bool()>& done, const char* activity, double seconds) {
+void NcclGroup::poll(const std::function<bool()>& done, const char* activity, Patience patience) {
   if (communicator_ == nullptr) fail("{}", failure_);
-  const Stopwatch clock;
+  const double seconds = patience == Patience::brief ? std::min(timeout_seconds_, kGraceSeconds) : timeout_seconds_;
+  const bool is_watched = watcher_ != nullptr && patience == Patience::full;
+  const WatchedWait wait(is_watched ? watcher_ : nullptr);
+  AwakeClock clock;
   while (true) {
     // In this order, since a collective that fails may also end.
     const bool is_done = done();
     require_healthy(state(), activity);
     if (is_done) return;
     const double waited = clock.seconds();
-    if (waited > seconds) {
+    if (waited > seconds && !is_watched) {
       give_up(
           fmt::format("NCCL's {} did not end within {} s; another rank has failed or stalled, or else raise "
                       "sync.timeout",
@@ -92,9 +94,9 @@ void NcclGroup::poll(const std::function<bool()>& done, const char* activity, do
 }
 
 // Until a call has left ncclInProgress, its work may not be in the stream, and no other call is allowed.
-void NcclGroup::finish(ncclResult_t status, const char* activity, double seconds) {
+void NcclGroup::finish(ncclResult_t status, const char* activity, Patience patience) {
   require_healthy(status, activity);
-  poll([this] { return state() != ncclInProgress; }, activity, seconds);
+  poll([this] { return state() != ncclInProgress; }, activity, patience);
 }
 
 ncclResult_t NcclGroup::state() const {

@@ -7,18 +7,20 @@
 #include <string>
 
 #include "runtime/device/communicator.h"
+#include "runtime/device/watched_wait.h"
 
 namespace tutti::cuda {
 
 // This rank's NCCL communicator. A collective whose peer has failed may never end, so no call here blocks in NCCL: each
 // polls against a deadline, and then aborts the communicator and throws. From then on every call throws the same.
+// Where the host's communicator watches waits, the deadline is left to it, since it can tell which ranks are missing.
 class NcclGroup {
  public:
   // One rank makes it, and all ranks join with it.
   static std::string make_id();
 
   // Joins on the current GPU.
-  NcclGroup(const std::string& id, RankPlace place, double timeout_seconds);
+  NcclGroup(const std::string& id, Communicator& host, double timeout_seconds);
   NcclGroup(const NcclGroup&) = delete;
   NcclGroup& operator=(const NcclGroup&) = delete;
   ~NcclGroup();
@@ -33,8 +35,10 @@ class NcclGroup {
   void wait_or_abort(const std::function<bool()>& done) noexcept;
 
  private:
-  void poll(const std::function<bool()>& done, const char* activity, double seconds);
-  void finish(ncclResult_t status, const char* activity, double seconds);
+  enum class Patience : std::uint8_t { full, brief };
+
+  void poll(const std::function<bool()>& done, const char* activity, Patience patience = Patience::full);
+  void finish(ncclResult_t status, const char* activity, Patience patience = Patience::full);
   [[nodiscard]] ncclResult_t state() const;
   void require_healthy(ncclResult_t status, const char* activity);
   [[noreturn]] void give_up(const std::string& reason);
@@ -43,6 +47,7 @@ class NcclGroup {
 
   ncclComm_t communicator_ = nullptr;
   int rank_;
+  WaitWatcher* watcher_;  // may be null
   double timeout_seconds_;
   int exceptions_at_start_ = std::uncaught_exceptions();
   std::string failure_;

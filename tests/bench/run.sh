@@ -3,7 +3,6 @@
 set -euo pipefail
 
 here=$(dirname "$(readlink -f "$0")")
-root=${here%/tests/bench}
 
 # The options need only the standard library, so help and mistakes do not wait for the installs.
 if [[ -x /usr/bin/python3 ]]; then
@@ -11,26 +10,4 @@ if [[ -x /usr/bin/python3 ]]; then
   [[ -z $help ]] || { echo "$help" && exit; }
 fi
 
-# Only the table goes to stdout.
-{
-  if [[ -z ${TUTTI:-} ]]; then
-    "$root/launch/install.sh" build
-    "$root/launch/build.sh"
-  fi
-  "$root/launch/fashion-mnist.sh"
-
-  python=${TUTTI_BENCH_PYTHON:-}
-  if [[ -z $python ]]; then
-    venv=$root/build-bench
-    python=$venv/bin/python
-    if [[ ! -e $venv/installed ]]; then
-      echo "Installing PyTorch (several GB) in $venv. To use your own, set TUTTI_BENCH_PYTHON."
-      "$root/launch/install.sh" venv
-      /usr/bin/python3 -m venv --clear "$venv"
-      "$python" -m pip install torch h5py pyyaml
-      touch "$venv/installed"
-    fi
-  fi
-} >&2
-
-exec "$python" "$here/compare.py" "$@"
+exec "$here/python.sh" "$here/compare.py" "$@"

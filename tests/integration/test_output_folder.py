@@ -7,6 +7,7 @@ from jobs import classified, job
 from weights import assert_same_bits
 
 OWN_FILES = ["metrics/rank-0.jsonl", "model.safetensors", "run.yaml"]
+CHECKPOINT = "checkpoints/iteration-000000006.h5"
 
 
 @pytest.fixture(autouse=True)
@@ -27,7 +28,7 @@ def test_the_folder_is_named_after_the_run_file(tutti):
 
 def test_the_written_run_file_has_every_default(tutti):
     written = tutti.train(job(optimizer={"type": "adam"})).run_file
-    assert (written["seed"], written["precision"], written["checkpoint"]) == (0, "fp32", False)
+    assert (written["seed"], written["precision"], written["checkpoint"]["every"]) == (0, "fp32", "10min")
     assert written["device"] in ("auto", "cpu")
     assert (written["data"]["shuffle"], written["data"]["prefetch"]) == (True, 8)
     assert written["model"][0]["linear"]["bias"] is True
@@ -49,15 +50,15 @@ def test_a_folder_with_a_run_is_refused(tutti, name, ranks):
 
 def test_a_folder_with_other_files_is_used(tutti):
     tutti.write("out/notes.txt", "precious")
-    assert sorted(contents(tutti.train(job(output="out")).output)) == sorted([*OWN_FILES, "notes.txt"])
+    assert sorted(contents(tutti.train(job(output="out")).output)) == sorted([*OWN_FILES, CHECKPOINT, "notes.txt"])
 
 
 def test_overwrite_removes_a_run_and_nothing_else(tutti):
-    kept = ["notes.txt", "best.safetensors", "metrics/plot.svg", "metrics/rank-notes.txt"]
-    for name in [*OWN_FILES, "metrics/rank-7.jsonl", *kept]:
+    kept = ["notes.txt", "best.safetensors", "metrics/plot.svg", "metrics/rank-notes.txt", "checkpoints/mine.h5"]
+    for name in [*OWN_FILES, "metrics/rank-7.jsonl", "checkpoints/iteration-000000099.h5", *kept]:
         tutti.write(f"out/{name}", "old")
     after = contents(tutti.train(job(output="out"), "--overwrite").output)
-    assert sorted(after) == sorted(OWN_FILES + kept)
+    assert sorted(after) == sorted([*OWN_FILES, CHECKPOINT, *kept])
     assert sorted(name for name, content in after.items() if content.startswith(b"old")) == sorted(kept)
 
 

@@ -27,6 +27,7 @@ struct Recipe {
 };
 
 constexpr const char* kImages = "{dataset: images, mean: [120, 128, 136], std: 70}";
+constexpr const char* kTokens = "{dataset: tokens}";
 constexpr const char* kVectors = "{dataset: vectors}";
 
 constexpr std::array kRecipes{
@@ -84,6 +85,77 @@ model: [{linear: {units: 3}}]
 loss: {type: binary_cross_entropy, pos_weight: 2}
 optimizer: {type: rmsprop, lr: 0.001, eps: 0.01}
 )"},
+    Recipe{"unet", kImages, "pixels", R"(
+model:
+  - conv2d: {channels: 8, kernel: 2, bias: false}
+  - group_norm: {groups: 2}
+  - relu
+  - concat:
+      branches:
+        - []
+        - - max_pool2d: {kernel: 2}
+          - conv_transpose2d: {channels: 8, kernel: 3, stride: 2, padding: 1, output_padding: 1}
+        - [{avg_pool2d: {kernel: 2}}, {upsample: {scale: 2, mode: bilinear}}]
+  - conv2d: {channels: 5, kernel: 1}
+loss: {type: cross_entropy, ignore_class: 5}
+optimizer: {type: sgd, lr: 0.02}
+)"},
+    Recipe{"volume", kImages, "classes", R"(
+model:
+  - reshape: {shape: [1, 3, 11, 9]}
+  - conv3d: {channels: 4, kernel: [2, 3, 3], padding: 1}
+  - silu
+  - avg_pool3d: {kernel: 2}
+  - upsample: {scale: [2, 1, 1]}
+  - transpose: {axes: [0, 2, 1, 3]}
+  - reshape: {shape: [4, -1]}
+  - conv1d: {channels: 8, kernel: 3, stride: 2, bias: false}
+  - batch_norm: {sync: true}
+  - avg_pool1d: {kernel: 3}
+  - flatten
+  - linear: {units: 5}
+loss: cross_entropy
+optimizer: {type: sgd, lr: 0.02}
+)"},
+    Recipe{"sparse mean", kTokens, "classes", R"(
+model:
+  - embedding: {rows: 40, width: 8, sparse: true, padding_id: 0, mask: true}
+  - mean_over_time
+  - linear: {units: 5}
+loss: cross_entropy
+optimizer: {type: adam, lr: 0.01, eps: 0.01}
+sync: {every: 2}
+)"},
+    Recipe{"gru", kTokens, "classes", R"(
+model:
+  - embedding: {rows: 40, width: 3, sparse: true, padding_id: 0, mask: true}
+  - gru: {units: 8, bidirectional: true}
+  - last_step: {bidirectional: true}
+  - linear: {units: 5}
+loss: cross_entropy
+optimizer: {type: sgd, lr: 0.05}
+sync: {average: parameters, every: 2}
+)"},
+    Recipe{"lstm", "{dataset: images, shape: [27, 11], mean: 128, std: 70}", "classes", R"(
+model: [{lstm: {units: 12}}, {lstm: {units: 5, bidirectional: true}}, mean_over_time, {linear: {units: 5}}]
+loss: cross_entropy
+optimizer: {type: sgd, lr: 0.05}
+)"},
+    Recipe{"transformer", kTokens, "next", R"(
+model:
+  - embedding: {rows: 12, width: 32, padding_id: 0, mask: true, init_std: 0.3}
+  - position_embedding
+  - residual: {layers: [layer_norm, {attention: {heads: 2, causal: true}}]}
+  - residual: {layers: [{linear: {units: 32}}, {gelu: {approximate: tanh}}]}
+  - linear: {units: 12, tied_to: "0"}
+loss: cross_entropy
+optimizer: {type: sgd, lr: 0.05}
+)"},
+    Recipe{"attention", "{dataset: vectors, shape: [19, 1]}", "classes", R"(
+model: [{linear: {units: 64}}, {attention: {heads: 1}}, mean_over_time, {linear: {units: 5}}]
+loss: cross_entropy
+optimizer: {type: sgd, lr: 0.05}
+)"},
 };
 
 template <class T>
@@ -101,6 +173,9 @@ void write_data(const std::string& path) {
   io::hdf5::Writer writer(path);
   write_random<std::uint8_t>(writer, "images", {3, 11, 9}, io::Element::u8, 0, 256);
   write_random<std::uint8_t>(writer, "classes", {}, io::Element::u8, 0, 5);
+  write_random<std::uint8_t>(writer, "pixels", {10, 8}, io::Element::u8, 0, 6);
+  write_random<std::uint8_t>(writer, "tokens", {9}, io::Element::u8, 0, 12);
+  write_random<std::uint8_t>(writer, "next", {9}, io::Element::u8, 0, 12);
   write_random<float>(writer, "vectors", {19}, io::Element::f32, -2, 2);
   write_random<float>(writer, "fractions", {3}, io::Element::f32, 0, 1);
   writer.commit();

@@ -20,6 +20,12 @@ using Values = std::vector<double>;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
+// Some ops appear only on several ranks. Their partner here brings nothing of its own.
+class FirstOfTwo : public SoloCommunicator {
+ public:
+  [[nodiscard]] RankPlace place() const override { return {.ranks = 2}; }
+};
+
 // Runs a graph whose tensors all lie in the exchange region, of which `memory` is the image.
 Bytes run_on(Device& device, const Graph& graph, Bytes memory) {
   Program program(graph, plan_arena(graph), device);
@@ -89,6 +95,12 @@ double compare_node(const TrainingPlan::PlannedGraph& planned, Node node, const 
   return error;
 }
 
+void gather_from_itself(const TrainingPlan::PlannedGraph& planned, const Node& node, const Replica& replica) {
+  const std::size_t bytes = planned.graph.type(node.inputs[0]).bytes();
+  const std::byte* own = replica.address(planned.arena.places[node.inputs[0]]);
+  std::copy_n(own, bytes, std::copy_n(own, bytes, replica.address(planned.arena.places[node.outputs[0]])));
+}
+
 Values all_weights(TrainingRun& run) {
   Values all;
   for (const StateTensor& tensor : run.plan().layout.state.tensors()) {
@@ -109,8 +121,8 @@ double distance(const Values& a, const Values& b) {
 
 void compare_ops(const RunConfig& config, Device& reference, Device& device,
                  const std::function<void(std::string_view op, double error)>& report) {
-  SoloCommunicator alone;
-  TrainingRun run(config, alone, reference);
+  FirstOfTwo first;
+  TrainingRun run(config, first, reference);
   run.prepare();
   const Exchange& exchange = run.replica().exchange();
   io::Split& split = run.data().splits()[0];
@@ -127,7 +139,9 @@ void compare_ops(const RunConfig& config, Device& reference, Device& device,
     put(exchange.input, batch.tensors[RunData::kInput].get());
     put(exchange.target, batch.tensors[RunData::kTarget].get());
     for (const Node& node : planned.graph.nodes()) {
-      if (!node.op->is_view()) report(node.op->name(), compare_node(planned, node, run.replica(), reference, device));
+      if (node.as<ops::AllGather>() != nullptr) gather_from_itself(planned, node, run.replica());
+      if (node.op->is_view() || node.op->communicates()) continue;
+      report(node.op->name(), compare_node(planned, node, run.replica(), reference, device));
     }
   }
 }
