@@ -9,7 +9,10 @@ struct CUstream_st {  // NOLINT(readability-identifier-naming): the toolkit's na
   std::vector<std::function<void()>>* captured = nullptr;
 
   void enqueue(std::function<void()> work) const {
-    if (captured == nullptr) return work();
-    captured->push_back(std::move(work));
+    if (captured == nullptr) {
+      work();
+    } else {
+      captured->push_back(std::move(work));
+    }
   }
 };

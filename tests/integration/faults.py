@@ -46,7 +46,9 @@ def rank_processes(process):
     for pid in [process.pid, *map(int, children)]:
         with contextlib.suppress(OSError):
             if Path(f"/proc/{pid}/exe").resolve() == PROGRAM:
-                variables = dict(entry.partition(b"=")[::2] for entry in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"))
+                variables = dict(
+                    entry.partition(b"=")[::2] for entry in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+                )
                 found[int(variables.get(b"OMPI_COMM_WORLD_RANK", 0))] = pid
     return found
 

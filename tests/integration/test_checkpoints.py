@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 
 from faults import history
-from harness import ROOT, Run
+from harness import ROOT, Run, stand_in
 from jobs import CONVNET, IMAGE, classified, job
-from harness import stand_in
 from weights import assert_close, assert_same_bits
 
 NORMED = [CONVNET[0], "batch_norm", *CONVNET[1:]]
@@ -56,12 +55,21 @@ def test_h5py_reads_the_weights_moments_and_checksums(tutti):
     run = tutti.train(image_job(tutti, model=model, sync={"every": 4}), ranks=2)
     assert saved(tutti) == [4, 8, 12, 14]
     with h5py.File(checkpoint(tutti, 14)) as file:
-        header = {"format_version": 1, "iteration": 14, "optimizer_step": 4, "position": 97, "batch_size": 8, "ranks": 2}
+        header = {
+            "format_version": 1,
+            "iteration": 14,
+            "optimizer_step": 4,
+            "position": 97,
+            "batch_size": 8,
+            "ranks": 2,
+        }
         assert {key: file.attrs[key] for key in header} == header
         assert file["run_file"][()] == (run.output / "run.yaml").read_bytes()
         assert_same_bits({name.replace("%2F", "/"): data[()] for name, data in file["weights"].items()}, run.weights)
         moments = file["optimizer/a%2Fb.weight"]
-        assert {name: data.shape for name, data in moments.items()} == dict.fromkeys(("exp_avg", "exp_avg_sq"), (5, 3, 3, 3))
+        assert {name: data.shape for name, data in moments.items()} == dict.fromkeys(
+            ("exp_avg", "exp_avg_sq"), (5, 3, 3, 3)
+        )
         for data in [*file["weights"].values(), *moments.values()]:
             assert data.attrs["crc32"] == zlib.crc32(data[()].tobytes())
 
@@ -71,7 +79,14 @@ def test_h5py_reads_the_weights_moments_and_checksums(tutti):
     [
         (1, {"model": NORMED, "precision": "bf16", "optimizer": {"type": "rmsprop", "lr": 0.001, "momentum": 0.5}}),
         (3, {"model": NORMED, "sync": {"every": 4}, "data": {"input": {"dataset": "features", "mean": "auto"}}}),
-        (2, {"model": NORMED, "sync": {"average": "parameters", "every": 4}, "data": {"augment": {"flip": "horizontal"}}}),
+        (
+            2,
+            {
+                "model": NORMED,
+                "sync": {"average": "parameters", "every": 4},
+                "data": {"augment": {"flip": "horizontal"}},
+            },
+        ),
         (2, {"optimizer": {"type": "sgd", "lr": 0.01, "momentum": 0.9}, "data": {"memory": "20KiB"}}),
         (2, {"model": SPARSE, "sync": {"every": 2}}),
         (2, {"model": SPARSE, "sync": {"average": "parameters", "every": 2}}),
@@ -139,7 +154,7 @@ def test_after_a_short_last_window_an_extension_takes_whole_ones(tutti):
         ("data.train=other.h5", ["data.train", "other data"]),
         ("train.iterations=3", ["14", "3"]),
         ("optimizer.lr=0.5", ["finished", "optimizer.lr: 0.01 -> 0.5"]),
-        ("checkpoint=false", ["iteration-0"]),
+        ("checkpoint=false", ["exists"]),
     ],
 )
 def test_a_change_that_the_checkpoint_does_not_suit_is_refused(tutti, change, facts):
@@ -215,7 +230,9 @@ def test_a_checkpoint_that_cannot_be_written_ends_the_job_and_spares_the_others(
     limit = ["bash", "-c", f'trap "" XFSZ; ulimit -f {len(before) // 2048}; exec "$@"', "bash"]
     result = tutti.attempt(config, "--set=train.iterations=12", wrapper=limit)
     result.assert_error("cannot write", "iteration-000000008.h5", "File too large", status=1)
-    assert {path.name: path.read_bytes() for path in checkpoint(tutti, 4).parent.iterdir()} == {checkpoint(tutti, 4).name: before}
+    assert {path.name: path.read_bytes() for path in checkpoint(tutti, 4).parent.iterdir()} == {
+        checkpoint(tutti, 4).name: before
+    }
     assert tutti.train(config, "--set=train.iterations=12").column("iteration") == list(range(1, 13))
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from jobs import job
 from harness import stand_in
+from jobs import job
 from weights import assert_close, assert_same_bits
 
 ROWS, STEPS = 50, 6
@@ -89,11 +89,15 @@ def test_initial_rows_are_normal_whichever_rank_draws_them(tutti):
     )
 
 
-@pytest.mark.parametrize(("shape", "pool", "dtype"), [((), None, "u1"), ((1,), "flatten", "f4"), ((2, 3), "flatten", ">i8")])
+@pytest.mark.parametrize(
+    ("shape", "pool", "dtype"), [((), None, "u1"), ((1,), "flatten", "f4"), ((2, 3), "flatten", ">i8")]
+)
 def test_a_sample_is_one_id_or_any_array_of_them(tutti, shape, pool, dtype):
     ids, labels = write_ids(tutti, shape, dtype=dtype)
     run = tutti.train(job({"validation": "train.h5"}, model=bag(pool), precision="fp64"))
-    table, weight, bias = (run.weights[name] for name in sorted(run.weights, key=lambda name: (name[0], "bias" in name)))
+    table, weight, bias = (
+        run.weights[name] for name in sorted(run.weights, key=lambda name: (name[0], "bias" in name))
+    )
     logits = table[ids.astype(int)].reshape(len(ids), -1) @ weight.T + bias
     loss = (np.logaddexp.reduce(logits, 1) - logits[np.arange(len(ids)), labels]).mean()
     assert run.column("loss", "validation")[-1] == pytest.approx(loss, rel=1e-12)
@@ -105,7 +109,9 @@ def test_masked_padding_changes_nothing(tutti, source, head):
     random = np.random.default_rng(0)
     x = random.integers(1, ROWS, (12, 4)) if source == "ids" else random.normal(size=(12, 4, 2))
     y = random.integers(3, size=12 if head else (12, 4))
-    first = {"embedding": {"rows": ROWS, "width": 4, "padding_id": 0, "mask": True}} if source == "ids" else "mask_padding"
+    first = (
+        {"embedding": {"rows": ROWS, "width": 4, "padding_id": 0, "mask": True}} if source == "ids" else "mask_padding"
+    )
     body = [{"lstm": {"units": 3, "bidirectional": True}}, {"attention": {"heads": 2}}]
     config = job({"validation": "train.h5"}, model=[first, *body, *head, {"linear": {"units": 3}}], precision="fp64")
     tutti.write_data(x, y)
@@ -200,7 +206,13 @@ def test_an_id_that_names_no_row_is_refused(tutti, value, shown):
         ({"model": tied_model(name="other")}, "tied_to words"),
         ({"model": tied_model(rows=60)}, "60 50"),
         ({"model": [{"concat": {"branches": [bag(), [{"linear": {"units": 2}}]]}}]}, "ids values"),
-        ({"model": ["mask_padding", *bag()[1:]], "data": {"input": {"dataset": "features", "shape": [3, 2], "mean": 1}}}, "mask_padding mean"),
+        (
+            {
+                "model": ["mask_padding", *bag()[1:]],
+                "data": {"input": {"dataset": "features", "shape": [3, 2], "mean": 1}},
+            },
+            "mask_padding mean",
+        ),
     ],
 )
 def test_a_model_that_cannot_use_its_ids_is_refused(tutti, sections, facts):

@@ -41,7 +41,9 @@ def test_a_signal_to_one_rank_stops_all_at_one_step(tutti, ranks, victim, number
     (iteration,) = {stopped.column("iteration", rank=rank)[-1] for rank in range(ranks)}
     assert iteration % sync["every"] == 0
     assert stopped.event("end")["status"] == "interrupted"
-    assert re.search(f"stopped by signal {number.name[3:]} after iteration {iteration} ", (tutti.folder / "log.txt").read_text())
+    assert re.search(
+        f"stopped by signal {number.name[3:]} after iteration {iteration} ", (tutti.folder / "log.txt").read_text()
+    )
     assert not (stopped.output / "model.safetensors").exists()
 
     config["train"] = {"iterations": iteration + 9}
@@ -103,12 +105,22 @@ def test_ranks_that_differ_are_refused(tutti, what):
     x, y = classified()
     tutti.write_data(x, y)
     tutti.write_job(job(output="out"))
-    tutti.write("other/job.yaml", (tutti.folder / "job.yaml").read_text().replace("0.1", "0.2" if what == "run file" else "0.1"))
+    tutti.write(
+        "other/job.yaml", (tutti.folder / "job.yaml").read_text().replace("0.1", "0.2" if what == "run file" else "0.1")
+    )
     tutti.write_data(x + (what == "data"), y, name="other/train.h5")
     tutti.write("other/tutti", PROGRAM.read_bytes() + b"\0" * (what == "build"))
     (tutti.folder / "other" / "tutti").chmod(0o755)
     first = ["mpirun", "--oversubscribe", "-n", "1", str(PROGRAM), "train", "job.yaml"]
-    second = ["-n", "1", "--wdir", str(tutti.folder / "other"), str(tutti.folder / "other" / "tutti"), "train", "job.yaml"]
+    second = [
+        "-n",
+        "1",
+        "--wdir",
+        str(tutti.folder / "other"),
+        str(tutti.folder / "other" / "tutti"),
+        "train",
+        "job.yaml",
+    ]
     with tutti.start([*first, ":", *second]) as process:
         tutti.finish(process).assert_error("rank 1", what, "rank 0")
     assert not (tutti.folder / "out").exists()

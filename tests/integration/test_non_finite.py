@@ -4,8 +4,8 @@ import h5py
 import numpy as np
 import pytest
 
-from jobs import classified, job
 from harness import stand_in
+from jobs import classified, job
 
 MODEL = [{"linear": {"units": 4}}, "batch_norm", "tanh", {"linear": {"units": 3}}]
 
@@ -86,7 +86,9 @@ def test_a_skipped_step_is_as_if_its_batch_were_not_there(tutti, sync, gpus):
 def test_replicas_that_step_alone_skip_alone(tutti):
     config = poisoned_job(tutti, sync={"average": "parameters", "every": 2}, train={"epochs": 1, "on_nan": "skip"})
     run = tutti.train(config, ranks=2)
-    assert [[event["iteration"] for event in run.events("iteration", rank) if event.get("skipped")] for rank in range(2)] == [[], [3]]
+    assert [
+        [event["iteration"] for event in run.events("iteration", rank) if event.get("skipped")] for rank in range(2)
+    ] == [[], [3]]
     assert all(np.isfinite(values).all() for values in run.weights.values())
 
 
