@@ -106,7 +106,7 @@ class CudaDevice : public Device {
     require_capability(request);
     if (node.as<ops::AllReduce>() != nullptr) return all_reduce(request);
     if (node.as<ops::AllGather>() != nullptr) return all_gather(request);
-    for (const auto on_library : {prepare_linear, prepare_convolution, prepare_recurrent, prepare_attention}) {
+    for (const auto on_library : {prepare_linear, prepare_convolution, prepare_attention}) {
       if (KernelPointer kernel = on_library(libraries_, request)) return kernel;
     }
     KernelPointer kernel = own_kernels_.prepare(request);

@@ -39,7 +39,6 @@ struct Libraries {
 
 // Null for an op of another kind, and for attention that is left to Tutti's own kernels.
 KernelPointer prepare_attention(Libraries& libraries, const KernelRequest& request);
-KernelPointer prepare_recurrent(Libraries& libraries, const KernelRequest& request);
 KernelPointer prepare_linear(Libraries& libraries, const KernelRequest& request);
 KernelPointer prepare_convolution(Libraries& libraries, const KernelRequest& request);
 
