@@ -68,7 +68,8 @@ class Writer {
   void commit(bool replace = true);
 
  private:
-  Handle create_dataset(const std::string& name, const Handle& type, const Handle& space, const Handle& creation) const;
+  [[nodiscard]] Handle create_dataset(const std::string& name, const Handle& type, const Handle& space,
+                                      const Handle& creation) const;
   void write_rows(const Handle& dataset, const Shape& shape, Range rows, const void* values) const;
   void check(bool succeeded) const;
 

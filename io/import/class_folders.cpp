@@ -38,7 +38,10 @@ ClassFolders::ClassFolders(Import& import, std::string folder, std::string_view 
   std::vector<std::string> empty;
   const auto add = [&](const std::string& path, const std::string& label) {
     if (import.is_output(root / path)) return;
-    if (!is_sample(path) || (label.empty() && !labels_.empty())) return left_out.push_back(path);
+    if (!is_sample(path) || (label.empty() && !labels_.empty())) {
+      left_out.push_back(path);
+      return;
+    }
     samples_.push_back({path, label});
   };
   for (const std::string& file : top.files) add(file, "");

@@ -30,9 +30,16 @@ std::string name_of(std::string_view label) {
   return number ? std::to_string(*number) : composed(label);
 }
 
-// What is left of a name when case, blanks and a closing period are ignored.
+// What is left of a name when case, width, blanks and a closing period are ignored.
 std::string gist_of(std::string_view name) {
-  std::string gist = lower_case(name);
+  constexpr std::int32_t kFullWidthOffset = 0xFEE0;
+  std::string gist;
+  for (Character each{}; !name.empty(); name.remove_prefix(each.bytes)) {
+    each = first_character(name);
+    const std::int32_t narrow = each.code - kFullWidthOffset;
+    gist += narrow > ' ' && narrow <= '~' ? std::string{static_cast<char>(narrow)} : std::string(name, 0, each.bytes);
+  }
+  gist = lower_case(gist);
   std::erase_if(gist, [](char c) { return c == ' ' || c == '_'; });
   if (gist.ends_with('.')) gist.pop_back();
   return gist;
@@ -94,6 +101,9 @@ void Classes::note_likely_mistakes() const {
     const auto [first, is_new] = gists.emplace(gist_of(name), name);
     if (!is_new) alike.insert(alike.end(), {first->second, name});
     if (!is_number(name)) words.push_back(name);
+    if (each.samples == 1 && (first->first == "total" || first->first == "sum")) {
+      import_.note(fmt::format("the class {} has one sample; if that is a row of sums, remove it", excerpt(name)));
+    }
   }
   if (!alike.empty()) import_.note("these classes differ only in spelling, and stay apart: " + some_of(alike));
   if (!words.empty() && 2 * words.size() < classes_.size()) {

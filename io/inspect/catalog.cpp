@@ -50,8 +50,9 @@ bool is_group(const Handle& object) { return object && H5Iget_type(object.get())
 std::vector<Names> series_of(const Names& names) {
   std::map<std::string, Names> by_pattern;
   for (const std::string& name : names) by_pattern[glob_of(name, "*")].push_back(name);
-  std::vector<Names> series;
   if (by_pattern.size() > kMostLinks / 2) return {names};
+  std::vector<Names> series;
+  series.reserve(by_pattern.size());
   for (auto& [pattern, members] : by_pattern) series.push_back(std::move(members));
   return series;
 }
@@ -103,8 +104,9 @@ class Walk {
       const std::size_t shown = series.size() > kLongSeries && is_numbered ? kShownOfSeries : series.size();
       for (std::size_t i = 0; i < shown; ++i) visit(group, prefix, series[i]);
       if (shown < series.size()) {
-        remark("{} more, from '{}' to '{}', were not looked at", format_count(std::ssize(series) - shown),
-               prefix + series[shown], prefix + series.back());
+        remark("{} more, from '{}' to '{}', were not looked at",
+               format_count(static_cast<std::int64_t>(series.size() - shown)), prefix + series[shown],
+               prefix + series.back());
       }
     }
   }
@@ -113,10 +115,16 @@ class Walk {
     if (++links_ > kMostLinks) return;
     const std::string path = prefix + name;
     const Handle object = open_child(group, name);
-    if (!object) return remark("'{}' is a broken link, or is damaged ({})", path, hdf5::last_error());
+    if (!object) {
+      remark("'{}' is a broken link, or is damaged ({})", path, hdf5::last_error());
+      return;
+    }
     if (is_group(object)) {
       const auto [first, is_new] = seen_.emplace(identity_of(object), path);
-      if (!is_new) return remark("'{}' is a link to the group '{}'", path, first->second);
+      if (!is_new) {
+        remark("'{}' is a link to the group '{}'", path, first->second);
+        return;
+      }
       open_groups_.push_back(open_child(group, name));  // a linked file that is closed comes back with a new identity
       visit_group(object, path + "/");
     } else if (H5Iget_type(object.get()) == H5I_DATASET) {

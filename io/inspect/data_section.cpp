@@ -140,25 +140,31 @@ class Section {
     const Variable& variable = *target.variable;
     const ValueSample& values = variable.values;
     const Shape sample = target.sample_shape();
-    if (const auto classes = stored_count(catalog_, "classes")) return advise_classes(*classes, true);
+    if (const auto classes = stored_count(catalog_, "classes")) {
+      advise_classes(*classes, true);
+      return;
+    }
     if (holds_tokens(input_) && sample == input_.sample_shape() && target.is_called({"next"})) {
-      return advise_classes(token_count(target), !catalog_.importer.empty() || values.is_all);
+      advise_classes(token_count(target), !catalog_.importer.empty() || values.is_all);
+      return;
     }
     if (variable.kind == Variable::Kind::names) {
-      return advise_classes(std::max(variable.enum_size, std::ssize(values.texts)),
-                            variable.enum_size > 0 || values.is_all);
+      advise_classes(std::max(variable.enum_size, std::ssize(values.texts)), variable.enum_size > 0 || values.is_all);
+      return;
     }
     const bool may_be_classes = catalog_.importer != "csv" && !target.dataset->is_packed;
-    if (may_be_classes && values.one_hot && sample.size() == 1 && !(target.sample_axis > 0)) {
-      if (values.one_hot->size() < sample[0]) target_keys_.push_back(selection(*values.one_hot));
+    if (const std::optional<Range> one_hot = values.one_hot;
+        may_be_classes && one_hot && sample.size() == 1 && !(target.sample_axis > 0)) {
+      if (one_hot->size() < sample[0]) target_keys_.push_back(selection(*one_hot));
       target_keys_.emplace_back("one_hot: true");
-      return advise_classes(values.one_hot->size(), true);
+      advise_classes(one_hot->size(), true);
+      return;
     }
     if (may_be_classes && holds_classes(target)) {
       const int first = values.lowest == 1 && values.highest > 1 ? 1 : 0;
       if (first == 1) target_keys_.emplace_back("first_class: 1");
-      return advise_classes(std::max<std::int64_t>(static_cast<std::int64_t>(values.highest) + 1 - first, 2),
-                            values.is_all);
+      advise_classes(std::max<std::int64_t>(static_cast<std::int64_t>(values.highest) + 1 - first, 2), values.is_all);
+      return;
     }
     if (has_channels_last(sample)) add_channels_first(sample, target_keys_);
     const bool is_multi_label = may_be_classes && values.are_whole && values.lowest == 0 && values.highest == 1;

@@ -48,7 +48,7 @@ std::string table_of(const Catalog& catalog) {
     }
   }
   constexpr std::size_t kWidestColumn = 60;
-  std::array<std::size_t, Row{}.size()> widths{};
+  std::array<std::size_t, std::tuple_size_v<Row>> widths{};
   for (const Row& row : rows) {
     for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::clamp(width_of(row[i]), widths[i], kWidestColumn);
   }

@@ -128,7 +128,12 @@ def test_a_validation_file_keeps_columns_and_classes(tutti):
 
 @pytest.mark.parametrize(
     ("content", "fact"),
-    [(CLEAN.replace("chêne", "Ash", 1), "'Ash'"), (CLEAN.replace("33", "16777217"), "16777217")],
+    [
+        (CLEAN.replace("chêne", "Ash", 1), "'Ash'"),
+        (CLEAN.replace("chêne", "\uff41sh", 1), "spelling"),
+        (CLEAN + "7.75,12,1237,Total\n", "sums"),
+        (CLEAN.replace("33", "16777217"), "16777217"),
+    ],
 )
 def test_what_may_be_a_mistake_gets_a_note(tutti, content, fact):
     tutti.write("in.csv", content)
@@ -151,8 +156,8 @@ BAD = {
     "after-a-cell-of-two-lines": ('kind,x\n"a\nb",1\n"c\nd",5%\ne,1\n', ["line 5", "column 2"]),
     "escape-codes": (CLEAN.replace("33", "\x1b[2J"), ["line 4", r"\x1b[2J"]),
     "units": (table([ROWS[0], ["m", "m", "kg", "-"], *ROWS[1:]]), ["line 2", "column 1", "--data-line"]),
-    "short-row": (CLEAN.replace("-4,", ""), ["line 3", "column 4", "3 cells"]),
-    "long-row": (CLEAN.replace("0.125", "0,125"), ["line 3", "column 5", "5 cells"]),
+    "short-row": (CLEAN.replace("-4,", ""), ["line 3", "column 4", "cell 3"]),
+    "long-row": (CLEAN.replace("0.125", "0,125"), ["line 3", "column 5", "cell 5"]),
     "open-quote": (CLEAN.replace("ash", '"ash'), ["line 3", "column 4", "quote"]),
     "comma-either-way": ('x,kind\n2,a\n"1,250",b\n', ["line 3", "column 1", "--decimal"]),
     "point-either-way": ("x;kind\n2;a\n1.250;b\n", ["line 3", "column 1", "--decimal"]),

@@ -70,8 +70,8 @@ void import_data(Communicator& communicator, const ImportArguments& arguments) {
     for (const std::string& line : run_importer(arguments)) fmt::print("{}\n", io::printable(line));
     const std::string& output = arguments.options.output;
     if (!arguments.options.like.empty()) {
-      return fmt::print("\n# Under data:, beside {}\n{}", io::printable(arguments.options.like),
-                        io::validation_key(output));
+      fmt::print("\n# Under data:, beside {}\n{}", io::printable(arguments.options.like), io::validation_key(output));
+      return;
     }
     if (arguments.format != "idx" && arguments.format != "numpy") {
       fmt::print("import validation and test data with --like {}, so that they agree with it\n", io::printable(output));

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "runtime/base/error.h"
+#include "runtime/base/text.h"
 #include "trainer/commands/import.h"
 
 namespace tutti {
@@ -60,7 +61,9 @@ class ImportFlags {
   static CLI::Option* add_choice(CLI::App& app, const std::string& flag, const std::string& help,
                                  const std::vector<std::string>& choices,
                                  const std::function<void(const std::string&)>& set) {
-    return app.add_option_function(flag, set, help)->check(CLI::IsMember(choices))->type_name("");
+    return app.add_option_function(flag, set, help)
+        ->check(CLI::IsMember(choices).description(""))
+        ->type_name(join(choices, "|"));
   }
 
   static CLI::Option* add_list(CLI::App& app, const std::string& flag, std::vector<std::string>& list,

@@ -127,7 +127,10 @@ void check_array(const ByteSource& source, const ArrayHeader& header) {
 
 void read_array(ByteSource& source, const ArrayHeader& header, const std::filesystem::path& scratch_folder,
                 const ValueSink& sink) {
-  if (!header.is_fortran_order || header.shape.size() == 1) return read_in_file_order(source, header, sink);
+  if (!header.is_fortran_order || header.shape.size() == 1) {
+    read_in_file_order(source, header, sink);
+    return;
+  }
   ScratchFile file(scratch_folder);
   read_in_file_order(source, header, [&](std::span<const std::byte> values, double done) {
     file.append(values.data(), values.size());

@@ -84,7 +84,8 @@ class NumpyFiles {
       reject("{}{}", error.what(), is_optional ? ". Or choose the other arrays with --array" : "");
     }
     if (is_optional && (header.shape.empty() || std::ranges::count(header.shape, 0) > 0)) {
-      return import_.note(fmt::format("left out {}, which has no samples", source->label()));
+      import_.note(fmt::format("left out {}, which has no samples", source->label()));
+      return;
     }
     check_array(*source, header);
     const std::string path = "/" + name + "/";

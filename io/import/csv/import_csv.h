@@ -22,6 +22,6 @@ struct CsvImport {
 };
 
 // Writes `features`, and `labels` or `targets`.
-void convert(Import& import, const CsvImport& request);
+void convert(Import& import, const CsvImport& given);
 
 }  // namespace tutti::io

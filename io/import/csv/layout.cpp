@@ -240,9 +240,9 @@ CsvLayout find_layout(const std::string& path, const CsvOptions& options, const 
     reject("--data-line {} is not below the header of '{}', on line {}", layout.data_line, path, layout.header_line);
   }
   // Under a header that the user chose, it alone says how wide the table is.
-  layout.columns.resize(given_header > 0 && !sample.fits(*header)
-                            ? header->extent()
-                            : std::max(sample.extent, header != nullptr ? header->extent() : 0));
+  const std::size_t named = header != nullptr ? header->extent() : 0;
+  const bool header_rules = given_header > 0 && !sample.fits(sample.rows[0]);
+  layout.columns.resize(header_rules ? named : std::max(sample.extent, named));
   for (std::size_t column = 0; column < layout.columns.size(); ++column) {
     if (header != nullptr) layout.columns[column].name = composed((*header)[column]);
     layout.columns[column].is_blank = std::all_of(first, end, [&](const CsvRow& row) { return row[column].empty(); });

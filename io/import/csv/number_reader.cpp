@@ -19,10 +19,16 @@ CsvNumberReader::CsvNumberReader(const CsvTable& table, bool keep_missing)
 
 void CsvNumberReader::survey(const CsvRow& row, std::size_t column) {
   const std::string_view cell = row[column];
-  if (mark_ || cell.find_first_of(".,") == std::string_view::npos) return static_cast<void>(read(row, column));
+  if (mark_ || cell.find_first_of(".,") == std::string_view::npos) {
+    static_cast<void>(read(row, column));
+    return;
+  }
   const std::optional<double> point = parse_number(cell, '.');
   const std::optional<double> comma = parse_number(cell, ',');
-  if (!point && !comma) return static_cast<void>(read_word(row, column));
+  if (!point && !comma) {
+    static_cast<void>(read_word(row, column));
+    return;
+  }
   if (!point || !comma) {
     mark_ = point ? '.' : ',';
     evidence_ = fmt::format("{} on line {}", excerpt(cell), row.line(column));

@@ -85,8 +85,8 @@ std::size_t CsvTable::column(const std::string& choice, std::string_view flag) c
     reject("{} {}: '{}' has no header that could be found. Give a number from 1 to {}, or --header-line N", flag,
            excerpt(choice), path_, layout_.columns.size());
   }
-  std::vector<std::string> names;
-  for (std::size_t column = 0; column < layout_.columns.size(); ++column) names.push_back(name_of(column));
+  std::vector<std::string> names(layout_.columns.size());
+  for (std::size_t column = 0; column < names.size(); ++column) names[column] = name_of(column);
   reject("{} {}: '{}' has no such column. Its header, on line {}, has {}. Give a name, or a number from 1 to {}", flag,
          excerpt(choice), path_, layout_.header_line, some_of(names), names.size());
 }
@@ -126,8 +126,8 @@ void CsvTable::for_each_row(std::string_view stage, const std::function<void(con
   for (CsvRow row; reader.next(row);) {
     if (row.size() < width || row.extent() > width) {
       const std::size_t cells = row.size() < width ? row.size() : row.extent();
-      reject("{}: the row has {} cells, but the table has {} columns. {}", where(row, std::min(cells, width)), cells,
-             width, cells < width ? "Complete or remove it" : "Put a cell that holds the separator in quotes");
+      reject("{}: the row ends with cell {}, but the table has {} columns. {}", where(row, std::min(cells, width)),
+             cells, width, cells < width ? "Complete or remove it" : "Put a cell that holds the separator in quotes");
     }
     if (repeats_header(row)) {
       ++headers;

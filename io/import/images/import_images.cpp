@@ -124,7 +124,10 @@ class ImageWriter {
   void add(const ClassFolders::Sample& file, const Outcome& outcome) {
     const std::string path = fs::path(request_.folder) / file.path;
     if (!outcome.error.empty()) {
-      if (request_.skip_damaged) return import_.note(fmt::format("left out '{}': {}", path, outcome.error));
+      if (request_.skip_damaged) {
+        import_.note(fmt::format("left out '{}': {}", path, outcome.error));
+        return;
+      }
       reject("cannot read the image '{}': {}. Replace or convert it, or add --skip-damaged", path, outcome.error);
     }
     if (images_ == nullptr) {

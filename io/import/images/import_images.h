@@ -19,6 +19,6 @@ struct ImageImport {
 };
 
 // Writes `images` as [samples, channels, height, width], `labels`, and the paths as `files`.
-void convert(Import& import, const ImageImport& request);
+void convert(Import& import, const ImageImport& given);
 
 }  // namespace tutti::io

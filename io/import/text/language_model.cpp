@@ -105,8 +105,9 @@ void convert(Import& import, const TextImport& request) {
   if (!corpus.guessed().empty()) {
     import.note("not UTF-8, and read as Windows-1252 for want of --encoding: " + some_of(corpus.guessed()));
   }
-  import.summarize(fmt::format("{} tokens from {}; the last {} fill no sample", format_count(written + std::ssize(ids)),
-                               some_of(corpus.files()), ids.size() - 1));
+  import.summarize(fmt::format("{} tokens from {} file{}; the last {} fill no sample",
+                               format_count(written + std::ssize(ids)), corpus.files().size(),
+                               corpus.files().size() == 1 ? "" : "s", ids.size() - 1));
   tokenizer.finish();
 }
 

@@ -62,7 +62,10 @@ void Tokenizer::end_counting() {
 }
 
 void Tokenizer::feed(std::string_view text) {
-  if (uses_words()) return splitter_.feed(text);
+  if (uses_words()) {
+    splitter_.feed(text);
+    return;
+  }
   const auto* bytes = reinterpret_cast<const std::uint8_t*>(text.data());
   ids_.insert(ids_.end(), bytes, bytes + text.size());
 }
@@ -73,14 +76,20 @@ hdf5::Writer::Stream& Tokenizer::add_dataset(const std::string& name, std::int64
 }
 
 void Tokenizer::append(hdf5::Writer::Stream& stream, std::span<const std::int32_t> ids) {
-  if (uses_words()) return stream.append(ids);
+  if (uses_words()) {
+    stream.append(ids);
+    return;
+  }
   bytes_.assign(ids.begin(), ids.end());
   stream.append(bytes_);
 }
 
 void Tokenizer::finish() {
   import_.writer().set_attribute("tokens", uses_words() ? "words" : "bytes");
-  if (!uses_words()) return import_.summarize("tokens are bytes, so the embedding needs 256 rows");
+  if (!uses_words()) {
+    import_.summarize("tokens are bytes, so the embedding needs 256 rows");
+    return;
+  }
   import_.writer().set_attribute("case", options_.keep_case ? "kept" : "lowered");
   import_.writer().write_texts("vocabulary", vocabulary_);
   import_.summarize(fmt::format(
