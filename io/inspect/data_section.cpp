@@ -153,11 +153,11 @@ class Section {
       return;
     }
     const bool may_be_classes = catalog_.importer != "csv" && !target.dataset->is_packed;
-    if (const std::optional<Range> one_hot = values.one_hot;
-        may_be_classes && one_hot && sample.size() == 1 && !(target.sample_axis > 0)) {
-      if (one_hot->size() < sample[0]) target_keys_.push_back(selection(*one_hot));
+    const Range one_hot = values.one_hot.value_or(Range{});
+    if (may_be_classes && one_hot.size() > 0 && sample.size() == 1 && target.sample_axis.value_or(0) == 0) {
+      if (one_hot.size() < sample[0]) target_keys_.push_back(selection(one_hot));
       target_keys_.emplace_back("one_hot: true");
-      advise_classes(one_hot->size(), true);
+      advise_classes(one_hot.size(), true);
       return;
     }
     if (may_be_classes && holds_classes(target)) {
