@@ -236,8 +236,9 @@ def test_a_second_interrupt_ends_the_job(sandbox):
     with training(sandbox, 50) as (job, rank):
         os.killpg(job.pid, signal.SIGINT)
         assert "Ctrl-C again" in job.stderr.readline()
-        os.killpg(job.pid, signal.SIGINT)
-        assert job.wait(20) == 1
+        # One that follows the first too closely does not count.
+        wait_until(lambda: os.killpg(job.pid, signal.SIGINT) or job.poll() is not None)
+        assert job.returncode == 1
         wait_until(lambda: is_gone(rank))
 
 

@@ -1,0 +1,138 @@
+"""The scripts in launch/slurm, on a private Slurm."""
+
+import re
+import shlex
+import time
+
+import pytest
+
+from harness import ERROR_PREFIX, PROGRAM, ROOT, Result, Run
+from jobs import classified, job
+from private_slurm import NODES, Slurm, why_slurm_cannot_start
+from test_gpu import stand_in
+
+CPU_SCRIPT = ROOT / "launch/slurm/cpu.sbatch"
+GPU_SCRIPT = ROOT / "launch/slurm/gpu.sbatch"
+ENDLESS = {"iterations": 10**9}
+MODEL = [{"linear": {"units": 16}}, "tanh", {"dropout": {"rate": 0.2}}, {"linear": {"units": 3}}]
+# Holds training back, by reading its output slowly, until the test lets it go.
+THROTTLED = f"""#!/bin/bash
+exec {shlex.quote(str(PROGRAM))} "$@" > >(
+  trap '' USR1
+  while [[ ! -e go ]] && IFS= read -r line; do echo "$line" && sleep 0.05; done
+  exec cat
+)
+"""
+NOTING_PID = f'#!/bin/sh\necho $$ >pid-$SLURM_PROCID\nexec {shlex.quote(str(PROGRAM))} "$@"\n'
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    if reason := why_slurm_cannot_start():
+        pytest.skip(reason)
+    with Slurm(tmp_path_factory.mktemp("slurm")).running() as running:
+        yield running
+
+
+@pytest.fixture
+def slurm(cluster):
+    yield cluster
+    cluster("scancel", "--partition=all")
+
+
+def prepare(tutti, **sections):
+    tutti.write_data(*classified(60))
+    tutti.write_job(job(**({"model": MODEL, "log": {"every": 1}, "output": "out"} | sections)))
+
+
+def as_program(tutti, script):
+    tutti.write("program", script)
+    (tutti.folder / "program").chmod(0o755)
+    return {"TUTTI": "./program"}
+
+
+def await_training(submitted):
+    submitted.wait_until(lambda: "; iteration 2; " in submitted.log)
+
+
+def finished_run(tutti, output):
+    return Run(Result(0, "", ""), tutti.folder / output)
+
+
+def test_a_signalled_job_requeues_itself_and_ends_with_the_unbroken_runs_bits(slurm, tutti):
+    iterations = 1000
+    prepare(tutti, train={"iterations": iterations}, optimizer={"type": "adam"}, sync={"every": 3})
+    script = ["--nodes=2", "--time=30", CPU_SCRIPT, "job.yaml"]
+    flags = ["--overwrite", "--set", "output=it's $broken *"]
+    broken = slurm.submit(tutti.folder, *script, *flags, env=as_program(tutti, THROTTLED))
+    unbroken = slurm.submit(tutti.folder, *script)  # runs while the other waits for its second turn
+    await_training(broken)
+    slurm("scancel", "--signal=USR1", broken.number)
+    broken.wait_until(lambda: list(tutti.folder.glob("*broken*/checkpoints/*")))
+    tutti.write("go", "")
+
+    assert unbroken.end() == ("COMPLETED", 0, 0), unbroken.log
+    assert broken.end() == ("COMPLETED", 0, 1), broken.log
+    resumed, expected = finished_run(tutti, "it's $broken *"), finished_run(tutti, "out")
+    assert (resumed.output / "model.safetensors").read_bytes() == (expected.output / "model.safetensors").read_bytes()
+    assert resumed.column("iteration") == list(range(1, iterations + 1))
+    assert re.findall(r"tutti-srun: .* start (\d)", broken.log) == ["1", "2"]
+    assert broken.log.count("; iteration 1; ") == 4  # --overwrite did not start it afresh
+
+    starts = [expected.event("start", rank) for rank in range(4)]
+    assert [start["host"] for start in starts] == [NODES[0], NODES[0], NODES[1], NODES[1]]
+    assert starts[0]["cores"] != starts[1]["cores"]
+
+
+def test_a_cancelled_job_checkpoints_and_stays_cancelled(slurm, tutti):
+    prepare(tutti, train=ENDLESS)
+    submitted = slurm.submit(tutti.folder, "--nodes=2", CPU_SCRIPT, "job.yaml")
+    await_training(submitted)
+    slurm("scancel", submitted.number)
+    assert submitted.end() == ("CANCELLED", 75, 0), submitted.log
+    assert list((tutti.folder / "out/checkpoints").iterdir())
+
+
+def test_an_error_is_not_requeued(slurm, tutti):
+    submitted = slurm.submit(tutti.folder, "--nodes=2", CPU_SCRIPT, "missing.yaml")
+    assert submitted.end() == ("FAILED", 2, 0), submitted.log
+    assert submitted.log.count(ERROR_PREFIX) == 1
+
+
+def test_the_ranks_learn_the_end_time_and_restarts_are_limited(slurm, tutti):
+    env = as_program(tutti, '#!/bin/sh\necho "ends at $SLURM_JOB_END_TIME"\nexit 75\n') | {"TUTTI_MAX_RESTARTS": "0"}
+    submitted = slurm.submit(tutti.folder, "--ntasks-per-node=1", "--time=30", CPU_SCRIPT, "job.yaml", env=env)
+    assert submitted.end() == ("FAILED", 75, 0), submitted.log
+    (end,) = re.findall(r"ends at (\d+)", submitted.log)
+    assert 0 <= time.time() + 30 * 60 - int(end) < 120
+
+
+def test_a_frozen_node_is_named(slurm, tutti):
+    prepare(tutti, train=ENDLESS, sync={"timeout": 2})
+    submitted = slurm.submit(tutti.folder, "--nodes=2", CPU_SCRIPT, "job.yaml", env=as_program(tutti, NOTING_PID))
+    await_training(submitted)
+    time.sleep(1)  # for a heartbeat
+    frozen = [(tutti.folder / f"pid-{rank}").read_text().strip() for rank in (0, 1)]
+    slurm("sh", "-c", 'kill -STOP "$@"', "sh", *frozen)
+    since = time.monotonic()
+
+    assert submitted.end() == ("FAILED", 1, 0), submitted.log
+    assert time.monotonic() - since < 2 + 10
+    assert submitted.log.count(ERROR_PREFIX) == 1
+    named = re.findall(r"rank (\d) on (\w+) .* does not answer; last phase: .*, at iteration", submitted.log)
+    assert named == [("0", NODES[0]), ("1", NODES[0])]
+    assert [pid for pid in frozen if slurm.run("test", "-e", f"/proc/{pid}/exe").returncode == 0] == []
+
+
+def test_the_gpu_script_starts_a_rank_for_each_gpu(slurm, tutti):
+    prepare(tutti)
+    options = ["--nodes=2", "--gpus-per-node=2", "--cpus-per-gpu=1"]
+    submitted = slurm.submit(tutti.folder, *options, GPU_SCRIPT, "job.yaml", env=stand_in(2))
+    assert submitted.end() == ("COMPLETED", 0, 0), submitted.log
+    starts = [finished_run(tutti, "out").event("start", rank) for rank in range(4)]
+    assert [(start["backend"], start["gpu_index"]) for start in starts] == [("cuda", 0), ("cuda", 1)] * 2
+
+
+def test_srun_without_pmix_is_refused(slurm):
+    result = slurm.run("srun", "--nodes=2", "--ntasks=4", PROGRAM, "devices")
+    Result(result.returncode, result.stdout, result.stderr).assert_error("--mpi=pmix")
