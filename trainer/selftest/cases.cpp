@@ -24,6 +24,7 @@ struct Recipe {
   const char* input;
   const char* target;
   const char* yaml;
+  bool is_for_bf16_only = false;
 };
 
 constexpr const char* kImages = "{dataset: images, mean: [120, 128, 136], std: 70}";
@@ -156,6 +157,18 @@ model: [{linear: {units: 64}}, {attention: {heads: 1}}, mean_over_time, {linear:
 loss: cross_entropy
 optimizer: {type: sgd, lr: 0.05}
 )"},
+    // With no mask and from 64 steps on, attention in bf16 is cuDNN's.
+    Recipe{"long attention", "{dataset: series}", "classes", R"(
+model:
+  - linear: {units: 16}
+  - residual: {layers: [{attention: {heads: 2, causal: true}}]}
+  - residual: {layers: [{attention: {heads: 1}}]}
+  - mean_over_time
+  - linear: {units: 5}
+loss: cross_entropy
+optimizer: {type: sgd, lr: 0.05}
+)",
+           true},
 };
 
 template <class T>
@@ -177,6 +190,7 @@ void write_data(const std::string& path) {
   write_random<std::uint8_t>(writer, "tokens", {9}, io::Element::u8, 0, 12);
   write_random<std::uint8_t>(writer, "next", {9}, io::Element::u8, 0, 12);
   write_random<float>(writer, "vectors", {19}, io::Element::f32, -2, 2);
+  write_random<float>(writer, "series", {67, 5}, io::Element::f32, -4, 4);
   write_random<float>(writer, "fractions", {3}, io::Element::f32, 0, 1);
   writer.commit();
 }
@@ -186,8 +200,9 @@ void write_data(const std::string& path) {
 Cases::Cases(const std::string& device, const std::vector<std::string>& overrides) {
   std::string folder = std::filesystem::temp_directory_path() / "tutti-selftest-XXXXXX";
   const std::string common = fmt::format("device: {}{}", device, kCommon);
-  for (const char* precision : {"fp32", "bf16", "fp64"}) {
+  for (const std::string_view precision : {"fp32", "bf16", "fp64"}) {
     for (const Recipe& recipe : kRecipes) {
+      if (recipe.is_for_bf16_only && precision != "bf16") continue;
       std::vector<std::string> settings{fmt::format("precision={}", precision),
                                         fmt::format("data.input={}", recipe.input),
                                         fmt::format("data.target.dataset={}", recipe.target), "data.train=later"};

@@ -10,6 +10,7 @@
 #include "runtime/math/bfloat16.h"
 #include "runtime/ops/collectives.h"
 #include "runtime/ops/control.h"
+#include "runtime/ops/recurrent.h"
 #include "trainer/loop/training_run.h"
 
 namespace tutti::selftests {
@@ -60,6 +61,19 @@ double largest_relative_difference(const Values& got, const Values& expected) {
   return difference / size;
 }
 
+// A recurrence keeps nothing for a masked step. One back end leaves those places alone, and another stores zeros.
+void clear_optional_values(const Graph& graph, const Node& node, Bytes& memory) {
+  using Op = ops::Recurrence;
+  if (node.as<Op>() == nullptr) return;
+  for (const std::size_t first : {Op::kGates, Op::kMemo}) {
+    for (std::size_t output = first; output < node.outputs.size(); output += Op::kOperandsPerDirection) {
+      if (node.outputs[output] == kNoTensor) continue;
+      const Tensor& tensor = graph.tensor(node.outputs[output]);
+      std::memset(memory.data() + tensor.place.offset, 0, tensor.type.bytes());
+    }
+  }
+}
+
 // Leaves the reference's outputs in the replica, whose memory is the host's.
 double compare_node(const TrainingPlan::PlannedGraph& planned, Node node, const Replica& replica, Device& reference,
                     Device& device) {
@@ -81,6 +95,7 @@ double compare_node(const TrainingPlan::PlannedGraph& planned, Node node, const 
     }
   }
   graph.nodes().push_back(node);
+  clear_optional_values(graph, node, memory);
 
   const Bytes got = run_on(device, graph, memory);
   const cpu::ScopedVectorLevel plain(cpu::VectorLevel::baseline);
