@@ -20,8 +20,12 @@ class Rehearsal {
     }
   }
 
-  // Each output's values. They start as noise, so that a kernel cannot pass by leaving them alone.
+  // Each output's values. They start as noise, so that a kernel cannot pass by leaving them alone. The workspace starts
+  // as NaN, since in training it holds what other kernels left.
   std::vector<std::vector<float>> run(Kernel& kernel) const {
+    if (const std::size_t bytes = kernel.workspace_bytes(); bytes > 0) {
+      check(cudaMemset(operands_.workspace, 0xff, bytes), "fill memory");  // the uploads below wait for it
+    }
     const std::size_t outputs = operands_.outputs.size();
     for (std::size_t output = 0; output < outputs; ++output)
       fill(operands_.outputs[output], request_.output(output), 0);
@@ -108,7 +112,9 @@ KernelPointer prepare_attention(Libraries& libraries, const KernelRequest& reque
   const Shape key{size.samples, size.steps, size.heads, size.head_width, size.causal ? 1 : 0, is_gradient ? 1 : 0};
   auto& known = libraries.attention_plans;
   if (!known.contains(key)) known.emplace(key, find_plan(libraries, request, size, is_gradient));
-  return known.at(key) ? CudnnPlan::kernel(known.at(key)) : nullptr;
+  if (known.at(key)) return CudnnPlan::kernel(known.at(key));
+  warn_of_slow_kernel(libraries, request);
+  return nullptr;
 }
 
 }  // namespace tutti::cuda

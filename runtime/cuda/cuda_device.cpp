@@ -43,7 +43,7 @@ class CudaDevice : public Device {
         options_(options),
         gpu_(select_gpu(assignment.index)),
         libraries_{memory_, queues_.stream(Queue::compute), options.tf32 && gpu_.major >= kAmpere,
-                   options.deterministic} {
+                   options.deterministic, communicator.place().rank == 0} {
     check(cudnnSetStream(libraries_.dnn.get(), libraries_.stream), "use a stream");
     add_own_kernels(own_kernels_);
   }

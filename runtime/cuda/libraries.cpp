@@ -1,8 +1,16 @@
 #include "runtime/cuda/libraries.h"
 
+#include <cstdio>
 #include <utility>
 
 namespace tutti::cuda {
+
+void warn_of_slow_kernel(Libraries& libraries, const NodeTypes& types) {
+  const std::string warning =
+      fmt::format("warning: layer {}: cuDNN cannot run this {} in {}, so a much slower kernel does\n", types.node.layer,
+                  types.node.op->name(), to_string(types.dtype()));
+  if (libraries.is_first_rank && libraries.warnings_given.insert(warning).second) std::fputs(warning.c_str(), stderr);
+}
 
 std::optional<Trial> make_trial(Memory& memory, const NodeTypes& types, std::size_t workspace_bytes) {
   const auto room_for = [&](TensorId id) {

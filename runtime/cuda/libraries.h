@@ -2,6 +2,8 @@
 
 #include <map>
 #include <optional>
+#include <set>
+#include <string>
 #include <vector>
 
 #include "runtime/base/range.h"
@@ -27,6 +29,7 @@ struct Libraries {
   cudaStream_t stream;
   bool tf32;
   bool deterministic;
+  bool is_first_rank;
   Blas blas = create_handle<Blas>("start", cublasLtCreate);
   Dnn dnn = create_handle<Dnn>("start", cudnnCreate);
 
@@ -34,6 +37,7 @@ struct Libraries {
   // NOLINTBEGIN(readability-redundant-member-init): without them, GCC warns of missing initialisers
   std::map<Shape, std::optional<ConvolutionAlgorithm>> convolution_algorithms{};
   std::map<Shape, std::shared_ptr<const CudnnPlan>> attention_plans{};
+  std::set<std::string> warnings_given{};
   // NOLINTEND(readability-redundant-member-init)
 };
 
@@ -41,6 +45,9 @@ struct Libraries {
 KernelPointer prepare_attention(Libraries& libraries, const KernelRequest& request);
 KernelPointer prepare_linear(Libraries& libraries, const KernelRequest& request);
 KernelPointer prepare_convolution(Libraries& libraries, const KernelRequest& request);
+
+// For a node that was meant for cuDNN. The first rank says so, once for each layer, op and dtype.
+void warn_of_slow_kernel(Libraries& libraries, const NodeTypes& types);
 
 // The libraries want their workspace aligned more strictly than Tutti's tensors are.
 inline constexpr std::size_t kLibraryAlignment = 256;

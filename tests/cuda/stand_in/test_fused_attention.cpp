@@ -70,6 +70,11 @@ TEST_CASE("attention falls back to Tutti's kernels if cuDNN has no engine, or a 
   }
 }
 
+TEST_CASE("attention passes over an engine that counts on a zeroed workspace") {
+  const ScopedVariable needs_zeros("TUTTI_STAND_IN_NEEDS_ZEROS", "1");
+  check_results({}, 0);
+}
+
 TEST_CASE("attention keeps to Tutti's kernels where cuDNN's do not apply") {
   for (const Use& use : {Use{.steps = 20}, Use{.head_width = 4}, Use{.masked = true}, Use{.dtype = DType::f32},
                          Use{.options = {.deterministic = true, .memory_limit = {}}},

@@ -7,7 +7,8 @@
 
 // The real library checks tensors and operations, which needs no GPU. From the finished graph on, all is made up.
 //
-//   TUTTI_STAND_IN_ENGINES=N   how many of kEngines the heuristic offers
+//   TUTTI_STAND_IN_ENGINES=N       how many of kEngines the heuristic offers
+//   TUTTI_STAND_IN_NEEDS_ZEROS=1   the engines are right only if their workspace starts as zeros
 //
 // NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
 
@@ -134,9 +135,11 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
   cudaStream_t stream = nullptr;
   cudnnGetStream(handle, &stream);
   require(stream != nullptr, "cuDNN is given a stream");
-  stream->enqueue([=, workspace = own(pack).get<void*>(CUDNN_ATTR_VARIANT_PACK_WORKSPACE)] {
+  const bool needs_zeros = setting("TUTTI_STAND_IN_NEEDS_ZEROS", 0) != 0;
+  stream->enqueue([=, workspace = own(pack).get<char*>(CUDNN_ATTR_VARIANT_PACK_WORKSPACE)] {
+    const bool is_misled = needs_zeros && workspace[0] != 0;
     use_workspace(workspace, kWorkspaceBytes);
-    interpret(*graph, addresses, engine.error_factor);
+    interpret(*graph, addresses, is_misled ? 2 : engine.error_factor);
   });
   return CUDNN_STATUS_SUCCESS;
 }
