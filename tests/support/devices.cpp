@@ -19,23 +19,12 @@ namespace {
 
 using cpu::VectorLevel;
 
-// The level belongs to the process, so later tests must get it back even after an exception.
-class ScopedVectorLevel {
- public:
-  explicit ScopedVectorLevel(VectorLevel level) {
-    static std::set<VectorLevel> reported;
-    if (level > cpu::supported_vector_level() && reported.insert(level).second) {
-      MESSAGE(fmt::format("skipped: this CPU lacks {}, so its seeds run at a lower level", to_string(level)));
-    }
-    cpu::set_vector_level(level);
+void report_if_lacking(VectorLevel level) {
+  static std::set<VectorLevel> reported;
+  if (level > cpu::supported_vector_level() && reported.insert(level).second) {
+    MESSAGE(fmt::format("skipped: this CPU lacks {}, so its seeds run at a lower level", to_string(level)));
   }
-  ScopedVectorLevel(const ScopedVectorLevel&) = delete;
-  ScopedVectorLevel& operator=(const ScopedVectorLevel&) = delete;
-  ~ScopedVectorLevel() { cpu::set_vector_level(previous_); }
-
- private:
-  VectorLevel previous_ = cpu::vector_level();
-};
+}
 
 std::vector<TestDevice>& registered_devices() {
   static std::vector<TestDevice> devices;
@@ -69,7 +58,9 @@ void for_each_cpu_seed(int seeds, const std::function<void(Device&, Random&)>& b
   constexpr std::array kLevels{VectorLevel::baseline, VectorLevel::avx2, VectorLevel::avx512};
   SoloCommunicator communicator;
   for (int seed = 0; seed < seeds; ++seed) {
-    const ScopedVectorLevel level(kLevels.at(seed % kLevels.size()));
+    const VectorLevel wanted = kLevels.at(seed % kLevels.size());
+    report_if_lacking(wanted);
+    const cpu::ScopedVectorLevel level(wanted);
     const int threads = seed % 2 == 0 ? 1 : 3;
     INFO(fmt::format("cpu, seed {}, {}, {} threads", seed, to_string(cpu::vector_level()), threads));
     Random random(seed);
@@ -81,7 +72,12 @@ void for_each_seed(int seeds, const std::function<void(Device&, Random&)>& body)
   if (is_chosen("cpu")) for_each_cpu_seed(seeds, body);
   SoloCommunicator communicator;
   for (const TestDevice& device : registered_devices()) {
-    if (!is_chosen(device.name) || !can_run(device)) continue;
+    if (!is_chosen(device.name)) continue;
+    if (!can_run(device)) {
+      REQUIRE_MESSAGE(std::getenv("TUTTI_TEST_DEVICE") == nullptr,
+                      "the chosen device cannot run, so nothing was checked");
+      continue;
+    }
     for (int seed = 0; seed < ceil_div(seeds, device.seed_divisor); ++seed) {
       INFO(fmt::format("{}, seed {}", device.name, seed));
       Random random(seed);
