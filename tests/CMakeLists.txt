@@ -10,3 +10,7 @@ target_compile_definitions(tutti_tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS
 add_subdirectory(cuda)
 add_subdirectory(trainer)
 add_subdirectory(mpi)
+
+# tests/fuzz/run.sh builds the fuzzer. This keeps its source compiling, and gives the linter its flags.
+add_library(tutti_fuzz_targets OBJECT fuzz/targets.cpp)
+target_link_libraries(tutti_fuzz_targets PRIVATE tutti_runtime)

@@ -35,6 +35,7 @@ struct CheckpointHeader {
   std::string program_version;
   std::string data_signature;
   std::string run_file;
+  std::string given_run_file;  // before anything was measured
 };
 
 class DamagedCheckpoint : public InputError {

@@ -27,6 +27,7 @@ void for_each_field(Header& header, Number number, Text text) {
   text("program_version", header.program_version);
   text("data_signature", header.data_signature);
   text("run_file", header.run_file);
+  text("given_run_file", header.given_run_file);
 }
 
 }  // namespace tutti::io::checkpoint

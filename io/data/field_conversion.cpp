@@ -105,7 +105,7 @@ void Field::store_labels(const StoredSample& sample, std::span<const double> val
     } else {
       reject(
           "{}: the label is {}, but the model has {} classes, so labels are whole numbers from {} to {}. Correct the "
-          "label, {}.first_class, or the size of the last layer",
+          "label, {}.first_class, loss.ignore_class, or the size of the last layer",
           sample.part->label(sample.row), value, use_.classes, spec_.first_class, spec_.first_class + use_.classes - 1,
           spec_.key);
     }

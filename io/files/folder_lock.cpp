@@ -40,7 +40,8 @@ void FolderLock::Descriptor::reset(int other) {
   number = other;
 }
 
-FolderLock::FolderLock(const fs::path& folder) : path_(folder / ".lock"), existing_(folder), host_(host_name()) {
+FolderLock::FolderLock(const fs::path& folder)
+    : path_(folder / ".lock"), existing_(path_.parent_path()), host_(host_name()) {
   for (std::error_code error; !existing_.empty() && !fs::exists(existing_, error) && !error;)
     existing_ = existing_.parent_path();
   create_folder(folder);

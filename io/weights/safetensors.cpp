@@ -22,8 +22,9 @@ constexpr std::uint64_t kLongestHeader = 100'000'000;  // the format's own limit
 }
 
 std::vector<std::int64_t> sizes_in(const Json& list) {
-  if (!list.is_array() ||
-      !std::ranges::all_of(list, [](const Json& n) { return n.is_number_unsigned() && n <= kMaxElements; })) {
+  if (!list.is_array() || !std::ranges::all_of(list, [](const Json& n) {
+        return n.is_number_unsigned() && n.get<std::uint64_t>() <= std::uint64_t{kMaxElements};
+      })) {
     reject("its header has a shape or offsets that are no list of sizes");
   }
   return list.get<std::vector<std::int64_t>>();

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cfloat>
+
 #include "runtime/base/range.h"
 #include "runtime/graph/graph.h"
 #include "runtime/math/optimizers.h"
@@ -36,9 +38,9 @@ struct GuardStep : Op {
   [[nodiscard]] std::string_view name() const override { return "guard_step"; }
 };
 
-// Whether GuardStep drops this step.
+// Whether GuardStep drops this step. A square beyond fp32 would overflow in the optimizer's moments.
 TUTTI_PORTABLE bool is_spoilt(const LossTotals& totals, const double* squared_norm) {
-  return !std::isfinite(totals.loss) || (squared_norm != nullptr && !std::isfinite(*squared_norm));
+  return !std::isfinite(totals.loss) || (squared_norm != nullptr && !(*squared_norm <= FLT_MAX));
 }
 
 // x -> the sum of its squares, as one f64

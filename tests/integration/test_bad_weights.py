@@ -34,6 +34,7 @@ BAD = {
     "offsets-beyond-the-end": (with_entry(data_offsets=[2**40, 2**40 + 24]), ["2.bias"]),
     "offsets-too-close": (with_entry(data_offsets=[0, 8]), ["2.bias"]),
     "offsets-negative": (with_entry(data_offsets=[-24, 0]), []),
+    "offsets-that-wrap": (with_entry(data_offsets=[2**64 - 24, 0]), ["offsets"]),
     "shape-as-text": (with_entry(shape="3"), []),
 }
 

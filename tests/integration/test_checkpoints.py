@@ -149,6 +149,8 @@ def test_after_a_short_last_window_an_extension_takes_whole_ones(tutti):
     [
         ("model.0.conv2d.channels=6", ["model.0.conv2d.channels: 5 -> 6"]),
         ("optimizer.type=adam", ["adamw -> adam"]),
+        ("data.input.mean=auto", ["data.input.mean: 0.0 -> auto"]),
+        ("init.weights=other.safetensors", ["init.weights"]),
         ("seed=1", ["seed: 0 -> 1"]),
         ("data.batch_size=4", ["data.batch_size: 8 -> 4"]),
         ("data.train=other.h5", ["data.train", "other data"]),
@@ -259,6 +261,21 @@ def test_early_stopping_ends_the_run_and_more_patience_goes_on(tutti):
         assert np.argmin(losses) == len(losses) - 1 - patience
         assert run.events("end")[-1]["status"] == "stopped_early"
     assert "already finished" in tutti.train(config).result.stdout
+
+
+def test_another_metric_is_not_compared_with_the_earlier_one(tutti):
+    config = overfitting_job(tutti, early_stopping={"patience": 2})
+    tutti.train(config, "--set=train.epochs=1", "--set=train.metric=accuracy")
+    losses = tutti.train(config).column("loss", "validation")[1:]
+    assert np.argmin(losses) == len(losses) - 3
+
+
+def test_a_run_whose_checkpoints_were_taken_away_is_not_started_again(tutti):
+    config = image_job(tutti, train={"epochs": 10**6, "time_limit": "0.001s"})
+    result = tutti.attempt(config, "--overwrite")
+    assert (result.status, "without --overwrite" in result.stdout) == (75, True)
+    shutil.rmtree(tutti.folder / "out" / "checkpoints")
+    tutti.attempt(config).assert_error("another run")
 
 
 def test_checkpoints_come_by_time(tutti):

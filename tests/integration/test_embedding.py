@@ -127,6 +127,20 @@ def test_masked_padding_changes_nothing(tutti, source, head):
     assert run.column("accuracy", "validation") == expected.column("accuracy", "validation")
 
 
+def test_a_mask_stays_in_its_branch(tutti):
+    write_ids(tutti)
+    plain, masked = ({"sequential": {"layers": bag(padding_id=1, mask=mask)[:2]}} for mask in (False, True))
+    table = np.random.default_rng(0).normal(size=(ROWS, 5))
+    init = tutti.write_weights({f"0.{branch}.0.0.weight": table for branch in range(2)})
+
+    def score(*branches):
+        model = [{"concat": {"branches": [[branch] for branch in branches]}}]
+        config = job({"shuffle": False}, model=model, init=init, train={"iterations": 1})
+        return tutti.train(config).column("score")
+
+    assert score(masked, plain) != score(masked, masked)
+
+
 def tied_model(**options):
     table = {"rows": ROWS, "width": 4, "name": "words"} | options
     return [{"embedding": table}, {"linear": {"units": ROWS, "bias": False, "tied_to": "words", "name": "head"}}]
@@ -202,6 +216,7 @@ def test_an_id_that_names_no_row_is_refused(tutti, value, shown):
         ({"model": bag(sparse=True), "optimizer": {"type": "rmsprop"}}, "rmsprop sparse"),
         ({"model": bag(), "data": {"input": {"dataset": "features", "mean": 3}}}, "ids mean"),
         ({"model": bag(), "data": {"input": {"dataset": "features", "std": "auto"}}}, "ids std"),
+        ({"model": [bag(padding_id=0, mask=True)[0], {"linear": {"units": 1}}, "flatten"]}, "masked steps"),
         ({"model": tied_model(sparse=True)}, "sparse tied_to"),
         ({"model": tied_model(name="other")}, "tied_to words"),
         ({"model": tied_model(rows=60)}, "60 50"),

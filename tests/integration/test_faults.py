@@ -10,7 +10,7 @@ import time
 import pytest
 
 from faults import SYNCS, campaign, history, long_job, rank_processes, training
-from harness import PROGRAM, Run
+from harness import PROGRAM, Run, command
 from jobs import classified, job
 from weights import assert_same_bits
 
@@ -77,6 +77,20 @@ def test_a_second_job_is_kept_out_of_a_live_jobs_folder(tutti, flags):
         tutti.attempt(config, *flags).assert_error("another job", socket.gethostname(), str(process.pid))
         process.terminate()
         assert tutti.finish(process).status == 75
+
+
+def test_a_signal_before_training_spares_the_run_that_would_be_overwritten(tutti):
+    tutti.write_data(*classified())
+    weights = tutti.train(job(output="out")).weights
+    text = (tutti.folder / "job.yaml").read_bytes()
+    os.mkfifo(tutti.folder / "slow.yaml")
+    with tutti.start(command("train", "slow.yaml", "--overwrite", "--set=seed=1")) as process:
+        with (tutti.folder / "slow.yaml").open("wb") as pipe:
+            process.send_signal(signal.SIGINT)
+            pipe.write(text)
+        result = tutti.finish(process)
+    result.assert_error("before training", status=1)
+    assert_same_bits(Run(result, tutti.folder / "out").weights, weights)
 
 
 def test_a_claim_from_another_host_holds_only_while_it_is_renewed(tutti):

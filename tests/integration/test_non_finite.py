@@ -92,6 +92,27 @@ def test_replicas_that_step_alone_skip_alone(tutti):
     assert all(np.isfinite(values).all() for values in run.weights.values())
 
 
+def test_an_outlier_that_overflows_only_in_the_statistics_is_skipped(tutti):
+    config = poisoned_job(tutti, train={"epochs": 1, "on_nan": "skip"})
+    x, y = classified(40)
+    x[21] = 3e21
+    tutti.write_data(x, y)
+    run = tutti.train(config, ranks=2)
+    assert [event["iteration"] for event in run.events("iteration") if event.get("skipped")] == [3]
+
+
+def test_a_skipped_window_leaves_nothing_in_a_sparse_tables_next_one(tutti):
+    tutti.write_data(np.arange(6), np.array([0, 0, 0, 3e38, 0, 0]))
+    config = job(
+        {"batch_size": 1, "shuffle": False},
+        model=[{"embedding": {"rows": 6, "width": 1, "sparse": True}}],
+        loss="mse",
+        sync={"every": 4},
+        train={"epochs": 1, "on_nan": "skip"},
+    )
+    assert [event["iteration"] for event in tutti.train(config).events("iteration") if event.get("skipped")] == [4]
+
+
 def test_skipping_gives_up_when_no_step_is_left(tutti):
     config = poisoned_job(tutti, train={"iterations": 10_000, "on_nan": "skip"}, checkpoint=False)
     tutti.write_data(np.full((8, 5), 3e38), classified(8)[1])

@@ -89,6 +89,19 @@ def test_a_run_can_be_repeated_in_place(tutti):
     assert_same_bits(Run(result, run.output).weights, before)
 
 
+def test_the_users_own_run_file_is_never_replaced(tutti):
+    tutti.write_job(job(output="."))
+    tutti.write("run.yaml", b"# precious\n" + (tutti.folder / "job.yaml").read_bytes())
+    tutti("train", "run.yaml", "--overwrite").assert_error("run.yaml", "Rename")
+
+
+def test_a_refused_run_removes_only_the_folders_that_it_made(tutti):
+    (tutti.folder / "a" / "b").mkdir(parents=True)
+    for output in ("a/b/", "a/b/c/d/"):
+        tutti.attempt(job({"train": "absent.h5"}, output=output)).assert_error("absent.h5")
+        assert list((tutti.folder / "a").rglob("*")) == [tutti.folder / "a" / "b"]
+
+
 def test_an_output_that_is_a_file_is_refused(tutti):
     tutti.write("taken", "precious")
     tutti.attempt(job(output="taken"), "--overwrite").assert_error("taken")

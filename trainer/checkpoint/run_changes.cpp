@@ -11,23 +11,15 @@ namespace {
 
 using Leaves = std::map<std::string, std::string>;
 
+constexpr const char* kAbsent = "(none)";
 constexpr std::array kFree{
     "device",        "gpu",         "train",        "checkpoint",         "log",         "output", "data.train",
     "data.prefetch", "data.memory", "data.threads", "sync.shared_memory", "sync.timeout"};
-constexpr std::array kTuning{"init",
-                             "precision",
-                             "schedule",
-                             "sync",
-                             "data.validation",
-                             "data.augment",
-                             "optimizer.lr",
-                             "optimizer.weight_decay",
-                             "optimizer.no_decay",
-                             "optimizer.clip_norm",
-                             "optimizer.betas",
-                             "optimizer.eps",
-                             "optimizer.alpha",
-                             "optimizer.nesterov"};
+constexpr std::array kScoring{"train.metric", "data.validation"};
+constexpr std::array kTuning{"train.metric",       "precision",           "schedule",        "sync",
+                             "data.validation",    "data.augment",        "optimizer.lr",    "optimizer.weight_decay",
+                             "optimizer.no_decay", "optimizer.clip_norm", "optimizer.betas", "optimizer.eps",
+                             "optimizer.alpha",    "optimizer.nesterov"};
 
 void collect(const Value& value, const std::string& path, Leaves& leaves) {
   if (value.kind == Value::Kind::scalar) leaves[path] = value.text;
@@ -53,34 +45,40 @@ bool is_under(const std::string& path, std::span<const char* const> keys) {
 RunChanges compare_runs(const Value& earlier, const Value& now) {
   Leaves before = leaves_of(earlier);
   Leaves after = leaves_of(now);
-  for (const auto& [path, text] : before) after.try_emplace(path, "(none)");
+  for (const auto& [path, text] : before) after.try_emplace(path, kAbsent);
   RunChanges changes;
   for (const auto& [path, text] : after) {
-    const std::string& old = before.try_emplace(path, "(none)").first->second;
-    if (old == text || is_under(path, kFree)) continue;
+    const std::string& old = before.try_emplace(path, kAbsent).first->second;
+    const bool is_free =
+        (is_under(path, kFree) && !is_under(path, kTuning)) || (path == "init.weights" && text == kAbsent);
+    if (old == text || is_free) continue;
+    changes.rescores |= is_under(path, kScoring);
     auto& list = is_under(path, kTuning) ? changes.tuning : changes.breaking;
     list.push_back(fmt::format("{}: {} -> {}", path, old, text));
   }
   return changes;
 }
 
-void inherit_measurements(Value& now, Value& earlier) {
-  const auto inherit = [](Value& own, Value& old, std::initializer_list<const char*> keys) {
+void inherit_measurements(Value& now, Value& earlier, Value& given) {
+  const auto is_open = [](const Value* value) {
+    return value == nullptr || value->kind == Value::Kind::null || value->text == "auto";
+  };
+  const auto inherit = [&](const char* field, std::initializer_list<const char*> keys) {
+    const auto in = [&](Value& document) {
+      return field == nullptr ? document.find("data") : document.find("data")->find(field);
+    };
     for (const char* key : keys) {
-      const Value* given = own.find(key);
-      const Value* found = old.find(key);
-      if (found == nullptr || (given != nullptr && given->kind != Value::Kind::null && given->text != "auto")) continue;
-      own.erase(key);
-      own.children.push_back(*found);
+      const Value* found = in(earlier)->find(key);
+      if (found == nullptr || !is_open(in(now)->find(key)) || (&given != &earlier && !is_open(in(given)->find(key))))
+        continue;
+      in(now)->erase(key);
+      in(now)->children.push_back(*found);
     }
   };
-  Value& data = *now.find("data");
-  Value& old_data = *earlier.find("data");
-  if (data.find("shuffle")->text == old_data.find("shuffle")->text) {
-    inherit(data, old_data, {"shuffle_window", "shuffle_block", "shuffle_lanes"});
+  if (now.find("data")->find("shuffle")->text == earlier.find("data")->find("shuffle")->text) {
+    inherit(nullptr, {"shuffle_window", "shuffle_block", "shuffle_lanes"});
   }
-  for (const char* side : {"input", "target"})
-    inherit(*data.find(side), *old_data.find(side), {"mean", "std", "classes"});
+  for (const char* field : {"input", "target"}) inherit(field, {"mean", "std", "classes"});
 }
 
 }  // namespace tutti

@@ -12,13 +12,15 @@ namespace tutti {
 // identify.
 struct RunChanges {
   std::vector<std::string> breaking;  // the stored state means nothing under these
+  bool rescores = false;              // earlier validation scores cannot be compared with later ones
   std::vector<std::string> tuning;    // training can go on, but differently
 };
 
 // Both documents have their defaults filled in.
 RunChanges compare_runs(const Value& earlier, const Value& now);
 
-// Takes from the earlier run what `now` leaves to the data: means, the shuffle's settings and class names.
-void inherit_measurements(Value& now, Value& earlier);
+// Takes from the earlier run what both it (as `given`) and `now` leave to the data: means, the shuffle's settings and
+// class names. If what it was given is unknown, `given` is `earlier`.
+void inherit_measurements(Value& now, Value& earlier, Value& given);
 
 }  // namespace tutti

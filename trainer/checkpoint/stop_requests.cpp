@@ -39,6 +39,8 @@ void catch_stop_signals() {
   }
 }
 
+bool has_stop_signal() { return received_signal != 0; }
+
 void release_stop_signals() {
   for (const int number : kSignals) std::signal(number, SIG_DFL);
   if (const int number = received_signal) std::raise(number);

@@ -12,6 +12,8 @@ void catch_stop_signals();
 // For a run that has no checkpoint to write: gives the signals their default effect again, also one that has come.
 void release_stop_signals();
 
+bool has_stop_signal();
+
 // Whether this rank wants the job to stop, and why.
 class StopRequests {
  public:

@@ -20,14 +20,36 @@ Value read_earlier(const std::string& text, const fs::path& where) {
   return read_run_config(parse_yaml_value(text, where), {}).document;
 }
 
+std::string text_of(const fs::path& path) {
+  std::ostringstream text;
+  text << std::ifstream(path).rdbuf();
+  return text.str();
+}
+
+// The folder's run.yaml, if Tutti wrote it.
+std::optional<Value> own_run_file(const fs::path& output) {
+  const std::string text = text_of(run_file(output));
+  try {
+    Value document = read_earlier(text, run_file(output));
+    return to_yaml(document) == text ? std::optional(std::move(document)) : std::nullopt;
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
 }  // namespace
 
 OutputFolder::OutputFolder(const RunConfig& config, bool overwrite)
     : root_(config.output), lock_(root_), checkpoints_(root_) {
   const std::vector<fs::path> files = earlier_files();
   if (files.empty()) return;
+  std::error_code absent;
+  if (fs::equivalent(config.path, run_file(root_), absent) && !own_run_file(root_)) {
+    reject("the run file '{}' lies where the output's own run.yaml goes. Rename it, or choose another output folder",
+           config.path);
+  }
+  replaces_run_ = overwrite;
   if (overwrite) {
-    std::error_code absent;
     if (!config.initial_weights || !fs::equivalent(*config.initial_weights, weights_file(root_), absent)) return;
     reject("--overwrite would remove init.weights, '{}'. Copy the file elsewhere, or choose another output folder",
            *config.initial_weights);
@@ -35,7 +57,9 @@ OutputFolder::OutputFolder(const RunConfig& config, bool overwrite)
   if (config.checkpoint.enabled) newest_ = checkpoints_.find_newest();
   if (newest_.checkpoint) {
     take_up(config);
-  } else if (!config.checkpoint.enabled || !holds_own_false_start(config)) {
+  } else if (config.checkpoint.enabled && holds_own_false_start(config)) {
+    notes_.emplace_back("an earlier job of this run left no checkpoint, so it starts again");
+  } else {
     refuse(fmt::format("'{}' exists", files.front().string()));
   }
 }
@@ -55,28 +79,31 @@ std::vector<fs::path> OutputFolder::earlier_files() const {
 // Whether an earlier job of this very run ended before its first checkpoint.
 bool OutputFolder::holds_own_false_start(const RunConfig& config) const {
   if (fs::exists(weights_file(root_)) && !lock_.was_abandoned()) return false;
-  std::ostringstream text;
-  text << std::ifstream(run_file(root_)).rdbuf();
-  try {
-    Value earlier = read_earlier(text.str(), run_file(root_));
-    Value now = config.document;
-    inherit_measurements(now, earlier);
-    const RunChanges changes = compare_runs(earlier, now);
-    const bool is_tuttis_own = to_yaml(earlier) == text.str();
-    return is_tuttis_own && changes.breaking.empty() && changes.tuning.empty();
-  } catch (const InputError&) {
+  std::optional<Value> earlier = own_run_file(root_);
+  if (!earlier || text_of(root_ / "metrics" / "rank-0.jsonl").find(R"("event":"end")") != std::string::npos)
     return false;
-  }
+  Value now = config.document;
+  inherit_measurements(now, *earlier, *earlier);
+  const RunChanges changes = compare_runs(*earlier, now);
+  return changes.breaking.empty() && changes.tuning.empty();
 }
 
 void OutputFolder::take_up(const RunConfig& config) {
-  Value earlier = read_earlier(checkpoint()->header().run_file, newest_.path);
+  const io::CheckpointHeader& header = checkpoint()->header();
+  Value earlier = read_earlier(header.run_file, newest_.path);
+  Value given = read_earlier(header.given_run_file, newest_.path);
   Value now = config.document;
-  inherit_measurements(now, earlier);
+  inherit_measurements(now, earlier, given);
   const RunChanges changes = compare_runs(earlier, now);
   if (!changes.breaking.empty()) refuse("its checkpoint does not suit these changes: " + first_few(changes.breaking));
   changes_ = changes.tuning;
   resumed_run_file_ = to_yaml(now);
+  start_ = header.progress;
+  notes_.push_back(fmt::format("resuming after iteration {}, from '{}'", start_.iteration, newest_.path.string()));
+  if (!changes_.empty()) notes_.push_back("from here on, these are changed: " + first_few(changes_));
+  if (!changes.rescores) return;
+  start_ = {start_.iteration, start_.optimizer_step};
+  notes_.emplace_back("the search for the best validation starts again");
 }
 
 void OutputFolder::check_fit(const std::string& data_signature, std::int64_t iterations, bool is_over) const {
@@ -91,14 +118,6 @@ void OutputFolder::check_fit(const std::string& data_signature, std::int64_t ite
                        iterations));
   }
   if (is_over && !changes_.empty()) refuse("it finished without these changes: " + first_few(changes_));
-}
-
-std::vector<std::string> OutputFolder::notes() const {
-  if (checkpoint() == nullptr) return {};
-  std::vector notes{fmt::format("resuming after iteration {}, from '{}'", checkpoint()->header().progress.iteration,
-                                newest_.path.string())};
-  if (!changes_.empty()) notes.push_back("from here on, these are changed: " + first_few(changes_));
-  return notes;
 }
 
 void OutputFolder::claim(const RunConfig& config) const {

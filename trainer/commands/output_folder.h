@@ -26,7 +26,9 @@ class OutputFolder {
   void check_fit(const std::string& data_signature, std::int64_t iterations, bool is_over) const;
 
   [[nodiscard]] const std::vector<std::string>& warnings() const { return newest_.warnings; }
-  [[nodiscard]] std::vector<std::string> notes() const;
+  [[nodiscard]] const std::vector<std::string>& notes() const { return notes_; }
+  [[nodiscard]] const io::Progress& start() const { return start_; }
+  [[nodiscard]] bool replaces_run() const { return replaces_run_; }
 
   // Writes run.yaml, and removes what this job will not go on from.
   void claim(const RunConfig& config) const;
@@ -42,7 +44,10 @@ class OutputFolder {
   io::CheckpointFolder checkpoints_;
   io::CheckpointFolder::Newest newest_;
   std::string resumed_run_file_;
+  io::Progress start_;
+  bool replaces_run_ = false;
   std::vector<std::string> changes_;
+  std::vector<std::string> notes_;
 };
 
 // Creates its folder, which a node with a file system of its own lacks.

@@ -61,13 +61,18 @@ void announce(const Console& console, const RunConfig& config, const OpenedDevic
 class Job {
  public:
   Job(Communicator& communicator, RunConfig config, bool overwrite)
-      : communicator_(communicator), config_(std::move(config)), stops_(config_.stop.time_limit) {
+      : communicator_(communicator),
+        config_(std::move(config)),
+        overwrite_(overwrite),
+        given_run_file_(to_yaml(config_.document)),
+        stops_(config_.stop.time_limit) {
     report_phase(RankPhase::reading_checkpoint);
     on_first_rank(communicator_, [&] {
       folder_.emplace(config_, overwrite);
       for (const std::string& warning : folder_->warnings())
         fmt::print(stderr, "tutti: warning: {}; using the one before\n", warning);
     });
+    set_collective_timeout(config_.device.gpu.timeout_seconds);
     take_up_checkpoint();
     report_phase(RankPhase::starting);
     opened_ = open_device(communicator_, config_.device);
@@ -95,7 +100,12 @@ class Job {
       write_weights();
       return report_finished();
     }
-    on_first_rank(communicator_, [&] { folder_->claim(config_); });
+    const bool is_signalled = communicator_.minimum(has_stop_signal() ? 0 : 1) == 0;
+    on_first_rank(communicator_, [&] {
+      if (is_signalled && folder_->replaces_run())
+        fail("stopped before training, so the run in '{}' stays", config_.output);
+      folder_->claim(config_);
+    });
     return train(state);
   }
 
@@ -108,9 +118,10 @@ class Job {
     if (run_file.empty()) return;
     together(communicator_, [&] { config_ = read_run_config(parse_yaml_value(run_file, config_.path), {}); });
     const io::CheckpointHeader header = folder_ ? checkpoint()->header() : io::CheckpointHeader{};
-    start_ = from_first_rank(header.progress);
+    start_ = from_first_rank(folder_ ? folder_->start() : start_);
     config_.data.batch_size = from_first_rank(header.batch_size);
     config_.data.batch_is_per_rank = false;
+    given_run_file_ = header.given_run_file;
   }
 
   template <class Plain>
@@ -148,7 +159,8 @@ class Job {
                                         .ranks = order.ranks,
                                         .program_version = TUTTI_VERSION,
                                         .data_signature = data_signature_,
-                                        .run_file = to_yaml(config_.document)};
+                                        .run_file = to_yaml(config_.document),
+                                        .given_run_file = given_run_file_};
       checkpointer.emplace(config_, order, communicator_, state, stops_, header);
     });
 
@@ -166,9 +178,9 @@ class Job {
     together(communicator_, [&] {
       for (const auto& listener : listeners) listener->on_end(end);
       if (!interrupted || order.rank != 0) return;
-      console.print(
-          fmt::format("stopped by {} after iteration {} of {}, with a checkpoint. Run the same command to go on",
-                      end.stop_reason, end.progress.iteration, run_->plan().iterations));
+      console.print(fmt::format(
+          "stopped by {} after iteration {} of {}, with a checkpoint. Run the same command{} to go on", end.stop_reason,
+          end.progress.iteration, run_->plan().iterations, overwrite_ ? " without --overwrite" : ""));
     });
     return interrupted ? Outcome::interrupted : Outcome::done;
   }
@@ -212,6 +224,8 @@ class Job {
 
   Communicator& communicator_;
   RunConfig config_;
+  bool overwrite_;
+  std::string given_run_file_;
   StopRequests stops_;
   std::optional<OutputFolder> folder_;  // on rank 0
   io::Progress start_;
@@ -227,7 +241,8 @@ Outcome train(Communicator& communicator, const RunArguments& arguments, bool ov
   require_same_build(communicator);
   RunConfig config;
   together(communicator, [&] { config = read_run_config(arguments.run_file, arguments.overrides); });
-  set_collective_timeout(config.device.gpu.timeout_seconds);
+  constexpr double kLongestLockWait = 10;
+  set_collective_timeout(config.device.gpu.timeout_seconds + kLongestLockWait);
   require_same(communicator, to_yaml(config.document), "the run file");
   if (!config.checkpoint.enabled) release_stop_signals();
   return Job(communicator, std::move(config), overwrite).run();

@@ -1,5 +1,7 @@
 #include "trainer/step/sparse_tables.h"
 
+#include <algorithm>
+
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
 #include "runtime/ops/collectives.h"
@@ -43,12 +45,10 @@ SparseTables::SparseTables(Graph& graph, const RunConfig& config, const ReplicaL
   }
 }
 
-std::vector<TensorId> SparseTables::squared_norms() {
-  std::vector<TensorId> norms;
-  norms.reserve(tables_.size());
-  for (const Table& table : tables_)
-    norms.push_back(graph_.apply(make_op<ops::SquaredNorm>(), {table.values}, {{1}, DType::f64}));
-  return norms;
+std::vector<TensorId> SparseTables::gradient_values() const {
+  std::vector<TensorId> values(tables_.size());
+  std::ranges::transform(tables_, values.begin(), &Table::values);
+  return values;
 }
 
 void SparseTables::update(TensorId totals) {

@@ -16,8 +16,7 @@ class SparseTables {
   // Finds the gradients that differentiation has left in the graph.
   SparseTables(Graph& graph, const RunConfig& config, const ReplicaLayout& layout, TensorId control);
 
-  // Of the values that make up each gradient: finite only if they all are.
-  std::vector<TensorId> squared_norms();
+  [[nodiscard]] std::vector<TensorId> gradient_values() const;
 
   // One optimizer step on the gradients as they now stand.
   void update(TensorId totals);

@@ -55,6 +55,7 @@ class ReplicaGraph {
     const bool of_gradients = config_.sync.average == Average::gradients;
     SparseTables tables(graph_, config_, layout_, control_);
     graph_.enter_layer(kAfterModel);
+    if (config_.stop.skip_non_finite) guard_own_step(tables);
     if (!of_gradients) add_update(tables, layout_.exchange.step_totals);
     add_to_window_totals(stage == Stage::only || stage == Stage::first);
     if (stage != Stage::only && (of_gradients || layout_.place.ranks > 1)) tables.extend_to_window(of_gradients);
@@ -87,9 +88,6 @@ class ReplicaGraph {
     const bool needs_norm = has_dense && (config_.optimizer.clip_norm || config_.stop.skip_non_finite);
     const TensorId squared_norm = needs_norm ? add_squared_norm(gradients) : kNoTensor;
     add_guard(totals, squared_norm);
-    if (config_.stop.skip_non_finite) {
-      for (const TensorId of_table : tables.squared_norms()) add_guard(totals, of_table);
-    }
 
     tables.update(fixed(totals));
     if (!has_dense) return;
@@ -116,6 +114,15 @@ class ReplicaGraph {
     graph_.add_node(make_op<ops::SquaredNorm>(), {total}, {squared_norm});
     if (layout_.shared) add_sum_over_ranks(squared_norm);
     return squared_norm;
+  }
+
+  // What it finds spoils the step's loss, and so reaches the window's end on all ranks.
+  void guard_own_step(const SparseTables& tables) {
+    std::vector<TensorId> checked = tables.gradient_values();
+    if (const std::size_t bytes = layout_.state.statistic_bytes()) checked.push_back(flat({Region::statistics}, bytes));
+    for (const TensorId x : checked) {
+      add_guard(layout_.exchange.step_totals, graph_.apply(make_op<ops::SquaredNorm>(), {x}, {{1}, DType::f64}));
+    }
   }
 
   void add_guard(const Tensor& totals, TensorId squared_norm) {

@@ -9,6 +9,20 @@
 namespace tutti {
 namespace {
 
+// The loss can leave out padded steps only if they lie on the output's first axis, with the features behind.
+void check_loss_mask(const RunConfig& config, const std::vector<LayerSummary>& layers, const Shape& output,
+                     std::int64_t steps) {
+  const auto pools = [](const LayerSummary& layer) {
+    return layer.kind == "mean_over_time" || layer.kind == "last_step" || layer.kind.starts_with("global_");
+  };
+  const bool is_maskable = output.size() == 2 && output[0] == steps;
+  if (is_maskable || std::ranges::count(output, steps) == 0 || std::ranges::any_of(layers, pools)) return;
+  reject(
+      "{}: padding is masked, but the loss cannot find the {} steps in samples of shape {}; end the model with "
+      "[steps, features], for example by transpose or reshape",
+      config.model.back().where, steps, to_string(output));
+}
+
 // A first pass over the layers, for what the real graphs must know beforehand: the parameters, whether the input holds
 // ids, and the output's type.
 TensorType survey_model(const RunConfig& config, RunData& data, TrainingPlan& plan) {
@@ -41,6 +55,9 @@ TensorType survey_model(const RunConfig& config, RunData& data, TrainingPlan& pl
         config.path);
   }
   plan.layers = builder.summaries();
+  if (builder.mask() != kNoTensor) {
+    check_loss_mask(config, plan.layers, axes_from(graph.shape(output), 1), graph.shape(builder.mask())[1]);
+  }
   if (plan.layout.state.parameter_count() == 0) {
     reject("{}: the model has no parameters to train; add a layer such as linear", config.model.front().where);
   }

@@ -23,6 +23,25 @@ BuildLayer repeat(const Setting& options) {
   };
 }
 
+// A padding mask that one branch sets holds after the join, but not in the other branches.
+class Branching {
+ public:
+  explicit Branching(ModelBuilder& model) : model_(model), entering_(model.mask()) {}
+
+  template <class Build>
+  TensorId add(Build build) {
+    const TensorId joined = model_.mask();
+    model_.mask_steps(entering_);
+    const TensorId y = build();
+    if (joined != kNoTensor) model_.mask_steps(joined);
+    return y;
+  }
+
+ private:
+  ModelBuilder& model_;
+  TensorId entering_;
+};
+
 BuildLayer residual(const Setting& options) {
   options.allow({"layers", "shortcut", "name"});
   std::vector<Layer> shortcut;
@@ -30,8 +49,9 @@ BuildLayer residual(const Setting& options) {
     shortcut.push_back({"shortcut", "sequential", list->value().where, chain(*list)});
   }
   return [shortcut, body = chain(options.at("layers"))](ModelBuilder& model, TensorId x) {
-    const TensorId y = body(model, x);
-    return ops::add(model.graph(), y, model.apply(shortcut, x));
+    Branching branching(model);
+    const TensorId y = branching.add([&] { return body(model, x); });
+    return ops::add(model.graph(), y, branching.add([&] { return model.apply(shortcut, x); }));
   };
 }
 
@@ -52,7 +72,8 @@ BuildLayer concat(const Setting& options) {
   return [branches, axis = options.get("axis", "0").integer(-kLargestCount)](ModelBuilder& model, TensorId x) {
     std::vector<TensorId> parts;
     parts.reserve(branches.size());
-    for (const Layer& branch : branches) parts.push_back(model.apply(branch, x));
+    Branching branching(model);
+    for (const Layer& branch : branches) parts.push_back(branching.add([&] { return model.apply(branch, x); }));
     return ops::concat(model.graph(), parts, axis);
   };
 }
