@@ -84,7 +84,7 @@ MISTAKES = [
     (LAST, f"{LAST}\nschedule: {{type: step, step_size: 0}}", "step_size"),
     (LAST, f"{LAST}\nschedule: {{warmup: -1}}", "warmup"),
     (LAST, f"{LAST}\nprecision: fp8", "precision fp8"),
-    (LAST, f"{LAST}\ncheckpoint: true", "checkpoint"),
+    (LAST, f"{LAST}\ncheckpoint: sometimes", "checkpoint"),
     ("batch_size: 8", "batch_size: 0", "batch_size"),
     ("batch_size: 8", "batch_size: 99999999999999999999999", "batch_size"),
     ("batch_size: 8", "batch_size: 8\n  prefetch: 0", "prefetch"),

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <bit>
 #include <limits>
 #include <map>
@@ -23,10 +24,17 @@ double training_limit(DType dtype, bool tf32) {
   return dtype == DType::bf16 || tf32 ? 0.15 : 0.01;
 }
 
+// Collective.
+bool some_gpu_lacks_bf16(Communicator& communicator, const std::vector<DeviceFact>& facts) {
+  const bool is_old = std::ranges::any_of(
+      facts, [](const DeviceFact& fact) { return fact.key == "compute_capability" && std::stoi(fact.text) < 8; });
+  return communicator.minimum(is_old ? 0 : 1) == 0;
+}
+
 // Rows are printed as they come, so that a crash still shows how far the test got.
 class Table {
  public:
-  explicit Table(Communicator& communicator) : communicator_(communicator) {
+  Table(Communicator& communicator, bool lacks_bf16) : communicator_(communicator), lacks_bf16_(lacks_bf16) {
     print("check", "precision", "error", "limit", "result");
   }
 
@@ -40,9 +48,9 @@ class Table {
           passed ? "ok" : "FAILED");
   }
 
-  // Only bf16 may be refused: older GPUs lack it.
+  // Only bf16 may be refused, and only by a GPU that lacks it.
   void add_error(const std::string& check, DType dtype, const JobError& error) {
-    const bool skipped = error.bad_input() && dtype == DType::bf16;
+    const bool skipped = error.bad_input() && dtype == DType::bf16 && lacks_bf16_;
     ++(skipped ? skipped_ : failed_);
     print(check, to_string(dtype), "", "", fmt::format("{}: {}", skipped ? "skipped" : "FAILED", error.what()));
   }
@@ -62,6 +70,7 @@ class Table {
   }
 
   Communicator& communicator_;
+  bool lacks_bf16_;
   int passed_ = 0;
   int failed_ = 0;
   int skipped_ = 0;
@@ -106,7 +115,7 @@ void selftest(Communicator& communicator, const std::string& device, const std::
     for (const std::string& note : tested.notes) fmt::print("note: {}\n", note);
   });
 
-  Table table(communicator);
+  Table table(communicator, some_gpu_lacks_bf16(communicator, tested.facts));
   for (const DType dtype : {DType::f32, DType::f64}) {
     for (const std::int64_t count : {1, 1'001, 9'000'001}) {
       if (place.ranks == 1 && count != 1'001) continue;
