@@ -28,11 +28,20 @@ if(TUTTI_SANITIZE)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${host_options}>")
 
+# Only under sanitizers: the plain build must still notice a missing include, and clang-tidy cannot read GCC's files.
+function(tutti_precompile target)
+  if(TUTTI_SANITIZE)
+    target_precompile_headers(${target} PRIVATE <algorithm> <array> <chrono> <cmath> <filesystem> <functional> <map>
+                              <memory> <optional> <span> <string> <vector> <fmt/core.h>)
+  endif()
+endfunction()
+
 # A static library of all the sources under the given folders of the current one.
 function(tutti_library name)
   list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
   add_library(${name} STATIC ${sources})
+  tutti_precompile(${name})
 endfunction()
 
 find_package(PkgConfig REQUIRED)

@@ -11,3 +11,6 @@ target_link_libraries(tutti_formats INTERFACE HDF5::HDF5 ZLIB::ZLIB JPEG::JPEG P
 
 tutti_library(tutti_io files hdf5 data weights checkpoint import inspect)
 target_link_libraries(tutti_io PUBLIC tutti_runtime Threads::Threads PRIVATE tutti_formats nlohmann_json::nlohmann_json)
+
+# Under sanitizers, optimising this takes longer than running it.
+target_compile_options(tutti_io PRIVATE $<$<BOOL:${TUTTI_SANITIZE}>:-O0>)

@@ -7,6 +7,8 @@ target_link_libraries(tutti_tests PRIVATE tutti_cpu doctest::doctest)
 target_compile_options(tutti_tests PRIVATE -O1)
 target_compile_definitions(tutti_tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 
+tutti_precompile(tutti_tests)
+
 add_subdirectory(cuda)
 add_subdirectory(trainer)
 add_subdirectory(mpi)

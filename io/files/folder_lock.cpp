@@ -48,7 +48,8 @@ FolderLock::FolderLock(const fs::path& folder)
   const bool locked = take_lock();
   if (const std::string claim = read_claim(); !claim.empty()) {
     const bool is_local = claim.starts_with(host_ + ",");
-    const auto process = std::atoi(claim.substr(claim.find_last_of(' ', claim.find(';')) + 1).c_str());
+    const auto process =
+        static_cast<pid_t>(std::strtol(&claim[claim.find_last_of(' ', claim.find(';')) + 1], nullptr, 10));
     if (!is_local || (!locked && (kill(process, 0) == 0 || errno != ESRCH))) require_silence();
     was_abandoned_ = true;
   }

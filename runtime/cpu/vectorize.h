@@ -23,6 +23,7 @@ void set_vector_level(VectorLevel level);
 class ScopedVectorLevel {
  public:
   explicit ScopedVectorLevel(VectorLevel level) { set_vector_level(level); }
+  // NOLINTNEXTLINE(bugprone-exception-escape): only the first look at the level can throw
   ~ScopedVectorLevel() { set_vector_level(previous_); }
   ScopedVectorLevel(const ScopedVectorLevel&) = delete;
   ScopedVectorLevel& operator=(const ScopedVectorLevel&) = delete;

@@ -127,7 +127,7 @@ cudnnStatus_t CudnnConvolution::launch(const ConvolutionAlgorithm& algorithm, co
                                        bool accumulate) const {
   return with_calls([&]<class Call>(Call, auto first, auto second, auto result) {
     return Call::kRun(libraries_.dnn.get(), scale_factor(dtype_, true), first, Call::first(operands), second,
-                      Call::second(operands), window_.get(), static_cast<typename Call::Id>(algorithm.id),
+                      Call::second(operands), window_.get(), typename Call::Id(algorithm.id),
                       aligned_workspace(operands), algorithm.workspace_bytes, scale_factor(dtype_, accumulate), result,
                       operands.outputs[0]);
   });

@@ -3,7 +3,7 @@
 #include "runtime/device/device.h"
 #include "runtime/device/kernel_table.h"
 
-struct CUstream_st;  // what cudaStream_t points to
+struct CUstream_st;  // NOLINT(readability-identifier-naming): what cudaStream_t points to
 
 namespace tutti::cuda {
 

@@ -17,22 +17,22 @@ TUTTI_PORTABLE bool is_missing(T target) {
 
 struct SquaredError {
   template <class T>
-  TUTTI_PORTABLE T value(T x, T t) const {
+  [[nodiscard]] TUTTI_PORTABLE T value(T x, T t) const {
     return (x - t) * (x - t);
   }
   template <class T>
-  TUTTI_PORTABLE T slope(T x, T t) const {
+  [[nodiscard]] TUTTI_PORTABLE T slope(T x, T t) const {
     return 2 * (x - t);
   }
 };
 
 struct AbsoluteError {
   template <class T>
-  TUTTI_PORTABLE T value(T x, T t) const {
+  [[nodiscard]] TUTTI_PORTABLE T value(T x, T t) const {
     return std::abs(x - t);
   }
   template <class T>
-  TUTTI_PORTABLE T slope(T x, T t) const {
+  [[nodiscard]] TUTTI_PORTABLE T slope(T x, T t) const {
     return x > t ? T(1) : (x < t ? T(-1) : T(0));
   }
 };
@@ -40,12 +40,12 @@ struct AbsoluteError {
 struct Huber {
   double delta;
   template <class T>
-  TUTTI_PORTABLE T value(T x, T t) const {
+  [[nodiscard]] TUTTI_PORTABLE T value(T x, T t) const {
     const T error = std::abs(x - t);
     return error < T(delta) ? error * error / 2 : T(delta) * (error - T(delta) / 2);
   }
   template <class T>
-  TUTTI_PORTABLE T slope(T x, T t) const {
+  [[nodiscard]] TUTTI_PORTABLE T slope(T x, T t) const {
     return x - t > T(delta) ? T(delta) : (t - x > T(delta) ? T(-delta) : x - t);
   }
 };
@@ -57,12 +57,12 @@ struct BinaryCrossEntropy {
     return (x > 0) == (t > T(0.5));
   }
   template <class T>
-  TUTTI_PORTABLE T value(T x, T t) const {
+  [[nodiscard]] TUTTI_PORTABLE T value(T x, T t) const {
     const T tail = std::log1p(std::exp(-std::abs(x)));
     return (1 - t) * (Relu::value(x) + tail) + T(positive_weight) * t * (Relu::value(-x) + tail);
   }
   template <class T>
-  TUTTI_PORTABLE T slope(T x, T t) const {
+  [[nodiscard]] TUTTI_PORTABLE T slope(T x, T t) const {
     const T positive = T(positive_weight) * t;
     return (positive + 1 - t) * Sigmoid::value(x) - positive;
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "runtime/base/error.h"
 #include "runtime/base/range.h"
@@ -57,7 +58,8 @@ std::size_t assign_offsets(std::vector<Block>& blocks) {
   std::vector<Block*> by_size;
   by_size.reserve(blocks.size());
   for (Block& block : blocks) by_size.push_back(&block);
-  std::ranges::stable_sort(by_size, std::greater{}, &Block::bytes);
+  std::ranges::sort(by_size,
+                    [](const Block* a, const Block* b) { return a->bytes != b->bytes ? a->bytes > b->bytes : a < b; });
 
   std::vector<Block> by_offset;
   std::size_t total = 0;
@@ -80,7 +82,7 @@ ArenaPlan plan_arena(const Graph& graph) {
   const Usage usage(graph);
   Blocks blocks = find_blocks(graph, usage);
   ArenaPlan plan{{}, assign_offsets(blocks.list)};
-  for (TensorId id = 0; id < static_cast<TensorId>(graph.tensor_count()); ++id) {
+  for (TensorId id = 0; std::cmp_less(id, graph.tensor_count()); ++id) {
     const TensorId storage = usage[id].storage;
     Place place = graph.tensor(storage).place;
     if (const auto block = blocks.of_storage.find(storage); block != blocks.of_storage.end()) {

@@ -20,13 +20,13 @@ class BackwardPass : public Backward {
   }
 
   void run(TensorId output, TensorId output_gradient) {
-    const std::vector<Node> forward = graph_.nodes();
+    const std::vector<Node> last_first(graph_.nodes().rbegin(), graph_.nodes().rend());
     pass(output_gradient, output);
-    for (auto node = forward.rbegin(); node != forward.rend(); ++node) {
-      const auto gradient = node->outputs.empty() ? gradients_.end() : gradients_.find(node->outputs[0]);
+    for (const Node& node : last_first) {
+      const auto gradient = node.outputs.empty() ? gradients_.end() : gradients_.find(node.outputs[0]);
       if (gradient == gradients_.end()) continue;
-      graph_.enter_layer(node->layer);
-      node->op->differentiate(*this, *node, gradient->second);
+      graph_.enter_layer(node.layer);
+      node.op->differentiate(*this, node, gradient->second);
     }
   }
 

@@ -39,6 +39,7 @@ std::unique_ptr<Device> make_shim_device(Communicator& communicator, int seed) {
   return std::make_unique<ShimDevice>(cpu::make_device(communicator, {"", 1, {}}), seed);
 }
 
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): registering only takes memory
 const bool kRegistered = register_device({.name = "shim", .make = make_shim_device, .seed_divisor = 2});
 
 }  // namespace

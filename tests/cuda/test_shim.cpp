@@ -29,7 +29,7 @@ float* shared_floats() { return reinterpret_cast<float*>(cuda::block_memory); }
 
 __global__ void count_visits(int* visits, int step) {
   const unsigned block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
-  atomicAdd(visits + (block * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x, step);
+  atomicAdd(&visits[(block * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x], step);
 }
 
 __global__ void reverse(float* values, bool with_barrier) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "runtime/ops/batch_norm.h"
 #include "tests/support/devices.h"
@@ -122,7 +123,7 @@ TEST_CASE("a mean of 1000 with deviation 1 keeps its variance in fp32") {
   for_each_seed(kDeviceVariants, [](Device& device, Random& random) {
     constexpr std::int64_t kRows = 20000;
     constexpr std::int64_t kChannels = 3;
-    const double half_width = std::sqrt(3.0);
+    const double half_width = std::numbers::sqrt3;
     const Values x = random.values(kRows * kChannels, 1000 - half_width, 1000 + half_width);
     Norm norm(device, DType::f32, random, kChannels, x, true);
     const Moments batch = norm.measured(kRows);

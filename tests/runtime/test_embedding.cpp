@@ -140,7 +140,7 @@ void check_row_update(Device& device, Random& random, DType dtype, int parts) {
   const std::int64_t sharers = random.pick({1, 4});
   const std::int64_t count = sharers * random.pick({1, 4, 17, 700});
   const bool adam = random.coin();
-  const double weight = random.pick<double>({0, 3, 3, 3, 3});
+  const auto weight = random.pick<double>({0, 3, 3, 3, 3});
   INFO(fmt::format("{} ids into [{}, {}], adam {}", count, rows, width, adam));
   const Values ids = random_ids(random, count, kNoRow, rows);
   const Values values = random.values(count / sharers * width);

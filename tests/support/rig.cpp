@@ -118,7 +118,7 @@ void Rig::run() {
   }
   const bool guards_untouched = std::ranges::all_of(guards_, [&](const Place& guard) {
     const std::byte* start = images_[guard.region].data() + guard.offset;
-    return std::count(start, start + kGuardBytes, kPoison) == kGuardBytes;
+    return std::all_of(start, start + kGuardBytes, [](std::byte value) { return value == kPoison; });
   });
   CHECK(guards_untouched);
 }

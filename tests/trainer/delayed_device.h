@@ -24,8 +24,8 @@ class DelayedDevice : public Device {
         ignored_wait;  // a fault to plant: the first queue never waits for the second
   };
 
-  DelayedDevice(Device& cpu, Communicator& communicator, const Options& options)
-      : cpu_(cpu), communicator_(communicator), options_(options) {}
+  DelayedDevice(Device& cpu, Communicator& communicator, Options options)
+      : cpu_(cpu), communicator_(communicator), options_(std::move(options)) {}
 
   [[nodiscard]] std::size_t pending(Queue queue) const { return queues_[static_cast<std::size_t>(queue)].size(); }
 

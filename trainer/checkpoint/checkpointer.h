@@ -27,7 +27,7 @@ class Checkpointer {
 
  private:
   void save(const io::Progress& progress, bool finished, bool may_go_on);
-  double write(const io::CheckpointHeader& header) const;
+  [[nodiscard]] double write(const io::CheckpointHeader& header) const;
   void finish_write();
 
   const CheckpointConfig& config_;

@@ -1,5 +1,7 @@
 #include "trainer/step/training_plan.h"
 
+#include <utility>
+
 #include "runtime/base/error.h"
 #include "runtime/ops/control.h"
 #include "runtime/plan/usage.h"
@@ -66,7 +68,7 @@ TensorType survey_model(const RunConfig& config, RunData& data, TrainingPlan& pl
 
 std::size_t bytes_used(const Graph& graph, Region region) {
   std::size_t bytes = 0;
-  for (TensorId id = 0; id < static_cast<TensorId>(graph.tensor_count()); ++id) {
+  for (TensorId id = 0; std::cmp_less(id, graph.tensor_count()); ++id) {
     const Tensor& tensor = graph.tensor(id);
     if (tensor.place.region == region) bytes = std::max(bytes, tensor.place.offset + tensor.type.bytes());
   }

@@ -32,7 +32,7 @@ dnnl::primitive_attr attributes(bool accumulate = false) {
 
 // Hides the one difference between oneDNN 2 and 3 in how a primitive is described.
 template <class Primitive, class Leading, class... Trailing>
-typename Primitive::primitive_desc describe(const Leading& problem, const Trailing&... trailing) {
+auto describe(const Leading& problem, const Trailing&... trailing) {
   return std::apply(
       [&](const auto& attr, const auto&... args) {
 #if DNNL_VERSION_MAJOR >= 3

@@ -31,7 +31,9 @@ std::string why_no_gpu() {
   }
 }
 
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): registering only takes memory
 const bool kStandInRegistered = register_device({.name = "cuda-stand-in", .make = open_stand_in, .seed_divisor = 4});
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): registering only takes memory
 const bool kGpuRegistered = register_device({.name = "cuda", .make = open_gpu, .skip_reason = why_no_gpu});
 
 }  // namespace

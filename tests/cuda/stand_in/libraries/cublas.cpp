@@ -100,7 +100,9 @@ struct Product {
     sums = blend(alpha, std::move(sums), beta, c, d.dtype);
     if (epilogue == CUBLASLT_EPILOGUE_BIAS) {
       const std::vector<double> offsets = load(bias, d.rows, d.dtype);
-      for (std::size_t i = 0; i < sums.size(); ++i) sums[i] += offsets[i % d.rows];
+      for (std::size_t start = 0; start < sums.size(); start += d.rows) {
+        for (std::size_t i = 0; i < d.rows; ++i) sums[start + i] += offsets[i];
+      }
     }
     if (epilogue == CUBLASLT_EPILOGUE_BGRADB) store(bias, bias_gradient, d.dtype);
     store(result, sums, d.dtype);

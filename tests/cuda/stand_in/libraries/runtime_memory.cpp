@@ -22,13 +22,13 @@ class Blocks {
   cudaError_t allocate(void** start, std::size_t bytes) {
     if (posix_memalign(start, bytes >= kLargeBytes ? page_bytes() : 256, bytes) != 0) return cudaErrorMemoryAllocation;
     std::memset(*start, 0xff, std::min(bytes, page_bytes()));  // new memory is not zeroed
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     sizes_[reinterpret_cast<std::uintptr_t>(*start)] = bytes;
     return cudaSuccess;
   }
 
   cudaError_t release(void* start) {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     require(sizes_.erase(reinterpret_cast<std::uintptr_t>(start)) == 1, "memory is freed once, and as its own kind");
     std::free(start);
     return cudaSuccess;
@@ -36,13 +36,13 @@ class Blocks {
 
   bool hold(const void* start, std::size_t bytes) {
     const auto address = reinterpret_cast<std::uintptr_t>(start);
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     const auto after = sizes_.upper_bound(address);
     return after != sizes_.begin() && address + bytes <= std::prev(after)->first + std::prev(after)->second;
   }
 
   std::size_t total() {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     std::size_t bytes = 0;
     for (const auto& block : sizes_) bytes += block.second;
     return bytes;
