@@ -47,7 +47,8 @@ const char* unmarked_utf16(std::string_view start) {
 }
 
 bool looks_binary(std::string_view start) {
-  const auto controls = std::ranges::count_if(start, [](char c) { return c > 0 && c < '\t'; });
+  const auto controls =
+      std::ranges::count_if(start, [](char c) { return c > 0 && c < '\a'; });  // text has bells and backspaces
   return controls > 4 && controls * 64 > std::ssize(start);
 }
 
