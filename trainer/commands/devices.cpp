@@ -11,7 +11,8 @@ namespace {
 void print_gpus() {
   fmt::print("back end: cuda\n");
   try {
-    const GpuModule& module = load_gpu_module(default_gpu_module_path());
+    const auto path = default_gpu_module_path();
+    const GpuModule& module = load_gpu_module(path);
     fmt::print("  libraries: {}\n", module.library_versions());
     int index = 0;
     for (const GpuInfo& gpu : module.visible_gpus()) {

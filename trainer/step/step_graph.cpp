@@ -187,10 +187,10 @@ class ReplicaGraph {
 
 Exchange::Exchange(const TensorType& input_type, const TensorType& target_type, std::int64_t counted_classes,
                    const TensorType& statistics_type) {
-  const auto next = [&](const TensorType& type) {
-    Tensor tensor{type, {Region::exchange, bytes}};
+  const auto next = [&](TensorType type) {
+    const Place place{Region::exchange, bytes};
     bytes += round_up(type.bytes(), kAlignment);
-    return tensor;
+    return Tensor{std::move(type), place};
   };
   control = next(ops::StepControl::type());
   input = next(input_type);
