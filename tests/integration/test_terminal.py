@@ -28,9 +28,10 @@ def on_terminal(tutti, ranks, progress="auto", streams=("stdin", "stdout", "stde
     fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 40, 120, 0, 0))
     words = ["setsid", "--ctty", "--wait", *command("train", "job.yaml", ranks=ranks)]
     screen = b""
+    # One thread: in a session of their own, several would spin for each other whenever the machine is busy.
     with (
         open(reader, "rb", buffering=0) as file,
-        tutti.start(words, {"TERM": "xterm"}, **dict.fromkeys(streams, terminal)) as process,
+        tutti.start(words, {"TERM": "xterm", "OMP_NUM_THREADS": "1"}, **dict.fromkeys(streams, terminal)) as process,
     ):
         os.close(terminal)
         # Linux reports the other side's close as an error.
