@@ -13,6 +13,7 @@
 
 #include "io/files/file.h"
 #include "runtime/base/error.h"
+#include "runtime/base/resources.h"
 #include "runtime/base/text.h"
 
 namespace tutti::io {
@@ -26,12 +27,6 @@ constexpr int kLooksForSilence = 60;
 
 // A job that was killed a moment ago may still be on its way out.
 constexpr int kLooksForLock = 20;
-
-std::string host_name() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
 
 }  // namespace
 

@@ -1,8 +1,10 @@
 #include "runtime/base/resources.h"
 
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <fstream>
 #include <limits>
@@ -77,5 +79,11 @@ std::optional<double> cpu_quota() {
 
 // Not getrusage: its figure survives exec, so it can be the launcher's.
 std::size_t peak_resident_memory() { return kilobyte_field("/proc/self/status", "VmHWM:").value_or(0); }
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
 
 }  // namespace tutti

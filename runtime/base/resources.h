@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <optional>
+#include <string>
 
 namespace tutti {
 
@@ -15,5 +16,7 @@ std::optional<std::size_t> available_address_space();
 std::optional<double> cpu_quota();
 
 std::size_t peak_resident_memory();
+
+std::string host_name();
 
 }  // namespace tutti

@@ -8,6 +8,7 @@
 #include <sstream>
 
 #include "runtime/base/error.h"
+#include "runtime/base/resources.h"
 #include "runtime/base/text.h"
 #include "runtime/cpu/cpu_device.h"
 #include "runtime/device/module_loader.h"
@@ -20,12 +21,6 @@ struct FoundGpus {
   GpuModule* module = nullptr;
   std::vector<GpuInfo> visible;
 };
-
-std::string host_name() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
 
 // Without a module if the run is to use the CPU.
 FoundGpus find_gpus(Communicator& communicator, const DeviceConfig& config, std::vector<std::string>& notes) {
