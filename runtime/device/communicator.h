@@ -18,7 +18,11 @@ struct RankPlace {
   int ranks = 1;
   int local_rank = 0;
   int local_ranks = 1;
+  int node = 0;
+  int nodes = 1;
 };
+
+class Transport;
 
 // The ranks of a job, on the host. All ranks must make the same calls in the same order, and sum, minimum and barrier
 // also order their accesses to shared memory.
@@ -43,6 +47,9 @@ class Communicator {
   // Zeroed memory that this node's ranks share for as long as the communicator lives, aligned to a page. Null on all
   // of them if there is no room, as in many containers.
   virtual std::byte* share_on_node(std::size_t bytes) = 0;
+
+  // For a step's large messages. Null if there is nothing better than sum() and gather().
+  virtual Transport* transport() { return nullptr; }
 };
 
 // A failure that all ranks know of and leave on together, so that only one needs to report it.

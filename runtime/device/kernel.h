@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <string_view>
 #include <vector>
 
 namespace tutti {
@@ -28,6 +29,9 @@ class Kernel {
 
   // Scratch memory, with any contents on entry.
   [[nodiscard]] virtual std::size_t workspace_bytes() const { return 0; }
+
+  // Why this kernel is a general and slow one, as in "im2col, since oneDNN has no fp64". Empty if it is not.
+  [[nodiscard]] virtual std::string_view slow_path() const { return {}; }
 
   virtual void run(const Operands& operands) = 0;
 };

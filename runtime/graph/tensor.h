@@ -37,8 +37,10 @@ enum class Region : std::uint8_t {
   tables,  // sparse embedding tables, which have no gradient of their own size
   table_moments,
   touched,  // what a window's steps have done to the tables
+  frozen,   // parameters and tables that are not trained
+  sync,     // what a way of averaging keeps between averages
 };
-inline constexpr std::size_t kRegionCount = 10;
+inline constexpr std::size_t kRegionCount = 12;
 
 // Every tensor starts on a cache line.
 inline constexpr std::size_t kAlignment = 64;

@@ -15,6 +15,7 @@ struct StepControl {
   double optimizer_step = 1;
   double replica_weight = 1;     // this replica's part in a mean over replicas
   std::int64_t window_step = 0;  // this step's place in its window, from 0
+  std::int64_t measures = 0;     // 1 if this step's norms will be reported
 
   static TensorType type() { return {{sizeof(StepControl)}, DType::u8}; }
 };

@@ -28,6 +28,14 @@ struct IterationReport {
   ops::LossTotals totals;
   std::optional<double> averaged_score;  // of all ranks, at a window's end
   bool skipped = false;                  // an optimizer step was due, but met NaN or infinity
+  std::int64_t sent_bytes = 0;           // to other nodes, or to ranks that share no memory with this one
+
+  // Of the dense parameters, at the first optimizer step from each log.every iterations on.
+  std::optional<double> gradient_norm = std::nullopt;  // before clipping
+  std::optional<double> update_norm = std::nullopt;
+
+  // At an average of parameters: the replicas' root mean square distance from their mean, over the mean's norm.
+  std::optional<double> drift = std::nullopt;
 };
 
 // Of all ranks.

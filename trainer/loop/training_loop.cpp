@@ -61,7 +61,7 @@ EndReport TrainingLoop::run() {
   end_.job_samples = order.batch(progress_.iteration - 1).end - first_position;
   Timing& mean = end_.mean_timing;
   communicator_.sum(&mean, sizeof mean / sizeof(double), DType::f64);
-  for (double* seconds : {&mean.etl, &mean.compute, &mean.sync, &mean.iteration}) *seconds /= order.ranks;
+  for (double* seconds : {&mean.etl, &mean.compute, &mean.sync, &mean.iteration, &mean.wait}) *seconds /= order.ranks;
   return end_;
 }
 
