@@ -9,12 +9,38 @@ struct WeighReplica : Op {
   [[nodiscard]] std::string_view name() const override { return "weigh_replica"; }
 };
 
-// rows (i32) or nothing -> x, in place: the sum of x over all ranks
+// A collective over x, in place. Its members are the ranks, or with `shared` the nodes.
+struct InPlaceCollective : Op {
+  // Values of f32 travel as bf16, and are added up in f32. All members get the same result.
+  bool as_bf16 = false;
+
+  // Kernels follow that need not wait for it.
+  bool in_background = false;
+
+  // For the host only. x lies in memory that a node's ranks share, and each gives the same operand.
+  bool shared = false;
+
+  // With `shared`, local rank r's term of a sum lies r times this many bytes after x.
+  std::size_t stride = 0;
+
+  [[nodiscard]] bool communicates() const override { return true; }
+};
+
+// rows (i32) or nothing -> x: the sum of x over all ranks
 //
 // Past `rows` on its first axis, x is zero on all ranks, and a back end that knows the number need not send the rest.
-struct AllReduce : Op {
+struct AllReduce : InPlaceCollective {
   [[nodiscard]] std::string_view name() const override { return "all_reduce"; }
-  [[nodiscard]] bool communicates() const override { return true; }
+};
+
+// -> x, which is flat and has an equal part for each member. A member's own becomes the sum, and the rest is lost.
+struct ReduceScatter : InPlaceCollective {
+  [[nodiscard]] std::string_view name() const override { return "reduce_scatter"; }
+};
+
+// -> x, cut likewise. Each part becomes that of its member. Never as bf16.
+struct GatherParts : InPlaceCollective {
+  [[nodiscard]] std::string_view name() const override { return "gather_parts"; }
 };
 
 // x -> [ranks, ...]: every rank's x
