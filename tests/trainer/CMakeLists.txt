@@ -1,5 +1,5 @@
 # Apart from tutti_tests, because it replaces operator new.
-file(GLOB sources CONFIGURE_DEPENDS *.cpp ../io/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp ../io/*.cpp)
 add_executable(tutti_trainer_tests ../main.cpp ${sources})
 target_link_libraries(tutti_trainer_tests PRIVATE tutti_trainer tutti_formats doctest::doctest ${CMAKE_DL_LIBS})
 target_compile_options(tutti_trainer_tests PRIVATE -O1)
