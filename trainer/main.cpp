@@ -7,6 +7,7 @@
 #include "runtime/device/solo_communicator.h"
 #include "runtime/mpi/mpi_world.h"
 #include "trainer/commands/commands.h"
+#include "trainer/commands/help_queries.h"
 #include "trainer/commands/import_flags.h"
 
 namespace tutti {
@@ -59,6 +60,10 @@ Command parse_command_line(Communicator& communicator, int argc, char** argv, Ou
   CLI::App* inspect_command = app.add_subcommand("inspect", "Show what an HDF5 file holds, and a data: section for it");
   inspect_command->add_option("file", file, "The HDF5 file")->required();
 
+  if (is_help_query(argc, argv)) {
+    answer_help_query(app, argc, argv);
+    return [] {};
+  }
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& help_or_version) {
@@ -110,7 +115,8 @@ int run(Communicator& communicator, int argc, char** argv) {
 
 int main(int argc, char** argv) {
   // Without a launcher there is one rank, and starting MPI for it would only cost time.
+  const bool launched = !tutti::is_help_query(argc, argv) && tutti::started_by_launcher();
   const std::unique_ptr<tutti::Communicator> communicator =
-      tutti::started_by_launcher() ? tutti::join_mpi_world() : std::make_unique<tutti::SoloCommunicator>();
+      launched ? tutti::join_mpi_world() : std::make_unique<tutti::SoloCommunicator>();
   return tutti::run(*communicator, argc, argv);
 }
