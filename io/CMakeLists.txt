@@ -8,6 +8,9 @@ pkg_check_modules(codecs REQUIRED IMPORTED_TARGET libdeflate liblzf libzstd libz
 # Apart, so that tests can write files with them.
 add_library(tutti_formats INTERFACE)
 target_link_libraries(tutti_formats INTERFACE HDF5::HDF5 ZLIB::ZLIB JPEG::JPEG PNG::PNG PkgConfig::codecs)
+if(HDF5_IS_PARALLEL)
+  target_link_libraries(tutti_formats INTERFACE MPI::MPI_CXX)  # its headers include mpi.h
+endif()
 
 tutti_library(tutti_io files hdf5 data weights checkpoint import inspect)
 target_link_libraries(tutti_io PUBLIC tutti_runtime Threads::Threads PRIVATE tutti_formats nlohmann_json::nlohmann_json)

@@ -7,7 +7,8 @@ usage() {
   cat <<'END'
 usage: launch/build.sh [--dir FOLDER] [-DOPTION=VALUE]... [TARGET]...
 
-Builds the targets (default: tutti) in FOLDER (default: build, under the project's root).
+Builds the targets in FOLDER (default: build, under the project's root). The default target, tutti_all, is all that
+`cmake --install FOLDER` installs; tutti is the program alone, and package a .deb.
 The folder remembers its options: TUTTI_TESTS, TUTTI_WERROR and TUTTI_SANITIZE, all OFF at first.
 CMAKE_BUILD_PARALLEL_LEVEL sets the job count, in place of one for each core and free GiB.
 END
@@ -63,4 +64,4 @@ if [[ ! -e $folder/CMakeCache.txt ]]; then
   options=("${defaults[@]}" "${options[@]}")
 fi
 cmake -S . -B "$folder" --log-level=WARNING "${options[@]}"
-cmake --build "$folder" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(job_count)}" --target "${targets[@]:-tutti}"
+cmake --build "$folder" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(job_count)}" --target "${targets[@]:-tutti_all}"

@@ -2,7 +2,10 @@
 # Installs the Debian or Ubuntu packages that are missing from the named groups.
 set -euo pipefail
 
-usage='usage: launch/install.sh [build|test|data|lint|venv|pack|clean-root]...    (default: build)'
+usage='usage: launch/install.sh [--list] [build|test|data|lint|venv|deb|pack|clean-root]...    (default: build)'
+
+list_only=false
+if [[ ${1:-} == --list ]]; then list_only=true && shift; fi
 
 packages=()
 for group in "${@:-build}"; do
@@ -13,11 +16,12 @@ for group in "${@:-build}"; do
         libyaml-cpp-dev libdnnl-dev libhwloc-dev libcli11-dev libfmt-dev nlohmann-json3-dev zlib1g-dev
         libdeflate-dev liblzf-dev libzstd-dev libjpeg-dev libpng-dev libzip-dev libutf8proc-dev)
       ;;
-    test) packages+=(doctest-dev python3-pytest python3-h5py python3-numpy python3-pil python3-yaml) ;;
+    test) packages+=(doctest-dev python3-pytest python3-h5py python3-numpy python3-pil python3-yaml zsh) ;;
     data) packages+=(dataset-fashion-mnist) ;;
     # Before version 21, clang-tidy takes four times as long. It cannot read GCC's omp.h, hence libomp.
     lint) packages+=(clang-format clang-tidy-22 libomp-22-dev shellcheck python3-venv git) ;;
     venv) packages+=(python3-venv) ;;
+    deb) packages+=(dpkg-dev file) ;;
     pack) packages+=(patchelf python3-yaml) ;;
     clean-root) packages+=(debootstrap iproute2) ;;
     -h | --help)
@@ -30,6 +34,11 @@ for group in "${@:-build}"; do
       ;;
   esac
 done
+
+if $list_only; then
+  printf '%s\n' "${packages[@]}"
+  exit
+fi
 
 fail() {
   printf 'install.sh: error: %s\n' "$*" >&2

@@ -11,6 +11,6 @@ fi
 
 export TUTTI=$PWD/build/tutti
 launch/install.sh build data
-launch/build.sh
+launch/build.sh tutti
 launch/fashion-mnist.sh
 exec launch/tutti-mpirun --ranks-per-node auto train configs/quickstart.yaml --overwrite "$@"

@@ -1,6 +1,8 @@
 tutti_library(tutti_runtime base graph ops device plan)
 target_link_libraries(tutti_runtime PUBLIC fmt::fmt PRIVATE ${CMAKE_DL_LIBS})
-set_source_files_properties(device/module_loader.cpp PROPERTIES COMPILE_DEFINITIONS TUTTI_VERSION="${PROJECT_VERSION}")
+file(RELATIVE_PATH lib_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_property(SOURCE device/module_loader.cpp PROPERTY COMPILE_DEFINITIONS TUTTI_VERSION="${PROJECT_VERSION}"
+             TUTTI_LIB_FROM_BIN="${lib_from_bin}")
 
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc)
@@ -17,8 +19,6 @@ target_link_libraries(tutti_cpu PUBLIC tutti_runtime
 # What loops need in order to vectorise. Unlike fast math, none of it reorders sums or assumes that values are finite.
 target_compile_options(tutti_cpu PRIVATE -fno-math-errno -fno-trapping-math -ffp-contract=fast -Wno-psabi)
 
-set(MPI_CXX_SKIP_MPICXX ON)
-find_package(MPI REQUIRED COMPONENTS CXX)
 tutti_library(tutti_mpi mpi)
 target_link_libraries(tutti_mpi PUBLIC tutti_runtime PRIVATE MPI::MPI_CXX)
 

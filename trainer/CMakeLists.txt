@@ -1,9 +1,9 @@
 find_package(CLI11 REQUIRED)
 pkg_check_modules(yaml-cpp REQUIRED IMPORTED_TARGET yaml-cpp)
 
-# Every folder here, but for the installed library and its examples.
+# Every folder here, but for the installed library and the modules that are loaded at run time.
 file(GLOB folders RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *)
-list(FILTER folders EXCLUDE REGEX "\\.|^(library|examples)$")
+list(FILTER folders EXCLUDE REGEX "\\.|^library$|_module$")
 tutti_library(tutti_trainer ${folders})
 target_link_libraries(tutti_trainer PUBLIC tutti_io tutti_cpu PRIVATE PkgConfig::yaml-cpp nlohmann_json::nlohmann_json)
 target_compile_definitions(tutti_trainer PUBLIC TUTTI_VERSION="${PROJECT_VERSION}")

@@ -1,6 +1,7 @@
 #include "runtime/device/module_loader.h"
 
 #include <dlfcn.h>
+#include <link.h>
 
 #include <cstdlib>
 #include <filesystem>
@@ -24,12 +25,30 @@ std::string first_word(const fs::path& path) {
   return word;
 }
 
+// The shared library that holds this code. Empty if the program itself does.
+fs::path own_library() {
+  static const char anchor = 0;
+  Dl_info unused{};
+  void* map = nullptr;
+  if (dladdr1(&anchor, &unused, &map, RTLD_DL_LINKMAP) == 0) return {};
+  return static_cast<const link_map*>(map)->l_name;
+}
+
 }  // namespace
+
+std::string module_path(const std::string& file_name) {
+  const fs::path library = own_library();
+  std::error_code error;
+  const fs::path folder =
+      (library.empty() ? fs::read_symlink("/proc/self/exe", error) : fs::canonical(library, error)).parent_path();
+  const fs::path installed = (folder / (library.empty() ? TUTTI_LIB_FROM_BIN : ".") / "tutti").lexically_normal();
+  return (fs::exists(folder / file_name, error) || !fs::is_directory(installed, error) ? folder : installed) /
+         file_name;
+}
 
 std::string default_gpu_module_path() {
   if (const char* path = module_override()) return fs::absolute(path);
-  std::error_code error;
-  return fs::read_symlink("/proc/self/exe", error).parent_path() / "libtutti_cuda.so";
+  return module_path("libtutti_cuda.so");
 }
 
 GpuModule& load_gpu_module(const std::string& path) {

@@ -6,7 +6,10 @@
 
 namespace tutti {
 
-// TUTTI_CUDA_MODULE, or libtutti_cuda.so beside the program.
+// Where a module belongs: beside the program or library that holds this code, or once installed, in lib/tutti.
+std::string module_path(const std::string& file_name);
+
+// TUTTI_CUDA_MODULE, or the path of libtutti_cuda.so.
 std::string default_gpu_module_path();
 
 // The module stays loaded until the process ends. Rejects, with the reason, one that is missing, lacks a library, or
