@@ -5,7 +5,9 @@
 #include <nlohmann/json.hpp>
 
 #include "io/files/file.h"
+#include "io/hdf5/scalar.h"
 #include "runtime/base/error.h"
+#include "runtime/math/bfloat16.h"
 
 namespace tutti::io {
 namespace {
@@ -28,6 +30,12 @@ std::vector<std::int64_t> sizes_in(const Json& list) {
     reject("its header has a shape or offsets that are no list of sizes");
   }
   return list.get<std::vector<std::int64_t>>();
+}
+
+// 0 for a type that cannot be read.
+std::int64_t float_bytes(const std::string& dtype) {
+  if (dtype == "F16" || dtype == "BF16") return 2;
+  return dtype == "F32" ? 4 : (dtype == "F64" ? 8 : 0);
 }
 
 }  // namespace
@@ -68,21 +76,30 @@ void SafetensorsReader::read_bytes(Range bytes, void* destination) {
   }
 }
 
-std::vector<double> SafetensorsReader::read(const std::string& name, Range values) {
+void SafetensorsReader::check(const std::string& name) const {
   const Entry& entry = entries_.at(name);
-  if (entry.dtype != "F32" && entry.dtype != "F64") {
-    reject("'{}': tensor '{}' has type {}; save it as F32 or F64", path_, name, entry.dtype);
+  const std::int64_t width = float_bytes(entry.dtype);
+  if (width == 0) reject("'{}': tensor '{}' has type {}; save it as F16, BF16, F32 or F64", path_, name, entry.dtype);
+  if (const std::int64_t count = element_count(entry.shape); entry.bytes.size() != count * width) {
+    reject_file(path_, fmt::format("tensor '{}' has {} bytes for {} values", name, entry.bytes.size(), count));
   }
-  return with_float_type(entry.dtype == "F64" ? DType::f64 : DType::f32, [&]<class T>(T) {
-    const std::int64_t count = element_count(entry.shape);
-    if (entry.bytes.size() != count * std::int64_t{sizeof(T)}) {
-      reject_file(path_, fmt::format("tensor '{}' has {} bytes for {} values", name, entry.bytes.size(), count));
-    }
-    std::vector<T> stored(static_cast<std::size_t>(values.size()));
-    const auto byte_of = [&](std::int64_t index) { return entry.bytes.begin + index * std::int64_t{sizeof(T)}; };
-    read_bytes({byte_of(values.begin), byte_of(values.end)}, stored.data());
-    return std::vector<double>(stored.begin(), stored.end());
-  });
+}
+
+std::vector<double> SafetensorsReader::read(const std::string& name, Range values) {
+  check(name);
+  const Entry& entry = entries_.at(name);
+  const std::int64_t width = float_bytes(entry.dtype);
+  const Range bytes{entry.bytes.begin + values.begin * width, entry.bytes.begin + values.end * width};
+  if (entry.dtype == "BF16") {
+    std::vector<math::BFloat16> stored(values.size());
+    read_bytes(bytes, stored.data());
+    return {stored.begin(), stored.end()};
+  }
+  std::vector<std::byte> stored(bytes.size());
+  read_bytes(bytes, stored.data());
+  std::vector<double> wide(values.size());
+  hdf5::widen({.bytes = width}, stored.data(), width, values.size(), wide.data());
+  return wide;
 }
 
 void write_safetensors(const std::string& path, const std::vector<NamedShape>& tensors, DType dtype,

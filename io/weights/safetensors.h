@@ -25,7 +25,10 @@ class SafetensorsReader {
 
   [[nodiscard]] const std::map<std::string, Entry>& entries() const { return entries_; }
 
-  // Rejects any type but F32 and F64. The range counts the tensor's values.
+  // Rejects any type but F16, BF16, F32 and F64, and a size that does not fit the shape.
+  void check(const std::string& name) const;
+
+  // Checks the tensor. The range counts its values.
   std::vector<double> read(const std::string& name, Range values);
   std::vector<double> read(const std::string& name) { return read(name, {0, element_count(entries_.at(name).shape)}); }
 

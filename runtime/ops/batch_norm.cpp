@@ -16,9 +16,18 @@ void BatchNorm::differentiate(Backward& backward, const Node& node, TensorId out
   Graph& graph = backward.graph();
   const std::vector<TensorId>& in = node.inputs;
   const bool has_residual = in[kResidual] != kNoTensor;
-  const TensorId dy = relu && has_residual ? undo_relu(graph, output_gradient, node.outputs[0]) : output_gradient;
+  const bool masks = relu && training && !has_residual;
+  const TensorId dy = relu && !masks ? undo_relu(graph, output_gradient, node.outputs[0]) : output_gradient;
   backward.pass(dy, in[kResidual]);
-  const bool masks = relu && !has_residual;
+  if (!training) {
+    // A frozen layer, whose fixed statistics leave only a scale for each channel.
+    BatchNorm scale = *this;
+    scale.relu = false;
+    backward.emit(make_op<BatchNorm>(scale),
+                  {dy, in[kWeight], kNoTensor, kNoTensor, in[kRunningVar], in[kControl], kNoTensor, kNoTensor},
+                  {in[kX]});
+    return;
+  }
   std::vector inputs{dy, in[kX], in[kWeight], in[kBias], node.outputs.at(1), in[kControl]};
   std::vector sums{kNoTensor, kNoTensor};
   if (sync) {

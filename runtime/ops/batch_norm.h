@@ -9,7 +9,8 @@ namespace tutti::ops {
 //   -> y, saved, running_mean, running_var
 //
 // y = relu(norm(x) + residual), and zero in the batch's padding. Training takes the statistics of the real samples,
-// keeps their mean and inverse deviation in saved [2, C], and updates the running ones. Otherwise y is the only output.
+// keeps their mean and inverse deviation in saved [2, C], and updates the running ones. Otherwise y is the only output,
+// an absent bias or running_mean is zero, and only x and the residual have gradients.
 // With `sync`, the statistics follow from all ranks' BatchNormSums.
 struct BatchNorm : Op {
   enum Input : std::uint8_t { kX, kWeight, kBias, kRunningMean, kRunningVar, kControl, kResidual, kSums };

@@ -16,6 +16,10 @@ class BackwardPass : public Backward {
       if (!node.outputs.empty() && std::ranges::any_of(node.inputs, [&](TensorId id) { return needed(id); })) {
         after_parameters_.insert(node.outputs[0]);
       }
+      if (!node.inputs.empty() && !node.outputs.empty() &&
+          std::ranges::all_of(node.inputs, [&](TensorId id) { return is_frozen(id); })) {
+        from_frozen_.insert(node.outputs[0]);
+      }
     }
   }
 
@@ -43,7 +47,8 @@ class BackwardPass : public Backward {
       if (is_direct(i)) {
         outputs[i] = graph_.tensor(sources[i]).gradient;
         accumulates[i] = begin_write(sources[i]);
-      } else if (needed(sources[i])) {
+      } else if (needed(sources[i]) || is_frozen(sources[i])) {
+        // Kernels find a weight's gradient on the way to the others. A frozen one's goes to the arena, unread.
         outputs[i] = graph_.add_tensor(graph_.type(sources[i]));
       }
     }
@@ -68,6 +73,10 @@ class BackwardPass : public Backward {
     return id != kNoTensor && graph_.tensor(id).gradient != kNoTensor;
   }
 
+  [[nodiscard]] bool is_frozen(TensorId id) const {
+    return id != kNoTensor && (graph_.tensor(id).place.region == Region::frozen || from_frozen_.contains(id));
+  }
+
   [[nodiscard]] bool needed(TensorId id) const {
     return id != kNoTensor && (is_parameter(id) || after_parameters_.contains(id));
   }
@@ -78,6 +87,7 @@ class BackwardPass : public Backward {
   Graph& graph_;
   bool accumulate_;
   std::set<TensorId> after_parameters_;
+  std::set<TensorId> from_frozen_;  // such as a frozen weight in bf16
   std::set<TensorId> written_;
   std::map<TensorId, TensorId> gradients_;
 };

@@ -5,7 +5,8 @@
 namespace tutti {
 
 // Appends the backward pass, from the gradient of `output` to those of all parameters. These are overwritten, or added
-// to if `accumulate`, so nothing is ever zeroed first.
+// to if `accumulate`, so nothing is ever zeroed first. It goes back no further than the first parameter, which a
+// tensor in Region::frozen is not.
 void differentiate(Graph& graph, TensorId output, TensorId output_gradient, bool accumulate);
 
 }  // namespace tutti

@@ -23,6 +23,7 @@ TensorId ModelBuilder::apply(const Layer& layer, TensorId x) {
   const std::size_t row = summaries_.size();
   const std::size_t first_node = graph_.nodes().size();
   const std::int64_t parameters_before = parameters_;
+  const std::int64_t frozen_before = frozen_parameters_;
   summaries_.push_back({scope_, layer.kind, depth_++, {}});
   graph_.enter_layer(scope_);
   try {
@@ -39,6 +40,7 @@ TensorId ModelBuilder::apply(const Layer& layer, TensorId x) {
   LayerSummary& summary = summaries_[row];
   summary.output = axes_from(graph_.shape(x), 1);
   summary.parameters = parameters_ - parameters_before;
+  summary.frozen_parameters = frozen_parameters_ - frozen_before;
   summary.flops = graph_.flops(first_node) / static_cast<double>(graph_.shape(x)[0]);
   --depth_;
   scope_ = outer;
@@ -51,24 +53,34 @@ TensorId ModelBuilder::apply(const std::vector<Layer>& layers, TensorId x) {
   return x;
 }
 
+TensorId ModelBuilder::declare(const std::string& name, const TensorType& type, Region region, Initial initial,
+                               ParameterRole role) {
+  const Place place =
+      state_.declare({scope_ + "." + name, type, {frozen() ? Region::frozen : region}, initial, role}).place;
+  if (role.is_statistic) return graph_.add_tensor(type, place);
+  parameters_ += type.count();
+  if (place.region == Region::frozen) {
+    frozen_parameters_ += type.count();
+    return graph_.add_tensor(type, place);
+  }
+  if (place.region == Region::tables) return graph_.add_parameter(type, place, place);  // no node writes that gradient
+  return graph_.add_parameter(type, place, {Region::gradients, options_.gradient_offset + place.offset});
+}
+
 TensorId ModelBuilder::parameter(const std::string& name, const TensorType& type, Initial initial, ParameterRole role) {
   const TensorType master{type.shape, master_dtype(type.dtype), type.layout};
-  const Place place = state_.declare({scope_ + "." + name, master, {Region::parameters}, initial, role}).place;
-  parameters_ += type.count();
-  const TensorId id = graph_.add_parameter(master, place, {Region::gradients, options_.gradient_offset + place.offset});
-  return ops::cast(graph_, id, type.dtype);
+  return ops::cast(graph_, declare(name, master, Region::parameters, initial, role), type.dtype);
 }
 
 TensorId ModelBuilder::statistic(const std::string& name, const TensorType& type, Initial initial) {
-  return graph_.add_tensor(type, state_.declare({scope_ + "." + name, type, {Region::statistics}, initial, {}}).place);
+  return declare(name, type, Region::statistics, initial, {.is_statistic = true});
 }
 
 TensorId ModelBuilder::table(const Shape& shape, Initial initial, bool sparse) {
   const TensorType type{shape, master_dtype(options_.precision)};
-  if (!sparse) return tables_[scope_] = parameter("weight", type, initial, {});
-  const Place place = state_.declare({scope_ + ".weight", type, {Region::tables}, initial, {}}).place;
-  parameters_ += type.count();
-  return tables_[scope_] = graph_.add_parameter(type, place, place);  // no node writes that gradient
+  const TensorId weight = declare("weight", type, sparse ? Region::tables : Region::parameters, initial, {});
+  tables_[scope_] = {weight, sparse};
+  return weight;
 }
 
 TensorId ModelBuilder::tied_weight(const std::string& layer, const TensorType& type) {
@@ -77,16 +89,19 @@ TensorId ModelBuilder::tied_weight(const std::string& layer, const TensorType& t
     reject("tied_to is '{}', but no embedding layer before this one has that name; tutti summary lists the names",
            layer);
   }
-  if (graph_.tensor(table->second).place.region == Region::tables) {
+  if (table->second.sparse) {
     reject("it is tied to layer {}, which is sparse, yet it would touch every row; remove 'sparse' or 'tied_to'",
            layer);
   }
-  if (const Shape& shape = graph_.shape(table->second); shape != type.shape) {
+  if (const Shape& shape = graph_.shape(table->second.weight); shape != type.shape) {
     reject("it is tied to layer {}, with {} rows of width {}, but has {} units and gets {} features; make them equal",
            layer, shape[0], shape[1], type.shape[0], type.shape[1]);
   }
+  if (frozen() != state_.freezing().covers(layer)) {
+    reject("it is tied to layer {}, but only one of the two is frozen; freeze both, or neither", layer);
+  }
   state_.add_alias(scope_ + ".weight", layer + ".weight");
-  return ops::cast(graph_, table->second, type.dtype);
+  return ops::cast(graph_, table->second.weight, type.dtype);
 }
 
 TensorId ModelBuilder::ids(TensorId x, std::int64_t rows) {
@@ -114,6 +129,17 @@ TensorId ModelBuilder::step_mask(TensorId x) const {
 
 std::uint64_t ModelBuilder::dropout_key() const {
   return math::stream_key(options_.seed, math::Stream::dropout, stable_hash(scope_));
+}
+
+void check_freezing(const ModelState& state, const std::vector<LayerSummary>& layers, const std::string& run_file) {
+  std::vector<std::string> names(layers.size());
+  std::ranges::transform(layers, names.begin(), &LayerSummary::name);
+  for (const NamePatterns* patterns : {&state.freezing().layers, &state.freezing().exceptions}) {
+    for (const NamePattern& pattern : *patterns) pattern.require_match(names, "the model's layers");
+  }
+  if (state.frozen_count() > 0 && state.frozen_count() == state.parameter_count()) {
+    reject("{}: freeze covers every parameter, which leaves nothing to train; leave a layer out of it", run_file);
+  }
 }
 
 }  // namespace tutti

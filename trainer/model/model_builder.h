@@ -22,6 +22,7 @@ struct LayerSummary {
   Shape output;  // of one sample
   std::int64_t parameters = 0;
   double flops = 0;  // forward, for one sample
+  std::int64_t frozen_parameters = 0;
 };
 
 // The smallest of the tables that the model's input holds ids for.
@@ -70,6 +71,7 @@ class ModelBuilder {
 
   Graph& graph() { return graph_; }
   [[nodiscard]] bool training() const { return options_.training; }
+  [[nodiscard]] bool frozen() const { return state_.freezing().covers(scope_); }
   [[nodiscard]] DType precision() const { return options_.precision; }
   [[nodiscard]] TensorId mask() const { return mask_; }
   [[nodiscard]] const std::optional<IdRange>& id_range() const { return id_range_; }
@@ -79,6 +81,14 @@ class ModelBuilder {
   [[nodiscard]] const std::vector<LayerSummary>& summaries() const { return summaries_; }
 
  private:
+  struct Table {
+    TensorId weight;
+    bool sparse;
+  };
+
+  // In `region`, unless the layer is frozen.
+  TensorId declare(const std::string& name, const TensorType& type, Region region, Initial initial, ParameterRole role);
+
   Graph& graph_;
   ModelState& state_;
   Options options_;
@@ -86,10 +96,14 @@ class ModelBuilder {
   int depth_ = 0;
   TensorId mask_ = kNoTensor;
   std::int64_t parameters_ = 0;
+  std::int64_t frozen_parameters_ = 0;
   std::optional<IdRange> id_range_;
-  std::map<std::string, TensorId> tables_;  // by layer
+  std::map<std::string, Table> tables_;  // by layer
   std::set<std::string> names_;
   std::vector<LayerSummary> summaries_;
 };
+
+// Rejects a `freeze` that names no layer, or leaves nothing to train.
+void check_freezing(const ModelState& state, const std::vector<LayerSummary>& layers, const std::string& run_file);
 
 }  // namespace tutti

@@ -4,11 +4,15 @@
 
 namespace tutti {
 
+std::size_t& ModelState::bytes_of(Region region) {
+  if (region == Region::parameters) return parameter_bytes_;
+  if (region == Region::tables) return table_bytes_;
+  return region == Region::frozen ? frozen_bytes_ : statistic_bytes_;
+}
+
 const StateTensor& ModelState::declare(StateTensor tensor) {
   if (const auto known = index_.find(tensor.name); known != index_.end()) return tensors_[known->second];
-  const Region region = tensor.place.region;
-  std::size_t& region_bytes =
-      region == Region::parameters ? parameter_bytes_ : (region == Region::tables ? table_bytes_ : statistic_bytes_);
+  std::size_t& region_bytes = bytes_of(tensor.place.region);
   tensor.place.offset = region_bytes;
   region_bytes += round_up(tensor.type.bytes(), kAlignment);
   index_[tensor.name] = tensors_.size();
@@ -18,7 +22,15 @@ const StateTensor& ModelState::declare(StateTensor tensor) {
 std::int64_t ModelState::parameter_count() const {
   std::int64_t count = 0;
   for (const StateTensor& tensor : tensors_) {
-    if (tensor.place.region != Region::statistics) count += tensor.type.count();
+    if (!tensor.role.is_statistic) count += tensor.type.count();
+  }
+  return count;
+}
+
+std::int64_t ModelState::frozen_count() const {
+  std::int64_t count = 0;
+  for (const StateTensor& tensor : tensors_) {
+    if (!tensor.role.is_statistic && tensor.place.region == Region::frozen) count += tensor.type.count();
   }
   return count;
 }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/graph/tensor.h"
+#include "trainer/model/fine_tuning.h"
 
 namespace tutti {
 
@@ -19,6 +20,7 @@ struct Initial {
 struct ParameterRole {
   bool is_bias = false;
   bool is_norm = false;
+  bool is_statistic = false;
 };
 
 // A parameter, a sparse table or a running statistic.
@@ -34,27 +36,37 @@ struct StateTensor {
 // from the end of the region towards its start. The gaps between them hold zeros.
 class ModelState {
  public:
+  ModelState() = default;
+  explicit ModelState(Freezing freezing) : freezing_(std::move(freezing)) {}
+
   // Finds the tensor of this name, or adds it at the end of its region.
   const StateTensor& declare(StateTensor tensor);
 
   // A tied tensor's second name, under which a weights file may hold it too, or instead.
   void add_alias(const std::string& alias, const std::string& name) { aliases_[alias] = name; }
 
+  [[nodiscard]] const Freezing& freezing() const { return freezing_; }
   [[nodiscard]] const std::map<std::string, std::string>& aliases() const { return aliases_; }
   [[nodiscard]] const std::vector<StateTensor>& tensors() const { return tensors_; }
   [[nodiscard]] bool contains(const std::string& name) const { return index_.contains(name); }
   [[nodiscard]] std::size_t parameter_bytes() const { return parameter_bytes_; }
   [[nodiscard]] std::size_t statistic_bytes() const { return statistic_bytes_; }
   [[nodiscard]] std::size_t table_bytes() const { return table_bytes_; }
-  [[nodiscard]] std::int64_t parameter_count() const;
+  [[nodiscard]] std::size_t frozen_bytes() const { return frozen_bytes_; }
+  [[nodiscard]] std::int64_t parameter_count() const;  // with the frozen ones
+  [[nodiscard]] std::int64_t frozen_count() const;
 
  private:
+  std::size_t& bytes_of(Region region);
+
+  Freezing freezing_;
   std::vector<StateTensor> tensors_;
   std::map<std::string, std::size_t> index_;
   std::map<std::string, std::string> aliases_;
   std::size_t parameter_bytes_ = 0;
   std::size_t statistic_bytes_ = 0;
   std::size_t table_bytes_ = 0;
+  std::size_t frozen_bytes_ = 0;
 };
 
 }  // namespace tutti

@@ -10,6 +10,7 @@
 #include "runtime/base/text.h"
 #include "runtime/math/random.h"
 #include "trainer/model/pieces.h"
+#include "trainer/model/weight_match.h"
 
 namespace tutti {
 namespace {
@@ -54,43 +55,60 @@ std::vector<double> draw_piece(const Piece& piece, std::uint64_t seed) {
   return values;
 }
 
-// Its own name and its aliases, as far as the file has them.
-std::vector<std::string> names_in(const io::SafetensorsReader& file, const ModelState& state, const std::string& name) {
-  std::vector<std::string> names{name};
-  for (const auto& [alias, original] : state.aliases()) {
-    if (original == name) names.push_back(alias);
-  }
-  std::erase_if(names, [&](const std::string& each) { return !file.entries().contains(each); });
-  return names;
-}
+constexpr std::string_view kFineTuningAdvice =
+    "Pair the tensors up with init.rename and init.transpose, or name them in init.skip, as for a new last layer.";
 
-void check_match(const ModelState& state, const io::SafetensorsReader& file, const std::string& path) {
-  std::vector<std::string> missing;
-  std::vector<std::string> misshapen;
-  std::vector<std::string> extra;
-  for (const StateTensor& tensor : state.tensors()) {
-    const std::vector<std::string> names = names_in(file, state, tensor.name);
-    if (names.empty()) missing.push_back(tensor.name);
-    for (const std::string& name : names) {
-      const Shape& shape = file.entries().at(name).shape;
-      if (shape == tensor.type.shape) continue;
-      misshapen.push_back(
-          fmt::format("{} as {} where the model has {}", name, to_string(shape), to_string(tensor.type.shape)));
+// Reads pieces of a file's tensors. A transposed one is held whole while its pieces are taken.
+class PieceReader {
+ public:
+  explicit PieceReader(io::SafetensorsReader& file) : file_(file) {}
+
+  std::vector<double> read(const WeightMatch::Source& source, Range values) {
+    if (source.axes.empty()) return file_.read(source.name, values);
+    if (held_name_ != source.name) held_ = file_.read(held_name_ = source.name);
+    const Shape& stored = file_.entries().at(source.name).shape;
+    Shape strides;
+    for (const std::int64_t axis : source.axes) strides.push_back(element_count(axes_from(stored, axis + 1)));
+    std::vector<double> piece(values.size());
+    for (std::int64_t i = values.begin; i < values.end; ++i) {
+      std::int64_t at = 0;
+      for (std::int64_t axis = std::ssize(strides) - 1, rest = i; axis >= 0; --axis) {
+        const std::int64_t length = stored[source.axes[axis]];
+        at += rest % length * strides[axis];
+        rest /= length;
+      }
+      piece[i - values.begin] = held_[at];
     }
+    return piece;
   }
-  for (const auto& [name, entry] : file.entries()) {
-    const bool known = state.contains(name) || state.aliases().contains(name);
-    if (!known && !name.ends_with(".num_batches_tracked")) extra.push_back(name);
-  }
-  std::vector<std::string> faults;
-  if (!missing.empty()) faults.push_back("it lacks " + first_few(missing));
-  if (!misshapen.empty()) faults.push_back("it has " + first_few(misshapen));
-  if (!extra.empty()) faults.push_back("the model has no place for " + first_few(extra));
-  if (faults.empty()) return;
-  reject(
-      "the weights file '{}' does not match the model: {}. tutti summary lists the layers, and a layer's 'name' "
-      "option renames its tensors",
-      path, join(faults, "; "));
+
+ private:
+  io::SafetensorsReader& file_;
+  std::string held_name_;
+  std::vector<double> held_;
+};
+
+void load(const ModelState& state, const std::string& path, const WeightRules& rules, std::uint64_t seed,
+          std::string_view advice, const WeightStore& destination) {
+  io::SafetensorsReader file(path);
+  const WeightMatch match(state, file, rules);
+  match.require_whole(path, advice);
+  PieceReader reader(file);
+  for_each_piece(state, [&](const Piece& piece) {
+    if (!destination.wants(piece)) return;
+    if (!match.sources.contains(piece.name)) return destination.store(piece, draw_piece(piece, seed));
+    const std::vector<WeightMatch::Source>& sources = match.sources.at(piece.name);
+    const std::vector<double> values = reader.read(sources[0], piece.values());
+    if (!all_finite(values, piece.type.dtype)) {
+      reject("'{}': tensor '{}' holds NaN or infinity; use other weights", path, sources[0].name);
+    }
+    for (std::size_t i = 1; i < sources.size(); ++i) {
+      if (reader.read(sources[i], piece.values()) == values) continue;
+      reject("'{}': tensors '{}' and '{}' differ, but the model ties them; remove 'tied_to'", path, sources[0].name,
+             sources[i].name);
+    }
+    destination.store(piece, values);
+  });
 }
 
 }  // namespace
@@ -102,21 +120,18 @@ void draw_weights(const ModelState& state, std::uint64_t seed, const WeightStore
 }
 
 void load_weights(const ModelState& state, const std::string& path, const WeightStore& destination) {
-  io::SafetensorsReader file(path);
-  check_match(state, file, path);
-  for_each_piece(state, [&](const Piece& piece) {
-    if (!destination.wants(piece)) return;
-    const std::vector<std::string> names = names_in(file, state, piece.name);
-    const std::vector<double> values = file.read(names[0], piece.values());
-    if (!all_finite(values, piece.type.dtype)) {
-      reject("'{}': tensor '{}' holds NaN or infinity; start from other weights", path, names[0]);
-    }
-    for (std::size_t i = 1; i < names.size(); ++i) {
-      if (file.read(names[i], piece.values()) == values) continue;
-      reject("'{}': tensors '{}' and '{}' differ, but the model ties them; remove 'tied_to'", path, names[0], names[i]);
-    }
-    destination.store(piece, values);
-  });
+  load(state, path, {}, 0, "Is it from another run?", destination);
+}
+
+std::string check_initial_weights(const ModelState& state, const std::string& path, const WeightRules& rules) {
+  const WeightMatch match(state, io::SafetensorsReader(path), rules);
+  match.require_whole(path, kFineTuningAdvice);
+  return match.describe(path);
+}
+
+void start_from_weights(const ModelState& state, const std::string& path, const WeightRules& rules, std::uint64_t seed,
+                        const WeightStore& destination) {
+  load(state, path, rules, seed, kFineTuningAdvice, destination);
 }
 
 void save_weights(const ModelState& state, const std::string& path, const FetchTensor& fetch) {

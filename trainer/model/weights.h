@@ -22,6 +22,13 @@ void draw_weights(const ModelState& state, std::uint64_t seed, const WeightStore
 // Rejects a file that does not hold exactly the model's tensors.
 void load_weights(const ModelState& state, const std::string& path, const WeightStore& destination);
 
+// Reads the header alone, rejects what start_from_weights would find there, and says what is loaded and skipped.
+std::string check_initial_weights(const ModelState& state, const std::string& path, const WeightRules& rules);
+
+// Loads the file under the rules, and draws what they skip. Rejects a tensor that is left over on either side.
+void start_from_weights(const ModelState& state, const std::string& path, const WeightRules& rules, std::uint64_t seed,
+                        const WeightStore& destination);
+
 // Fails, and writes nothing, if a value is not finite.
 void save_weights(const ModelState& state, const std::string& path, const FetchTensor& fetch);
 

@@ -89,9 +89,11 @@ class Forward : public NormKernel<T> {
         adopt(operands, c, {rows, origin, sum, squares});
       });
     } else {
+      const T* mean = operands.in<T>(Op::kRunningMean);
+      const T* bias = operands.in<T>(Op::kBias);
       for (std::int64_t c = 0; c < this->channels_; ++c) {
-        this->set_channel(c, operands.in<T>(Op::kRunningMean)[c], inverse_deviation(operands.in<T>(Op::kRunningVar)[c]),
-                          operands.in<T>(Op::kWeight)[c], operands.in<T>(Op::kBias)[c]);
+        this->set_channel(c, mean == nullptr ? 0 : mean[c], inverse_deviation(operands.in<T>(Op::kRunningVar)[c]),
+                          operands.in<T>(Op::kWeight)[c], bias == nullptr ? 0 : bias[c]);
       }
     }
     T* y = operands.out<T>(0);

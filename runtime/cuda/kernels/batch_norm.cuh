@@ -45,7 +45,9 @@ struct Norm {
   Pack<T, N> mean, scale, bias;
 
   __device__ Norm(const Columns<N>& columns, const NormParameters<T>& parameters)
-      : mean(columns.own(parameters.mean)), scale(columns.own(parameters.weight)), bias(columns.own(parameters.bias)) {
+      : mean(parameters.mean == nullptr ? Pack<T, N>{} : columns.own(parameters.mean)),
+        scale(columns.own(parameters.weight)),
+        bias(parameters.bias == nullptr ? Pack<T, N>{} : columns.own(parameters.bias)) {
     const auto spread = columns.own(parameters.spread);
     unrolled<N>([&](int i) {
       scale[i] *= parameters.is_variance ? math::inverse_deviation(spread[i], parameters.eps) : spread[i];

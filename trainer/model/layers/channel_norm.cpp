@@ -24,7 +24,7 @@ BuildLayer batch_norm(const Setting& options) {
     const ops::BatchNormState state{weight, bias, model.statistic("running_mean", type, {0}),
                                     model.statistic("running_var", type, {1})};
     ops::BatchNorm op = settings;
-    op.training = model.training();
+    op.training = model.training() && !model.frozen();
     op.sync = settings.sync && model.ranks() > 1;
     return ops::batch_norm(model.graph(), x, state, model.control(), op);
   };
