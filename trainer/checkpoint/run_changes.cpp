@@ -50,7 +50,7 @@ RunChanges compare_runs(const Value& earlier, const Value& now) {
   for (const auto& [path, text] : after) {
     const std::string& old = before.try_emplace(path, kAbsent).first->second;
     const bool is_free =
-        (is_under(path, kFree) && !is_under(path, kTuning)) || (path == "init.weights" && text == kAbsent);
+        (is_under(path, kFree) && !is_under(path, kTuning)) || (path.starts_with("init.") && text == kAbsent);
     if (old == text || is_free) continue;
     changes.rescores |= is_under(path, kScoring);
     auto& list = is_under(path, kTuning) ? changes.tuning : changes.breaking;

@@ -65,9 +65,9 @@ SavedState::SavedState(const RunConfig& config, const TrainingPlan& plan, Replic
 
 void SavedState::copy(bool with_tables) {
   on_first_rank(communicator_, [&] {
-    for (const Region region :
-         {Region::parameters, Region::statistics, Region::moments, Region::tables, Region::table_moments}) {
-      const bool is_table = region == Region::tables || region == Region::table_moments;
+    for (const Region region : {Region::parameters, Region::statistics, Region::moments, Region::tables,
+                                Region::table_moments, Region::frozen}) {
+      const bool is_table = region == Region::tables || region == Region::table_moments || region == Region::frozen;
       if (is_table && !with_tables) {
         copies_[region] = std::vector<std::byte>();
       } else if (region == Region::moments && plan_.layout.shared) {
@@ -104,15 +104,17 @@ void SavedState::gather_moments() {
 
 void SavedState::write(io::CheckpointWriter& file) const {
   std::vector<std::byte> buffer;
+  std::vector<std::byte> downloaded;
   for (const StateTensor& tensor : tensors_) {
     const std::vector<std::byte>& copy = copies_[tensor.place.region];
     for_each_piece(tensor, [&](const Piece& piece) {
       buffer.resize(piece.type.bytes());
       if (copy.empty()) {
-        replica_.download(piece.place, buffer);  // a table, which is row-major
-      } else {
-        reorder(piece.type, Direction::to_file, copy.data() + piece.place.offset, buffer.data());
+        downloaded.resize(buffer.size());
+        replica_.download(piece.place, downloaded);
       }
+      reorder(piece.type, Direction::to_file, copy.empty() ? downloaded.data() : copy.data() + piece.place.offset,
+              buffer.data());
       if (!math::all_finite(buffer, piece.type.dtype)) {
         fail("training diverged: {} holds NaN or infinity, so the earlier checkpoints stay. Lower optimizer.lr",
              piece.name);

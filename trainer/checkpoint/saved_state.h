@@ -24,7 +24,7 @@ class SavedState {
   void restore(const io::CheckpointReader* file);
 
   [[nodiscard]] std::size_t table_bytes() const {
-    return plan_.bytes[Region::tables] + plan_.bytes[Region::table_moments];
+    return plan_.bytes[Region::tables] + plan_.bytes[Region::table_moments] + plan_.bytes[Region::frozen];
   }
 
  private:

@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <array>
+#include <filesystem>
 
 #include "runtime/base/text.h"
 #include "trainer/commands/commands.h"
+#include "trainer/model/weights.h"
 #include "trainer/step/training_plan.h"
 
 namespace tutti {
@@ -12,12 +14,17 @@ std::string format_flops(double flops) {
   return flops < 0x1p62 ? format_count(std::int64_t(flops)) : fmt::format("{:.3e}", flops);
 }
 
+std::string kind_of(const LayerSummary& layer) {
+  if (layer.frozen_parameters == 0) return layer.kind;
+  return layer.kind + (layer.frozen_parameters == layer.parameters ? " (frozen)" : " (partly frozen)");
+}
+
 void print_layers(const TrainingPlan& plan) {
   using Row = std::array<std::string, 5>;
   std::vector<Row> rows{{"layer", "kind", "output", "parameters", "forward FLOPs"},
                         {"", "input", to_string(axes_from(plan.layout.exchange.input.type.shape, 1)), "", ""}};
   for (const LayerSummary& layer : plan.layers) {
-    rows.push_back({layer.name, std::string(2 * static_cast<std::size_t>(layer.depth), ' ') + layer.kind,
+    rows.push_back({layer.name, std::string(2 * static_cast<std::size_t>(layer.depth), ' ') + kind_of(layer),
                     to_string(layer.output), format_count(layer.parameters), format_flops(layer.flops)});
   }
   std::array<std::size_t, 5> widths{};
@@ -33,6 +40,10 @@ void print_layers(const TrainingPlan& plan) {
 void print_totals(const TrainingPlan& plan) {
   const std::int64_t share = plan.share();
   fmt::print("\nparameters: {}\n", format_count(plan.layout.state.parameter_count()));
+  if (const std::int64_t frozen = plan.layout.state.frozen_count()) {
+    fmt::print("frozen: {}; trained: {}\n", format_count(frozen),
+               format_count(plan.layout.state.parameter_count() - frozen));
+  }
   fmt::print("FLOPs for a sample, forward and backward: {}\n",
              format_flops(plan.stages.begin()->second.graph.flops() / static_cast<double>(share)));
 
@@ -50,6 +61,16 @@ void print_totals(const TrainingPlan& plan) {
   fmt::print("Libraries, the kernels' workspace and cached data come on top.\n");
 }
 
+// A plan is of use before the weights have been fetched.
+void print_initial_weights(const RunConfig& config, const TrainingPlan& plan) {
+  if (!config.initial_weights) return;
+  const std::string& path = *config.initial_weights;
+  std::error_code error;
+  fmt::print("\ninit.weights: {}\n", std::filesystem::exists(path, error)
+                                         ? check_initial_weights(plan.layout.state, path, config.weight_rules)
+                                         : fmt::format("there is no file '{}' yet", path));
+}
+
 }  // namespace
 
 void summary(Communicator& communicator, const RunArguments& arguments, std::optional<int> ranks) {
@@ -61,6 +82,7 @@ void summary(Communicator& communicator, const RunArguments& arguments, std::opt
     const TrainingPlan plan = plan_training(config, data, {place, {}, wants_shared_memory(config, place)});
     print_layers(plan);
     print_totals(plan);
+    print_initial_weights(config, plan);
   });
 }
 

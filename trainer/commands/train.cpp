@@ -50,6 +50,9 @@ void announce(const Console& console, const RunConfig& config, const OpenedDevic
   for (const io::Split& split : run.data().splits()) {
     for (const std::string& note : split.notes()) console.print("note: " + note);
   }
+  if (const std::int64_t frozen = run.plan().layout.state.frozen_count()) {
+    console.print(fmt::format("note: {} of the parameters are frozen", format_count(frozen)));
+  }
   const io::BatchOrder& order = run.data().train().order();
   console.print(fmt::format(
       "training: {} parameters; {}; {} samples; batch size: {}; ranks: {}; {} iterations; output: {}",

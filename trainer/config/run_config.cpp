@@ -74,7 +74,7 @@ RunConfig read_run_config(Value document, const std::vector<std::string>& overri
   for (const std::string& assignment : overrides) apply_override(document, assignment);
   const Setting run(document, "");
   run.allow({"seed", "device", "gpu", "precision", "data", "model", "loss", "optimizer", "schedule", "sync", "train",
-             "init", "checkpoint", "log", "output"});
+             "init", "freeze", "checkpoint", "log", "output"});
 
   RunConfig config;
   config.path = path;
@@ -99,9 +99,10 @@ RunConfig read_run_config(Value document, const std::vector<std::string>& overri
       train.one_of("epochs", "iterations").integer(1, config.length_is_epochs ? kLargestCount : kMostIterations);
 
   if (const auto init = run.find("init")) {
-    init->allow({"weights"});
+    config.weight_rules = read_weight_rules(*init);
     if (const auto weights = init->find("weights")) config.initial_weights = weights->text();
   }
+  if (const auto freeze = run.find("freeze")) config.freezing = read_freezing(*freeze);
   config.checkpoint = read_checkpoint(run);
   config.stop = read_stops(train, config.checkpoint, config.loss, config.data.validation.has_value());
   config.log = read_log(run.get("log", "{}"));

@@ -8,6 +8,7 @@
 #include "trainer/config/checkpoint_config.h"
 #include "trainer/config/data_config.h"
 #include "trainer/config/device_config.h"
+#include "trainer/model/fine_tuning.h"
 #include "trainer/model/layer.h"
 #include "trainer/optimizer/optimizer.h"
 #include "trainer/optimizer/schedule.h"
@@ -45,6 +46,8 @@ struct RunConfig {
   std::int64_t length = 1;
   bool length_is_epochs = false;
   std::optional<std::string> initial_weights;
+  WeightRules weight_rules;
+  Freezing freezing;
   CheckpointConfig checkpoint;
   StopConfig stop;
   LogConfig log;

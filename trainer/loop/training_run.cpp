@@ -17,6 +17,9 @@ TrainingRun::TrainingRun(const RunConfig& config, Communicator& communicator, De
   together(communicator_, [&] {
     data_ = std::make_unique<RunData>(config_, communicator_.place());
     make_plan(wants_shared_memory(config_, communicator_.place()) && device_.traits().is_host);
+    if (start_.iteration > 0 || !config_.initial_weights) return;
+    const std::string match = check_initial_weights(plan_.layout.state, *config_.initial_weights, config_.weight_rules);
+    if (!config_.weight_rules.skipped.empty()) notes_.push_back(match);
   });
 }
 
@@ -52,8 +55,8 @@ void TrainingRun::set_initial_weights() {
         return !plan_.layout.shares(piece.place.region) || turn++ % place.ranks == place.rank;
       },
       [&](const StateTensor& piece, const std::vector<double>& values) { replica_->store(piece, values); }};
-  if (config_.initial_weights) return load_weights(plan_.layout.state, *config_.initial_weights, store);
-  draw_weights(plan_.layout.state, config_.seed, store);
+  if (!config_.initial_weights) return draw_weights(plan_.layout.state, config_.seed, store);
+  start_from_weights(plan_.layout.state, *config_.initial_weights, config_.weight_rules, config_.seed, store);
 }
 
 EndReport TrainingRun::train(const Listeners& listeners, Checkpointer* checkpointer) {

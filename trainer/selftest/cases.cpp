@@ -65,6 +65,16 @@ loss: cross_entropy
 optimizer: {type: sgd, lr: 0.02, momentum: 0.9, nesterov: true, weight_decay: 0.01, no_decay: [norms]}
 sync: {average: parameters, every: 2}
 )"},
+    Recipe{"frozen", kImages, "classes", R"(
+model:
+  - conv2d: {channels: 8, kernel: 3}
+  - sequential: {layers: [batch_norm, silu, {conv2d: {channels: 6, kernel: 1}}, {group_norm: {groups: 2}}]}
+  - global_avg_pool
+  - linear: {units: 5}
+freeze: ["1"]
+loss: cross_entropy
+optimizer: {type: sgd, lr: 0.05}
+)"},
     Recipe{"mse", kVectors, "fractions", R"(
 model: [{linear: {units: 24}}, {residual: {layers: [{linear: {units: 24}}, gelu]}}, {linear: {units: 3, bias: false}}]
 loss: mse

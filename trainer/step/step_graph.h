@@ -38,7 +38,7 @@ struct RankSetting {
 
   [[nodiscard]] bool shares(Region region) const {
     return shared && (region == Region::parameters || region == Region::gradients || region == Region::tables ||
-                      region == Region::table_moments);
+                      region == Region::table_moments || region == Region::frozen);
   }
 };
 

@@ -32,7 +32,7 @@ TensorType survey_model(const RunConfig& config, RunData& data, TrainingPlan& pl
   Graph graph;
   const TensorId control = graph.add_tensor(ops::StepControl::type());
   const TensorId x = input.convert(graph, graph.add_tensor(input.type));
-  plan.layout.state = {};
+  plan.layout.state = ModelState(config.freezing);
   ModelBuilder builder(graph, plan.layout.state,
                        {.control = control,
                         .precision = config.precision,
@@ -57,6 +57,7 @@ TensorType survey_model(const RunConfig& config, RunData& data, TrainingPlan& pl
         config.path);
   }
   plan.layers = builder.summaries();
+  check_freezing(plan.layout.state, plan.layers, config.path);
   if (builder.mask() != kNoTensor) {
     check_loss_mask(config, plan.layers, axes_from(graph.shape(output), 1), graph.shape(builder.mask())[1]);
   }
@@ -105,6 +106,7 @@ void plan_stages(const RunConfig& config, TrainingPlan& plan, const TensorType& 
       layout.moment_bytes() * static_cast<std::size_t>(math::moment_count(config.optimizer.rule));
   plan.bytes[Region::statistics] = layout.state.statistic_bytes();
   plan.bytes[Region::tables] = layout.state.table_bytes();
+  plan.bytes[Region::frozen] = layout.state.frozen_bytes();
   plan.bytes[Region::table_moments] = table_moment_bytes(config, layout.state);
   plan.bytes[Region::exchange] = layout.exchange.bytes;
   plan.prefetch_bytes =
@@ -123,7 +125,8 @@ std::size_t TrainingPlan::batch_bytes() const {
 }
 
 std::size_t TrainingPlan::weight_bytes() const {
-  return rank_bytes(Region::parameters) + rank_bytes(Region::tables) + rank_bytes(Region::statistics);
+  return rank_bytes(Region::parameters) + rank_bytes(Region::tables) + rank_bytes(Region::statistics) +
+         rank_bytes(Region::frozen);
 }
 
 std::size_t TrainingPlan::gradient_bytes() const { return rank_bytes(Region::gradients) + rank_bytes(Region::touched); }
