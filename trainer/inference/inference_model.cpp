@@ -1,0 +1,128 @@
+#include "trainer/inference/inference_model.h"
+
+#include <cmath>
+#include <utility>
+
+#include "runtime/base/error.h"
+#include "runtime/ops/cast.h"
+#include "runtime/ops/control.h"
+#include "runtime/ops/elementwise.h"
+#include "runtime/ops/layout.h"
+#include "runtime/plan/fuse_lookups.h"
+
+namespace tutti {
+namespace {
+
+static_assert(sizeof(ops::StepControl) <= kInputOffset);
+
+Normalisation normalisation_of(const io::FieldSpec& spec, const Shape& shape) {
+  Normalisation result{spec.mean, spec.deviation};
+  const std::size_t entries = std::max(spec.mean.size(), spec.deviation.size());
+  if (entries == 1) return result;
+  const std::int64_t axes = std::ssize(shape);
+  const std::int64_t axis = spec.channel_axis < 0 ? spec.channel_axis + axes : spec.channel_axis;
+  const std::int64_t channels = axis >= 0 && axis < axes ? shape[axis] : 0;
+  for (std::vector<double>* list : {&result.mean, &result.deviation}) {
+    if (list->size() == 1) list->resize(entries, double{list->front()});
+    const std::int64_t surplus = std::ssize(*list) - channels;
+    // A crop may have cut the channel axis, from both ends.
+    if (channels == 0 || list->size() != entries || surplus < 0 || (surplus > 0 && axis < axes - 2)) {
+      reject("{}.mean and std do not suit samples of shape {}. Give one value, or one for each channel", spec.key,
+             to_string(shape));
+    }
+    list->erase(list->begin(), list->begin() + surplus / 2);
+    list->resize(channels);
+  }
+  result.channel_length = element_count(axes_from(shape, axis + 1));
+  return result;
+}
+
+template <class T>
+void take_softmax(T* values, ClassAxis axis) {
+  const std::int64_t end = axis.length * axis.stride;
+  T top = values[0];
+  for (std::int64_t i = 0; i < end; i += axis.stride) top = std::max(top, values[i]);
+  double total = 0;
+  for (std::int64_t i = 0; i < end; i += axis.stride) total += values[i] = std::exp(values[i] - top);
+  for (std::int64_t i = 0; i < end; i += axis.stride) values[i] = static_cast<T>(values[i] / total);
+}
+
+}  // namespace
+
+InferenceModel::InferenceModel(SavedRun run) : run_(std::move(run)), input_shape_(run_.input_shape) {
+  // As in training, the input is taken for values until a layer says otherwise.
+  const bool is_one_number = input_shape_.empty();
+  if (is_one_number) input_shape_ = {1};
+  Graph graph;
+  const TensorId control = graph.add_tensor(ops::StepControl::type());
+  const TensorId x = graph.add_tensor({concatenate({1}, input_shape_), config().precision});
+  ModelBuilder builder(graph, state_,
+                       {.training = false,
+                        .control = control,
+                        .precision = config().precision,
+                        .input = x,
+                        .input_is_scalar = is_one_number});
+  output_shape_ = axes_from(graph.shape(builder.apply(config().model, x)), 1);
+  layers_ = builder.summaries();
+  ids_ = builder.id_range();
+
+  input_normalisation_ = normalisation_of(config().data.input, input_shape_);
+  const bool fits = !run_.target_shape.empty() && element_count(run_.target_shape) == element_count(output_shape_);
+  target_normalisation_ = normalisation_of(config().data.target, fits ? run_.target_shape : output_shape_);
+  if (ids_ && is_one_number) input_shape_.clear();
+}
+
+ClassAxis InferenceModel::class_axis() const {
+  const bool is_image = output_shape_.size() > 2;
+  return {ops::class_count(concatenate({1}, output_shape_)), is_image ? element_count(axes_from(output_shape_, 1)) : 1};
+}
+
+InferenceGraph InferenceModel::graph(std::int64_t room, GraphOptions options) const {
+  InferenceGraph result;
+  Graph& graph = result.graph;
+  const Shape shape = concatenate({room}, input_shape_);
+  const DType delivered = ids_ ? DType::i32 : (options.takes_bytes ? DType::u8 : dtype());
+  result.control = graph.add_tensor(ops::StepControl::type(), {Region::exchange, 0});
+  TensorId x = result.input = graph.add_tensor({shape, delivered}, {Region::exchange, kInputOffset});
+  if (delivered == DType::u8) {
+    std::vector<double> gain = input_normalisation_.deviation;
+    for (double& value : gain) value = 1 / value;
+    x = graph.apply(make_op<ops::Normalize>(input_normalisation_.mean, gain), {x}, {shape, dtype()});
+  }
+  if (!ids_) x = ops::cast(graph, x, config().precision);
+
+  ModelState state = state_;
+  ModelBuilder builder(graph, state,
+                       {.training = false, .control = result.control, .precision = config().precision, .input = x});
+  const TensorId last = builder.apply(config().model, x);
+  result.output = ops::cast(graph, ops::to_layout(graph, last, Layout::row_major), dtype());
+  if (builder.mask() != kNoTensor && output_shape_.size() == 2 && output_shape_[0] == graph.shape(builder.mask())[1]) {
+    result.mask = builder.mask();
+  }
+  result.folds = fold_batch_norms(graph);
+  if (options.fuses) {
+    fuse_lookups(graph);
+    fuse_forward(graph, result.output);
+  }
+  return result;
+}
+
+void InferenceModel::finish(std::byte* outputs, std::int64_t samples, bool probabilities) const {
+  const std::int64_t count = samples * element_count(output_shape_);
+  const ops::LossKind loss = config().loss.kind;
+  with_float_type(dtype(), [&]<class T>(T) {
+    T* values = reinterpret_cast<T*>(outputs);
+    if (probabilities && loss == ops::LossKind::cross_entropy) {
+      const ClassAxis axis = class_axis();
+      for (std::int64_t position = 0; position < count / axis.length; ++position) {
+        take_softmax(values + axis.offset(position), axis);
+      }
+    } else if (probabilities && loss == ops::LossKind::binary_cross_entropy) {
+      for (std::int64_t i = 0; i < count; ++i) values[i] = static_cast<T>(1 / (1 + std::exp(-double{values[i]})));
+    } else if (!target_normalisation_.is_identity()) {
+      for (std::int64_t i = 0; i < count; ++i) values[i] = static_cast<T>(target_normalisation_.undo(values[i], i));
+    }
+  });
+}
+
+}  // namespace tutti

@@ -1,0 +1,189 @@
+#include "trainer/inference/saved_run.h"
+
+#include <utility>
+
+#include "io/checkpoint/checkpoint_folder.h"
+#include "runtime/base/text.h"
+#include "trainer/document/yaml.h"
+#include "trainer/model/pieces.h"
+#include "trainer/step/run_data.h"
+
+namespace tutti {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kShapesKey = "sample_shapes";
+
+void use_checkpoint(SavedRun& run, const fs::path& path, std::shared_ptr<const io::CheckpointReader> checkpoint) {
+  run.weights = path;
+  run.iteration = checkpoint->header().progress.iteration;
+  run.checkpoint = std::move(checkpoint);
+}
+
+void use_checkpoint(SavedRun& run, const fs::path& path) {
+  auto checkpoint = std::make_shared<const io::CheckpointReader>(path);
+  checkpoint->verify();
+  use_checkpoint(run, path, std::move(checkpoint));
+}
+
+bool use_newest_checkpoint(SavedRun& run) {
+  io::CheckpointFolder::Newest newest;
+  try {
+    newest = io::CheckpointFolder(run.folder).find_newest();
+  } catch (const InputError& error) {
+    reject("'{}' has no checkpoint that can be used: {}", run.folder.string(), error.what());
+  }
+  for (const std::string& warning : newest.warnings) run.notes.push_back(warning + "; using the one before");
+  if (newest.checkpoint) use_checkpoint(run, newest.path, std::move(newest.checkpoint));
+  return run.checkpoint != nullptr;
+}
+
+void use_best_checkpoint(SavedRun& run) {
+  const std::int64_t best = run.checkpoint->header().progress.best_iteration;
+  if (best == run.iteration) return;
+  const fs::path path = io::CheckpointFolder(run.folder).file(best);
+  if (best == 0 || !fs::exists(path)) {
+    reject("the run in '{}' has kept no best checkpoint. That takes data.validation and checkpoint.keep_best",
+           run.folder.string());
+  }
+  use_checkpoint(run, path);
+}
+
+// A finished run that was given more epochs keeps its old final weights until it finishes again.
+void note_later_training(SavedRun& run) {
+  fs::path newest;
+  for (const fs::path& path : io::CheckpointFolder(run.folder).all_files()) {
+    if (path.extension() == ".h5" && !fs::is_symlink(path)) newest = std::max(newest, path);
+  }
+  try {
+    if (newest.empty() || io::CheckpointReader(newest).header().finished != 0) return;
+    run.notes.push_back(
+        fmt::format("training may have gone on since '{}' was written; see --checkpoint latest", run.weights.string()));
+  } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): the final weights need no checkpoint
+  }
+}
+
+void choose_weights(SavedRun& run, const std::string& checkpoint) {
+  const std::string folder = run.folder.string();
+  std::error_code error;
+  if (!fs::is_directory(run.folder, error)) {
+    reject("'{}' is not a run's output folder: {}. Name the folder that a run file's `output` gives", folder,
+           error ? error.message() : "it is a file");
+  }
+  const bool has_run_file = fs::exists(run.folder / "run.yaml");
+  run.weights = run.folder / "model.safetensors";
+  if (checkpoint == "best" || checkpoint == "latest") {
+    if (!use_newest_checkpoint(run)) reject("'{}' holds no checkpoint", folder);
+    if (checkpoint == "best") use_best_checkpoint(run);
+  } else if (!checkpoint.empty()) {
+    use_checkpoint(run, checkpoint);
+  } else if (has_run_file && fs::exists(run.weights)) {
+    note_later_training(run);
+  } else if (use_newest_checkpoint(run)) {
+    run.notes.push_back(fmt::format("'{}' has no {}, so this is the model after iteration {}, from '{}'", folder,
+                                    has_run_file ? "final weights" : "run.yaml", run.iteration, run.weights.string()));
+  } else if (has_run_file) {
+    reject("the run in '{}' has no weights: neither model.safetensors nor a checkpoint. Train it first", folder);
+  } else {
+    reject("'{}' is not a run's output folder: it has no run.yaml. Name the folder that a run file's `output` gives",
+           folder);
+  }
+}
+
+// Settles what belonged to the training job and not to the model.
+std::string run_file_for_inference(const SavedRun& run) {
+  RunConfig config = read_run_config(run.checkpoint ? parse_yaml_value(run.checkpoint->header().run_file, run.weights)
+                                                    : read_yaml_file(run.folder / "run.yaml"),
+                                     {});
+  Value& document = config.document;
+  if (config.precision == DType::bf16) document.erase("precision");
+  if (config.device.kind == DeviceKind::cuda) document.erase("device");
+  document.find("gpu")->erase("ids");
+  document.find("gpu")->erase("collectives");
+  if (document.find("data")->find(kShapesKey) == nullptr) {
+    try {
+      config.data.validation.reset();
+      record_sample_shapes(config, RunData(config, {}).train());
+    } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): an override may still give the shapes
+    }
+  }
+  return to_yaml(document);
+}
+
+void read_settings(SavedRun& run, const std::string& run_file, const std::vector<std::string>& overrides) {
+  run.config = read_run_config(parse_yaml_value(run_file, run.folder / "run.yaml"), overrides);
+  if (std::ranges::any_of(run.config.data.measured, &Measured::any)) {
+    reject("{}: a mean or std is auto, but a trained model needs the numbers that it was trained with",
+           run.config.path);
+  }
+  const std::optional<Setting> shapes = Setting(run.config.document, "").at("data").find(kShapesKey);
+  if (!shapes) {
+    reject(
+        "{} does not give the shape of a sample, and data.train cannot be read for it. Add, for example, --set "
+        "'data.sample_shapes.input=[1, 28, 28]'",
+        run.config.path);
+  }
+  shapes->allow({"input", "target"});
+  for (const Setting& extent : shapes->at("input").items()) run.input_shape.push_back(extent.integer(1));
+  for (const Setting& extent : shapes->get("target", "[]").items()) run.target_shape.push_back(extent.integer(1));
+}
+
+// Its name in a checkpoint, where a slash would start a group.
+std::string stored_name(const std::string& name) {
+  std::string text = "weights/";
+  for (const char c : name) text += c == '/' || c == '%' ? fmt::format("%{:02X}", c) : std::string(1, c);
+  return text;
+}
+
+}  // namespace
+
+void SavedRun::read_weights(const ModelState& state, const WeightStore& destination) const {
+  if (!checkpoint) return load_weights(state, weights, destination);
+  for (const StateTensor& tensor : state.tensors()) {
+    for_each_piece(tensor, [&](const Piece& piece) {
+      if (!destination.wants(piece)) return;
+      std::vector<double> values(piece.type.count());
+      checkpoint->read(stored_name(tensor.name), tensor.type.shape, DType::f64, piece.rows, values.data());
+      destination.store(piece, values);
+    });
+  }
+}
+
+SavedRun open_run(const RunChoice& choice) {
+  SavedRun run;
+  run.folder = choice.folder;
+  choose_weights(run, choice.checkpoint);
+  read_settings(run, run_file_for_inference(run), choice.overrides);
+  return run;
+}
+
+SavedRun open_run(const RunChoice& choice, Communicator& communicator) {
+  SavedRun run;
+  run.folder = choice.folder;
+  std::string run_file;
+  on_first_rank(communicator, [&] {
+    choose_weights(run, choice.checkpoint);
+    run_file = run_file_for_inference(run);
+  });
+  run_file = communicator.broadcast(run_file, 0);
+  run.weights = communicator.broadcast(run.weights, 0);
+  run.iteration = -communicator.minimum(-run.iteration);
+  together(communicator, [&] { read_settings(run, run_file, choice.overrides); });
+  return run;
+}
+
+void record_sample_shapes(RunConfig& config, const Shape& input, const Shape& target) {
+  Value& entry = Setting(config.document, "").at("data").get(kShapesKey, "{}").value();
+  entry = parse_yaml_value(fmt::format("{{input: [{}], target: [{}]}}", join(input), join(target)), entry.where);
+  entry.key = kShapesKey;
+}
+
+void record_sample_shapes(RunConfig& config, const io::Split& train) {
+  const io::Field& input = train.fields()[RunData::kInput];
+  const bool is_one_number = input.is_scalar() && input.spec().shape.empty();
+  record_sample_shapes(config, is_one_number ? Shape{} : train.sample_shape(RunData::kInput),
+                       train.sample_shape(RunData::kTarget));
+}
+
+}  // namespace tutti

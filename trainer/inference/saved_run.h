@@ -1,0 +1,49 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "io/checkpoint/checkpoint_file.h"
+#include "io/data/split.h"
+#include "runtime/device/communicator.h"
+#include "trainer/config/run_config.h"
+#include "trainer/model/weights.h"
+
+namespace tutti {
+
+struct RunChoice {
+  std::filesystem::path folder;
+  std::string checkpoint;              // "best", "latest" or a file; empty for the final weights, if there are any
+  std::vector<std::string> overrides;  // as for a run file
+};
+
+// What training left in an output folder. It needs none of the data files.
+struct SavedRun {
+  // As it was trained, but bf16 is fp32, `device: cuda` is auto, and gpu.ids is gone, unless overrides say otherwise.
+  RunConfig config;
+  Shape input_shape;  // of a sample, after any crop; empty for a single number
+  Shape target_shape;
+
+  std::filesystem::path folder;
+  std::filesystem::path weights;
+  std::shared_ptr<const io::CheckpointReader> checkpoint;  // that file, if it is one; only on rank 0
+  std::int64_t iteration = 0;                              // of the checkpoint
+  std::vector<std::string> notes;                          // what the user should know about the choice of weights
+
+  // Hands over the values as they were saved. Rejects a file that is damaged, or not of this model.
+  void read_weights(const ModelState& state, const WeightStore& destination) const;
+};
+
+// Rejects a folder that holds no run, or no weights yet.
+SavedRun open_run(const RunChoice& choice);
+
+// Collective. Only rank 0 need see the folder.
+SavedRun open_run(const RunChoice& choice, Communicator& communicator);
+
+// For training: puts what open_run() would else need the data for into the run's document, as data.sample_shapes.
+void record_sample_shapes(RunConfig& config, const Shape& input, const Shape& target);
+void record_sample_shapes(RunConfig& config, const io::Split& train);
+
+}  // namespace tutti
