@@ -12,9 +12,19 @@ namespace {
 using Leaves = std::map<std::string, std::string>;
 
 constexpr const char* kAbsent = "(none)";
-constexpr std::array kFree{
-    "device",        "gpu",         "train",        "checkpoint",         "log",         "output", "data.train",
-    "data.prefetch", "data.memory", "data.threads", "sync.shared_memory", "sync.timeout"};
+constexpr std::array kFree{"device",
+                           "gpu",
+                           "train",
+                           "checkpoint",
+                           "log",
+                           "output",
+                           "data.train",
+                           "data.prefetch",
+                           "data.memory",
+                           "data.threads",
+                           "sync.shared_memory",
+                           "sync.timeout",
+                           "data.sample_shapes"};
 constexpr std::array kScoring{"train.metric", "data.validation"};
 constexpr std::array kTuning{"train.metric",       "precision",           "schedule",        "sync",
                              "data.validation",    "data.augment",        "optimizer.lr",    "optimizer.weight_decay",

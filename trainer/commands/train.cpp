@@ -10,6 +10,7 @@
 #include "trainer/commands/same_job.h"
 #include "trainer/devices/open_device.h"
 #include "trainer/document/yaml.h"
+#include "trainer/inference/saved_run.h"
 #include "trainer/listeners/metrics_listener.h"
 #include "trainer/listeners/progress_listener.h"
 #include "trainer/listeners/timing_listener.h"
@@ -94,6 +95,7 @@ class Job {
 
     run_->prepare();
     record_shuffle(config_, run_->data().train());
+    record_sample_shapes(config_, run_->data().train());
     SavedState state(config_, run_->plan(), run_->replica(), communicator_);
     if (start_.iteration > 0) {
       report_phase(RankPhase::reading_checkpoint);
