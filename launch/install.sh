@@ -16,7 +16,10 @@ for group in "${@:-build}"; do
         libyaml-cpp-dev libdnnl-dev libhwloc-dev libcli11-dev libfmt-dev nlohmann-json3-dev zlib1g-dev
         libdeflate-dev liblzf-dev libzstd-dev libjpeg-dev libpng-dev libzip-dev libutf8proc-dev)
       ;;
-    test) packages+=(doctest-dev python3-pytest python3-h5py python3-numpy python3-pil python3-yaml zsh) ;;
+    test)
+      packages+=(doctest-dev python3-pytest python3-h5py python3-numpy python3-pil python3-yaml python3-sklearn
+        python3-onnx python3-protobuf zsh)
+      ;;
     data) packages+=(dataset-fashion-mnist) ;;
     # Before version 21, clang-tidy takes four times as long. It cannot read GCC's omp.h, hence libomp.
     lint) packages+=(clang-format clang-tidy-22 libomp-22-dev shellcheck python3-venv git) ;;

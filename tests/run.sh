@@ -14,6 +14,7 @@ done
 
 launch/install.sh build test
 tests/fetch-slurm.sh || echo "run.sh: Slurm could not be fetched, so its tests will be skipped" >&2
+tests/fetch-python-tools.sh || echo "run.sh: the tools from PyPI could not be fetched, so their tests will be skipped" >&2
 launch/build.sh -DTUTTI_TESTS=ON "$@" all
 build/tests/tutti_tests
 build/tests/tutti_trainer_tests
