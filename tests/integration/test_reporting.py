@@ -60,6 +60,7 @@ def test_each_rank_introduces_itself(run, ranks):
         start = run.event("start", rank)
         assert line == tuple(str(start[key]) for key in ("rank", "host", "threads", "vector_level", "blis_kernel"))
         assert (start["rank"], start["ranks"], start["backend"]) == (rank, ranks, "cpu")
+        assert (start["node"], start["nodes"]) == (0, 1)
         assert start["host"].split(".")[0] == socket.gethostname().split(".")[0]
         assert {"version", "cores", "arena_bytes", "shared_memory"} <= start.keys()
 
@@ -114,6 +115,8 @@ def test_iteration_events(run, ranks):
             *parts, whole = (event[key] for key in TIMES)
             assert min(parts) >= 0
             assert 0 < sum(parts) <= whole + 0.01
+            assert min(event["wait_ms"], event["transfer_ms"], event["sent_bytes"]) >= 0
+            assert event["wait_ms"] + event["transfer_ms"] == pytest.approx(event["sync_ms"], abs=1e-5)
 
 
 def test_events_run_from_start_to_end(run, ranks):

@@ -72,6 +72,8 @@ MetricsListener::MetricsListener(const std::filesystem::path& path, std::int64_t
     : file_(path, io::OutputFile::Mode::append), every_(every), rank_(start.place.rank) {
   using Json = nlohmann::ordered_json;
   Json event{{"event", "start"}, {"version", TUTTI_VERSION}, {"rank", rank_}, {"ranks", start.place.ranks}};
+  event["node"] = start.place.node;
+  event["nodes"] = start.place.nodes;
   for (const DeviceFact& fact : start.facts)
     event[fact.key] = fact.is_number ? Json::parse(fact.text) : Json(fact.text);
   event["arena_bytes"] = start.arena_bytes;
@@ -87,10 +89,16 @@ void MetricsListener::on_iteration(const IterationReport& report) {
     event.count("iteration", report.iteration).count("epoch", report.epoch).count("samples", report.samples);
     event.milliseconds("etl_ms", report.timing.etl).milliseconds("compute_ms", report.timing.compute);
     event.milliseconds("sync_ms", report.timing.sync).milliseconds("iteration_ms", report.timing.iteration);
+    const double wait = std::min(report.timing.wait, report.timing.sync);
+    event.milliseconds("wait_ms", wait).milliseconds("transfer_ms", report.timing.sync - wait);
+    event.count("sent_bytes", report.sent_bytes);
     event.milliseconds("read_ms", report.load.read).milliseconds("decode_ms", report.load.decode);
     event.milliseconds("transform_ms", report.load.transform);
     event.number("lr", report.learning_rate).number("score", mean_loss(report.totals));
     if (report.averaged_score) event.number("averaged_score", report.averaged_score);
+    if (report.gradient_norm) event.number("gradient_norm", report.gradient_norm);
+    if (report.update_norm) event.number("update_norm", report.update_norm);
+    if (report.drift) event.number("drift", report.drift);
     if (report.skipped) event.flag("skipped", true);
     file_.write(event.finish());
   }
