@@ -12,6 +12,7 @@
 #include "tests/trainer/small_run.h"
 #include "trainer/listeners/metrics_listener.h"
 #include "trainer/listeners/progress_listener.h"
+#include "trainer/listeners/tensorboard_listener.h"
 #include "trainer/listeners/timing_listener.h"
 
 namespace {
@@ -66,6 +67,8 @@ int allocations_in_steady_state(const std::vector<std::string>& overrides, int t
   listeners.push_back(std::make_unique<MetricsListener>(run.folder().file("metrics.jsonl"), 1, StartReport{}));
   listeners.push_back(std::make_unique<TimingListener>(console, 0, 14));
   listeners.push_back(std::make_unique<ProgressListener>(console, Range{0, kIterations}, 14));
+  listeners.push_back(std::make_unique<TensorBoardListener>(run.folder().file("tensorboard"), io::BatchOrder{}, 0,
+                                                            TensorBoardListener::Periods{}));
   std::int64_t seen = 0;
   listeners.push_back(std::make_unique<Probe>([&](const IterationReport&) { counting = ++seen < kIterations; }));
   own_allocations = 0;

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <fstream>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "runtime/base/resources.h"
 #include "trainer/listeners/line.h"
@@ -78,12 +79,19 @@ MetricsListener::MetricsListener(const std::filesystem::path& path, std::int64_t
     event[fact.key] = fact.is_number ? Json::parse(fact.text) : Json(fact.text);
   event["arena_bytes"] = start.arena_bytes;
   event["shared_memory"] = start.shared_memory;
+  event["planned_iterations"] = start.planned_iterations;
+  event["train_samples"] = start.train_samples;
+  event["batch_size"] = start.batch_size;
+  event["parameters"] = start.parameters;
   if (start.resumed_from > 0) event["resumed_from"] = start.resumed_from;
   file_.write(event.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n");
   file_.flush();
 }
 
 void MetricsListener::on_iteration(const IterationReport& report) {
+  if (report.gradient_norm) gradient_norm_ = report.gradient_norm;
+  if (report.update_norm) update_norm_ = report.update_norm;
+  if (report.drift) drift_ = report.drift;
   if (report.iteration % every_ == 0 || report.skipped) {
     Record event("iteration");
     event.count("iteration", report.iteration).count("epoch", report.epoch).count("samples", report.samples);
@@ -96,9 +104,9 @@ void MetricsListener::on_iteration(const IterationReport& report) {
     event.milliseconds("transform_ms", report.load.transform);
     event.number("lr", report.learning_rate).number("score", mean_loss(report.totals));
     if (report.averaged_score) event.number("averaged_score", report.averaged_score);
-    if (report.gradient_norm) event.number("gradient_norm", report.gradient_norm);
-    if (report.update_norm) event.number("update_norm", report.update_norm);
-    if (report.drift) event.number("drift", report.drift);
+    if (gradient_norm_) event.number("gradient_norm", std::exchange(gradient_norm_, std::nullopt));
+    if (update_norm_) event.number("update_norm", std::exchange(update_norm_, std::nullopt));
+    if (drift_) event.number("drift", std::exchange(drift_, std::nullopt));
     if (report.skipped) event.flag("skipped", true);
     file_.write(event.finish());
   }

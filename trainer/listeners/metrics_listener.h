@@ -16,6 +16,10 @@ struct StartReport {
   std::size_t arena_bytes = 0;
   bool shared_memory = false;
   std::int64_t resumed_from = 0;
+  std::int64_t planned_iterations = 0;
+  std::int64_t train_samples = 0;
+  std::int64_t batch_size = 0;
+  std::int64_t parameters = 0;
 };
 
 // Cuts from a metrics file what its job wrote after the checkpoint at `iteration`, which a resumed job writes again.
@@ -37,6 +41,11 @@ class MetricsListener : public Listener {
   std::int64_t every_;
   int rank_;
   Stopwatch since_flush_;
+
+  // These come seldom, and wait for the next event if their own iteration has none.
+  std::optional<double> gradient_norm_;
+  std::optional<double> update_norm_;
+  std::optional<double> drift_;
 };
 
 }  // namespace tutti
