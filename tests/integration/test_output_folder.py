@@ -16,7 +16,9 @@ def data(tutti):
 
 
 def contents(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    """Without the event files, whose names hold the time."""
+    files = [path for path in folder.rglob("*") if path.is_file() and path.parent.name != "tensorboard"]
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
 
 def test_the_folder_is_named_after_the_run_file(tutti):
@@ -34,7 +36,7 @@ def test_the_written_run_file_has_every_default(tutti):
     assert written["model"][0]["linear"]["bias"] is True
     assert written["schedule"] == {"type": "constant", "warmup": 0}
     assert written["sync"] == {"average": "gradients", "every": 1, "shared_memory": True, "timeout": 600}
-    assert written["log"] == {"every": 100, "metrics_every": 1, "progress": "auto"}
+    assert written["log"] == {"every": 100, "metrics_every": 1, "progress": "auto", "tensorboard": True}
     optimizer = written["optimizer"]
     # PyYAML takes 1e-08 for text.
     assert [float(optimizer[key]) for key in ("lr", "eps", "weight_decay")] == [0.001, 1e-8, 0]

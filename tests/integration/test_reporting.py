@@ -60,6 +60,8 @@ def test_each_rank_introduces_itself(run, ranks):
         start = run.event("start", rank)
         assert line == tuple(str(start[key]) for key in ("rank", "host", "threads", "vector_level", "blis_kernel"))
         assert (start["rank"], start["ranks"], start["backend"]) == (rank, ranks, "cpu")
+        sizes = [start[key] for key in ("planned_iterations", "train_samples", "batch_size", "parameters")]
+        assert sizes == [12, 24, 8, sum(tensor.size for tensor in run.weights.values())]
         assert (start["node"], start["nodes"]) == (0, 1)
         assert start["host"].split(".")[0] == socket.gethostname().split(".")[0]
         assert {"version", "cores", "arena_bytes", "shared_memory"} <= start.keys()

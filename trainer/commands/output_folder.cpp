@@ -6,6 +6,7 @@
 #include "runtime/base/text.h"
 #include "trainer/checkpoint/run_changes.h"
 #include "trainer/document/yaml.h"
+#include "trainer/listeners/event_file.h"
 #include "trainer/listeners/metrics_listener.h"
 
 namespace tutti {
@@ -130,6 +131,7 @@ void OutputFolder::claim(const RunConfig& config) const {
     if (iteration == 0 && path != run_file(root_)) fs::remove(path);
     if (iteration > 0 && path.extension() == ".jsonl") rewind_metrics(path, iteration);
   }
+  rewind_event_files(tensorboard_folder(root_), iteration);
   checkpoints_.tidy(iteration);
   pending.commit();
 }

@@ -13,6 +13,7 @@
 #include "trainer/inference/saved_run.h"
 #include "trainer/listeners/metrics_listener.h"
 #include "trainer/listeners/progress_listener.h"
+#include "trainer/listeners/tensorboard_listener.h"
 #include "trainer/listeners/timing_listener.h"
 #include "trainer/loop/training_run.h"
 #include "trainer/loop/validation.h"
@@ -193,8 +194,10 @@ class Job {
   Listeners make_listeners(Console& console) const {
     const TrainingPlan& plan = run_->plan();
     const int rank = plan.layout.place.rank;
-    const StartReport start{plan.layout.place, opened_.facts, plan.bytes[Region::arena], plan.layout.shared,
-                            start_.iteration};
+    const io::BatchOrder& order = run_->data().train().order();
+    const StartReport start{plan.layout.place,  opened_.facts,    plan.bytes[Region::arena],
+                            plan.layout.shared, start_.iteration, plan.iterations,
+                            order.samples,      order.batch_size, plan.layout.state.parameter_count()};
     const std::filesystem::path metrics = metrics_file(config_.output, rank);
     if (rank > 0) rewind_metrics(metrics, start_.iteration);  // rank 0 may not see this node's files
     Listeners listeners;
@@ -203,6 +206,11 @@ class Job {
     if (rank == 0) {
       listeners.push_back(
           std::make_unique<ProgressListener>(console, Range{start_.iteration, plan.iterations}, config_.log.every));
+    }
+    if (rank == 0 && config_.log.tensorboard) {
+      const TensorBoardListener::Periods periods{.loss = config_.log.metrics_every, .speed = config_.log.every};
+      listeners.push_back(
+          std::make_unique<TensorBoardListener>(tensorboard_folder(config_.output), order, start_.iteration, periods));
     }
     return listeners;
   }

@@ -49,11 +49,12 @@ SyncConfig read_sync(const Setting& sync) {
 }
 
 LogConfig read_log(const Setting& log) {
-  log.allow({"every", "metrics_every", "progress"});
+  log.allow({"every", "metrics_every", "progress", "tensorboard"});
   return {log.get("every", "100").integer(1), log.get("metrics_every", "1").integer(1),
           log.get("progress", "auto")
               .choice<ProgressStyle>(
-                  {{"auto", ProgressStyle::automatic}, {"bar", ProgressStyle::bar}, {"lines", ProgressStyle::lines}})};
+                  {{"auto", ProgressStyle::automatic}, {"bar", ProgressStyle::bar}, {"lines", ProgressStyle::lines}}),
+          log.get("tensorboard", "true").boolean()};
 }
 
 std::string read_output(const Setting& run, const std::filesystem::path& run_file) {

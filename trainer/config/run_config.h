@@ -29,6 +29,7 @@ struct LogConfig {
   std::int64_t every = 1;
   std::int64_t metrics_every = 1;
   ProgressStyle progress = ProgressStyle::automatic;
+  bool tensorboard = true;
 };
 
 struct RunConfig {
