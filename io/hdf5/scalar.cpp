@@ -15,6 +15,8 @@ struct Half {
   explicit operator double() const {
     constexpr std::uint32_t kExponent = 0x7c00;
     const std::uint32_t moved = (bits & 0x8000U) << 16U | (bits & 0x7fffU) << 13U;
+    // Threads that compute take a subnormal float for zero.
+    if ((bits & kExponent) == 0) return (bits & 0x3ffU) * ((bits & 0x8000U) != 0 ? -0x1p-24 : 0x1p-24);
     const std::uint32_t special = (bits & kExponent) == kExponent ? 0x7f800000U : 0U;
     return static_cast<double>(std::bit_cast<float>(moved | special)) * 0x1p112;
   }
