@@ -15,12 +15,23 @@ struct DecaySegment {
   double weight_decay;
 };
 
-// control, LossTotals, squared norm or absent, gradients... -> parameters, first moment or absent, second or absent
+// Both are squared.
+struct UpdateNorms {
+  double gradient = 0;  // of the mean gradient, before clipping
+  double change = 0;    // of the change in the parameters
+
+  static TensorType type() { return {{2}, DType::f64}; }
+};
+
+// control, LossTotals, squared norm or absent, gradients... -> parameters, first moment or absent, second or absent,
+// and perhaps UpdateNorms
 //
 // One optimizer step on the sum of the gradients times targets_per_share / totals.weight, which turns the Loss op's
-// scale into a mean. With a squared norm of that sum, the step is clipped. Totals of no weight change nothing.
+// scale into a mean. With a squared norm of that sum, the step is clipped. Totals of no weight change nothing, and
+// have norms of 0. Only a step whose control `measures` touches the norms.
 struct Update : Op {
   enum Input : std::uint8_t { kControl, kTotals, kSquaredNorm, kFirstGradient };
+  static constexpr std::size_t kNorms = 3;  // among the outputs
 
   math::OptimizerSettings settings;
   std::vector<DecaySegment> segments;  // they cover the tensor
@@ -28,6 +39,10 @@ struct Update : Op {
   double clip_norm = 0;
 
   [[nodiscard]] std::string_view name() const override { return "update"; }
+
+  static bool gives_norms(const Node& node) {
+    return node.outputs.size() > kNorms && node.outputs[kNorms] != kNoTensor;
+  }
 };
 
 // earlier statistics or absent, squared norm or absent -> LossTotals, statistics or absent; both in place

@@ -113,7 +113,58 @@ void check_steps(Device& device, Random& random, DType dtype, const OptimizerSet
   }
 }
 
+// Two updates of equal state, of which one gives norms.
+void check_norms(Device& device, Random& random, DType dtype, const OptimizerSettings& settings) {
+  const std::int64_t count = random.pick({0, 17, 2049, 17001});
+  const ops::Update op = random_update(random, settings, count);
+  Rig rig(device, dtype);
+  const TensorType type = rig.type({count});
+  const TensorId control = rig.control({});
+  const TensorId totals = rig.result(ops::LossTotals::type());
+  std::vector inputs{control, totals, op.clip_norm > 0 ? rig.input({{1}, DType::f64}, {1e4}) : kNoTensor};
+  Values gradient(count);
+  for (std::int64_t sources = random.pick({1, 2, 6}); sources > 0; --sources) {
+    const Values part = random.values(count);
+    inputs.push_back(rig.input(type, part));
+    gradient = add_scaled(gradient, 1, part);
+  }
+  const Values start = random.values(count);
+  const auto state = [&] {
+    return std::vector{rig.input(type, start), rig.input(type, Values(count)), rig.input(type, Values(count))};
+  };
+  const std::vector plain = state();
+  std::vector measured = state();
+  Values expected{3, 5};
+  measured.push_back(rig.input(ops::UpdateNorms::type(), expected));
+  const bool accumulates = random.coin();
+  rig.graph().add_node(make_op<ops::Update>(op), inputs, plain);
+  rig.graph().add_node(make_op<ops::Update>(op), inputs, measured).accumulates[ops::Update::kNorms] = accumulates;
+  INFO(fmt::format("{} values, {} inputs, clip {}, accumulates {}", count, inputs.size(), op.clip_norm, accumulates));
+
+  for (const auto& [weight, measures] : {std::pair{4.0, 1}, {6.0, 0}, {0.0, 0}, {0.0, 1}, {12.0, 1}}) {
+    const Values before = rig.read(plain[0]);
+    rig.write_control(control, {.learning_rate = 0.1, .measures = measures});
+    rig.write(totals, {1, weight, 0, 0});
+    rig.run();
+    for (std::size_t i = 0; i < plain.size(); ++i) check_close("state", rig.read(measured[i]), rig.read(plain[i]), 0);
+    if (measures == 1) {
+      const Values change = add_scaled(rig.read(plain[0]), -1, before);
+      const Values mean = scaled(gradient, weight == 0 ? 0 : op.targets_per_share / weight);
+      expected = add_scaled({dot(mean, mean), dot(change, change)}, accumulates ? 1 : 0, expected);
+    }
+    const Values norms = rig.read(measured.back());
+    check_close("the gradient's norm", {norms[0]}, {expected[0]}, tolerance_of(dtype));
+    check_close("the change's norm", {norms[1]}, {expected[1]}, tolerance_of(dtype));
+  }
+}
+
 TEST_SUITE_BEGIN("update");
+
+TEST_CASE("an update gives its norms when asked, and the same bits either way") {
+  for_each_seed_and_dtype(kDeviceVariants, [](Device& device, Random& random, DType dtype) {
+    for (const OptimizerSettings& rule : kRules) check_norms(device, random, dtype, rule);
+  });
+}
 
 TEST_CASE("update rules match PyTorch's formulas, with decay segments, clipping and several gradients") {
   for_each_seed_and_dtype(3 * kDeviceVariants, [](Device& device, Random& random, DType dtype) {

@@ -1,5 +1,6 @@
 #include "runtime/ops/update.h"
 
+#include <functional>
 #include <numeric>
 
 #include "runtime/cpu/block_sum.h"
@@ -9,6 +10,14 @@
 
 namespace tutti::cpu {
 namespace {
+
+template <class Term>
+double sum_of_squares(std::int64_t count, Term term) {
+  return sum_lanes<double>(count, [=](std::int64_t i) {
+    const double value = term(i);
+    return value * value;
+  });
+}
 
 // Adding up the ranks' gradients, scaling and stepping are one pass over memory.
 template <class T, class Rule>
@@ -26,22 +35,67 @@ void apply_rule(Rule rule, T scale, Range range, const Operands& operands) {
   });
 }
 
+// Calls apply(block) for blocks that stay in the cache, and measures around it. So measuring cannot change the step.
+template <class T>
+void apply_and_measure(Range range, const Operands& operands, ops::UpdateNorms& norms,
+                       const std::function<void(Range)>& apply) {
+  constexpr std::int64_t kBlock = 4 * BlockSum<T>::kBlock;
+  const auto gradients = std::span(operands.inputs).subspan(ops::Update::kFirstGradient);
+  std::array<T, kBlock> buffer;
+  T* kept = buffer.data();
+  for (std::int64_t start = range.begin; start < range.end; start += kBlock) {
+    const std::int64_t count = std::min(kBlock, range.end - start);
+    const T* weights = operands.out<T>(0) + start;
+    vectorized([=, &norms](auto) {
+      BlockSum<T>::for_each(gradients, start, start + count, [=](std::int64_t i, T sum) { kept[i - start] = sum; });
+      norms.gradient += sum_of_squares(count, [=](std::int64_t i) { return kept[i]; });
+    });
+    std::copy_n(weights, count, kept);
+    apply(Range{start, start + count});
+    vectorized([=, &norms](auto) {
+      norms.change += sum_of_squares(count, [=](std::int64_t i) { return weights[i] - kept[i]; });
+    });
+  }
+}
+
+// The norms are of the gradients' plain sum, and 0 unless it `measures`.
+template <class T>
+ops::UpdateNorms update_range(const ops::Update& op, T scale, Range own, bool measures, const Operands& operands) {
+  const auto& control = *operands.in<ops::StepControl>(ops::Update::kControl);
+  ops::UpdateNorms norms;
+  for (const ops::DecaySegment& segment : op.segments) {
+    const Range range{std::max(own.begin, segment.values.begin), std::min(own.end, segment.values.end)};
+    if (range.size() <= 0) continue;
+    const math::UpdateRates rates{control.learning_rate, segment.weight_decay, control.optimizer_step};
+    math::with_update_rule<T>(op.settings, rates, [&](auto rule) {
+      const auto apply = [&](Range values) { apply_rule(rule, scale, values, operands); };
+      if (!measures) return apply(range);
+      apply_and_measure<T>(range, operands, norms, std::cref(apply));
+    });
+  }
+  return norms;
+}
+
 template <class T>
 KernelPointer update(const ops::Update& op, const KernelRequest& request) {
-  return make_kernel([op, count = request.output(0).count()](const Operands& operands) {
-    const auto& control = *operands.in<ops::StepControl>(ops::Update::kControl);
-    const double weight = operands.in<ops::LossTotals>(ops::Update::kTotals)->weight;
+  using Op = ops::Update;
+  return make_kernel([op, count = request.output(0).count(), gives_norms = Op::gives_norms(request.node),
+                      accumulates = request.node.accumulates[Op::kNorms],
+                      partials = std::vector<ops::UpdateNorms>(thread_count())](const Operands& operands) mutable {
+    const bool measures = gives_norms && operands.in<ops::StepControl>(Op::kControl)->measures != 0;
+    if (measures && !accumulates) *operands.out<ops::UpdateNorms>(Op::kNorms) = {};
+    const double weight = operands.in<ops::LossTotals>(Op::kTotals)->weight;
     if (weight == 0) return;
-    const double scale = math::clipped_scale(op.targets_per_share / weight,
-                                             operands.in<double>(ops::Update::kSquaredNorm), op.clip_norm);
-    parallel_ranges(count, kValuesPerThread, [&](Range own, int /*part*/) {
-      for (const ops::DecaySegment& segment : op.segments) {
-        const Range range{std::max(own.begin, segment.values.begin), std::min(own.end, segment.values.end)};
-        if (range.size() <= 0) continue;
-        math::with_update_rule<T>(op.settings, {control.learning_rate, segment.weight_decay, control.optimizer_step},
-                                  [&](auto rule) { apply_rule(rule, T(scale), range, operands); });
-      }
+    const double to_mean = op.targets_per_share / weight;
+    const auto scale = T(math::clipped_scale(to_mean, operands.in<double>(Op::kSquaredNorm), op.clip_norm));
+    const int parts = parallel_ranges(count, kValuesPerThread, [&](Range own, int part) {
+      partials[part] = update_range(op, scale, own, measures, operands);
     });
+    for (int part = 0; measures && part < parts; ++part) {
+      ops::UpdateNorms& norms = *operands.out<ops::UpdateNorms>(Op::kNorms);
+      norms.gradient += to_mean * to_mean * partials[part].gradient;
+      norms.change += partials[part].change;
+    }
   });
 }
 
@@ -52,9 +106,7 @@ KernelPointer squared_norm(const ops::SquaredNorm& /*op*/, const KernelRequest& 
     const int parts = parallel_ranges(count, kValuesPerThread, [&](Range range, int part) {
       const T* x = operands.in<T>(0) + range.begin;
       double* partial = partials.data() + part;
-      vectorized([=](auto) {
-        *partial = sum_lanes<double>(range.size(), [=](std::int64_t i) { return double{x[i]} * x[i]; });
-      });
+      vectorized([=](auto) { *partial = sum_of_squares(range.size(), [=](std::int64_t i) { return x[i]; }); });
     });
     *operands.out<double>(0) = std::accumulate(partials.begin(), partials.begin() + parts, 0.0);
   });

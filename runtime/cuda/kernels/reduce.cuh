@@ -18,19 +18,40 @@ __device__ T sum_over_lanes(T value, int run = kWarpSize, int step = 1) {
   return value;
 }
 
-// Writes the block's K sums to sums[K * blockIdx.x] on.
+// The shared memory that K sums over a block need.
 template <int K>
-__device__ void store_block_sums(const Pack<double, K>& own, double* sums) {
+inline constexpr std::size_t kBlockSumBytes = sizeof(double) * K* kWarpsPerBlock;
+
+// Leaves them in shared memory, as [warps, K].
+template <int K>
+__device__ const double* share_warp_sums(const Pack<double, K>& own) {
   auto* of_warps = shared_memory<double>();
   unrolled<K>([&](int k) {
     const double sum = sum_over_lanes(own[k]);
     if (threadIdx.x % kWarpSize == 0) of_warps[threadIdx.x / kWarpSize * K + k] = sum;
   });
   __syncthreads();
+  return of_warps;
+}
+
+// Writes the block's K sums to sums[K * blockIdx.x] on.
+template <int K>
+__device__ void store_block_sums(const Pack<double, K>& own, double* sums) {
+  const double* of_warps = share_warp_sums<K>(own);
   if (threadIdx.x >= K) return;
   double sum = 0;
   for (int warp = 0; warp < kWarpsPerBlock; ++warp) sum += of_warps[warp * K + threadIdx.x];
   sums[K * blockIdx.x + threadIdx.x] = sum;
+}
+
+// Gives the block's K sums to each of its threads.
+template <int K>
+__device__ Pack<double, K> sum_over_block(const Pack<double, K>& own) {
+  const double* of_warps = share_warp_sums<K>(own);
+  Pack<double, K> sums{};
+  for (int warp = 0; warp < kWarpsPerBlock; ++warp) unrolled<K>([&](int k) { sums[k] += of_warps[warp * K + k]; });
+  __syncthreads();
+  return sums;
 }
 
 template <int K>
@@ -48,7 +69,7 @@ class GridSum {
  public:
   GridSum(const KernelRequest& request, std::int64_t threads)
       : launch_(launch_for(request, threads, kReductionBlocksPerMultiprocessor)) {
-    launch_.shared_bytes = sizeof(double) * K * kWarpsPerBlock;
+    launch_.shared_bytes = kBlockSumBytes<K>;
   }
 
   [[nodiscard]] std::size_t workspace_bytes() const { return sizeof(double) * K * launch_.grid.x; }

@@ -22,9 +22,10 @@ struct ScaledRule {
 };
 
 // One block for each piece. Its first thread works out the rule, which takes powers and roots in fp64.
+// `squares` is null, or gets two sums for each block: of the gradients' plain sum, and of the change.
 template <class T, class Rule>
 __global__ void apply_rule(const ops::DecaySegment* pieces, StepInputs step, Terms<T> gradients, T* weights, T* first,
-                           T* second) {
+                           T* second, double* squares) {
   if (step.totals->weight == 0) return;
   const ops::DecaySegment piece = pieces[blockIdx.x];
   auto* shared = shared_memory<ScaledRule<T, Rule>>();
@@ -34,16 +35,44 @@ __global__ void apply_rule(const ops::DecaySegment* pieces, StepInputs step, Ter
   }
   __syncthreads();
   const ScaledRule<T, Rule> own = *shared;
+  const bool measures = squares != nullptr && step.control->measures != 0;
+  Pack<double, 2> sums{};
   for_each_pack<kPackSize<T>>(piece.values, threadIdx.x, kBlockSize, [&]<int N>(std::int64_t at, Width<N>) {
     const auto gradient = gradients.template sum<N>(at);
-    auto weight = load<N>(weights + at);
+    const auto before = load<N>(weights + at);
+    auto weight = before;
     auto first_moment = Rule::kMoments > 0 ? load<N>(first + at) : Pack<T, N>{};
     auto second_moment = Rule::kMoments > 1 ? load<N>(second + at) : Pack<T, N>{};
     unrolled<N>([&](int i) { own.rule(weight[i], own.scale * gradient[i], first_moment[i], second_moment[i]); });
     store<N>(weights + at, weight);
     if (Rule::kMoments > 0) store<N>(first + at, first_moment);
     if (Rule::kMoments > 1) store<N>(second + at, second_moment);
+    if (!measures) return;
+    unrolled<N>([&](int i) {
+      const double change = weight[i] - before[i];
+      sums[0] += double{gradient[i]} * gradient[i];
+      sums[1] += change * change;
+    });
   });
+  if (!measures) return;
+  __syncthreads();  // the sums take the rule's place
+  store_block_sums<2>(sums, squares);
+}
+
+// One block.
+__global__ void finish_norms(StepInputs step, const double* squares, unsigned blocks, ops::UpdateNorms* norms,
+                             bool accumulate) {
+  if (step.control->measures == 0) return;
+  const double weight = step.totals->weight;
+  Pack<double, 2> sums{};
+  for (unsigned block = threadIdx.x; weight != 0 && block < blocks; block += kBlockSize) {
+    unrolled<2>([&](int k) { sums[k] += squares[2 * block + k]; });
+  }
+  sums = sum_over_block<2>(sums);
+  if (threadIdx.x != 0) return;
+  const double to_mean = weight == 0 ? 0 : step.targets_per_share / weight;
+  const ops::UpdateNorms earlier = accumulate ? *norms : ops::UpdateNorms{};
+  *norms = {earlier.gradient + to_mean * to_mean * sums[0], earlier.change + sums[1]};
 }
 
 template <class T>
@@ -81,13 +110,17 @@ template <class T, class Rule>
 KernelPointer update_by(const ops::Update& op, const KernelRequest& request) {
   using Op = ops::Update;
   const std::int64_t count = request.output(0).count();
-  if (count == 0) return make_kernel([](const Operands&) {});
   const Launch flat = launch_for_packs<T>(request, count);
   const auto length = round_up<std::int64_t>(ceil_div<std::int64_t>(count, flat.grid.x), kBlockSize * kPackSize<T>);
   const std::vector<ops::DecaySegment> pieces = cut(op.segments, length);
-  const Launch launch{request.stream, dim3(static_cast<unsigned>(pieces.size())), sizeof(ScaledRule<T, Rule>)};
+  const auto blocks = static_cast<unsigned>(pieces.size());
+  const Launch launch{request.stream, dim3(blocks), std::max(sizeof(ScaledRule<T, Rule>), kBlockSumBytes<2>)};
+  const bool gives_norms = Op::gives_norms(request.node);
+  const std::size_t terms_bytes =
+      round_up(terms_workspace_bytes<T>(request.node.inputs.size() - Op::kFirstGradient, count), kAlignment);
   return make_kernel(
-      [op, count, flat, launch, table = Constants(request.device, pieces)](const Operands& operands) {
+      [=, accumulate = request.node.accumulates.test(Op::kNorms),
+       table = Constants(request.device, pieces)](const Operands& operands) {
         const StepInputs step{operands.in<ops::StepControl>(Op::kControl),
                               operands.in<ops::LossTotals>(Op::kTotals),
                               operands.in<double>(Op::kSquaredNorm),
@@ -95,10 +128,16 @@ KernelPointer update_by(const ops::Update& op, const KernelRequest& request) {
                               op.targets_per_share,
                               op.clip_norm};
         const auto sources = std::span(operands.inputs).subspan(Op::kFirstGradient);
-        launch(apply_rule<T, Rule>, table.get(), step, gather_terms<T>(flat, sources, count, operands.workspace),
-               operands.out<T>(0), operands.out<T>(1), operands.out<T>(2));
+        double* squares = gives_norms ? reinterpret_cast<double*>(operands.workspace + terms_bytes) : nullptr;
+        if (blocks > 0) {
+          launch(apply_rule<T, Rule>, table.get(), step, gather_terms<T>(flat, sources, count, operands.workspace),
+                 operands.out<T>(0), operands.out<T>(1), operands.out<T>(2), squares);
+        }
+        if (!gives_norms) return;
+        Launch{launch.stream, dim3(1), kBlockSumBytes<2>}(finish_norms, step, squares, blocks,
+                                                          operands.out<ops::UpdateNorms>(Op::kNorms), accumulate);
       },
-      terms_workspace_bytes<T>(request.node.inputs.size() - Op::kFirstGradient, count));
+      terms_bytes + (gives_norms ? 2 * sizeof(double) * blocks : 0));
 }
 
 template <class T>
