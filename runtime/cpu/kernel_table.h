@@ -16,6 +16,7 @@ KernelPointer widened_kernel(const KernelTable& table, const KernelRequest& requ
 
 // One for each file in kernels/.
 void add_attention_kernels(KernelTable& table);
+void add_averaging_kernels(KernelTable& table);
 void add_batch_norm_kernels(KernelTable& table);
 void add_collective_kernels(KernelTable& table);
 void add_convolution_kernels(KernelTable& table);
@@ -26,6 +27,7 @@ void add_layer_norm_kernels(KernelTable& table);
 void add_layout_kernels(KernelTable& table);
 void add_linear_kernels(KernelTable& table);
 void add_loss_kernels(KernelTable& table);
+void add_low_rank_kernels(KernelTable& table);
 void add_pooling_kernels(KernelTable& table);
 void add_precision_kernels(KernelTable& table);
 void add_rearrange_kernels(KernelTable& table);

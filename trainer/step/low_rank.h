@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "runtime/graph/graph.h"
+#include "runtime/ops/low_rank.h"
 #include "trainer/model/model_state.h"
 
 namespace tutti {
@@ -11,7 +11,7 @@ namespace tutti {
 // What a step leaves out stays in a residual, and joins the next. Tensors too small to gain are summed whole.
 class LowRankSum {
  public:
-  // Its state starts at `start`.
+  // Its state starts at `start`. The rank is at most ops::kHighestRank.
   LowRankSum(const ModelState& state, std::int64_t rank, Place start);
 
   // Named after their parameters, and with their initial values. A residual has its parameter's type and is this
@@ -20,12 +20,15 @@ class LowRankSum {
   [[nodiscard]] const std::vector<StateTensor>& factors() const { return factors_; }
   [[nodiscard]] std::size_t state_bytes() const { return state_bytes_; }
 
-  // Replaces Region::gradients by the estimate of its sum, with two AllReduce nodes unless `ranks` is 1.
+  // Replaces Region::gradients by the estimate of its sum, with two AllReduce nodes unless `ranks` is 1, or with one
+  // if no tensor gains.
   void add_to(Graph& graph, int ranks) const;
 
  private:
   std::vector<StateTensor> residuals_, factors_;
   std::size_t state_bytes_ = 0;
+  ops::LowRankLayout layout_;
+  Tensor all_gradients_, all_residuals_, all_factors_;
 };
 
 }  // namespace tutti

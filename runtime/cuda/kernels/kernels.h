@@ -6,6 +6,7 @@
 namespace tutti::cuda {
 
 void add_attention_kernels(KernelTable& table);
+void add_averaging_kernels(KernelTable& table);
 void add_batch_norm_kernels(KernelTable& table);
 void add_conversion_kernels(KernelTable& table);
 void add_elementwise_kernels(KernelTable& table);
@@ -15,6 +16,7 @@ void add_last_step_kernels(KernelTable& table);
 void add_layer_norm_kernels(KernelTable& table);
 void add_layout_kernels(KernelTable& table);
 void add_loss_kernels(KernelTable& table);
+void add_low_rank_kernels(KernelTable& table);
 void add_pooling_kernels(KernelTable& table);
 void add_rearrange_kernels(KernelTable& table);
 void add_recurrent_kernels(KernelTable& table);
