@@ -14,16 +14,25 @@
 #include "runtime/cpu/kernel_table.h"
 #include "runtime/cpu/kernels/convolution.h"
 #include "runtime/cpu/threads.h"
+#include "runtime/device/transport.h"
 
 namespace tutti::cpu {
 namespace {
 
 constexpr std::size_t kHugePage = std::size_t{2} << 20U;
 
-// Work runs within its call, so a point in a queue is reached when it is recorded.
+// Small enough that the first leaves early, and large enough that latency does not count.
+constexpr std::size_t kBucketBytes = std::size_t{1} << 20U;
+
+// Work runs within its call, or for a collective is waited for here, so a point in a queue is reached when recorded.
 class Instant : public Event {
  public:
-  void record(Queue /*queue*/) override { time_ = std::chrono::steady_clock::now(); }
+  explicit Instant(Transport* transport) : transport_(transport) {}
+
+  void record(Queue queue) override {
+    if (queue == Queue::collective && transport_ != nullptr) transport_->finish();
+    time_ = std::chrono::steady_clock::now();
+  }
   void hold_back(Queue /*queue*/) override {}
   void wait() override {}
   [[nodiscard]] double seconds_since(const Event& earlier) const override {
@@ -31,6 +40,7 @@ class Instant : public Event {
   }
 
  private:
+  Transport* transport_;
   std::chrono::steady_clock::time_point time_;
 };
 
@@ -55,7 +65,7 @@ class CpuDevice : public Device {
             {"blis_kernel", "BLIS kernel", blis_kernel()}};
   }
 
-  [[nodiscard]] DeviceTraits traits() const override { return {}; }
+  [[nodiscard]] DeviceTraits traits() const override { return {.bucket_bytes = kBucketBytes}; }
 
   [[nodiscard]] std::size_t memory_budget() const override {
     return std::min(available_memory() / static_cast<std::size_t>(communicator_.place().local_ranks),
@@ -78,7 +88,7 @@ class CpuDevice : public Device {
     std::memcpy(destination, source, bytes);
   }
 
-  std::unique_ptr<Event> make_event() override { return std::make_unique<Instant>(); }
+  std::unique_ptr<Event> make_event() override { return std::make_unique<Instant>(communicator_.transport()); }
 
   void upload(std::byte* destination, const void* source, std::size_t bytes) override {
     std::memcpy(destination, source, bytes);

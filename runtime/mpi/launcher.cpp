@@ -9,6 +9,8 @@
 namespace tutti {
 namespace {
 
+constexpr unsigned kMostSimulatedNodes = 1U << 20U;
+
 std::optional<int> number_in(const char* variable) {
   const char* text = std::getenv(variable);
   if (text == nullptr) return std::nullopt;
@@ -30,6 +32,15 @@ int tasks_from_srun() {
     if (number_in(variable)) return 0;
   }
   return number_in("SLURM_STEP_NUM_TASKS").value_or(0);
+}
+
+int simulated_node(int rank) {
+  const char* text = std::getenv("TUTTI_NODES");
+  int node = 0;
+  for (char* end = nullptr; text != nullptr && rank-- >= 0; text = *end == ',' ? end + 1 : end) {
+    node = static_cast<int>(std::strtoul(text, &end, 10) % kMostSimulatedNodes);
+  }
+  return node;
 }
 
 void refuse_lone_srun_task() {

@@ -14,4 +14,7 @@ int tasks_from_srun();
 // For copies that MPI has not joined: each would take itself for rank 0. One prints the remedy, and all exit with 2.
 [[noreturn]] void refuse_lone_srun_task();
 
+// For trying several nodes on one host: TUTTI_NODES=0,0,1 numbers the node of each rank in turn, and the rest are on 0.
+int simulated_node(int rank);
+
 }  // namespace tutti

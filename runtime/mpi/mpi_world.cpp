@@ -17,6 +17,7 @@
 #include "runtime/base/range.h"
 #include "runtime/device/watch.h"
 #include "runtime/mpi/launcher.h"
+#include "runtime/mpi/mpi_transport.h"
 #include "runtime/mpi/roll_call.h"
 #include "runtime/mpi/watchdog.h"
 
@@ -54,12 +55,11 @@ class MpiWorld : public Communicator, public WaitWatcher {
     const WatchedWait wait(this);
     const bool wanted = roll_call_is_wanted();
     int provided = 0;
-    MPI_Init_thread(nullptr, nullptr, wanted ? MPI_THREAD_MULTIPLE : MPI_THREAD_FUNNELED, &provided);
+    MPI_Init_thread(nullptr, nullptr, wanted ? MPI_THREAD_MULTIPLE : MPI_THREAD_SERIALIZED, &provided);
     MPI_Comm_rank(MPI_COMM_WORLD, &place_.rank);
     MPI_Comm_size(MPI_COMM_WORLD, &place_.ranks);
-    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, place_.rank, MPI_INFO_NULL, &node_);
-    MPI_Comm_rank(node_, &place_.local_rank);
-    MPI_Comm_size(node_, &place_.local_ranks);
+    find_node();
+    transport_.emplace(*this, *this, true_on_all(provided >= MPI_THREAD_SERIALIZED, MPI_COMM_WORLD));
     if (true_on_all(wanted && provided == MPI_THREAD_MULTIPLE, MPI_COMM_WORLD) && place_.ranks > 1) {
       roll_call_.emplace(watchdog_);
     }
@@ -67,9 +67,11 @@ class MpiWorld : public Communicator, public WaitWatcher {
 
   ~MpiWorld() override {
     report_phase(RankPhase::finishing);
+    transport_->finish();
     const WatchedWait wait(this);
     MPI_Barrier(MPI_COMM_WORLD);  // while a missing rank can still be named
     roll_call_.reset();
+    transport_.reset();
     for (MPI_Win& window : windows_) {
       MPI_Win_unlock_all(window);
       MPI_Win_free(&window);
@@ -82,6 +84,8 @@ class MpiWorld : public Communicator, public WaitWatcher {
   MpiWorld& operator=(const MpiWorld&) = delete;
 
   [[nodiscard]] RankPlace place() const override { return place_; }
+
+  Transport* transport() override { return place_.ranks > 1 ? &*transport_ : nullptr; }
 
   void begin_wait() noexcept override { watchdog_.waits().begin(); }
   void end_wait() noexcept override { watchdog_.waits().end(); }
@@ -156,8 +160,22 @@ class MpiWorld : public Communicator, public WaitWatcher {
   }
 
  private:
+  void find_node() {
+    MPI_Comm host = MPI_COMM_NULL;
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, place_.rank, MPI_INFO_NULL, &host);
+    MPI_Comm_split(host, simulated_node(place_.rank), place_.rank, &node_);
+    MPI_Comm_free(&host);
+    MPI_Comm_rank(node_, &place_.local_rank);
+    MPI_Comm_size(node_, &place_.local_ranks);
+    const int leads = place_.local_rank == 0 ? 1 : 0;
+    MPI_Allreduce(&leads, &place_.nodes, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    MPI_Scan(&leads, &place_.node, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    MPI_Bcast(&--place_.node, 1, MPI_INT, 0, node_);
+  }
+
   template <class Collective>
   void fenced(Collective collective) {
+    transport_->finish();
     const WatchedWait wait(this);
     for (MPI_Win window : windows_) MPI_Win_sync(window);
     collective();
@@ -184,6 +202,7 @@ class MpiWorld : public Communicator, public WaitWatcher {
   Watchdog watchdog_{rank_from_launcher().value_or(0)};
   std::optional<RollCall> roll_call_;
   RankPlace place_;
+  std::optional<MpiTransport> transport_;
   MPI_Comm node_ = MPI_COMM_NULL;
   std::vector<MPI_Win> windows_;  // freed only here at the end: freeing is collective, so unwinding must not do it
 };

@@ -4,6 +4,7 @@
 
 #include "runtime/cpu/kernel_table.h"
 #include "runtime/cpu/threads.h"
+#include "runtime/device/transport.h"
 #include "runtime/ops/control.h"
 
 namespace tutti::cpu {
@@ -17,12 +18,23 @@ KernelPointer weigh_replica(const ops::WeighReplica& /*op*/, const KernelRequest
   });
 }
 
-KernelPointer all_reduce(const ops::AllReduce& /*op*/, const KernelRequest& request) {
-  return make_kernel([communicator = &request.communicator, count = request.output(0).count(), dtype = request.dtype(),
+template <class OpType, Transfer::Kind kKind>
+KernelPointer in_place(const OpType& op, const KernelRequest& request) {
+  const Transfer whole{kKind, nullptr, request.output(0).count(), request.dtype(), op.as_bf16, op.shared, op.stride};
+  Transport* background = op.in_background ? request.communicator.transport() : nullptr;
+  return make_kernel([=, communicator = &request.communicator,
                       row = element_count(axes_from(request.output(0).shape, 1))](const Operands& operands) {
-    communicator->sum(operands.outputs[0], operands.inputs.empty() ? count : *operands.in<std::int32_t>(0) * row,
-                      dtype);
+    Transfer transfer = whole;
+    transfer.values = operands.outputs[0];
+    if (!operands.inputs.empty()) transfer.count = *operands.in<std::int32_t>(0) * row;
+    if (background != nullptr) return background->start(transfer);
+    combine(*communicator, transfer);
   });
+}
+
+template <class OpType, Transfer::Kind kKind>
+void add_in_place(KernelTable& table) {
+  table.add<OpType>(in_place<OpType, kKind>, in_place<OpType, kKind>);
 }
 
 KernelPointer all_gather(const ops::AllGather& /*op*/, const KernelRequest& request) {
@@ -41,7 +53,9 @@ KernelPointer barrier(const ops::Barrier& /*op*/, const KernelRequest& request) 
 
 void add_collective_kernels(KernelTable& table) {
   table.add<ops::WeighReplica>(weigh_replica<float>, weigh_replica<double>);
-  table.add<ops::AllReduce>(all_reduce, all_reduce);
+  add_in_place<ops::AllReduce, Transfer::Kind::all_reduce>(table);
+  add_in_place<ops::ReduceScatter, Transfer::Kind::reduce_scatter>(table);
+  add_in_place<ops::GatherParts, Transfer::Kind::gather_parts>(table);
   table.add<ops::AllGather>(all_gather, all_gather);
   table.add<ops::Barrier>(barrier, barrier);
 }
