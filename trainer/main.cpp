@@ -4,11 +4,13 @@
 #include <memory>
 
 #include "runtime/base/error.h"
+#include "runtime/base/text.h"
 #include "runtime/device/solo_communicator.h"
 #include "runtime/mpi/mpi_world.h"
 #include "trainer/commands/commands.h"
 #include "trainer/commands/help_queries.h"
 #include "trainer/commands/import_flags.h"
+#include "trainer/commands/scaling.h"
 
 namespace tutti {
 namespace {
@@ -46,6 +48,17 @@ Command parse_command_line(Communicator& communicator, int argc, char** argv, Ou
   add_run_arguments(*summary_command, run);
   summary_command->add_option("--ranks", ranks, "Plan for this many ranks")->check(CLI::Range(1, 1 << 20));
 
+  ScalingOptions cluster;
+  CLI::App* scaling_command = app.add_subcommand("scaling", "Predict a run file's efficiency on 2 to 1,024 ranks");
+  add_run_arguments(*scaling_command, run);
+  scaling_command->add_option("--bandwidth", cluster.gigabits, "Of a node's link, in Gbit/s")
+      ->check(CLI::Range(1e-6, 1e6));
+  scaling_command->add_option("--latency", cluster.microseconds, "Between nodes, in microseconds")
+      ->check(CLI::Range(0.0, 1e9));
+  scaling_command->add_option("--ranks-per-node", cluster.ranks_per_node, "Ranks that share a link")
+      ->check(CLI::Range(1, 1024));
+  scaling_command->add_flag("--json", cluster.json, "Print JSON");
+
   CLI::App* devices_command = app.add_subcommand("devices", "List the back ends, libraries and cores found");
 
   std::string device = "auto";
@@ -78,13 +91,16 @@ Command parse_command_line(Communicator& communicator, int argc, char** argv, Ou
   }
   if (train_command->parsed()) return [=, &communicator, &outcome] { outcome = train(communicator, run, overwrite); };
   if (summary_command->parsed()) return [=, &communicator] { summary(communicator, run, ranks); };
+  if (scaling_command->parsed()) return [=, &communicator] { scaling(communicator, run, cluster); };
   if (devices_command->parsed()) return [&communicator] { devices(communicator, mpi_version()); };
   if (selftest_command->parsed()) return [=, &communicator] { selftest(communicator, device, run.overrides); };
   if (inspect_command->parsed()) return [=, &communicator] { inspect(communicator, file); };
   if (import_flags.parsed()) {
     return [arguments = import_flags.arguments(), &communicator] { import_data(communicator, arguments); };
   }
-  reject("name a command: train, summary, devices, selftest, import or inspect. See tutti --help");
+  std::vector<std::string> names;
+  for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
+  reject("name a command: {}. See tutti --help", join(names));
 }
 
 void report(const char* message) {

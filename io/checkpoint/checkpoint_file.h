@@ -74,6 +74,8 @@ class CheckpointReader {
   // Reads every tensor, and compares it with its checksum.
   void verify() const;
 
+  [[nodiscard]] bool contains(const std::string& name) const;
+
   // Converts to `dtype`.
   void read(const std::string& name, const Shape& shape, DType dtype, Range rows, void* destination) const;
 

@@ -74,6 +74,11 @@ void CheckpointReader::verify(const std::string& name) const {
   check(checksum == stored, name + " does not match its checksum");
 }
 
+bool CheckpointReader::contains(const std::string& name) const {
+  const Lock lock;
+  return bool(Handle(H5Dopen2(file_.get(), name.c_str(), H5P_DEFAULT)));
+}
+
 void CheckpointReader::read(const std::string& name, const Shape& shape, DType dtype, Range rows,
                             void* destination) const {
   const Lock lock;

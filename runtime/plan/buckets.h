@@ -4,9 +4,13 @@
 
 namespace tutti {
 
-// After differentiation: sums the first `bytes` of the gradients' region over the ranks. Backward finishes that region
-// from its end, so each slice of about `bucket_bytes` gets its AllReduce right after its last writer. With 0, there is
-// one.
-void reduce_gradients(Graph& graph, std::size_t bytes, DType dtype, std::size_t bucket_bytes);
+struct Bucket {
+  std::size_t start;  // in the gradients' region; it reaches to the start of the bucket before
+  Node collective;
+};
+
+// After differentiation. Backward finishes the gradients' region from its end, and the buckets are in that order. Each
+// one's collective goes right after its last writer.
+void place_buckets(Graph& graph, const std::vector<Bucket>& buckets);
 
 }  // namespace tutti

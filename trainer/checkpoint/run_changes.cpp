@@ -6,6 +6,8 @@
 #include <map>
 #include <span>
 
+#include "trainer/config/sync_config.h"
+
 namespace tutti {
 namespace {
 
@@ -24,6 +26,8 @@ constexpr std::array kFree{"device",
                            "data.threads",
                            "sync.shared_memory",
                            "sync.timeout",
+                           "sync.overlap",
+                           "sync.shard_optimizer",
                            "data.sample_shapes"};
 constexpr std::array kScoring{"train.metric", "data.validation"};
 constexpr std::array kTuning{"train.metric",       "precision",           "schedule",        "sync",
@@ -60,7 +64,7 @@ RunChanges compare_runs(const Value& earlier, const Value& now) {
   for (const auto& [path, text] : after) {
     const std::string& old = before.try_emplace(path, kAbsent).first->second;
     const bool is_free =
-        (is_under(path, kFree) && !is_under(path, kTuning)) || (path.starts_with("init.") && text == kAbsent);
+        (is_under(path, kFree) && !is_under(path, kScoring)) || (path.starts_with("init.") && text == kAbsent);
     if (old == text || is_free) continue;
     changes.rescores |= is_under(path, kScoring);
     auto& list = is_under(path, kTuning) ? changes.tuning : changes.breaking;
@@ -89,6 +93,14 @@ void inherit_measurements(Value& now, Value& earlier, Value& given) {
     inherit(nullptr, {"shuffle_window", "shuffle_block", "shuffle_lanes"});
   }
   for (const char* field : {"input", "target"}) inherit(field, {"mean", "std", "classes"});
+
+  const auto max_share = [](Value& document) {
+    const Value* share = document.find("sync")->find("max_share");
+    return share == nullptr ? "" : share->text;
+  };
+  if (!max_share(now).empty() && (&given == &earlier || max_share(given) == max_share(now))) {
+    record_period(*now.find("sync"), earlier.find("sync")->find("every")->text);
+  }
 }
 
 }  // namespace tutti

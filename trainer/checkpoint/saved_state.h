@@ -3,15 +3,16 @@
 #include <vector>
 
 #include "io/checkpoint/checkpoint_file.h"
+#include "trainer/checkpoint/saved_tensors.h"
 #include "trainer/step/replica.h"
 
 namespace tutti {
 
-// Moves all that a replica keeps from step to step, to and from a checkpoint. At a window's end the replicas are equal,
-// except that ranks which share their parameters each hold a part of the moments. A checkpoint holds them whole, so it
-// suits any rank count and back end.
+// Moves all that the replicas keep from step to step, to and from a checkpoint. It holds whole tensors, however the
+// ranks split them, so it suits any rank count and back end.
 class SavedState {
  public:
+  // Collective.
   SavedState(const RunConfig& config, const TrainingPlan& plan, Replica& replica, Communicator& communicator);
 
   // Collective. Rank 0 copies the state to the host, with the sparse tables if `with_tables`.
@@ -28,15 +29,25 @@ class SavedState {
   }
 
  private:
+  using Bytes = std::vector<std::byte>;
+
   void gather_moments();
-  void store(Place place, std::string_view bytes);
+  void gather_own_tensors();
+  void write_own(io::CheckpointWriter& file, const SavedTensor& tensor) const;
+  void restore_for_each_rank(const io::CheckpointReader* file, const SavedTensor& tensor);
+  void restore_for_all(const io::CheckpointReader* file, const SavedTensor& tensor);
+  void store(Place place, std::span<const std::byte> bytes);
+  void pass(std::span<std::byte> bytes, int from, int to);
+  bool holds_on_first_rank(const std::function<bool()>& condition);
 
   const TrainingPlan& plan_;
+  const ReplicaLayout& layout_;
   Replica& replica_;
   Communicator& communicator_;
   std::size_t moment_count_;
-  std::vector<StateTensor> tensors_;  // named as in the file, and placed as on a rank that shares nothing
-  PerRegion<std::vector<std::byte>> copies_;
+  std::vector<SavedTensor> tensors_;
+  PerRegion<Bytes> copies_;
+  std::map<std::string, std::vector<Bytes>> own_copies_;  // by name, and then by rank
 };
 
 }  // namespace tutti

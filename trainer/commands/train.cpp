@@ -18,6 +18,7 @@
 #include "trainer/loop/training_run.h"
 #include "trainer/loop/validation.h"
 #include "trainer/model/weights.h"
+#include "trainer/scaling/step_trial.h"
 
 namespace tutti {
 namespace {
@@ -42,11 +43,11 @@ bool shows_bar(Communicator& communicator, ProgressStyle style) {
 }
 
 void announce(const Console& console, const RunConfig& config, const OpenedDevice& opened, const TrainingRun& run,
-              const std::vector<std::string>& folder_notes) {
+              const std::vector<std::string>& job_notes) {
   const RankPlace place = run.plan().layout.place;
   console.print(fmt::format("[rank {}] {}", place.rank, describe(opened.facts)));
   if (place.rank != 0) return;
-  for (const auto* notes : {&opened.notes, &run.notes(), &folder_notes}) {
+  for (const auto* notes : {&opened.notes, &run.notes(), &job_notes}) {
     for (const std::string& note : *notes) console.print("note: " + note);
   }
   for (const io::Split& split : run.data().splits()) {
@@ -73,7 +74,7 @@ class Job {
         stops_(config_.stop.time_limit) {
     report_phase(RankPhase::reading_checkpoint);
     on_first_rank(communicator_, [&] {
-      folder_.emplace(config_, overwrite);
+      notes_ = folder_.emplace(config_, overwrite).notes();
       for (const std::string& warning : folder_->warnings())
         fmt::print(stderr, "tutti: warning: {}; using the one before\n", warning);
     });
@@ -97,6 +98,7 @@ class Job {
     run_->prepare();
     record_shuffle(config_, run_->data().train());
     record_sample_shapes(config_, run_->data().train());
+    if (config_.sync.max_share) choose_period();
     SavedState state(config_, run_->plan(), run_->replica(), communicator_);
     if (start_.iteration > 0) {
       report_phase(RankPhase::reading_checkpoint);
@@ -151,13 +153,30 @@ class Job {
     require_same(communicator_, data_signature_, "the training data");
   }
 
+  void choose_period() {
+    constexpr double kTrialSeconds = 1;
+    const double share = std::exchange(config_.sync.max_share, std::nullopt).value_or(1);
+    config_.sync.every = 1;
+    if (communicator_.place().ranks > 1) {
+      const StepTimes times = time_steps(*run_, communicator_, kTrialSeconds);
+      config_.sync.every = shortest_period(times, share);
+      notes_.push_back(
+          fmt::format("sync.every: auto chose {}, to keep averaging under {:g}% of the time: a step takes {:.2f} ms, "
+                      "and an average "
+                      "{:.2f} ms",
+                      config_.sync.every, 100 * share, 1000 * times.step, 1000 * times.averaging()));
+    }
+    record_period(*config_.document.find("sync"), std::to_string(config_.sync.every));
+    run_->start_afresh();
+  }
+
   Outcome train(SavedState& state) {
     const io::BatchOrder& order = run_->data().train().order();
     Console console(shows_bar(communicator_, config_.log.progress));
     Listeners listeners;
     std::optional<Checkpointer> checkpointer;
     together(communicator_, [&] {
-      announce(console, config_, opened_, *run_, folder_ ? folder_->notes() : std::vector<std::string>());
+      announce(console, config_, opened_, *run_, notes_);
       listeners = make_listeners(console);
       if (!config_.checkpoint.enabled) return;
       const io::CheckpointHeader header{.progress = {},
@@ -245,6 +264,7 @@ class Job {
   OpenedDevice opened_;
   std::unique_ptr<TrainingRun> run_;
   std::string data_signature_;
+  std::vector<std::string> notes_;
 };
 
 }  // namespace

@@ -41,13 +41,6 @@ ops::LossSettings read_loss(const Setting& loss) {
   return settings;
 }
 
-SyncConfig read_sync(const Setting& sync) {
-  sync.allow({"average", "every", "shared_memory", "timeout"});
-  return {sync.get("average", "gradients")
-              .choice<Average>({{"gradients", Average::gradients}, {"parameters", Average::parameters}}),
-          sync.get("every", "1").integer(1), sync.get("shared_memory", "true").boolean()};
-}
-
 LogConfig read_log(const Setting& log) {
   log.allow({"every", "metrics_every", "progress", "tensorboard"});
   return {log.get("every", "100").integer(1), log.get("metrics_every", "1").integer(1),
@@ -90,8 +83,7 @@ RunConfig read_run_config(Value document, const std::vector<std::string>& overri
   config.model = read_layers(run.at("model"));
   config.optimizer = read_optimizer(run.at("optimizer"));
   config.schedule = read_schedule(run.get("schedule", "{}"), config.optimizer.learning_rate);
-  config.sync = read_sync(run.get("sync", "{}"));
-  config.device.gpu.timeout_seconds = run.at("sync").get("timeout", "600").number(kPositive);
+  const Setting sync = run.get("sync", "{}");
 
   const Setting train = run.at("train");
   train.allow({"epochs", "iterations", "time_limit", "metric", "early_stopping", "on_nan"});
@@ -106,6 +98,8 @@ RunConfig read_run_config(Value document, const std::vector<std::string>& overri
   if (const auto freeze = run.find("freeze")) config.freezing = read_freezing(*freeze);
   config.checkpoint = read_checkpoint(run);
   config.stop = read_stops(train, config.checkpoint, config.loss, config.data.validation.has_value());
+  config.sync = read_sync(sync, config.precision, config.stop.skip_non_finite);
+  config.device.gpu.timeout_seconds = sync.get("timeout", "600").number(kPositive);
   config.log = read_log(run.get("log", "{}"));
   config.output = read_output(run, path);
   config.document = std::move(document);

@@ -8,20 +8,13 @@
 #include "trainer/config/checkpoint_config.h"
 #include "trainer/config/data_config.h"
 #include "trainer/config/device_config.h"
+#include "trainer/config/sync_config.h"
 #include "trainer/model/fine_tuning.h"
 #include "trainer/model/layer.h"
 #include "trainer/optimizer/optimizer.h"
 #include "trainer/optimizer/schedule.h"
 
 namespace tutti {
-
-enum class Average : std::uint8_t { gradients, parameters };
-
-struct SyncConfig {
-  Average average = Average::gradients;
-  std::int64_t every = 1;
-  bool shared_memory = true;
-};
 
 enum class ProgressStyle : std::uint8_t { automatic, bar, lines };
 

@@ -3,13 +3,22 @@
 namespace tutti {
 
 Range StepPlan::window_of(std::int64_t iteration) const {
-  const std::int64_t begin = iteration - (iteration - start_.iteration) % config_.sync.every;
+  if (iteration < after_warmup_) return {iteration, iteration + 1};
+  const std::int64_t begin = iteration - (iteration - after_warmup_) % config_.sync.every;
   return {begin, std::min(begin + config_.sync.every, iterations_)};
 }
 
 std::int64_t StepPlan::steps_before(std::int64_t iteration) const {
   const std::int64_t iterations_per_step = config_.sync.average == Average::gradients ? config_.sync.every : 1;
-  return start_.optimizer_step + ceil_div(iteration - start_.iteration, iterations_per_step);
+  const std::int64_t warm = std::min(iteration, after_warmup_);
+  return start_.optimizer_step + warm - start_.iteration + ceil_div(iteration - warm, iterations_per_step);
+}
+
+bool StepPlan::measures_norms(std::int64_t iteration) const {
+  const Range step =
+      config_.sync.average == Average::gradients ? window_of(iteration) : Range{iteration, iteration + 1};
+  const bool is_due = step.end / config_.log.every > step.begin / config_.log.every || step.end == iterations_;
+  return is_due && iteration + 1 == step.end;
 }
 
 ops::StepControl StepPlan::control_for(std::int64_t iteration) const {
@@ -21,7 +30,8 @@ ops::StepControl StepPlan::control_for(std::int64_t iteration) const {
           .learning_rate = config_.schedule.learning_rate(step - 1, steps_before(iterations_)),
           .optimizer_step = static_cast<double>(step),
           .replica_weight = replica_weight(window),
-          .window_step = iteration - window.begin};
+          .window_step = iteration - window.begin,
+          .measures = measures_norms(iteration) ? 1 : 0};
 }
 
 // Replicas that got no sample in the window are left out of its means. Only an epoch's last batch is short, so the

@@ -11,7 +11,11 @@ namespace tutti {
 class StepPlan {
  public:
   StepPlan(const RunConfig& config, const io::BatchOrder& order, const io::Progress& start, std::int64_t iterations)
-      : config_(config), order_(order), start_(start), iterations_(iterations) {}
+      : config_(config),
+        order_(order),
+        start_(start),
+        iterations_(iterations),
+        after_warmup_(std::max(start.iteration, config.sync.warmup)) {}
 
   [[nodiscard]] Range window_of(std::int64_t iteration) const;
   [[nodiscard]] ops::StepControl control_for(std::int64_t iteration) const;
@@ -20,12 +24,14 @@ class StepPlan {
   [[nodiscard]] std::int64_t steps_before(std::int64_t iteration) const;
 
  private:
+  [[nodiscard]] bool measures_norms(std::int64_t iteration) const;
   [[nodiscard]] double replica_weight(Range window) const;
 
   const RunConfig& config_;
   io::BatchOrder order_;
   io::Progress start_;
   std::int64_t iterations_;
+  std::int64_t after_warmup_;
 };
 
 }  // namespace tutti

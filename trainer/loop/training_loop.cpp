@@ -1,6 +1,7 @@
 #include "trainer/loop/training_loop.h"
 
 #include <cmath>
+#include <utility>
 
 #include "runtime/base/stopwatch.h"
 #include "runtime/device/watch.h"
@@ -102,7 +103,7 @@ void TrainingLoop::submit(std::int64_t iteration) {
   unless_failed([&] { batch = &parts_.train.batches->front(); });
   HostWaits waits{.batch = hand_back_seconds_ + watch.lap()};
   report_phase(RankPhase::computing, iteration + 1);
-  const Stage stage = stage_of(iteration, window);
+  const Stage stage = stage_of(config_.sync, iteration, window);
   if (const bool is_last = iteration + 1 == window.end; is_last || steps_.replica().program(stage).communicates()) {
     agree(is_last ? own_request(window) : Request::go_on);
     waits.other_ranks = watch.lap();
@@ -122,9 +123,10 @@ void TrainingLoop::report_oldest() {
   const StepResult result = steps_.finish();
   const std::int64_t iteration = reported_++;
   const ops::StepControl control = step_plan_.control_for(iteration);
-  const bool ends_window = reported_ == step_plan_.window_of(iteration).end;
+  const Range window = step_plan_.window_of(iteration);
+  const bool ends_window = reported_ == window.end;
   const bool of_gradients = config_.sync.average == Average::gradients;
-  const IterationReport report{
+  IterationReport report{
       .iteration = reported_,
       .epoch = ceil_div(reported_, parts_.train.order.batches_per_epoch()),
       .samples = control.samples,
@@ -134,6 +136,13 @@ void TrainingLoop::report_oldest() {
       .totals = result.step,
       .averaged_score = ends_window ? mean_loss(result.window) : std::nullopt,
       .skipped = (ends_window || !of_gradients) && !std::isfinite((of_gradients ? result.window : result.step).loss)};
+  add_sync_figures(report, result, window);
+  if (const ReplicaLayout& layout = parts_.plan.layout;
+      control.measures != 0 && !report.skipped && layout.flat_bytes() > 0) {
+    const int copies = layout.shares_dense && !layout.is_sharded ? layout.place.nodes : 1;
+    report.gradient_norm = std::sqrt(result.norms[0] / copies);
+    report.update_norm = std::sqrt(result.norms[1] / copies);
+  }
   end_.mean_timing += report.timing;
   end_.rank_samples += report.samples;
   ++end_.iterations;
@@ -141,6 +150,21 @@ void TrainingLoop::report_oldest() {
   if (diverged_at_ > 0) return;
   tell_listeners([&](Listener& listener) { listener.on_iteration(report); });
   unless_failed([&] { check_finite(report, result); });
+}
+
+void TrainingLoop::add_sync_figures(IterationReport& report, const StepResult& result, Range window) {
+  const TrainingPlan& plan = parts_.plan;
+  const bool is_host = plan.layout.traits.is_host;
+  report.sent_bytes =
+      is_host ? result.sent_bytes : plan.stages.at(stage_of(config_.sync, report.iteration - 1, window)).sent_bytes;
+  window_compute_ += report.timing.compute;
+  if (report.iteration != window.end) return;
+  last_window_compute_ = std::exchange(window_compute_, 0);
+  // NCCL's kernels wait and transfer in one, so an earlier window's lead stands in for this one's.
+  if (!is_host) report.timing.wait = std::max(report.timing.wait, std::min(lead_over_slowest_, report.timing.sync));
+  if (config_.sync.average == Average::parameters && plan.layout.place.ranks > 1 && result.drift[1] > 0) {
+    report.drift = std::sqrt(result.drift[0] / result.drift[1]);
+  }
 }
 
 void TrainingLoop::check_finite(const IterationReport& report, const StepResult& result) {
@@ -214,7 +238,8 @@ TrainingLoop::Request TrainingLoop::own_request(Range window) {
 
 void TrainingLoop::agree(Request own) {
   if (diverged_at_ > 0) own = Request::diverged;
-  const auto request = static_cast<Request>(communicator_.minimum(static_cast<int>(failure_ ? Request::fail : own)));
+  const auto [request, slowest] = Agreement{failure_ ? Request::fail : own, last_window_compute_}.among(communicator_);
+  lead_over_slowest_ = slowest - last_window_compute_;
   agreed_ = std::min(agreed_, request);
   if (request > Request::diverged) return;
   // No rank found the op at fault, which one that has failed would name.

@@ -5,6 +5,7 @@
 
 #include "io/data/prefetcher.h"
 #include "trainer/checkpoint/checkpointer.h"
+#include "trainer/loop/agreement.h"
 #include "trainer/loop/step_plan.h"
 #include "trainer/loop/validation.h"
 #include "trainer/step/step_queue.h"
@@ -36,12 +37,12 @@ class TrainingLoop {
   EndReport run();
 
  private:
-  // The most urgent first, since the ranks take the least of theirs.
-  enum class Request : std::uint8_t { fail, diverged, stop, save, go_on };
+  using Request = Agreement::Request;
 
   void run_window(Range window);
   void submit(std::int64_t iteration);
   void report_oldest();
+  void add_sync_figures(IterationReport& report, const StepResult& result, Range window);
   void check_finite(const IterationReport& report, const StepResult& result);
   void drain();
   ValidationReport validate(std::int64_t iterations_done);
@@ -72,6 +73,9 @@ class TrainingLoop {
   std::int64_t diverged_at_ = 0;
   std::int64_t skipped_in_a_row_ = 0;
   double hand_back_seconds_ = 0;
+  double window_compute_ = 0;       // so far
+  double last_window_compute_ = 0;  // of the last that was reported whole
+  double lead_over_slowest_ = 0;    // in that window
   std::int64_t reported_;
   EndReport end_;
 };

@@ -25,25 +25,68 @@ TrainingRun::TrainingRun(const RunConfig& config, Communicator& communicator, De
 
 void TrainingRun::make_plan(bool shared) {
   plan_ = plan_training(config_, *data_, {communicator_.place(), device_.traits(), shared}, start_.iteration);
-  check_memory(config_, plan_, device_.memory_budget());
+  check_memory(config_, plan_, budget_ = device_.memory_budget());
 }
 
 void TrainingRun::prepare() {
-  const std::size_t shared_bytes = Replica::shared_bytes(plan_);
-  std::byte* shared_memory = plan_.layout.shared ? communicator_.share_on_node(shared_bytes) : nullptr;
-  if (plan_.layout.shared && shared_memory == nullptr) {
-    notes_.push_back(
-        fmt::format("there is no room for {} in shared memory, so gradients go through MPI_Allreduce, which "
-                    "is slower. Enlarge /dev/shm (in Docker, with --shm-size)",
-                    format_bytes(shared_bytes)));
-    together(communicator_, [&] { make_plan(false); });
-  }
-  together(communicator_, [&] {
-    replica_ = std::make_unique<Replica>(plan_, device_, shared_memory);
-    if (start_.iteration == 0) set_initial_weights();
-  });
+  share_memory();
+  make_replica();
   report_phase(RankPhase::reading_data);
   data_->prepare(communicator_, available_memory() / 4 * 3);
+}
+
+void TrainingRun::share_memory() {
+  const RankPlace place = communicator_.place();
+  const bool is_wanted = config_.sync.shared_memory && place.nodes < place.ranks;
+  Transport* transport = communicator_.transport();
+  sums_by_nodes_ = transport != nullptr && transport->open(is_wanted);
+  const std::size_t bytes = Replica::shared_bytes(plan_);
+  bool has_room = transport == nullptr || sums_by_nodes_ == is_wanted;
+  if (plan_.layout.shared) {
+    shared_memory_ = communicator_.share_on_node(bytes);
+    has_room = communicator_.minimum(shared_memory_ != nullptr || place.local_ranks == 1 ? 1 : 0) == 1;
+    if (!has_room) together(communicator_, [&] { make_plan(false); });
+  }
+  if (!has_room && plan_.layout.traits.is_host) {
+    notes_.push_back(fmt::format(
+        "there is no room{} in shared memory, so a node's ranks average through plain MPI, which is slower. Enlarge "
+        "/dev/shm (in Docker, with --shm-size)",
+        bytes > 0 ? " for " + format_bytes(bytes) : ""));
+  } else if (config_.sync.compression == Compression::bf16 && place.nodes == 1 &&
+             (place.ranks == 1 || (sums_by_nodes_ && plan_.layout.traits.is_host))) {
+    notes_.emplace_back("nothing leaves this node, so sync.compression has nothing to round to bf16");
+  }
+}
+
+void TrainingRun::make_replica() {
+  together(communicator_, [&] {
+    replica_ = std::make_unique<Replica>(plan_, device_, shared_memory_);
+    if (start_.iteration == 0) set_initial_weights();
+    set_initial_factors();
+  });
+}
+
+void TrainingRun::start_afresh() {
+  replica_.reset();
+  together(communicator_, [&] {
+    plan_ = with_setting(config_, plan_, plan_.layout);
+    check_memory(config_, plan_, budget_);
+  });
+  make_replica();
+}
+
+void TrainingRun::set_initial_factors() {
+  if (!plan_.layout.low_rank) return;
+  for (const StateTensor& factor : plan_.layout.low_rank->factors()) {
+    ModelState alone;
+    alone.declare(factor);
+    draw_weights(alone, ~config_.seed,
+                 {[](const StateTensor&) { return true; },
+                  [&](StateTensor piece, const std::vector<double>& values) {
+                    piece.place.offset += factor.place.offset;
+                    replica_->store(piece, values);
+                  }});
+  }
 }
 
 void TrainingRun::set_initial_weights() {
@@ -52,7 +95,7 @@ void TrainingRun::set_initial_weights() {
   std::int64_t turn = 0;
   const WeightStore store{
       [&](const StateTensor& piece) {
-        return !plan_.layout.shares(piece.place.region) || turn++ % place.ranks == place.rank;
+        return !plan_.layout.shares(piece.place.region) || turn++ % place.local_ranks == place.local_rank;
       },
       [&](const StateTensor& piece, const std::vector<double>& values) { replica_->store(piece, values); }};
   if (!config_.initial_weights) return draw_weights(plan_.layout.state, config_.seed, store);
@@ -69,7 +112,12 @@ EndReport TrainingRun::train(const Listeners& listeners, Checkpointer* checkpoin
                                                          loaders.empty() ? start_.iteration : 0));
       feeds.at(loaders.size() - 1) = {loaders.back().get(), split.order()};
     }
-    steps = std::make_unique<StepQueue>(*replica_, device_);
+    // Training starts at a window's end, where the replicas stand at their last average.
+    if (const std::optional<Place> anchor = plan_.layout.anchor) {
+      device_.copy(Queue::compute, replica_->address(*anchor), replica_->address({Region::parameters}),
+                   plan_.layout.flat_bytes());
+    }
+    steps = std::make_unique<StepQueue>(*replica_, device_, communicator_.transport());
   });
   return TrainingLoop(config_, communicator_, {plan_, *steps, feeds[0], feeds[1], listeners, checkpointer}, start_)
       .run();

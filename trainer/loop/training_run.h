@@ -21,6 +21,9 @@ class TrainingRun {
   // Compiles and allocates, caches the data, and sets the initial weights unless the run is resumed.
   void prepare();
 
+  // After the config's sync has changed, or steps were tried out: a new plan and replica over the same data.
+  void start_afresh();
+
   EndReport train(const Listeners& listeners, Checkpointer* checkpointer = nullptr);
 
   [[nodiscard]] const RunData& data() const { return *data_; }
@@ -28,10 +31,17 @@ class TrainingRun {
   [[nodiscard]] const std::vector<std::string>& notes() const { return notes_; }
   RunData& data() { return *data_; }
   Replica& replica() { return *replica_; }
+  Device& device() { return device_; }
+
+  // Whether large sums are first taken within each node.
+  [[nodiscard]] bool sums_by_nodes() const { return sums_by_nodes_; }
 
  private:
   void make_plan(bool shared);
+  void share_memory();
+  void make_replica();
   void set_initial_weights();
+  void set_initial_factors();
 
   const RunConfig& config_;
   Communicator& communicator_;
@@ -39,6 +49,9 @@ class TrainingRun {
   io::Progress start_;
   std::unique_ptr<RunData> data_;
   TrainingPlan plan_;
+  std::size_t budget_ = 0;  // before anything was allocated
+  bool sums_by_nodes_ = false;
+  std::byte* shared_memory_ = nullptr;
   std::unique_ptr<Replica> replica_;
   std::vector<std::string> notes_;
 };

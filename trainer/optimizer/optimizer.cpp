@@ -74,6 +74,10 @@ std::vector<ops::DecaySegment> decay_segments(const OptimizerConfig& config, con
       segments.push_back({{begin, end}, decay});
     }
   }
+  // Padding after the last tensor.
+  if ((segments.empty() ? 0 : segments.back().values.end) < values.size()) {
+    segments.push_back({{segments.empty() ? 0 : segments.back().values.end, values.size()}, 0});
+  }
   return segments;
 }
 

@@ -22,7 +22,7 @@ Replica::Replica(const TrainingPlan& plan, Device& device, std::byte* shared_mem
     bytes[Region::workspace] = std::max(bytes[Region::workspace], program.workspace_bytes());
   }
   for (std::size_t region = 0; region < kRegionCount; ++region) {
-    if (plan.layout.shares(static_cast<Region>(region))) {
+    if (shared_memory != nullptr && plan.layout.shares(static_cast<Region>(region))) {
       map_pages(shared_memory, bytes.values[region]);
       bases_.values[region] = std::exchange(shared_memory, shared_memory + bytes.values[region]);
     } else {

@@ -11,7 +11,7 @@ namespace tutti {
 // One rank's model on its device: the plan's memory and programs.
 class Replica {
  public:
-  // `shared_memory` is null, or holds shared_bytes(plan) if the plan's layout is shared.
+  // `shared_memory` holds shared_bytes(plan). It is null if no other rank shares anything with this one.
   Replica(const TrainingPlan& plan, Device& device, std::byte* shared_memory);
 
   static std::size_t shared_bytes(const TrainingPlan& plan);

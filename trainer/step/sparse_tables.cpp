@@ -56,8 +56,8 @@ void SparseTables::update(TensorId totals) {
   op.settings = config_.optimizer.rule;
   op.targets_per_share = layout_.targets_per_share();
   if (layout_.shared) {
-    op.part = layout_.place.rank;
-    op.parts = layout_.place.ranks;
+    op.part = layout_.place.local_rank;
+    op.parts = layout_.place.local_ranks;
   }
   for (const Table& table : tables_) {
     graph_.enter_layer(table.layer);

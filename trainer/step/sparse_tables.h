@@ -1,6 +1,6 @@
 #pragma once
 
-#include "trainer/step/step_graph.h"
+#include "trainer/step/replica_layout.h"
 
 namespace tutti {
 

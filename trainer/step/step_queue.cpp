@@ -18,13 +18,14 @@ std::size_t StepQueue::staging_bytes(const Exchange& exchange, DeviceTraits trai
   return traits.is_host ? 0 : slot_count(traits) * exchange.inbound_bytes();
 }
 
-StepQueue::StepQueue(Replica& replica, Device& device)
-    : replica_(replica), device_(device), uploaded_(device.make_event()) {
+StepQueue::StepQueue(Replica& replica, Device& device, const Transport* transport)
+    : replica_(replica), device_(device), transport_(transport), uploaded_(device.make_event()) {
   const Exchange& exchange = replica.exchange();
   while (slots_.size() < slot_count(device.traits())) {
     slots_.push_back({Timeline(device, replica.most_marks() + kOwnMarks),
                       device.traits().is_host ? nullptr : device.allocate(exchange.inbound_bytes()),
                       device.allocate_pinned(sizeof(ops::StepControl) + exchange.outbound_bytes()),
+                      {},
                       {}});
   }
   restart_clock();
@@ -52,7 +53,9 @@ void StepQueue::submit(Stage stage, const ops::StepControl& control, const io::B
   slot.timeline.mark(Phase::idle);
   send_batch(slot, control, batch);
   slot.timeline.mark(Phase::etl);
+  const Traffic before = traffic();
   replica_.program(stage).run(&slot.timeline);
+  slot.traffic = {traffic().wait_seconds - before.wait_seconds, traffic().sent_bytes - before.sent_bytes};
   device_.copy(Queue::compute, slot.pinned.get() + sizeof control, replica_.address(exchange.step_totals.place),
                exchange.outbound_bytes());
   slot.timeline.mark(Phase::compute);
@@ -91,15 +94,21 @@ StepResult StepQueue::finish() {
 
   StepResult result;
   const Exchange& exchange = replica_.exchange();
-  const std::byte* totals = slot.pinned.get() + sizeof(ops::StepControl);
-  std::memcpy(&result.step, totals, sizeof result.step);
-  std::memcpy(&result.window, totals + (exchange.window_totals.place.offset - exchange.step_totals.place.offset),
-              sizeof result.window);
+  const std::byte* outbound = slot.pinned.get() + sizeof(ops::StepControl);
+  const auto read = [&](const Tensor& tensor, void* into) {
+    std::memcpy(into, outbound + (tensor.place.offset - exchange.inbound_bytes()), tensor.type.bytes());
+  };
+  read(exchange.step_totals, &result.step);
+  read(exchange.window_totals, &result.window);
+  read(exchange.norms, result.norms.data());
+  read(exchange.drift, result.drift.data());
+  result.sent_bytes = slot.traffic.sent_bytes;
 
   const double idle_for_batch = std::min(slot.waits.batch, seconds[Phase::idle]);
   const double idle_for_ranks = std::min(slot.waits.other_ranks, seconds[Phase::idle] - idle_for_batch);
   result.timing = {seconds[Phase::etl] + idle_for_batch, seconds[Phase::compute], seconds[Phase::sync] + idle_for_ranks,
-                   std::accumulate(seconds.values.begin(), seconds.values.end(), 0.0)};
+                   std::accumulate(seconds.values.begin(), seconds.values.end(), 0.0),
+                   idle_for_ranks + std::min(slot.traffic.wait_seconds, seconds[Phase::sync])};
   return result;
 }
 

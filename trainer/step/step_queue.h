@@ -1,8 +1,10 @@
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "io/data/batch.h"
+#include "runtime/device/transport.h"
 #include "runtime/ops/control.h"
 #include "trainer/step/replica.h"
 #include "trainer/step/timing.h"
@@ -18,7 +20,10 @@ struct HostWaits {
 struct StepResult {
   ops::LossTotals step;
   ops::LossTotals window;
+  std::array<double, 2> norms{};  // as in Exchange
+  std::array<double, 2> drift{};
   Timing timing;
+  std::int64_t sent_bytes = 0;  // through the transport
 };
 
 // The steps that a replica has been given and whose results have not been read. A GPU is kept a few steps ahead, with
@@ -28,7 +33,7 @@ class StepQueue {
  public:
   static constexpr std::size_t kMostInFlight = 3;
 
-  StepQueue(Replica& replica, Device& device);
+  StepQueue(Replica& replica, Device& device, const Transport* transport = nullptr);
   ~StepQueue();
   StepQueue(const StepQueue&) = delete;
   StepQueue& operator=(const StepQueue&) = delete;
@@ -58,12 +63,15 @@ class StepQueue {
     DeviceMemory staging;  // null on the host
     DeviceMemory pinned;   // the control on its way in, and the totals on their way out
     HostWaits waits;
+    Traffic traffic;
   };
 
+  [[nodiscard]] Traffic traffic() const { return transport_ != nullptr ? transport_->traffic() : Traffic{}; }
   void send_batch(Slot& slot, const ops::StepControl& control, const io::Batch& batch);
 
   Replica& replica_;
   Device& device_;
+  const Transport* transport_;
   std::unique_ptr<Event> uploaded_;
   std::vector<Slot>
       slots_;  // one more than the steps in flight: a step's time counts from the last mark of the one before

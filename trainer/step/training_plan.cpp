@@ -7,6 +7,7 @@
 #include "runtime/plan/usage.h"
 #include "trainer/step/sparse_tables.h"
 #include "trainer/step/step_queue.h"
+#include "trainer/step/traffic.h"
 
 namespace tutti {
 namespace {
@@ -81,8 +82,11 @@ void plan_stages(const RunConfig& config, TrainingPlan& plan, const TensorType& 
   const std::size_t kept_statistics = config.stop.skip_non_finite ? layout.state.statistic_bytes() : 0;
   layout.exchange =
       Exchange(layout.input.type, target, counted_classes, {{layout.values(kept_statistics)}, layout.dtype});
-  const std::int64_t to_go = std::max<std::int64_t>(1, plan.iterations - plan.first_iteration);
-  layout.longest_window = std::min(config.sync.every, to_go);
+  layout.divide(config.sync);
+  const SyncConfig& sync = config.sync;
+  const std::int64_t end = std::max(plan.iterations, plan.first_iteration + 1);
+  const std::int64_t after_warmup = std::clamp(sync.warmup, plan.first_iteration, end);
+  layout.longest_window = sync.max_share ? sync.every : std::min(sync.every, end - after_warmup);
   plan.stages.clear();
   plan.bytes = {};
   const auto add = [&](Stage stage) {
@@ -91,17 +95,21 @@ void plan_stages(const RunConfig& config, TrainingPlan& plan, const TensorType& 
     ArenaPlan arena = plan_arena(graph);
     plan.bytes[Region::arena] = std::max(plan.bytes[Region::arena], arena.bytes);
     plan.bytes[Region::touched] = std::max(plan.bytes[Region::touched], bytes_used(graph, Region::touched));
-    plan.stages[stage] = {std::move(graph), std::move(arena)};
+    double sent = 0;
+    for (const Node& node : graph.nodes()) sent += sending_of(graph, node, layout, false).rank_bytes;
+    plan.stages[stage] = {std::move(graph), std::move(arena), static_cast<std::int64_t>(sent)};
   };
-  for (const std::int64_t length : {layout.longest_window, to_go % config.sync.every}) {
+  if (after_warmup > plan.first_iteration) add(stage_of(sync, 0, {0, 1}));
+  for (const std::int64_t length : {layout.longest_window, (end - after_warmup) % sync.every}) {
     for (const std::int64_t step : {std::int64_t{0}, length / 2, length - 1}) {
-      if (length > 0) add(stage_of(step, {0, length}));
+      if (length > 0) add(stage_of(sync, sync.warmup + step, {sync.warmup, sync.warmup + length}));
     }
   }
   if (config.data.validation) add(Stage::validation);
 
-  plan.bytes[Region::parameters] = layout.state.parameter_bytes();
-  plan.bytes[Region::gradients] = layout.gradient_offset(layout.place.ranks - 1) + layout.state.parameter_bytes();
+  plan.bytes[Region::parameters] = layout.flat_bytes();
+  plan.bytes[Region::gradients] = layout.sharers() * layout.flat_bytes();
+  plan.bytes[Region::sync] = layout.sync_bytes;
   plan.bytes[Region::moments] =
       layout.moment_bytes() * static_cast<std::size_t>(math::moment_count(config.optimizer.rule));
   plan.bytes[Region::statistics] = layout.state.statistic_bytes();
@@ -116,7 +124,7 @@ void plan_stages(const RunConfig& config, TrainingPlan& plan, const TensorType& 
 }  // namespace
 
 std::size_t TrainingPlan::rank_bytes(Region region) const {
-  return bytes[region] / static_cast<std::size_t>(layout.shares(region) ? layout.place.ranks : 1);
+  return bytes[region] / static_cast<std::size_t>(layout.shares(region) ? layout.place.local_ranks : 1);
 }
 
 std::size_t TrainingPlan::batch_bytes() const {
@@ -132,7 +140,7 @@ std::size_t TrainingPlan::weight_bytes() const {
 std::size_t TrainingPlan::gradient_bytes() const { return rank_bytes(Region::gradients) + rank_bytes(Region::touched); }
 
 std::size_t TrainingPlan::optimizer_bytes() const {
-  return rank_bytes(Region::moments) + rank_bytes(Region::table_moments);
+  return rank_bytes(Region::moments) + rank_bytes(Region::table_moments) + rank_bytes(Region::sync);
 }
 
 std::size_t TrainingPlan::device_bytes() const {
@@ -140,8 +148,7 @@ std::size_t TrainingPlan::device_bytes() const {
 }
 
 bool wants_shared_memory(const RunConfig& config, RankPlace place) {
-  return config.sync.shared_memory && config.sync.average == Average::gradients && place.ranks > 1 &&
-         place.local_ranks == place.ranks;
+  return config.sync.shared_memory && config.sync.average == Average::gradients && place.nodes < place.ranks;
 }
 
 std::int64_t total_iterations(const RunConfig& config, const io::BatchOrder& order) {
@@ -168,6 +175,12 @@ TrainingPlan plan_training(const RunConfig& config, RunData& data, const RankSet
   }
   plan_stages(config, plan, target, labels_pixels ? ops::class_count(output.shape) : 0);
   return plan;
+}
+
+TrainingPlan with_setting(const RunConfig& config, TrainingPlan plan, const RankSetting& setting) {
+  static_cast<RankSetting&>(plan.layout) = setting;
+  const std::int64_t share = plan.share();
+  return with_share(config, std::move(plan), share);
 }
 
 TrainingPlan with_share(const RunConfig& config, TrainingPlan plan, std::int64_t share) {

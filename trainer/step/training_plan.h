@@ -14,6 +14,7 @@ struct TrainingPlan {
   struct PlannedGraph {
     Graph graph;
     ArenaPlan arena;
+    std::int64_t sent_bytes = 0;  // on a GPU
   };
 
   ReplicaLayout layout;
@@ -46,6 +47,9 @@ std::int64_t total_iterations(const RunConfig& config, const io::BatchOrder& ord
 // Also fits the data's targets to the model.
 TrainingPlan plan_training(const RunConfig& config, RunData& data, const RankSetting& setting,
                            std::int64_t first_iteration = 0);
+
+// The same plan for another place in another job, with the same share of a batch.
+TrainingPlan with_setting(const RunConfig& config, TrainingPlan plan, const RankSetting& setting);
 
 // The same plan for another batch size.
 TrainingPlan with_share(const RunConfig& config, TrainingPlan plan, std::int64_t share);

@@ -38,10 +38,15 @@ void add_in_place(KernelTable& table) {
 }
 
 KernelPointer all_gather(const ops::AllGather& /*op*/, const KernelRequest& request) {
+  // Any type of the right size will do for moving values.
+  const Transfer whole{Transfer::Kind::gather_parts, nullptr,
+                       static_cast<std::int64_t>(request.output(0).bytes() / sizeof(float))};
   return make_kernel(
-      [communicator = &request.communicator, bytes = request.input(0).bytes()](const Operands& operands) {
-        std::memcpy(operands.outputs[0] + communicator->place().rank * bytes, operands.inputs[0], bytes);
-        communicator->gather(operands.outputs[0], bytes);
+      [whole, communicator = &request.communicator, bytes = request.input(0).bytes()](const Operands& operands) {
+        Transfer transfer = whole;
+        transfer.values = operands.outputs[0];
+        std::memcpy(transfer.values + communicator->place().rank * bytes, operands.inputs[0], bytes);
+        combine(*communicator, transfer);
       });
 }
 

@@ -1,0 +1,77 @@
+#include "trainer/checkpoint/saved_tensors.h"
+
+#include <fmt/core.h>
+
+#include "trainer/step/sparse_tables.h"
+
+namespace tutti {
+namespace {
+
+// PyTorch's names, in the order of math's update rules.
+std::array<const char*, 2> moment_names(math::OptimizerKind kind) {
+  if (kind == math::OptimizerKind::sgd) return {"momentum_buffer"};
+  if (kind == math::OptimizerKind::rmsprop) return {"square_avg", "momentum_buffer"};
+  return {"exp_avg", "exp_avg_sq"};
+}
+
+// A slash would start a group.
+std::string escaped(const std::string& name) {
+  std::string text;
+  for (const char c : name) text += c == '/' || c == '%' ? fmt::format("%{:02X}", c) : std::string(1, c);
+  return text;
+}
+
+SavedTensor saved(std::string name, const TensorType& type, Place place) {
+  return {{std::move(name), type, place, {}, {}}};
+}
+
+void add_optimizer_state(const RunConfig& config, const TrainingPlan& plan, const StateTensor& tensor,
+                         std::vector<SavedTensor>& list) {
+  const ReplicaLayout& layout = plan.layout;
+  const std::string group = "optimizer/" + escaped(tensor.name) + "/";
+  if (tensor.place.region == Region::tables && plan.bytes[Region::table_moments] > 0) {
+    const Tensor both = table_moments({tensor.type, tensor.place});
+    list.push_back(saved(group + "exp_avg_and_sq", both.type, both.place));
+  }
+  if (tensor.place.region != Region::parameters) return;
+  for (int i = 0; i < math::moment_count(config.optimizer.rule); ++i) {
+    list.push_back(saved(group + moment_names(config.optimizer.rule.kind).at(i), tensor.type,
+                         {Region::moments, i * layout.flat_bytes() + tensor.place.offset}));
+    if (config.sync.averages_change()) list.back().merge_scale = 1.0 / layout.place.ranks;
+  }
+}
+
+void add_sync_state(const SyncConfig& sync, const ReplicaLayout& layout, std::vector<SavedTensor>& list) {
+  const auto add = [&](const StateTensor& tensor, const std::string& what, Place place) {
+    list.push_back(saved("sync/" + escaped(tensor.name) + "/" + what, tensor.type, place));
+    list.back().is_optional = true;
+  };
+  for (const StateTensor& tensor : layout.state.tensors()) {
+    if (!layout.velocity || tensor.place.region != Region::parameters) continue;
+    add(tensor, "outer_velocity", {Region::sync, layout.velocity->offset + tensor.place.offset});
+  }
+  if (!layout.low_rank) return;
+  for (const StateTensor& factor : layout.low_rank->factors()) {
+    add(factor, fmt::format("factor_{}", sync.factor_rank), factor.place);
+  }
+  const bool of_gradients = sync.average == Average::gradients;
+  for (const StateTensor& residual : layout.low_rank->residuals()) {
+    add(residual, of_gradients ? "gradient_residual" : "change_residual", residual.place);
+    // A gradient's scale follows the size of a share, and so the rank count.
+    list.back().merge_scale = of_gradients ? layout.targets_per_share() : 1;
+  }
+}
+
+}  // namespace
+
+std::vector<SavedTensor> saved_tensors(const RunConfig& config, const TrainingPlan& plan) {
+  std::vector<SavedTensor> list;
+  for (const StateTensor& tensor : plan.layout.state.tensors()) {
+    list.push_back(saved("weights/" + escaped(tensor.name), tensor.type, tensor.place));
+    add_optimizer_state(config, plan, tensor, list);
+  }
+  add_sync_state(config.sync, plan.layout, list);
+  return list;
+}
+
+}  // namespace tutti

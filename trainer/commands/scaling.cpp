@@ -1,0 +1,96 @@
+#include "trainer/commands/scaling.h"
+
+#include "runtime/base/error.h"
+#include "runtime/base/text.h"
+#include "runtime/device/watch.h"
+#include "trainer/commands/data_setup.h"
+#include "trainer/commands/same_job.h"
+#include "trainer/devices/open_device.h"
+#include "trainer/document/yaml.h"
+#include "trainer/scaling/model.h"
+
+namespace tutti {
+namespace {
+
+constexpr double kBytesPerGigabit = 1e9 / 8;
+constexpr double kMicro = 1e-6;
+constexpr double kMilli = 1e-3;
+constexpr int kMostRanks = 1024;
+
+// Ordinary 10 Gbit/s Ethernet.
+constexpr Link kAssumedLink{30 * kMicro, 10 * kBytesPerGigabit, 0};
+
+double samples_per_second(const Prediction& prediction, std::int64_t share) {
+  return static_cast<double>(share * prediction.ranks) / prediction.iteration_seconds;
+}
+
+void print_table(const Cluster& cluster, const char* link_source, std::int64_t share,
+                 const std::vector<Prediction>& predictions) {
+  fmt::print("compute: {:.2f} ms for a rank's {} samples, in a step that averages (measured)\n",
+             cluster.times.ending_step / kMilli, share);
+  fmt::print("link: {:.3g} Gbit/s a node; latency: {:.0f} us ({}); ranks a node: {}\n",
+             cluster.link.bytes_per_second / kBytesPerGigabit, cluster.link.latency / kMicro, link_source,
+             cluster.ranks_per_node);
+  fmt::print(
+      "\nA prediction, not a measurement. It keeps {} samples a rank, and assumes no slow rank and no wait for data.\n",
+      share);
+  constexpr const char* kRow = "{:>5}  {:>5}  {:>6}  {:>12}  {:>8}  {:>13}  {:>13}  {:>10}\n";
+  fmt::print(kRow, "ranks", "nodes", "every", "iteration ms", "sync ms", "a node sends", "samples/sec", "efficiency");
+  for (const Prediction& row : predictions) {
+    fmt::print(kRow, row.ranks, row.nodes, row.every, fmt::format("{:.2f}", row.iteration_seconds / kMilli),
+               fmt::format("{:.2f}", row.sync_seconds / kMilli), format_bytes(static_cast<std::size_t>(row.link_bytes)),
+               format_count(static_cast<std::int64_t>(samples_per_second(row, share))),
+               fmt::format("{:.0f}%", 100 * row.efficiency()));
+  }
+}
+
+void print_json(const Cluster& cluster, const char* link_source, std::int64_t share,
+                const std::vector<Prediction>& predictions) {
+  std::vector<std::string> rows;
+  rows.reserve(predictions.size());
+  for (const Prediction& row : predictions) {
+    rows.push_back(fmt::format(R"({{"ranks":{},"nodes":{},"every":{},"iteration_ms":{},"sync_ms":{},"node_bytes":{},)"
+                               R"("samples_per_second":{},"efficiency":{}}})",
+                               row.ranks, row.nodes, row.every, row.iteration_seconds / kMilli,
+                               row.sync_seconds / kMilli, row.link_bytes, samples_per_second(row, share),
+                               row.efficiency()));
+  }
+  fmt::print(R"({{"compute_ms":{},"gigabits":{},"latency_us":{},"link":"{}","ranks_per_node":{},"predictions":[{}]}})"
+             "\n",
+             cluster.times.ending_step / kMilli, cluster.link.bytes_per_second / kBytesPerGigabit,
+             cluster.link.latency / kMicro, link_source, cluster.ranks_per_node, join(rows, ","));
+}
+
+}  // namespace
+
+void scaling(Communicator& communicator, const RunArguments& arguments, const ScalingOptions& options) {
+  require_same_build(communicator);
+  RunConfig config;
+  together(communicator, [&] { config = read_run_config(arguments.run_file, arguments.overrides); });
+  set_collective_timeout(config.device.gpu.timeout_seconds);
+  require_same(communicator, to_yaml(config.document), "the run file");
+  config.sync.warmup = 0;
+  config.initial_weights.reset();
+  const OpenedDevice opened = open_device(communicator, config.device);
+  survey_data(config.data, communicator);
+  auto run = std::make_unique<TrainingRun>(config, communicator, *opened.device);
+  if (measure_data(config, run->data().train(), communicator)) {
+    run = std::make_unique<TrainingRun>(config, communicator, *opened.device);
+  }
+  run->prepare();
+
+  Cluster cluster = measure_cluster(*run, communicator, kAssumedLink);
+  if (options.gigabits) cluster.link = {cluster.link.latency, *options.gigabits * kBytesPerGigabit, 0};
+  if (options.microseconds) cluster.link.latency = *options.microseconds * kMicro;
+  cluster.ranks_per_node = options.ranks_per_node.value_or(cluster.ranks_per_node);
+  const char* link_source = options.gigabits ? "given" : (cluster.link_is_measured ? "measured" : "assumed");
+  on_first_rank(communicator, [&] {
+    std::vector<Prediction> predictions;
+    for (int ranks = 2; ranks <= kMostRanks; ranks *= 2) {
+      predictions.push_back(predict_scaling(config, run->plan(), cluster, ranks));
+    }
+    (options.json ? print_json : print_table)(cluster, link_source, run->plan().share(), predictions);
+  });
+}
+
+}  // namespace tutti

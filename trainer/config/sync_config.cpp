@@ -1,0 +1,99 @@
+#include "trainer/config/sync_config.h"
+
+#include "runtime/ops/low_rank.h"
+
+namespace tutti {
+namespace {
+
+constexpr Bounds kShare{0, 1, false, false, "a number between 0 and 1"};
+
+void read_period(const Setting& sync, SyncConfig& config) {
+  const Setting every = sync.get("every", "1");
+  if (every.value().text != "auto") {
+    config.every = every.integer(1);
+    if (const auto share = sync.find("max_share")) share->complain("is only for `every: auto`");
+    return;
+  }
+  if (config.average == Average::gradients) {
+    every.complain(
+        "can be auto only with `average: parameters`: with gradients, the period multiplies the batch size, which the "
+        "network should not choose");
+  }
+  config.every = 2;  // the shortest window with a step that does not average, for measuring
+  config.max_share = sync.get("max_share", "0.1").number(kShare);
+}
+
+void read_compression(const Setting& compression, SyncConfig& config) {
+  const bool has_options = compression.value().kind == Value::Kind::map || compression.value().text == "powersgd";
+  if (has_options) {
+    compression.value().expand_scalar("type");
+    compression.allow({"type", "rank"});
+  }
+  config.compression =
+      (has_options ? compression.at("type") : compression)
+          .choice<Compression>(
+              {{"none", Compression::none}, {"bf16", Compression::bf16}, {"powersgd", Compression::powersgd}});
+  if (config.compression == Compression::powersgd) {
+    config.factor_rank = compression.get("rank", "4").integer(1, ops::kHighestRank);
+  } else if (has_options) {
+    compression.allow({"type"});
+  }
+}
+
+std::optional<OuterOptimizer> read_outer(const Setting& outer) {
+  if (outer.value().kind == Value::Kind::scalar) {
+    if (!outer.boolean()) return std::nullopt;
+    outer.value() = Value::empty(Value::Kind::map, outer.value().where, outer.value().key);
+  }
+  outer.allow({"lr", "momentum"});
+  return OuterOptimizer{outer.get("lr", "0.7").number(kPositive), outer.get("momentum", "0.9").number(kBelowOne)};
+}
+
+void refuse_nonsense(const Setting& sync, const SyncConfig& config, DType precision, bool skips_non_finite) {
+  const bool of_gradients = config.average == Average::gradients;
+  const bool is_low_rank = config.compression == Compression::powersgd;
+  if (config.outer && of_gradients) {
+    sync.at("outer").complain("needs `average: parameters`: it steps on the change that the replicas made alone");
+  }
+  if (config.shard_optimizer && !of_gradients) {
+    sync.at("shard_optimizer")
+        .complain("needs `average: gradients`: a replica that steps alone needs all of its optimizer state");
+  }
+  if (config.shard_optimizer && is_low_rank) {
+    sync.at("shard_optimizer").complain("would send all parameters uncompressed, which undoes powersgd; choose one");
+  }
+  if (config.compression == Compression::bf16 && precision == DType::f64) {
+    sync.at("compression").complain("would round away what `precision: fp64` computes; remove one of them");
+  }
+  if (is_low_rank && of_gradients && skips_non_finite) {
+    sync.at("compression")
+        .complain("powersgd would carry a skipped step's NaN on in its residuals; set train.on_nan to stop");
+  }
+}
+
+}  // namespace
+
+SyncConfig read_sync(const Setting& sync, DType precision, bool skips_non_finite) {
+  sync.allow({"average", "every", "max_share", "warmup", "compression", "outer", "shard_optimizer", "overlap",
+              "shared_memory", "timeout"});
+  SyncConfig config;
+  config.average = sync.get("average", "gradients")
+                       .choice<Average>({{"gradients", Average::gradients}, {"parameters", Average::parameters}});
+  read_period(sync, config);
+  config.warmup = sync.get("warmup", "0").integer(0);
+  read_compression(sync.get("compression", "none"), config);
+  config.outer = read_outer(sync.get("outer", "false"));
+  config.shard_optimizer = sync.get("shard_optimizer", "false").boolean();
+  config.overlap = sync.get("overlap", "true").boolean();
+  config.shared_memory = sync.get("shared_memory", "true").boolean();
+  refuse_nonsense(sync, config, precision, skips_non_finite);
+  return config;
+}
+
+void record_period(Value& sync, const std::string& every) {
+  sync.find("every")->text = every;
+  sync.find("every")->is_text = false;
+  sync.erase("max_share");
+}
+
+}  // namespace tutti
