@@ -160,12 +160,13 @@ class Replica:
         return first / (1 - beta1**self.steps) / (np.sqrt(second / (1 - beta2**self.steps)) + eps)
 
     def step(self, parts, lr):
-        """One step on the mean gradient of `parts`, which are results of `differentiate`."""
+        """One step on the mean gradient of `parts`, which are results of `differentiate`. Gives its norms."""
         self.steps += 1
         count = sum(part[1] for part in parts)
         gradients = {name: sum(part[2][name] for part in parts) / count for name in parts[0][2]}
         norm = math.sqrt(sum((gradient**2).sum() for gradient in gradients.values()))
         clip = min(1, self.options.get("clip_norm", math.inf) / (norm + 1e-6))
+        before = copy.deepcopy(self.tensors)
         for name, gradient in gradients.items():
             value = self.tensors[name]
             decay = self.decay(name) * value
@@ -173,6 +174,8 @@ class Replica:
                 value -= lr * (self.direction(name, clip * gradient) + decay)
             else:
                 value -= lr * self.direction(name, clip * gradient + decay)
+        moved = math.sqrt(sum(((self.tensors[name] - before[name]) ** 2).sum() for name in gradients))
+        return {"gradient_norm": norm, "update_norm": moved}
 
 
 @dataclass
@@ -204,16 +207,59 @@ def average(replicas, active, arrays):
             array[...] = mean
 
 
-def train(config, start, data, ranks, validation=None):
+class PowerSgd:
+    """As in the paper, for the tensors that `factors` names. The others are summed whole."""
+
+    def __init__(self, factors):
+        self.factors, self.residuals = {name: factor.T for name, factor in factors.items()}, {}
+
+    def sum(self, name, terms):
+        if name not in self.factors:
+            return sum(terms)
+        matrices = [term + self.residuals.get((name, rank), 0) for rank, term in enumerate(terms)]
+        p = np.linalg.qr(sum(matrix @ self.factors[name] for matrix in matrices))[0]
+        for rank, matrix in enumerate(matrices):
+            self.residuals[name, rank] = matrix - p @ (matrix.T @ p).T
+        self.factors[name] = sum(matrix.T @ p for matrix in matrices)
+        return p @ self.factors[name].T
+
+
+class OuterOptimizer:
+    """Averages the replicas' change since the anchor, and leaves their optimizer state alone."""
+
+    def __init__(self, options, compressor):
+        self.options, self.compressor, self.velocity = options or {"lr": 1, "momentum": 0}, compressor, {}
+
+    def step(self, replicas, active, anchor):
+        for name in (name for name in anchor if ".running_" not in name):
+            weights = [(rank in active) / len(active) for rank in range(len(replicas))]
+            changes = [w * (replica.tensors[name] - anchor[name]) for w, replica in zip(weights, replicas, strict=True)]
+            change, momentum = self.compressor.sum(name, changes), self.options["momentum"]
+            self.velocity[name] = momentum * self.velocity.get(name, 0) + change
+            for replica in replicas:
+                replica.tensors[name] = anchor[name] + self.options["lr"] * (change + momentum * self.velocity[name])
+
+
+def drift(replicas, active):
+    names = [name for name in replicas[0].tensors if ".running_" not in name]
+    flat = np.array([np.concatenate([replicas[rank].tensors[name].ravel() for name in names]) for rank in active])
+    return math.sqrt(flat.var(0).sum() / (flat.mean(0) ** 2).sum())
+
+
+def train(config, start, data, ranks, validation=None, factors=None):
+    """`factors` are PowerSGD's at the start."""
     x, y = data
     size = config["data"].get("batch_size") or ranks * config["data"]["batch_size_per_rank"]
     epoch = np.split(np.arange(len(x)), range(size, len(x), size))
     iterations = config["train"].get("iterations") or config["train"]["epochs"] * len(epoch)
-    every = config.get("sync", {}).get("every", 1)
-    local_steps = config.get("sync", {}).get("average") == "parameters"
+    sync = config.get("sync", {})
+    warmup, local_steps = min(sync.get("warmup", 0), iterations), sync.get("average") == "parameters"
+    starts = [*range(warmup), *range(warmup, iterations, sync.get("every", 1))]
+    compressor = PowerSgd(factors or {})
+    outer = OuterOptimizer(sync.get("outer"), compressor) if factors or "outer" in sync else None
     replicas, history = [Replica(config, start) for _ in range(ranks)], History([[] for _ in range(ranks)])
-    for begin in range(0, iterations, every):
-        end, parts, active = min(begin + every, iterations), [], set()
+    for window, (begin, end) in enumerate(itertools.pairwise([*starts, iterations])):
+        parts, active, anchor = [], set(), copy.deepcopy(replicas[0].tensors)
         for iteration, rank in itertools.product(range(begin, end), range(ranks)):
             rows = np.array_split(epoch[iteration % len(epoch)], ranks)[rank]
             if len(rows) == 0:
@@ -226,13 +272,23 @@ def train(config, start, data, ranks, validation=None):
             if local_steps:
                 lr = learning_rate(config, iteration, iterations)
                 replicas[rank].step([part], lr)
-        if not local_steps:
-            lr = learning_rate(config, begin // every, math.ceil(iterations / every))
-            for replica in replicas:
-                replica.step(parts, lr)
-        average(replicas, active, Replica.arrays if local_steps else Replica.statistics)
         score = sum(part[0] for part in parts) / sum(part[1] for part in parts)
-        history.windows.append({"iteration": end, "lr": lr, "averaged_score": score})
+        figures = {"iteration": end, "averaged_score": score}
+        if not local_steps:
+            lr = learning_rate(config, window, len(starts))
+            if factors and begin >= warmup:
+                # Only the sum matters to PowerSGD, not which rank holds which term.
+                total = {name: compressor.sum(name, [sum(part[2][name] for part in parts)]) for name in parts[0][2]}
+                parts = [(0, sum(part[1] for part in parts), total)]
+            norms = [replica.step(parts, lr) for replica in replicas][0]
+            figures |= norms if end == iterations else {}
+        elif ranks > 1 and not factors:
+            figures["drift"] = drift(replicas, active)
+        is_plain = outer is None or begin < warmup
+        if local_steps and not is_plain:
+            outer.step(replicas, active, anchor)
+        average(replicas, active, Replica.arrays if local_steps and is_plain else Replica.statistics)
+        history.windows.append(figures | {"lr": lr})
         if validation and (end == iterations or end // len(epoch) > begin // len(epoch)):
             history.validations.append({"iteration": end} | evaluate(config, replicas[0].tensors, *validation))
     history.weights = replicas[0].tensors

@@ -75,13 +75,13 @@ def assert_events(events, expected):
         assert {key: event[key] for key in wanted} == pytest.approx(wanted, rel=1e-6)
 
 
-def check(tutti, config, ranks=1, rows=21, data=None, validation=None):
+def check(tutti, config, ranks=1, rows=21, data=None, validation=None, factors=None, env=None):
     data, validation = data or samples(config, rows, 0), validation or samples(config, 11, 1)
     start = reference.random_weights(config, FEATURES)
-    expected = reference.train(config, start, data, ranks, validation)
+    expected = reference.train(config, start, data, ranks, validation, factors)
     tutti.write_data(*data)
     tutti.write_data(*validation, name="test.h5")
-    run = tutti.train(config | {"init": tutti.write_weights(start)}, ranks=ranks)
+    run = tutti.train(config | {"init": tutti.write_weights(start)}, ranks=ranks, env=env)
 
     assert_close(run.weights, expected.weights, TOLERANCE)
     for rank, shares in enumerate(expected.shares):

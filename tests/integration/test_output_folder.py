@@ -35,7 +35,8 @@ def test_the_written_run_file_has_every_default(tutti):
     assert (written["data"]["shuffle"], written["data"]["prefetch"]) == (True, 8)
     assert written["model"][0]["linear"]["bias"] is True
     assert written["schedule"] == {"type": "constant", "warmup": 0}
-    assert written["sync"] == {"average": "gradients", "every": 1, "shared_memory": True, "timeout": 600}
+    plain = {"average": "gradients", "every": 1, "warmup": 0, "compression": "none", "outer": False}
+    assert written["sync"] == plain | {"shard_optimizer": False, "overlap": True, "shared_memory": True, "timeout": 600}
     assert written["log"] == {"every": 100, "metrics_every": 1, "progress": "auto", "tensorboard": True}
     optimizer = written["optimizer"]
     # PyYAML takes 1e-08 for text.

@@ -106,4 +106,5 @@ def test_waiting_for_a_delayed_rank_counts_as_sync(tutti, shared_memory):
         run = Run(tutti.finish(process).assert_done(), tutti.folder / "out")
     stalled = max(run.events("iteration")[10:], key=lambda event: event["iteration_ms"])
     assert stalled["sync_ms"] > pause_ms / 2
+    assert stalled["wait_ms"] + stalled["transfer_ms"] == pytest.approx(stalled["sync_ms"], abs=0.01)
     assert stalled["compute_ms"] + stalled["etl_ms"] < pause_ms / 2
