@@ -28,18 +28,21 @@ Pairwise::Pairwise(Courier& courier)
 void Pairwise::carry_out(const Transfer& transfer, const OwnedComm& members, const Strips& strips) {
   if (members.size() == 1) return;
   const auto go = [&](Direction direction) {
-    if (!transfer.as_bf16) {
-      return with_float_type(transfer.dtype, [&]<class T>(T) {
-        exchange<T, T>(reinterpret_cast<T*>(transfer.values), members, strips, direction);
-      });
+    if (transfer.as_bf16) {
+      return exchange<float, math::BFloat16>(reinterpret_cast<float*>(transfer.values), members, strips, direction);
     }
-    // The owner rounds as the others do, so the result does not depend on who that is.
-    auto* values = reinterpret_cast<float*>(transfer.values);
-    const Range own = strips.of(members.rank());
-    round_to_bf16({values + own.begin, values + own.end});
-    exchange<float, math::BFloat16>(values, members, strips, direction);
+    with_float_type(transfer.dtype, [&]<class T>(T) {
+      exchange<T, T>(reinterpret_cast<T*>(transfer.values), members, strips, direction);
+    });
   };
-  if (transfer.kind != Transfer::Kind::gather_parts) go(Direction::to_owners);
+  if (transfer.kind != Transfer::Kind::gather_parts) {
+    // The owner rounds its term and the sum as if they travelled, so the result does not depend on who that is.
+    const Range own = transfer.as_bf16 ? strips.of(members.rank()) : Range{};
+    const std::span rounded(reinterpret_cast<float*>(transfer.values) + own.begin, own.size());
+    round_to_bf16(rounded);
+    go(Direction::to_owners);
+    round_to_bf16(rounded);
+  }
   if (transfer.kind != Transfer::Kind::reduce_scatter) go(Direction::from_owners);
 }
 
