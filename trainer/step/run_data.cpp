@@ -9,17 +9,18 @@
 namespace tutti {
 namespace {
 
-// Only axes of length 1, or one side being flat, may differ. Anything else would pair up the wrong values.
+// The rest is kept for validation even if there is none, so that adding it does not change the order.
+std::size_t training_memory(std::size_t memory) { return memory - memory / 8; }
+
+bool is_byte(double value) { return value >= 0 && value <= 255 && value == std::floor(value); }
+
+}  // namespace
+
 bool same_values(Shape a, Shape b) {
   std::erase(a, 1);
   std::erase(b, 1);
   return a == b || ((a.size() == 1 || b.size() == 1) && element_count(a) == element_count(b));
 }
-
-// The rest is kept for validation even if there is none, so that adding it does not change the order.
-std::size_t training_memory(std::size_t memory) { return memory - memory / 8; }
-
-bool is_byte(double value) { return value >= 0 && value <= 255 && value == std::floor(value); }
 
 std::int64_t held_out_rows(const DataConfig& data, const io::Source& source) {
   if (!data.validation || data.validation->fraction == 0) return 0;
@@ -27,8 +28,6 @@ std::int64_t held_out_rows(const DataConfig& data, const io::Source& source) {
   const std::int64_t rows = std::llround(data.validation->fraction * static_cast<double>(source.rows()));
   return std::clamp<std::int64_t>(rows, 1, source.rows() - 1);
 }
-
-}  // namespace
 
 RunData::RunData(const RunConfig& config, RankPlace place) : config_(config) {
   const DataConfig& data = config.data;

@@ -18,6 +18,12 @@ struct ModelInput {
   TensorId convert(Graph& graph, TensorId delivered) const;
 };
 
+// Only axes of length 1, or one side being flat, may differ. Anything else would pair up the wrong values.
+bool same_values(Shape a, Shape b);
+
+// By data.validation.fraction.
+std::int64_t held_out_rows(const DataConfig& data, const io::Source& source);
+
 // A run's splits, whose fields are the input and the target.
 class RunData {
  public:
