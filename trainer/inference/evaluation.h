@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,13 +10,16 @@
 // Each figure is scikit-learn's of the same name. docs/inference.md defines them.
 namespace tutti {
 
+// NOLINTBEGIN(readability-redundant-member-init): lets an initialiser leave them out
 struct EvaluationOptions {
-  std::vector<std::string> data;     // files, globs or lists; none for the run's validation set
-  std::vector<std::string> targets;  // if they are not in the same files
+  std::vector<std::string> data{};     // files, globs or lists; none for the run's validation set
+  std::vector<std::string> targets{};  // if they are not in the same files
   std::vector<std::int64_t> top_k{2, 3, 5};
-  bool roc_auc = true;                       // may take a second pass over the data
-  std::optional<std::int64_t> most_samples;  // spread evenly over the files; a validation fraction is taken whole
+  bool roc_auc = true;                         // may take a second pass over the data
+  std::optional<std::int64_t> most_samples{};  // spread evenly over the files; a validation fraction is taken whole
+  std::function<void(double)> on_progress = [](double /*fraction_of_a_pass*/) {};
 };
+// NOLINTEND(readability-redundant-member-init)
 
 struct RetrievalScores {
   double precision = 0;
@@ -75,6 +79,9 @@ struct Evaluation {
 // Collective, and all ranks get the result. Opens the run's device, and prints nothing. Throws a JobError, as when the
 // run has no validation set or its files are gone.
 Evaluation evaluate_run(const SavedRun& run, const EvaluationOptions& options, Communicator& communicator);
+
+// The largest cells off the diagonal, largest first.
+std::vector<ConfusionCell> most_confused(const Classification& classification, std::size_t count);
 
 std::string to_table(const Evaluation& evaluation);
 std::string to_json(const Evaluation& evaluation);

@@ -13,11 +13,13 @@
 
 namespace tutti {
 
+// NOLINTBEGIN(readability-redundant-member-init): lets an initialiser leave them out
 struct RunChoice {
   std::filesystem::path folder;
-  std::string checkpoint;              // "best", "latest" or a file; empty for the final weights, if there are any
-  std::vector<std::string> overrides;  // as for a run file
+  std::string checkpoint{};              // "best", "latest" or a file; empty for the final weights, if there are any
+  std::vector<std::string> overrides{};  // as for a run file
 };
+// NOLINTEND(readability-redundant-member-init)
 
 // What training left in an output folder. It needs none of the data files.
 struct SavedRun {

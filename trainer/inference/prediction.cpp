@@ -1,0 +1,125 @@
+#include "trainer/inference/prediction.h"
+
+#include "io/checkpoint/checkpoint_folder.h"
+#include "io/data/file_list.h"
+#include "io/hdf5/writer.h"
+#include "runtime/base/stopwatch.h"
+#include "runtime/base/text.h"
+#include "runtime/math/finite.h"
+#include "trainer/inference/data_pass.h"
+#include "trainer/inference/take_turns.h"
+
+namespace tutti {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::vector<fs::path> files_read(const SavedRun& run, const PredictionOptions& options, const InferenceData& data) {
+  std::vector<fs::path> files = io::CheckpointFolder(run.folder).all_files();
+  files.insert(files.end(), {run.weights, run.folder / "run.yaml", run.folder / "model.safetensors"});
+  files.insert(files.end(), options.data.begin(), options.data.end());
+  for (const std::string& file : io::expand_files(options.data)) files.emplace_back(file);
+  for (const io::Part& part : data.sources().front()->parts())
+    files.emplace_back(part.array.file);  // behind a virtual one
+  return files;
+}
+
+std::string checked_destination(const SavedRun& run, const PredictionOptions& options, const InferenceData& data) {
+  const fs::path out = options.out;
+  if (!out.has_filename()) reject("--out '{}' names no file", options.out);
+  if (std::error_code absent; fs::exists(fs::symlink_status(out, absent))) {
+    if (!fs::is_regular_file(out, absent)) {
+      reject("--out '{}' is a folder, a device or a broken link; name a new file", options.out);
+    }
+    for (const fs::path& file : files_read(run, options, data)) {
+      if (!fs::equivalent(file, out, absent)) continue;
+      reject("--out '{}' is one of the inputs, which would be lost; name a new file", options.out);
+    }
+    if (!options.overwrite) reject("'{}' exists. Name another file, or replace it with --overwrite", options.out);
+  }
+  if (out.has_parent_path()) io::create_folder(out.parent_path());
+  return options.out;
+}
+
+// Each rank's predictions arrive in order, and go to its own share of the rows.
+class PredictionFile {
+ public:
+  PredictionFile(const InferenceModel& model, const PredictionOptions& options, const InferenceData& data, int ranks)
+      : writer_(checked_destination(model.run(), options, data)),
+        on_signal_(writer_.temporary_path()),
+        dtype_(model.dtype()),
+        sample_bytes_(element_count(model.output_shape()) * size_of(dtype_)) {
+    for (int rank = 0; rank < ranks; ++rank) next_rows_.push_back(share_of(data.samples(), rank, ranks).begin);
+    const bool has_classes = model.config().loss.has_accuracy();
+    writer_.set_attribute("outputs", has_classes ? (options.probabilities ? "probabilities" : "logits") : "values");
+    if (!model.class_names().empty()) writer_.write_texts("classes", model.class_names());
+    writer_.begin_dataset("predictions", concatenate({data.samples()}, model.output_shape()),
+                          dtype_ == DType::f64 ? io::Element::f64 : io::Element::f32);
+  }
+
+  void append(int rank, std::span<const std::byte> bytes) {
+    if (bytes.empty()) return;
+    std::int64_t& row = next_rows_[rank];
+    writer_.write({row, row + static_cast<std::int64_t>(bytes.size() / sample_bytes_)}, bytes.data());
+    for (std::size_t offset = 0; offset < bytes.size(); offset += sample_bytes_, ++row) {
+      if (math::all_finite(bytes.subspan(offset, sample_bytes_), dtype_)) continue;
+      first_bad_row_ = bad_rows_++ == 0 ? row : std::min(first_bad_row_, row);
+    }
+  }
+
+  void commit(bool replace, std::vector<std::string>& notes) {
+    writer_.commit(replace);
+    if (bad_rows_ == 0) return;
+    notes.push_back(fmt::format("the predictions hold NaN or infinity in {} of their rows, first in row {}",
+                                format_count(bad_rows_), first_bad_row_));
+  }
+
+ private:
+  io::hdf5::Writer writer_;
+  io::RemoveOnSignal on_signal_;
+  DType dtype_;
+  std::size_t sample_bytes_;
+  std::vector<std::int64_t> next_rows_;  // by rank
+  std::int64_t bad_rows_ = 0;
+  std::int64_t first_bad_row_ = 0;
+};
+
+}  // namespace
+
+PredictionReport predict_run(const SavedRun& run, const PredictionOptions& options, Communicator& communicator) {
+  std::unique_ptr<InferenceModel> model;
+  together(communicator, [&] {
+    if (options.probabilities && !run.config.loss.has_accuracy()) {
+      reject("--probabilities needs a model of classes, but this one's loss is {}; remove it", run.config.loss_name);
+    }
+    model = std::make_unique<InferenceModel>(run);
+  });
+  const InferenceData data(*model, {{options.data}, std::nullopt}, communicator);
+  std::unique_ptr<PredictionFile> file;
+  on_first_rank(communicator,
+                [&] { file = std::make_unique<PredictionFile>(*model, options, data, communicator.place().ranks); });
+  DataPass pass(*model, data, communicator);
+
+  const Stopwatch clock;
+  std::vector<std::byte> unsent;
+  pass.run(
+      [&](const OutputBatch& batch) {
+        model->finish(batch.outputs.data(), batch.samples, options.probabilities);
+        if (file) return file->append(0, batch.outputs);
+        unsent.insert(unsent.end(), batch.outputs.begin(), batch.outputs.end());
+      },
+      [&](double fraction) {
+        take_turns(communicator, unsent, [&](int rank, std::span<const std::byte> bytes) {
+          if (file) file->append(rank, bytes);
+        });
+        unsent.clear();
+        options.on_progress(fraction);
+      });
+
+  PredictionReport report{concatenate({data.samples()}, model->output_shape()), clock.seconds(), run.notes};
+  report.notes.insert(report.notes.end(), pass.notes().begin(), pass.notes().end());
+  on_first_rank(communicator, [&] { file->commit(options.overwrite, report.notes); });
+  return report;
+}
+
+}  // namespace tutti
