@@ -10,6 +10,7 @@
 #include "trainer/commands/commands.h"
 #include "trainer/commands/help_queries.h"
 #include "trainer/commands/import_flags.h"
+#include "trainer/commands/inference_flags.h"
 #include "trainer/commands/scaling.h"
 
 namespace tutti {
@@ -58,6 +59,7 @@ Command parse_command_line(Communicator& communicator, int argc, char** argv, Ou
   scaling_command->add_option("--ranks-per-node", cluster.ranks_per_node, "Ranks that share a link")
       ->check(CLI::Range(1, 1024));
   scaling_command->add_flag("--json", cluster.json, "Print JSON");
+  InferenceFlags inference_flags(app);
 
   CLI::App* devices_command = app.add_subcommand("devices", "List the back ends, libraries and cores found");
 
@@ -92,6 +94,7 @@ Command parse_command_line(Communicator& communicator, int argc, char** argv, Ou
   if (train_command->parsed()) return [=, &communicator, &outcome] { outcome = train(communicator, run, overwrite); };
   if (summary_command->parsed()) return [=, &communicator] { summary(communicator, run, ranks); };
   if (scaling_command->parsed()) return [=, &communicator] { scaling(communicator, run, cluster); };
+  if (inference_flags.parsed()) return inference_flags.command(communicator);
   if (devices_command->parsed()) return [&communicator] { devices(communicator, mpi_version()); };
   if (selftest_command->parsed()) return [=, &communicator] { selftest(communicator, device, run.overrides); };
   if (inspect_command->parsed()) return [=, &communicator] { inspect(communicator, file); };
