@@ -10,6 +10,7 @@
 #include "trainer/commands/same_job.h"
 #include "trainer/devices/open_device.h"
 #include "trainer/document/yaml.h"
+#include "trainer/inference/imported_classes.h"
 #include "trainer/inference/saved_run.h"
 #include "trainer/listeners/metrics_listener.h"
 #include "trainer/listeners/progress_listener.h"
@@ -98,6 +99,7 @@ class Job {
     run_->prepare();
     record_shuffle(config_, run_->data().train());
     record_sample_shapes(config_, run_->data().train());
+    record_imported_classes(config_, run_->data().train());
     if (config_.sync.max_share) choose_period();
     SavedState state(config_, run_->plan(), run_->replica(), communicator_);
     if (start_.iteration > 0) {
