@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <span>
 
+#include "runtime/plan/op_timer.h"
+
 namespace tutti {
 
 bool Program::Extent::overlaps(const Extent& other) const {
@@ -55,38 +57,59 @@ void Program::bind(const RegionBases& bases) {
     for (const auto& extent : launch.inputs) launch.operands.inputs.push_back(address(extent));
     for (const auto& extent : launch.outputs) launch.operands.outputs.push_back(address(extent));
   }
-  schedule();
+  actions_ = schedule(nullptr, 0);
 }
 
-void Program::schedule() {
-  actions_.clear();
+void Program::start_timing(OpTimer& timer, std::size_t first_label) {
+  timed_actions_ = schedule(&timer, first_label);
+  if (actions_.empty()) return;
+  timed_actions_.insert(timed_actions_.begin(), {actions_.front().phase, [&timer] { timer.begin_run(); }});
+}
+
+void Program::stop_timing() noexcept { timed_actions_.clear(); }
+
+std::string_view Program::slow_path(std::size_t node) const {
+  const auto launch = std::ranges::lower_bound(launches_, node, {}, &Launch::node);
+  return launch != launches_.end() && launch->node == node ? launch->kernel->slow_path() : std::string_view();
+}
+
+std::vector<Program::Action> Program::schedule(OpTimer* timer, std::size_t first_label) {
+  std::vector<Action> actions;
   std::span<Launch> kernels;
   std::vector<const Launch*> in_flight;
+  const auto timed = [&](const Launch& launch, std::function<void()> run) -> std::function<void()> {
+    if (timer == nullptr) return run;
+    const Queue queue = launch.communicates ? Queue::collective : Queue::compute;
+    return [timer, label = first_label + launch.node, queue, run = std::move(run)] { timer->time(label, queue, run); };
+  };
   const auto end_kernels = [&] {
     if (kernels.empty()) return;
-    actions_.push_back({Phase::compute, device_.capture([kernels] {
-                          for (Launch& launch : kernels) launch.kernel->run(launch.operands);
-                        })});
+    const auto run_all = [kernels] {
+      for (Launch& launch : kernels) launch.kernel->run(launch.operands);
+    };
+    actions.push_back({Phase::compute, timed(kernels.front(), device_.capture(run_all))});
     kernels = {};
   };
   const auto await_collectives = [&] {
     end_kernels();
     if (in_flight.empty()) return;
-    actions_.push_back({Phase::sync, [this] {
-                          join_->record(Queue::collective);
-                          join_->hold_back(Queue::compute);
-                        }});
+    actions.push_back({Phase::sync, [this, timer] {
+                         join_->record(Queue::collective);
+                         join_->hold_back(Queue::compute);
+                         if (timer != nullptr) timer->end_join();
+                       }});
     in_flight.clear();
   };
 
   for (Launch& launch : launches_) {
     if (launch.communicates) {
       end_kernels();
-      actions_.push_back({Phase::sync, [this, &launch] {
-                            fork_->record(Queue::compute);
-                            fork_->hold_back(Queue::collective);
-                            launch.kernel->run(launch.operands);
-                          }});
+      const std::function<void()> start = timed(launch, [&launch] { launch.kernel->run(launch.operands); });
+      actions.push_back({Phase::sync, [this, start] {
+                           fork_->record(Queue::compute);
+                           fork_->hold_back(Queue::collective);
+                           start();
+                         }});
       in_flight.push_back(&launch);
       continue;
     }
@@ -94,15 +117,18 @@ void Program::schedule() {
       await_collectives();
     }
     kernels = {&launch - kernels.size(), kernels.size() + 1};
+    if (timer != nullptr) end_kernels();
   }
   await_collectives();
+  return actions;
 }
 
 void Program::run(Timeline* timeline) {
-  for (auto action = actions_.begin(); action != actions_.end(); ++action) {
+  const std::vector<Action>& actions = timed_actions_.empty() ? actions_ : timed_actions_;
+  for (auto action = actions.begin(); action != actions.end(); ++action) {
     action->run();
     const auto next = std::next(action);
-    if (timeline != nullptr && (next == actions_.end() || next->phase != action->phase)) timeline->mark(action->phase);
+    if (timeline != nullptr && (next == actions.end() || next->phase != action->phase)) timeline->mark(action->phase);
   }
 }
 

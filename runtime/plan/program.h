@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "runtime/device/device.h"
@@ -11,6 +12,8 @@
 #include "runtime/plan/timeline.h"
 
 namespace tutti {
+
+class OpTimer;
 
 template <class T>
 struct PerRegion {
@@ -46,6 +49,14 @@ class Program {
   // Only queues the work. Later work on the compute queue comes after all of it.
   void run(Timeline* timeline = nullptr);
 
+  // Once bound. From now on run() launches the ops one by one through `timer`, each under `first_label` plus its node's
+  // index. The results stay the same.
+  void start_timing(OpTimer& timer, std::size_t first_label);
+  void stop_timing() noexcept;
+
+  // Of the kernel of the node with this index; empty for a view.
+  [[nodiscard]] std::string_view slow_path(std::size_t node) const;
+
   // For finding a fault: queues the kernels one at a time, without the collectives, until stop_after(node's index).
   void run_until(const std::function<bool(std::size_t)>& stop_after);
 
@@ -72,13 +83,14 @@ class Program {
     std::function<void()> run;
   };
 
-  void schedule();
+  std::vector<Action> schedule(OpTimer* timer, std::size_t first_label);
 
   Device& device_;
   std::vector<Launch> launches_;
   std::unique_ptr<Event> fork_;
   std::unique_ptr<Event> join_;
   std::vector<Action> actions_;
+  std::vector<Action> timed_actions_;  // they run instead, unless there are none
 };
 
 }  // namespace tutti
