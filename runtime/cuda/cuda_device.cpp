@@ -5,6 +5,7 @@
 #include "runtime/base/text.h"
 #include "runtime/cuda/capture.h"
 #include "runtime/cuda/libraries.h"
+#include "runtime/cuda/nccl_collectives.h"
 #include "runtime/cuda/versions.h"
 #include "runtime/device/staged_collective.h"
 #include "runtime/ops/collectives.h"
@@ -104,8 +105,8 @@ class CudaDevice : public Device {
   std::unique_ptr<Kernel> prepare(const Graph& graph, const Node& node) override {
     const KernelRequest request{{graph, node}, *this, libraries_.stream, gpu_.multiProcessorCount};
     require_capability(request);
-    if (node.as<ops::AllReduce>() != nullptr) return all_reduce(request);
-    if (node.as<ops::AllGather>() != nullptr) return all_gather(request);
+    if (node.as<ops::InPlaceCollective>() != nullptr || node.as<ops::AllGather>() != nullptr)
+      return collective(request);
     for (const auto on_library : {prepare_linear, prepare_convolution, prepare_attention}) {
       if (KernelPointer kernel = on_library(libraries_, request)) return kernel;
     }
@@ -140,21 +141,14 @@ class CudaDevice : public Device {
     }
   }
 
-  KernelPointer all_reduce(const NodeTypes& types) {
-    const TensorType& type = types.output(0);
-    if (type.dtype != DType::f32 && type.dtype != DType::f64) refuse(types, "ranks add up only fp32 and fp64");
-    if (communicator_.place().ranks == 1) return make_kernel([](const Operands&) {});
-    if (queues_.nccl() == nullptr) return staged_collective(*this, communicator_, types);
-    return make_kernel([this, count = type.count(), dtype = type.dtype](const Operands& operands) {
-      queues_.nccl()->all_reduce(operands.outputs[0], count, dtype, queues_.stream(Queue::collective));
-    });
-  }
-
-  KernelPointer all_gather(const NodeTypes& types) {
-    if (queues_.nccl() == nullptr) return staged_collective(*this, communicator_, types);
-    return make_kernel([this, bytes = types.input(0).bytes()](const Operands& operands) {
-      queues_.nccl()->all_gather(operands.inputs[0], operands.outputs[0], bytes, queues_.stream(Queue::collective));
-    });
+  KernelPointer collective(const NodeTypes& types) {
+    if (const auto* op = types.node.as<ops::InPlaceCollective>()) {
+      const DType dtype = types.output(0).dtype;
+      if (dtype != DType::f32 && dtype != DType::f64) refuse(types, "ranks add up only fp32 and fp64");
+      if (op->shared) refuse(types, "ranks share only the host's memory");
+      if (communicator_.place().ranks == 1) return make_kernel([](const Operands&) {});
+    }
+    return queues_.nccl() == nullptr ? staged_collective(*this, communicator_, types) : over_nccl_.prepare(types);
   }
 
   Communicator& communicator_;
@@ -163,6 +157,7 @@ class CudaDevice : public Device {
   cudaDeviceProp gpu_;  // before all that is created on the current GPU
   Queues queues_;
   Memory memory_{queues_};
+  NcclCollectives over_nccl_{queues_, memory_, communicator_.place()};
   Libraries libraries_;
   KernelTable own_kernels_;
 };

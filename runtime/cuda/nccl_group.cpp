@@ -17,6 +17,10 @@ constexpr std::chrono::microseconds kNap{50};
 // How long a rank that is leaving waits for the others.
 constexpr double kGraceSeconds = 3;
 
+ncclDataType_t nccl_type(DType dtype) { return dtype == DType::f64 ? ncclFloat64 : ncclFloat32; }
+
+bool is_failure(ncclResult_t status) { return status != ncclSuccess && status != ncclInProgress; }
+
 }  // namespace
 
 std::string NcclGroup::make_id() {
@@ -28,12 +32,15 @@ std::string NcclGroup::make_id() {
 }
 
 NcclGroup::NcclGroup(const std::string& id, Communicator& host, double timeout_seconds)
-    : rank_(host.place().rank), watcher_(dynamic_cast<WaitWatcher*>(&host)), timeout_seconds_(timeout_seconds) {
+    : rank_(host.place().rank),
+      ranks_(host.place().ranks),
+      watcher_(dynamic_cast<WaitWatcher*>(&host)),
+      timeout_seconds_(timeout_seconds) {
   ncclUniqueId unique{};
   id.copy(unique.internal, sizeof unique.internal);
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
-  finish(ncclCommInitRankConfig(&communicator_, host.place().ranks, unique, rank_, &config), "start-up");
+  finish(ncclCommInitRankConfig(&communicator_, ranks_, unique, rank_, &config), "start-up");
 }
 
 NcclGroup::~NcclGroup() {
@@ -56,8 +63,25 @@ void NcclGroup::all_gather(const std::byte* own, std::byte* all, std::size_t byt
 
 void NcclGroup::all_reduce(std::byte* values, std::int64_t count, DType dtype, cudaStream_t stream) {
   if (communicator_ == nullptr) fail("{}", failure_);
-  const ncclDataType_t type = dtype == DType::f64 ? ncclFloat64 : ncclFloat32;
-  finish(ncclAllReduce(values, values, count, type, ncclSum, communicator_, stream), "collective");
+  finish(ncclAllReduce(values, values, count, nccl_type(dtype), ncclSum, communicator_, stream), "collective");
+}
+
+void NcclGroup::reduce_scatter(std::byte* values, std::int64_t count, DType dtype, cudaStream_t stream) {
+  if (communicator_ == nullptr) fail("{}", failure_);
+  std::byte* own = values + rank_ * count * size_of(dtype);
+  finish(ncclReduceScatter(values, own, count, nccl_type(dtype), ncclSum, communicator_, stream), "collective");
+}
+
+void NcclGroup::all_to_all(const std::byte* sent, std::byte* received, std::size_t bytes, cudaStream_t stream) {
+  if (communicator_ == nullptr) fail("{}", failure_);
+  require_healthy(ncclGroupStart(), "collective");
+  ncclResult_t status = ncclSuccess;
+  for (int peer = 0; peer < ranks_ && !is_failure(status); ++peer) {
+    status = ncclSend(sent + peer * bytes, bytes, ncclUint8, peer, communicator_, stream);
+    if (!is_failure(status)) status = ncclRecv(received + peer * bytes, bytes, ncclUint8, peer, communicator_, stream);
+  }
+  const ncclResult_t ended = ncclGroupEnd();  // even after a failure, or the abort would join the group
+  finish(is_failure(status) ? status : ended, "collective");
 }
 
 void NcclGroup::wait_until(const std::function<bool()>& done) { poll(done, "collective"); }
@@ -106,7 +130,7 @@ ncclResult_t NcclGroup::state() const {
 }
 
 void NcclGroup::require_healthy(ncclResult_t status, const char* activity) {
-  if (status == ncclSuccess || status == ncclInProgress) return;
+  if (!is_failure(status)) return;
   give_up(fmt::format("NCCL's {} failed: {}; NCCL_DEBUG=WARN shows more", activity, ncclGetErrorString(status)));
 }
 

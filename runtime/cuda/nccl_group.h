@@ -28,6 +28,10 @@ class NcclGroup {
   // These return once the collective is in the stream.
   void all_gather(const std::byte* own, std::byte* all, std::size_t bytes, cudaStream_t stream);
   void all_reduce(std::byte* values, std::int64_t count, DType dtype, cudaStream_t stream);
+  // In place, on a part of `count` values for each rank.
+  void reduce_scatter(std::byte* values, std::int64_t count, DType dtype, cudaStream_t stream);
+  // Both hold `bytes` for each rank in turn.
+  void all_to_all(const std::byte* sent, std::byte* received, std::size_t bytes, cudaStream_t stream);
 
   void wait_until(const std::function<bool()>& done);
 
@@ -47,6 +51,7 @@ class NcclGroup {
 
   ncclComm_t communicator_ = nullptr;
   int rank_;
+  int ranks_;
   WaitWatcher* watcher_;  // may be null
   double timeout_seconds_;
   int exceptions_at_start_ = std::uncaught_exceptions();

@@ -6,8 +6,8 @@
 
 namespace tutti {
 
-// A kernel for ops::AllReduce or ops::AllGather on any device: through pinned memory and the host's communicator. It
-// blocks the host.
+// A kernel for an ops::InPlaceCollective or an ops::AllGather on any device: through pinned memory and the host's
+// communicator. It blocks the host.
 KernelPointer staged_collective(Device& device, Communicator& communicator, const NodeTypes& types);
 
 }  // namespace tutti

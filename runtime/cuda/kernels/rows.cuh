@@ -2,9 +2,13 @@
 
 #include "runtime/cuda/kernels/reduce.cuh"
 #include "runtime/math/divisor.h"
+#include "runtime/math/step_mask.h"
 
 // What the kernels for tables and sequences share.
 namespace tutti::cuda {
+
+using math::is_real;
+using math::step_weight;
 
 // A matrix in which each thread takes N neighbouring columns of one row.
 template <int N>
@@ -25,18 +29,6 @@ struct RowPacks {
     }
   }
 };
-
-__device__ inline bool is_real(const std::int32_t* mask, std::int64_t step) {
-  return mask == nullptr || mask[step] != 0;
-}
-
-// Each real step's part in a sample's mean.
-template <class T>
-__device__ T step_weight(const std::int32_t* mask, std::int64_t sample, std::int64_t steps) {
-  std::int64_t real = steps;
-  for (std::int64_t t = 0; mask != nullptr && t < steps; ++t) real -= mask[sample * steps + t] == 0 ? 1 : 0;
-  return real == 0 ? 0 : 1 / static_cast<T>(real);
-}
 
 // y [samples, width] = the mean over each sample's real steps, of the rows of x that `ids` names, or else of its own.
 // `lanes` threads share the steps of one pack, so that long sequences of narrow rows still fill the GPU.

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "runtime/base/error.h"
+#include "runtime/base/range.h"
 #include "runtime/base/stopwatch.h"
 #include "runtime/device/solo_communicator.h"
 #include "runtime/ops/collectives.h"
@@ -16,35 +17,49 @@ namespace tutti::test {
 namespace {
 
 struct Meeting {
-  std::barrier<> barrier{2};
-  std::array<std::string, 2> texts;
+  std::barrier<> barrier;
+  std::vector<std::string> texts;
+
+  explicit Meeting(int ranks) : barrier(ranks), texts(ranks) {}
 };
 
-// One of two ranks that are threads.
+// One of some ranks that are threads.
 class ThreadRank : public SoloCommunicator {
  public:
   ThreadRank(Meeting& meeting, int rank) : meeting_(meeting), rank_(rank) {}
 
-  [[nodiscard]] RankPlace place() const override { return {rank_, 2, rank_, 2}; }
+  [[nodiscard]] RankPlace place() const override {
+    const auto ranks = static_cast<int>(meeting_.texts.size());
+    return {rank_, ranks, rank_, ranks};
+  }
   std::string broadcast(std::string text, int root) override { return gather_on_node(text)[root]; }
 
   std::int64_t minimum(std::int64_t value) override {
-    const std::vector<std::string> texts = gather_on_node(std::to_string(value));
-    return std::min(std::stoll(texts[0]), std::stoll(texts[1]));
+    for (const std::string& text : gather_on_node(std::to_string(value)))
+      value = std::min<std::int64_t>(value, std::stoll(text));
+    return value;
   }
 
   void sum(void* values, std::int64_t count, DType dtype) override {
-    const std::string other = gather_on_node({static_cast<char*>(values), count * size_of(dtype)})[1 - rank_];
+    const std::vector<std::string> terms = gather_on_node({static_cast<char*>(values), count * size_of(dtype)});
     with_float_type(dtype, [&]<class T>(T) {
-      for (std::int64_t i = 0; i < count; ++i)
-        static_cast<T*>(values)[i] += reinterpret_cast<const T*>(other.data())[i];
+      T* sums = static_cast<T*>(values);
+      std::fill_n(sums, count, 0);
+      for (const std::string& term : terms) {
+        for (std::int64_t i = 0; i < count; ++i) sums[i] += reinterpret_cast<const T*>(term.data())[i];
+      }
     });
+  }
+
+  void gather(std::byte* all, std::size_t bytes) override {
+    char* next = reinterpret_cast<char*>(all);
+    for (const std::string& part : gather_on_node({next + rank_ * bytes, bytes})) next += part.copy(next, bytes);
   }
 
   std::vector<std::string> gather_on_node(const std::string& text) override {
     meeting_.texts.at(rank_) = text;
     meeting_.barrier.arrive_and_wait();
-    std::vector<std::string> texts(meeting_.texts.begin(), meeting_.texts.end());
+    std::vector<std::string> texts = meeting_.texts;
     meeting_.barrier.arrive_and_wait();
     return texts;
   }
@@ -55,10 +70,10 @@ class ThreadRank : public SoloCommunicator {
 };
 
 // What each rank threw, if anything.
-std::array<std::string, 2> on_two_ranks(const std::function<void(Communicator&, int)>& body) {
-  const ScopedVariable two("TUTTI_STAND_IN_GPUS", "2");
-  Meeting meeting;
-  std::array<std::string, 2> errors;
+std::vector<std::string> on_ranks(int ranks, const std::function<void(Communicator&, int)>& body) {
+  const ScopedVariable gpus("TUTTI_STAND_IN_GPUS", std::to_string(ranks).c_str());
+  Meeting meeting(ranks);
+  std::vector<std::string> errors(ranks);
   const auto run = [&](int rank) {
     ThreadRank communicator(meeting, rank);
     try {
@@ -67,9 +82,10 @@ std::array<std::string, 2> on_two_ranks(const std::function<void(Communicator&, 
       errors.at(rank) = error.what();
     }
   };
-  std::thread second(run, 1);
+  std::vector<std::jthread> others;
+  for (int rank = 1; rank < ranks; ++rank) others.emplace_back(run, rank);
   run(0);
-  second.join();
+  others.clear();
   return errors;
 }
 
@@ -92,11 +108,55 @@ struct QueuedSum {
   }
 };
 
+// fp32 holds any sum of a few of these exactly, and bf16 hardly any.
+Values terms_of(int rank, std::int64_t count) {
+  Values terms(count);
+  for (std::int64_t i = 0; i < count; ++i)
+    terms[i] = static_cast<double>((i * (2 * rank + 7) + 311 * rank) % 4099 - 1000) / 8;
+  return terms;
+}
+
+// The three collectives in one graph. All sums are exact but for the roundings that `as_bf16` asks for.
+void check_collectives(Device& device, RankPlace place, DType dtype, bool as_bf16, std::int64_t count) {
+  const std::int64_t parted = round_up<std::int64_t>(count, place.ranks);
+  Rig rig(device, dtype);
+  const auto add = [&](auto op, std::int64_t values, bool compresses) {
+    op.as_bf16 = compresses;
+    const TensorId x = rig.input(rig.type({values}), terms_of(place.rank, values));
+    rig.graph().add_node(make_op<decltype(op)>(op), {}, {x});
+    return x;
+  };
+  // The first needs less room on the wire than the second.
+  const TensorId single = add(ops::AllReduce(), 1, as_bf16);
+  const TensorId whole = add(ops::AllReduce(), count, as_bf16);
+  const TensorId scattered = add(ops::ReduceScatter(), parted, as_bf16);
+  const TensorId gathered = add(ops::GatherParts(), parted, false);
+  rig.run();
+
+  const auto sent = [&](const Values& values) {
+    return as_bf16 && dtype == DType::f32 ? rounded_to_bf16(values) : values;
+  };
+  const auto part = [&](const Values& values, int rank) {
+    const Range range = share_of(parted, rank, place.ranks);
+    return slice(values, range.begin, range.end);
+  };
+  Values sum(parted);
+  const Values all_parts = rig.read(gathered);
+  for (int rank = 0; rank < place.ranks; ++rank) {
+    const Values terms = terms_of(rank, parted);
+    sum = add_scaled(sum, 1, sent(terms));
+    CHECK(part(all_parts, rank) == part(terms, rank));
+  }
+  CHECK(rig.read(single) == sent({sum[0]}));
+  CHECK(rig.read(whole) == sent(slice(sum, 0, count)));
+  CHECK(sent(part(rig.read(scattered), place.rank)) == sent(part(sum, place.rank)));
+}
+
 TEST_SUITE_BEGIN("cuda collectives");
 
 TEST_CASE("two ranks add up, through NCCL or through the host") {
   for (const bool use_nccl : {true, false}) {
-    const auto errors = on_two_ranks([&](Communicator& communicator, int rank) {
+    const auto errors = on_ranks(2, [&](Communicator& communicator, int rank) {
       const auto device = open(communicator, 60, use_nccl);
       const std::vector<DeviceFact> facts = device->facts();
       CHECK(std::ranges::find(facts, "collectives", &DeviceFact::key)->text == (use_nccl ? "nccl" : "mpi"));
@@ -113,9 +173,24 @@ TEST_CASE("two ranks add up, through NCCL or through the host") {
   }
 }
 
+TEST_CASE("three ranks add up, scatter and gather, also as bf16, through NCCL or through the host") {
+  for (const bool use_nccl : {true, false}) {
+    const auto errors = on_ranks(3, [&](Communicator& communicator, int) {
+      const auto device = open(communicator, 60, use_nccl);
+      for (const std::int64_t count : {2, 97, 3001}) {
+        for (const DType dtype : {DType::f32, DType::f64}) {
+          for (const bool as_bf16 : {false, true})
+            check_collectives(*device, communicator.place(), dtype, as_bf16, count);
+        }
+      }
+    });
+    CHECK(errors == std::vector<std::string>(3));
+  }
+}
+
 TEST_CASE("a device that one rank cannot open fails on both") {
-  const auto errors = on_two_ranks(
-      [](Communicator& communicator, int rank) { stand_in_module().open(communicator, {.index = 5 * rank}, {}); });
+  const auto errors = on_ranks(
+      2, [](Communicator& communicator, int rank) { stand_in_module().open(communicator, {.index = 5 * rank}, {}); });
   CHECK(errors[0].starts_with("on rank 1: cannot use GPU 5"));
   CHECK(errors[1] == errors[0]);
 }
@@ -129,7 +204,7 @@ TEST_CASE("a collective that never ends is aborted at its deadline, in any wait"
                                                                                         sizeof value);
                                                                       }};
   for (const auto& wait : waits) {
-    const auto errors = on_two_ranks([&](Communicator& communicator, int) {
+    const auto errors = on_ranks(2, [&](Communicator& communicator, int) {
       const auto device = open(communicator, 1);
       QueuedSum sum(*device);
       CHECK_THROWS(wait(*device, sum));
@@ -145,13 +220,13 @@ TEST_CASE("a collective that never ends is aborted at its deadline, in any wait"
 TEST_CASE("a rank that fails alone leaves soon, though its collective hangs") {
   const ScopedVariable stall("TUTTI_STAND_IN_STALL_AT", "1");
   const Stopwatch clock;
-  const auto errors = on_two_ranks([](Communicator& communicator, int rank) {
+  const auto errors = on_ranks(2, [](Communicator& communicator, int rank) {
     const auto device = open(communicator, 120);
     if (rank == 1) return;
     const QueuedSum sum(*device);
     fail("a bad row");
   });
-  CHECK(errors == std::array<std::string, 2>{"a bad row", ""});
+  CHECK(errors == std::vector<std::string>{"a bad row", ""});
   CHECK(clock.seconds() < 60);
 }
 

@@ -1,9 +1,12 @@
 #include <nccl.h>
 
 #include <cstdlib>
+#include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <functional>
+#include <optional>
+#include <set>
 #include <string>
 #include <utility>
 
@@ -37,17 +40,14 @@ struct ncclComm {
     return true;
   }
 
-  ncclResult_t start(const void* source, std::size_t bytes, cudaStream_t stream,
-                     std::function<void(const Parts&)> end) {
+  ncclResult_t start(std::string_view own, cudaStream_t stream, std::function<void(const Parts&)> end) {
     require(!in_progress, "no NCCL call is made while another is in progress");
     require(stream->captured == nullptr, "collectives are not captured");
-    require(is_device_memory(source, bytes), "collectives work on device memory");
     if (rank == setting("TUTTI_STAND_IN_STALL_RANK", 0) && step == setting("TUTTI_STAND_IN_STALL_AT", -1)) {
       stall(stream);
       return ncclSuccess;
     }
-    std::ofstream(file("draft", rank), std::ios::binary)
-        .write(static_cast<const char*>(source), static_cast<std::streamsize>(bytes));
+    std::ofstream(file("draft", rank), std::ios::binary).write(own.data(), std::ssize(own));
     fs::rename(file("draft", rank), file(std::to_string(step), rank));
     finish = std::move(end);
     in_progress = true;
@@ -76,6 +76,59 @@ struct ncclComm {
     if (all_wrote("left")) fs::remove_all(folder, error);
   }
 };
+
+namespace {
+
+struct Message {
+  const void* source;  // null for one that is received
+  void* destination;
+  std::size_t bytes;
+  int peer;
+  ncclComm_t communicator;
+  cudaStream_t stream;
+};
+
+thread_local std::optional<std::vector<Message>> group;
+
+std::string_view bytes_on_device(const void* start, std::size_t bytes) {
+  require(is_device_memory(start, bytes), "collectives work on device memory");
+  return {static_cast<const char*>(start), bytes};
+}
+
+void require_apart_or_in_place(const void* whole, std::size_t bytes, const void* part, std::size_t own_offset) {
+  const std::uintptr_t offset = reinterpret_cast<std::uintptr_t>(part) - reinterpret_cast<std::uintptr_t>(whole);
+  require(offset >= bytes || offset == own_offset, "a collective in place has a rank's part at that rank's offset");
+}
+
+ncclResult_t join_group(const Message& message, ncclDataType_t type) {
+  require(group.has_value(), "sends and receives that must progress together are in a group");
+  require(!message.communicator->in_progress, "no NCCL call is made while another is in progress");
+  if (type != ncclUint8 || message.peer < 0 || message.peer >= message.communicator->ranks) return ncclInvalidArgument;
+  bytes_on_device(message.source != nullptr ? message.source : message.destination, message.bytes);
+  group->push_back(message);
+  return ncclSuccess;
+}
+
+// Each rank brings `brought` values. The sum of `count` of them, from `first` on, goes to the destination.
+ncclResult_t start_sum(const void* source, std::size_t brought, std::size_t first, void* destination, std::size_t count,
+                       ncclDataType_t type, ncclRedOp_t operation, ncclComm_t communicator, cudaStream_t stream) {
+  if (operation != ncclSum || (type != ncclFloat32 && type != ncclFloat64)) return ncclInvalidArgument;
+  const tutti::DType dtype = type == ncclFloat64 ? tutti::DType::f64 : tutti::DType::f32;
+  require_apart_or_in_place(source, brought * size_of(dtype), destination, first * size_of(dtype));
+  return communicator->start(bytes_on_device(source, brought * size_of(dtype)), stream,
+                             [=](const ncclComm::Parts& parts) {
+                               std::vector<double> total(count);
+                               tutti::with_float_type(dtype, [&]<class T>(T) {
+                                 for (const std::string& part : parts) {
+                                   for (std::size_t i = 0; i < count; ++i)
+                                     total[i] += reinterpret_cast<const T*>(part.data())[first + i];
+                                 }
+                               });
+                               store(destination, total, dtype);
+                             });
+}
+
+}  // namespace
 
 ncclResult_t ncclGetVersion(int* version) {
   *version = NCCL_VERSION_CODE;
@@ -107,25 +160,60 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t* state)
 
 ncclResult_t ncclAllReduce(const void* source, void* destination, std::size_t count, ncclDataType_t type,
                            ncclRedOp_t operation, ncclComm_t communicator, cudaStream_t stream) {
-  if (operation != ncclSum || (type != ncclFloat32 && type != ncclFloat64)) return ncclInvalidArgument;
-  const tutti::DType dtype = type == ncclFloat64 ? tutti::DType::f64 : tutti::DType::f32;
-  return communicator->start(source, count * size_of(dtype), stream, [=](const ncclComm::Parts& parts) {
-    std::vector<double> total(count);
-    tutti::with_float_type(dtype, [&]<class T>(T) {
-      for (const std::string& part : parts) {
-        for (std::size_t i = 0; i < count; ++i) total[i] += reinterpret_cast<const T*>(part.data())[i];
-      }
-    });
-    store(destination, total, dtype);
-  });
+  return start_sum(source, count, 0, destination, count, type, operation, communicator, stream);
+}
+
+ncclResult_t ncclReduceScatter(const void* source, void* destination, std::size_t count, ncclDataType_t type,
+                               ncclRedOp_t operation, ncclComm_t communicator, cudaStream_t stream) {
+  return start_sum(source, count * communicator->ranks, count * communicator->rank, destination, count, type, operation,
+                   communicator, stream);
 }
 
 ncclResult_t ncclAllGather(const void* source, void* destination, std::size_t count, ncclDataType_t type,
                            ncclComm_t communicator, cudaStream_t stream) {
   if (type != ncclUint8) return ncclInvalidArgument;
   require(is_device_memory(destination, count * communicator->ranks), "collectives work on device memory");
-  return communicator->start(source, count, stream, [=](const ncclComm::Parts& parts) {
+  require_apart_or_in_place(destination, count * communicator->ranks, source, count * communicator->rank);
+  return communicator->start(bytes_on_device(source, count), stream, [=](const ncclComm::Parts& parts) {
     for (std::size_t i = 0; i < parts.size(); ++i) parts[i].copy(static_cast<char*>(destination) + i * count, count);
+  });
+}
+
+ncclResult_t ncclGroupStart() {
+  require(!group.has_value(), "each group is ended");
+  group.emplace();
+  return ncclSuccess;
+}
+
+ncclResult_t ncclSend(const void* source, std::size_t count, ncclDataType_t type, int peer, ncclComm_t communicator,
+                      cudaStream_t stream) {
+  return join_group({source, nullptr, count, peer, communicator, stream}, type);
+}
+
+ncclResult_t ncclRecv(void* destination, std::size_t count, ncclDataType_t type, int peer, ncclComm_t communicator,
+                      cudaStream_t stream) {
+  return join_group({nullptr, destination, count, peer, communicator, stream}, type);
+}
+
+// Of all patterns, it knows the one in which each rank sends equally much to each.
+ncclResult_t ncclGroupEnd() {
+  const std::vector<Message> messages = std::exchange(group, std::nullopt).value_or(std::vector<Message>());
+  if (messages.empty()) return ncclInvalidUsage;
+  const Message first = messages[0];
+  std::string sent(first.bytes * first.communicator->ranks, ' ');
+  std::set<std::pair<int, bool>> seen;
+  for (const Message& message : messages) {
+    require(message.bytes == first.bytes && message.stream == first.stream, "a group's messages are alike");
+    require(seen.emplace(message.peer, message.source == nullptr).second, "a peer gets one message");
+    if (message.source != nullptr) std::memcpy(sent.data() + message.peer * first.bytes, message.source, first.bytes);
+  }
+  require(std::cmp_equal(seen.size(), 2 * first.communicator->ranks), "each send has its receive");
+  return first.communicator->start(sent, first.stream, [=](const ncclComm::Parts& parts) {
+    for (const Message& message : messages) {
+      if (message.source != nullptr) continue;
+      parts[message.peer].copy(static_cast<char*>(message.destination), first.bytes,
+                               first.communicator->rank * first.bytes);
+    }
   });
 }
 
