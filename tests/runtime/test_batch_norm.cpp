@@ -6,7 +6,7 @@
 
 #include "runtime/ops/batch_norm.h"
 #include "tests/support/devices.h"
-#include "tests/support/rig.h"
+#include "tests/support/op_case.h"
 
 namespace tutti::test {
 namespace {
@@ -116,6 +116,38 @@ TEST_CASE("evaluation uses the running statistics and leaves them alone") {
       check_close("output", norm.run(samples), norm.normalised(norm.initial(), samples), tolerance_of(dtype));
       norm.check_running(norm.initial(), 0);
     }
+  });
+}
+
+TEST_CASE("on its running statistics, as in a frozen layer, it passes a gradient on") {
+  for_each_seed(2 * kDeviceVariants, [](Device& device, Random& random) {
+    const std::int64_t rows = random.pick({1, 5, 90});
+    const std::int64_t channels = random.pick({1, 3, 32});
+    const auto constants = [&](double least) { return rounded_to_bf16(random.values(channels, least, 2)); };
+    const Values weight = constants(-2);
+    const Values bias = constants(-2);
+    const Moments running{constants(-2), constants(0.5)};
+    OpCase op;
+    op.add_operand(random, {rows, channels});
+    op.build = [&](Rig& rig, const std::vector<TensorId>& ids) {
+      const auto fixed = [&](const Values& values) { return rig.input(rig.master_type({channels}), values); };
+      ops::BatchNorm norm;
+      norm.eps = kEps;
+      norm.training = false;
+      return ops::batch_norm(rig.graph(), ids[0],
+                             {fixed(weight), fixed(bias), fixed(running.mean), fixed(running.variance)},
+                             rig.control({.samples = rows}), norm);
+    };
+    op.reference = [&](const std::vector<Values>& inputs) {
+      Values y = inputs[0];
+      for (std::int64_t i = 0; i < std::ssize(y); ++i) {
+        const std::int64_t c = i % channels;
+        y[i] = (y[i] - running.mean[c]) / std::sqrt(running.variance[c] + kEps) * weight[c] + bias[c];
+      }
+      return y;
+    };
+    check_op(device, op, random);
+    check_op_in_bf16(device, op, random);
   });
 }
 
