@@ -14,6 +14,7 @@ set_target_properties(tutti PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY
 if(TARGET tutti_cuda)
   add_dependencies(tutti tutti_cuda)
 endif()
+add_subdirectory(onnx_module)
 
 # Under sanitizers, optimising this takes longer than running it.
 target_compile_options(tutti_trainer PRIVATE $<$<BOOL:${TUTTI_SANITIZE}>:-O0>)
