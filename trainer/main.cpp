@@ -8,6 +8,7 @@
 #include "runtime/device/solo_communicator.h"
 #include "runtime/mpi/mpi_world.h"
 #include "trainer/commands/commands.h"
+#include "trainer/commands/export.h"
 #include "trainer/commands/help_queries.h"
 #include "trainer/commands/import_flags.h"
 #include "trainer/commands/inference_flags.h"
@@ -71,6 +72,14 @@ Command parse_command_line(Communicator& communicator, int argc, char** argv, Ou
 
   ImportFlags import_flags(*app.add_subcommand("import", "Convert data to HDF5"));
 
+  ExportArguments exported;
+  CLI::App* export_command = app.add_subcommand("export", "Write a trained model for use elsewhere");
+  export_command->add_option("output_dir", exported.folder, "The run's output folder")->required();
+  export_command->add_option("--onnx", exported.onnx_file, "The ONNX file to write")->type_name("FILE")->required();
+  export_command->add_option("--checkpoint", exported.checkpoint, "Use best, latest or this checkpoint's weights")
+      ->type_name("FILE");
+  export_command->add_flag("--overwrite", exported.overwrite, "Replace the ONNX file if it exists");
+
   std::string file;
   CLI::App* inspect_command = app.add_subcommand("inspect", "Show what an HDF5 file holds, and a data: section for it");
   inspect_command->add_option("file", file, "The HDF5 file")->required();
@@ -97,6 +106,7 @@ Command parse_command_line(Communicator& communicator, int argc, char** argv, Ou
   if (inference_flags.parsed()) return inference_flags.command(communicator);
   if (devices_command->parsed()) return [&communicator] { devices(communicator, mpi_version()); };
   if (selftest_command->parsed()) return [=, &communicator] { selftest(communicator, device, run.overrides); };
+  if (export_command->parsed()) return [=, &communicator] { export_model(communicator, exported); };
   if (inspect_command->parsed()) return [=, &communicator] { inspect(communicator, file); };
   if (import_flags.parsed()) {
     return [arguments = import_flags.arguments(), &communicator] { import_data(communicator, arguments); };
