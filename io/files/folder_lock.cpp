@@ -66,6 +66,21 @@ FolderLock::~FolderLock() {
     folder = folder.parent_path();
 }
 
+bool FolderLock::is_held(const fs::path& folder) {
+  const fs::path path = folder / ".lock";
+  Descriptor file;
+  file.reset(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (file.number < 0) return false;
+  const bool is_free = flock(file.number, LOCK_SH | LOCK_NB) == 0;
+  if (!is_free && errno == EWOULDBLOCK) return true;
+  std::string holder;
+  std::getline(std::ifstream(path), holder, ',');
+  if (is_free && holder == host_name()) return false;
+  std::error_code gone;
+  const fs::file_time_type last_beat = fs::last_write_time(path, gone);
+  return !gone && fs::file_time_type::clock::now() - last_beat < std::chrono::minutes(1);
+}
+
 // False if the file system has no locks.
 bool FolderLock::take_lock() {
   for (int look = 0; look < kLooksForLock; ++look) {

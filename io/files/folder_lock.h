@@ -20,6 +20,10 @@ class FolderLock {
   FolderLock(const FolderLock&) = delete;
   FolderLock& operator=(const FolderLock&) = delete;
 
+  // Whether a live job holds the folder. Changes nothing and never waits, so one that died on another host within the
+  // last minute still counts.
+  static bool is_held(const std::filesystem::path& folder);
+
   // Whether the last job here died with the folder in its hands.
   [[nodiscard]] bool was_abandoned() const { return was_abandoned_; }
 
