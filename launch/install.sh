@@ -2,7 +2,7 @@
 # Installs the Debian or Ubuntu packages that are missing from the named groups.
 set -euo pipefail
 
-usage='usage: launch/install.sh [--list] [build|test|data|lint|venv|deb|pack|clean-root]...    (default: build)'
+usage='usage: launch/install.sh [--list] [build|test|browser|data|lint|venv|deb|pack|clean-root]...    (default: build)'
 
 list_only=false
 if [[ ${1:-} == --list ]]; then list_only=true && shift; fi
@@ -20,6 +20,7 @@ for group in "${@:-build}"; do
       packages+=(doctest-dev python3-pytest python3-h5py python3-numpy python3-pil python3-yaml python3-sklearn
         python3-onnx python3-protobuf zsh)
       ;;
+    browser) packages+=(chromium chromium-driver python3-selenium fonts-dejavu-core) ;;
     data) packages+=(dataset-fashion-mnist) ;;
     # Before version 21, clang-tidy takes four times as long. It cannot read GCC's omp.h, hence libomp.
     lint) packages+=(clang-format clang-tidy-22 libomp-22-dev shellcheck python3-venv git) ;;

@@ -13,6 +13,7 @@ for argument in "$@"; do
 done
 
 launch/install.sh build test
+launch/install.sh browser || echo "run.sh: Chromium could not be installed, so the report's tests will be skipped" >&2
 tests/fetch-slurm.sh || echo "run.sh: Slurm could not be fetched, so its tests will be skipped" >&2
 tests/fetch-python-tools.sh || echo "run.sh: the tools from PyPI could not be fetched, so their tests will be skipped" >&2
 launch/build.sh -DTUTTI_TESTS=ON "$@" all

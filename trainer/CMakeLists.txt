@@ -7,6 +7,8 @@ list(FILTER folders EXCLUDE REGEX "\\.|^library$|_module$")
 tutti_library(tutti_trainer ${folders})
 target_link_libraries(tutti_trainer PUBLIC tutti_io tutti_cpu PRIVATE PkgConfig::yaml-cpp nlohmann_json::nlohmann_json)
 target_compile_definitions(tutti_trainer PUBLIC TUTTI_VERSION="${PROJECT_VERSION}")
+include(report/page_files.cmake)
+tutti_embed_report_page()
 
 add_executable(tutti main.cpp)
 target_link_libraries(tutti PRIVATE tutti_trainer tutti_mpi CLI11::CLI11)

@@ -13,6 +13,7 @@
 #include "trainer/commands/import_flags.h"
 #include "trainer/commands/inference_flags.h"
 #include "trainer/commands/scaling.h"
+#include "trainer/commands/report.h"
 
 namespace tutti {
 namespace {
@@ -84,6 +85,12 @@ Command parse_command_line(Communicator& communicator, int argc, char** argv, Ou
   CLI::App* inspect_command = app.add_subcommand("inspect", "Show what an HDF5 file holds, and a data: section for it");
   inspect_command->add_option("file", file, "The HDF5 file")->required();
 
+  ReportArguments page;
+  CLI::App* report_command = app.add_subcommand("report", "Write a web page on a finished or running job");
+  report_command->add_option("output", page.output, "The run's output folder")->required();
+  report_command->add_option("--out", page.out, "The page (default: OUTPUT/report.html)")->type_name("FILE.html");
+  report_command->add_flag("!--no-evaluate", page.evaluates, "Do not score the validation set for a confusion matrix");
+
   if (is_help_query(argc, argv)) {
     answer_help_query(app, argc, argv);
     return [] {};
@@ -108,6 +115,7 @@ Command parse_command_line(Communicator& communicator, int argc, char** argv, Ou
   if (selftest_command->parsed()) return [=, &communicator] { selftest(communicator, device, run.overrides); };
   if (export_command->parsed()) return [=, &communicator] { export_model(communicator, exported); };
   if (inspect_command->parsed()) return [=, &communicator] { inspect(communicator, file); };
+  if (report_command->parsed()) return [=, &communicator] { write_report(communicator, page); };
   if (import_flags.parsed()) {
     return [arguments = import_flags.arguments(), &communicator] { import_data(communicator, arguments); };
   }

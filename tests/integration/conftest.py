@@ -8,7 +8,7 @@ PYTHON = f"python{sys.version_info.major}.{sys.version_info.minor}"
 sys.path.append(str(Path(__file__).resolve().parents[2] / "build-tools" / "lib" / PYTHON / "site-packages"))
 
 # Must come before the import, or failed assertions in these modules show no values.
-pytest.register_assert_rewrite("harness", "weights")
+pytest.register_assert_rewrite("browser", "harness", "weights")
 
 
 @pytest.fixture

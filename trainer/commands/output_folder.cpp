@@ -5,6 +5,7 @@
 
 #include "runtime/base/text.h"
 #include "trainer/checkpoint/run_changes.h"
+#include "trainer/commands/report.h"
 #include "trainer/document/yaml.h"
 #include "trainer/listeners/event_file.h"
 #include "trainer/listeners/metrics_listener.h"
@@ -131,6 +132,7 @@ void OutputFolder::claim(const RunConfig& config) const {
     if (iteration == 0 && path != run_file(root_)) fs::remove(path);
     if (iteration > 0 && path.extension() == ".jsonl") rewind_metrics(path, iteration);
   }
+  if (std::error_code ignored; replaces_run_) fs::remove(report_file(root_), ignored);
   rewind_event_files(tensorboard_folder(root_), iteration);
   checkpoints_.tidy(iteration);
   pending.commit();
