@@ -100,7 +100,7 @@ def test_a_finished_run(run, show):
     assert [row[0] for row in page.rows("#speed")] == ["0", "1"]
     for rank, row in enumerate(page.rows("#speed")):
         means = [np.mean(run.column(f"{name}_ms", rank=rank)) for name in ("etl", "compute", "wait", "transfer")]
-        assert [number(cell) for cell in row[2:6]] == pytest.approx(means, rel=0.01, abs=1e-5 * (1 + max(means)))
+        assert [number(cell) for cell in row[2:6]] == pytest.approx(means, rel=1e-3, abs=1e-3)
 
 
 def test_the_confusion_matrix_is_that_of_the_weights(run, show):
@@ -293,7 +293,7 @@ def test_any_values_give_a_page(run, tutti, show):
 def test_a_long_curve_keeps_its_mean_and_its_spike(tutti):
     write_metrics(tutti, 0, 1, 20_001, score=lambda iteration: 1000 if iteration == 12_345 else 1)
     curve = data_of(tutti)["curves"]["score"]
-    assert 256 <= len(curve["points"]) <= 512
+    assert 128 <= len(curve["points"]) <= 256
     assert (curve["points"][0][0], curve["points"][-1][1]) == (1, 20_001)
     ((first, last, _, low, high),) = [point for point in curve["points"] if point[2] != 1]
     assert (first <= 12_345 <= last, low, high) == (True, 1, 1000)

@@ -18,6 +18,7 @@ constexpr std::int64_t kBytesOfOtherRanks = 128 << 20;
 constexpr std::int64_t kLeastBytesOfARank = 256 << 10;
 constexpr std::int64_t kStretches = 16;
 constexpr std::int64_t kEdgeBytes = 4 << 10;
+constexpr std::size_t kMostTimedPoints = 128;  // times are noisy, and read better as longer means
 constexpr std::size_t kMostResumes = 200;
 
 using RankValues = std::array<double, kRankFields.size()>;
@@ -57,7 +58,7 @@ class CurveReader {
     for (const char* key : {"score", "averaged_score", "lr", "gradient_norm", "update_norm", "drift"})
       plain_.emplace_back(key, &history.curves[key]);
     for (const char* key : {"samples_per_second", "iteration_ms", "etl_ms", "compute_ms", "wait_ms", "transfer_ms"})
-      timed_.push_back(&history.curves[key]);
+      timed_.push_back(&(history.curves[key] = Series(kMostTimedPoints)));
     rank_.rank = history.curve_rank;
   }
 

@@ -10,8 +10,6 @@ namespace tutti {
 // A curve of any length in bounded memory. When it is full, neighbours merge, and keep their extremes.
 class Series {
  public:
-  static constexpr std::size_t kMostPoints = 512;
-
   struct Point {
     std::int64_t first = 0;  // iterations
     std::int64_t last = 0;
@@ -34,6 +32,9 @@ class Series {
     }
   };
 
+  // `most_points` is even.
+  explicit Series(std::size_t most_points = 256) : most_points_(most_points) {}
+
   // Leaves out what is not finite.
   void add(std::int64_t iteration, double value, double weight = 1) {
     if (!std::isfinite(value * weight) || weight <= 0) return;
@@ -43,7 +44,7 @@ class Series {
       points_.back() = points_.back().joined(point);
       return;
     }
-    if (points_.size() == kMostPoints) halve();
+    if (points_.size() == most_points_) halve();
     points_.push_back(point);
   }
 
@@ -52,11 +53,12 @@ class Series {
 
  private:
   void halve() {
-    for (std::size_t i = 0; i < kMostPoints / 2; ++i) points_[i] = points_[2 * i].joined(points_[2 * i + 1]);
-    points_.resize(kMostPoints / 2);
+    for (std::size_t i = 0; i < most_points_ / 2; ++i) points_[i] = points_[2 * i].joined(points_[2 * i + 1]);
+    points_.resize(most_points_ / 2);
     span_ *= 2;
   }
 
+  std::size_t most_points_;
   std::vector<Point> points_;
   std::int64_t span_ = 1;  // the values in each point but the last
   double latest_ = 0;

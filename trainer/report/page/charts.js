@@ -1,6 +1,6 @@
 // Charts in SVG, drawn at the width that they are shown at, so that their text keeps its size.
 
-const MARGIN = { left: 58, right: 14, top: 8, bottom: 36 };
+const MARGIN = { left: 62, right: 14, top: 8, bottom: 36 };
 const HEIGHT = 220;
 
 function roundStep(span, ticks) {
@@ -26,7 +26,8 @@ function logAxis(low, high) {
   const [from, to] = [Math.log10(low) - 0.02, Math.log10(high) + 0.02];
   const inside = value => Math.log10(value) >= from && Math.log10(value) <= to;
   const decades = multiples(Math.ceil((to - from) / 6), Math.floor(from), to);
-  let ticks = decades.flatMap(power => (to - from > 2.5 ? [1] : [1, 2, 5]).map(factor => +`${factor}e${power}`));
+  const factors = to - from > 2.5 ? [1] : to - from > 1.4 ? [1, 2, 5] : [1, 2, 3, 5, 7];
+  let ticks = decades.flatMap(power => factors.map(factor => +`${factor}e${power}`));
   if (ticks.filter(inside).length < 3) ticks = linearAxis(10 ** from, 10 ** to).ticks;
   return { ticks: ticks.filter(inside), place: value => (Math.log10(Math.max(value, 0)) - from) / (to - from) };
 }
@@ -36,10 +37,12 @@ function countingAxis(low, high, width) {
   return { ticks: multiples(step, low, high), place: value => (value - low) / (high - low) };
 }
 
-function tickText(value) {
-  const size = Math.abs(value);
-  if (size !== 0 && (size < 1e-3 || size >= 1e12)) return value.toExponential();
-  return value.toLocaleString("en-US", { notation: size >= 1e5 ? "compact" : "standard", maximumSignificantDigits: 6 });
+// One notation for all of an axis's ticks.
+function tickText(value, ticks) {
+  const sizes = ticks.map(Math.abs).filter(Boolean);
+  if (value !== 0 && (Math.min(...sizes) < 1e-4 || Math.max(...sizes) >= 1e12)) return value.toExponential();
+  const notation = Math.max(...sizes) >= 1e5 ? "compact" : "standard";
+  return value.toLocaleString("en-US", { notation, maximumSignificantDigits: 6 });
 }
 
 // The axes, and functions from values to pixels. Values off the scale stay on its edge.
@@ -52,11 +55,11 @@ function frame(width, across, up, xLabel, yLabel) {
   const node = svg("svg", { viewBox: `0 0 ${width} ${HEIGHT}`, role: "img", "aria-label": `${yLabel} by ${xLabel}` },
     up.ticks.map(tick => [
       svg("path", { d: `M${left},${y(tick)}H${right}`, stroke: paint("rule") }),
-      label(tickText(tick), { x: left - 6, y: y(tick) + 4, "text-anchor": "end" }),
+      label(tickText(tick, up.ticks), { x: left - 6, y: y(tick) + 4, "text-anchor": "end" }),
     ]),
     across.ticks.map(tick => [
       svg("path", { d: `M${x(tick)},${bottom}v4`, stroke: paint("grey") }),
-      label(tickText(tick), { x: x(tick), y: bottom + 16 }),
+      label(tickText(tick, across.ticks), { x: x(tick), y: bottom + 16 }),
     ]),
     svg("path", { d: `M${left},${bottom}H${right}`, stroke: paint("grey") }),
     label(xLabel, { x: (left + right) / 2, y: HEIGHT - 2 }),
@@ -141,7 +144,7 @@ function rankChart(ranks, parts) {
     explainOnHover(axes.area, place => {
       const distance = rank => Math.abs(rank.rank + 0.5 - place * end);
       const rank = ranks.reduce((best, other) => (distance(other) < distance(best) ? other : best));
-      const lines = parts.map(([color, label, value]) => key(color, `${label}: ${figure(value(rank))} ms`));
+      const lines = parts.map(([color, label, value]) => key(color, `${label}: ${milliseconds(value(rank))} ms`));
       return [`Rank ${rank.rank}${rank.host ? ` on ${rank.host}` : ""}`, ...lines];
     });
     return fill(axes.node, {}, [columns, axes.area]);

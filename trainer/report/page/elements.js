@@ -14,6 +14,8 @@ const figure = orDash(value => {
   return size >= 1000 ? count(value) : value.toPrecision(size < 0.1 ? 3 : 4);
 });
 
+const milliseconds = orDash(value => (value >= 1000 ? count(value) : value.toFixed(value >= 100 ? 1 : 3)));
+
 const bytes = orDash(value => {
   const power = Math.min(4, Math.floor(Math.log2(Math.max(value, 1)) / 10));
   return `${(value / 1024 ** power).toFixed(power ? 1 : 0)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;

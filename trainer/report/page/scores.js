@@ -76,7 +76,7 @@ function classCards(scores) {
 function scoresSection(scores) {
   const heading = "Validation in detail";
   if (!scores) return null;
-  if (scores.problem) return section("scores", heading, html("div.card", note(`Not scored: ${scores.problem}`)));
+  if (scores.problem) return section("scores", heading, note(`Not scored: ${scores.problem}`));
   const names = { accuracy: "accuracy", macro_f1: "macro F1", loss: "loss", mse: "MSE", mae: "MAE", r2: "R²" };
   const figures = Object.entries(names)
     .filter(([field]) => field in scores)

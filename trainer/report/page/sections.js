@@ -66,8 +66,10 @@ function tiles() {
   const scored = (label, name, format, field) => {
     const sign = field === "high" ? 1 : -1;
     const best = curve(name).reduce((a, b) => (!a || sign * b[field] > sign * a[field] ? b : a), null);
-    const where = best && `${best.first === best.last ? "at" : "near"} iteration ${count(middle(best))}`;
-    return best && tile(label, latest(name), format, `best ${format(best[field])}, ${where}`);
+    if (!best) return null;
+    const where = `${best.first === best.last ? "at" : "near"} iteration ${count(middle(best))}`;
+    const isBest = format(best[field]) === format(latest(name));
+    return tile(label, latest(name), format, isBest ? "the best of the run" : `best: ${format(best[field])} ${where}`);
   };
   const share = value => overRanks(value) / overRanks(rank => rank.iteration_ms);
   const recent = curve(trainingLoss).filter(point => point.last >= 0.95 * run.curves[trainingLoss].points.at(-1)[1]);
@@ -131,8 +133,8 @@ function ranksCard() {
     ["Rank", rank => `${rank.rank}`],
     new Set(run.ranks.map(rank => rank.host).filter(Boolean)).size > 1 && ["Host", rank => rank.host || "–", "text"],
     ["", rank => bar(parts.map(([color, , value]) => [color, value(rank) / longest])), "wide"],
-    ...PHASES.map(([, label, value]) => [label, rank => figure(value(rank))]),
-    ["Iteration", rank => figure(rank.iteration_ms)],
+    ...PHASES.map(([, label, value]) => [label, rank => milliseconds(value(rank))]),
+    ["Iteration", rank => milliseconds(rank.iteration_ms)],
     ["Samples/s", rank => figure((1000 * rank.samples) / rank.iteration_ms)],
     ifAny("Sent a step", "sent_bytes", bytes),
     ifAny("Peak memory", "peak_memory_bytes", bytes),
@@ -158,7 +160,7 @@ function speedSection() {
 
 function opsSection(profile) {
   if (!profile) {
-    return section("ops", "Ops", html("div.card", note("Train with ", html("code", "--profile"), " to see the time of each op and layer.")));
+    return section("ops", "Ops", note("Train with ", html("code", "--profile"), " to see the time of each op and layer."));
   }
   const largest = rows => rows.reduce((most, row) => Math.max(most, row.share ?? 0), 0);
   const layer = ["Layer", row => [row.layer, row.kind ? html("span.soft", ` ${row.kind}`) : null], "text"];
@@ -166,8 +168,8 @@ function opsSection(profile) {
     ["Share", row => percent(row.share)],
     ["", row => bar([["blue", row.share / largest(rows)]]), "share"],
     ["Calls", row => count(row.calls)],
-    ["Total ms", row => figure(row.total_ms)],
-    ["Mean ms", row => figure(row.mean_ms)],
+    ["Total ms", row => milliseconds(row.total_ms)],
+    ["Mean ms", row => milliseconds(row.mean_ms)],
     ["GFLOP/s", row => figure(row.gflops)],
     ["GB/s", row => figure(row.gb_per_s)],
     ["Of peak", row => percent(row.of_peak)],
