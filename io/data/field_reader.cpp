@@ -11,7 +11,11 @@ constexpr std::int64_t kLargestGapBytes = 32 << 10;
 }  // namespace
 
 FieldReader::FieldReader(const Field& field, std::int64_t most_rows) : field_(field), most_rows_(most_rows) {
-  reader_.reserve(most_rows * field.source().row_bytes(), field.source().chunk_bytes());
+  if (const Supplier* supplier = field.source().supplier()) {
+    supplied_.emplace(*supplier, std::min(most_rows, SuppliedRows::block_rows(*supplier)));
+  } else {
+    reader_.reserve(most_rows * field.source().row_bytes(), field.source().chunk_bytes());
+  }
 }
 
 std::size_t FieldReader::bytes_for(const Field& field, std::int64_t most_rows) {
@@ -27,7 +31,19 @@ void FieldReader::load(std::span<const WantedRow> rows, std::byte* samples, Load
   cost += {{spent.read_seconds, spent.decode_seconds, transform}, spent.chunks};
 }
 
+FieldReader::Stretch FieldReader::fetch_front(std::span<const WantedRow> rows, SuppliedRows& supplied) {
+  supplied.clear();
+  std::int64_t count = 0;
+  while (count < std::ssize(rows) && !supplied.full() && rows[count].row == rows.front().row + count) {
+    supplied.add(rows[count++].row);
+  }
+  supplied.fetch(0);
+  const StoredSample first = supplied.first(field_, walk_);
+  return {static_cast<std::size_t>(count), first.part, first.row, first.first, field_.source().row_bytes()};
+}
+
 FieldReader::Stretch FieldReader::read_front(std::span<const WantedRow> rows) {
+  if (supplied_) return fetch_front(rows, *supplied_);
   const Source& source = field_.source();
   const std::size_t index = source.part_of(rows.front().row);
   const Part& part = source.parts()[index];

@@ -3,7 +3,7 @@
 #include <span>
 
 #include "io/data/batch.h"
-#include "io/data/field.h"
+#include "io/data/supplier.h"
 
 namespace tutti::io {
 
@@ -49,10 +49,12 @@ class FieldReader {
   };
 
   Stretch read_front(std::span<const WantedRow> rows);
+  Stretch fetch_front(std::span<const WantedRow> rows, SuppliedRows& supplied);
 
   const Field& field_;
   std::int64_t most_rows_;
   hdf5::ArrayReader reader_;
+  std::optional<SuppliedRows> supplied_;  // in its place
   Walk walk_;
 };
 

@@ -30,8 +30,10 @@ std::uint32_t checksum_of(const Field& field) {
 
 std::string fingerprint(const Split& split) {
   std::string text = fmt::format("{} samples", split.order().samples);
-  for (const Field& field : split.fields())
-    text += fmt::format(", {} {:08x}", to_string(field.sample_shape()), checksum_of(field));
+  for (const Field& field : split.fields()) {
+    text += fmt::format(", {} {}", to_string(field.sample_shape()),
+                        field.source().supplier() != nullptr ? "supplied" : fmt::format("{:08x}", checksum_of(field)));
+  }
   return text;
 }
 

@@ -1,6 +1,7 @@
 #include "io/data/sample_store.h"
 
 #include "io/data/block_scan.h"
+#include "runtime/base/stopwatch.h"
 #include "runtime/base/text.h"
 
 namespace tutti::io {
@@ -27,9 +28,10 @@ SampleStore::SampleStore(const std::vector<Field>& fields, const BatchOrder& ord
   const MemoryPlan plan(fields, order.samples, budget);
   room_ = budget - plan.reader_bytes;
   for (const Field& field : fields) places_.push_back({.sample_bytes = field.sample_bytes()});
+  const Supplier* supplier = fields.front().source().supplier();
   // Targets first: they are small, so a bad one shows at once.
   for (std::size_t field = fields.size(); field-- > 0;) {
-    if (communicator.minimum(plan.cached[field] ? 1 : 0) == 1) cache(field, plan, communicator);
+    if (communicator.minimum(plan.cached[field] && supplier == nullptr ? 1 : 0) == 1) cache(field, plan, communicator);
   }
   together(communicator, [&] {
     const ShuffleSettings& shuffle = settings.shuffle;
@@ -37,7 +39,9 @@ SampleStore::SampleStore(const std::vector<Field>& fields, const BatchOrder& ord
       lanes_.emplace(order, in_samples(plan.widest->source().blocks(shuffle.block), subset), shuffle.lanes,
                      shuffle.window);
     }
-    if (std::ranges::all_of(places_, &Place::cached)) {
+    if (supplier != nullptr) {
+      start_supply(*supplier);
+    } else if (std::ranges::all_of(places_, &Place::cached)) {
       share_.reserve(order.largest_share());
     } else {
       start_stream(plan, communicator.place());
@@ -72,6 +76,26 @@ void SampleStore::cache(std::size_t field, const MemoryPlan& plan, Communicator&
   places_[field].first = memory;
   places_[field].cached = true;
   bytes_ += most_taken;
+}
+
+void SampleStore::start_supply(const Supplier& supplier) {
+  const std::int64_t share = order_.largest_share();
+  share_.reserve(share);
+  supplied_.emplace(supplier, share);
+  for (std::size_t field = 0; field < fields_.size(); ++field) {
+    places_[field].first = own_caches_[field].reserve(share * fields_[field].sample_bytes());
+  }
+}
+
+void SampleStore::fetch_share(std::int64_t batch, SuppliedRows& supplied) {
+  Stopwatch watch;
+  supplied.clear();
+  for (const SampleStream::Held& held : share_) supplied.add(subset_.row_of(held.sample));
+  supplied.fetch(settings_.is_training ? batch / order_.batches_per_epoch() + 1 : 0);
+  supply_cost_.seconds.read = watch.lap();
+  for (std::size_t field = 0; field < fields_.size(); ++field)
+    supplied.convert(fields_[field], own_caches_[field].data());
+  supply_cost_.seconds.transform = watch.lap();
 }
 
 void SampleStore::start_stream(const MemoryPlan& plan, RankPlace place) {
@@ -148,8 +172,9 @@ std::span<const SampleStream::Held> SampleStore::acquire(std::int64_t batch) {
   const Range share = order_.share(batch);
   share_.clear();
   for (std::int64_t position = share.begin; position < share.end; ++position) {
-    share_.push_back({lanes_ ? lanes_->sample_at(position) : order_.row_at(position), 0});
+    share_.push_back({lanes_ ? lanes_->sample_at(position) : order_.row_at(position), position - share.begin});
   }
+  if (supplied_ && !share_.empty()) fetch_share(batch, *supplied_);
   return share_;
 }
 

@@ -10,7 +10,8 @@
 
 namespace tutti::io {
 
-// A split's samples in the model's form and order: each field is cached once a node, or streamed.
+// A split's samples in the model's form and order: each field is cached once a node, or streamed. A
+// supplier is asked for each batch.
 class SampleStore {
  public:
   // Collective. Reads and checks the fields that fit in `budget` bytes on the node. The order depends on `settings`,
@@ -24,7 +25,7 @@ class SampleStore {
 
   // This rank's share of a batch, until release().
   std::span<const SampleStream::Held> acquire(std::int64_t batch);
-  LoadCost release() { return stream_ ? stream_->release() : LoadCost{}; }
+  LoadCost release() { return stream_ ? stream_->release() : std::exchange(supply_cost_, {}); }
 
   [[nodiscard]] const std::byte* values(std::size_t field, const SampleStream::Held& held) const {
     const Place& place = places_[field];
@@ -39,6 +40,8 @@ class SampleStore {
   };
 
   void cache(std::size_t field, const MemoryPlan& plan, Communicator& communicator);
+  void start_supply(const Supplier& supplier);
+  void fetch_share(std::int64_t batch, SuppliedRows& supplied);
   void start_stream(const MemoryPlan& plan, RankPlace place);
   void note_slow_shuffle(const StreamPlan& stream, std::int64_t block_rows, std::int64_t shuffled_batches);
 
@@ -56,6 +59,8 @@ class SampleStore {
   std::optional<LaneOrder> lanes_;
   std::vector<SampleStream::Held> share_;
   std::unique_ptr<SampleStream> stream_;
+  std::optional<SuppliedRows> supplied_;
+  LoadCost supply_cost_;
 };
 
 }  // namespace tutti::io

@@ -49,7 +49,8 @@ std::string Part::label(std::int64_t row) const {
   return axis ? fmt::format("{}, row {}", array.label(), row) : array.label();
 }
 
-Source::Source(std::vector<Part> parts) : parts_(std::move(parts)) {
+Source::Source(std::vector<Part> parts, std::shared_ptr<const Supplier> supplier)
+    : parts_(std::move(parts)), supplier_(std::move(supplier)) {
   const std::string all = label();
   std::erase_if(parts_, [](const Part& part) { return part.rows.size() == 0; });
   if (parts_.empty()) reject("{} is empty: it has no samples", all);

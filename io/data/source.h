@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,6 +11,8 @@
 namespace tutti::io {
 
 inline constexpr std::int64_t kLargestSampleBytes = std::int64_t{1} << 32;
+
+struct Supplier;
 
 // The samples that one dataset gives.
 struct Part {
@@ -31,7 +34,10 @@ struct Part {
 class Source {
  public:
   // Drops empty parts. Rejects parts that disagree in shape, and having no sample.
-  explicit Source(std::vector<Part> parts);
+  explicit Source(std::vector<Part> parts, std::shared_ptr<const Supplier> supplier = nullptr);
+
+  // Null for files. Else the only part just describes the supplier's values.
+  [[nodiscard]] const Supplier* supplier() const { return supplier_.get(); }
 
   [[nodiscard]] const std::vector<Part>& parts() const { return parts_; }
   [[nodiscard]] std::int64_t rows() const { return starts_.back(); }
@@ -54,6 +60,7 @@ class Source {
 
  private:
   std::vector<Part> parts_;
+  std::shared_ptr<const Supplier> supplier_;
   std::vector<std::int64_t> starts_{0};
   std::int64_t row_bytes_ = 1;
   std::int64_t chunk_rows_ = 1;

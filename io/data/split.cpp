@@ -73,6 +73,8 @@ std::size_t Split::delivered_bytes(std::size_t field) const {
 std::size_t Split::prepare(Communicator& communicator, std::size_t budget) {
   together(communicator, [&] {
     if (order_.shuffle) {
+      const bool is_supplied = fields_.front().source().supplier() != nullptr;
+      if (is_supplied && settings_.shuffle.window == 0) settings_.shuffle.window = ShuffleSettings::kAll;
       settings_.shuffle =
           MemoryPlan(fields_, order_.samples, settings_.memory).choose_shuffle(settings_.shuffle, order_);
     }
