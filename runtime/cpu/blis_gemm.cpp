@@ -3,10 +3,11 @@
 #include <blis.h>
 
 #include <cstdlib>
+#include <mutex>
 #include <optional>
 
 #include "runtime/cpu/epilogue.h"
-#include "runtime/cpu/vectorize.h"
+#include "runtime/cpu/threads.h"
 
 namespace tutti::cpu {
 namespace {
@@ -35,11 +36,13 @@ void choose_kernel() {
     const auto candidate = static_cast<arch_t>(id);
     if (requested == std::to_string(id) || requested == bli_arch_string(candidate)) kernel = candidate;
   }
-  if (kernel) {
-    setenv("BLIS_ARCH_TYPE", std::to_string(*kernel).c_str(), 1);
-  } else {
-    unsetenv("BLIS_ARCH_TYPE");
-  }
+  const auto set_variable = [](const char* text) {
+    text != nullptr ? setenv("BLIS_ARCH_TYPE", text, 1) : unsetenv("BLIS_ARCH_TYPE");
+  };
+  set_variable(kernel ? std::to_string(*kernel).c_str() : nullptr);
+  bli_init();
+  bli_arch_query_id();  // reads the variable, once for the process
+  set_variable(variable != nullptr ? requested.c_str() : nullptr);
 }
 
 // BLIS 0.9 takes no const pointers.
@@ -52,7 +55,7 @@ void call(Routine routine, const Product<T>& p) {
   constexpr std::int64_t kLeastThreadedWork = std::int64_t{1} << 21;
   rntm_t settings;
   bli_rntm_init_from_global(&settings);
-  if (p.m * p.n * p.k < kLeastThreadedWork) bli_rntm_set_num_threads(1, &settings);
+  bli_rntm_set_num_threads(p.m * p.n * p.k < kLeastThreadedWork ? 1 : thread_count(), &settings);
   routine(BLIS_NO_TRANSPOSE, BLIS_NO_TRANSPOSE, p.m, p.n, p.k, &alpha, const_cast<T*>(p.a.data), p.a.row_stride,
           p.a.column_stride, const_cast<T*>(p.b.data), p.b.row_stride, p.b.column_stride, &beta, p.c, p.c_row_stride, 1,
           nullptr, &settings);
@@ -61,10 +64,9 @@ void call(Routine routine, const Product<T>& p) {
 
 }  // namespace
 
-void start_blis(int threads) {
-  choose_kernel();
-  bli_init();
-  bli_thread_set_num_threads(threads);
+void start_blis() {
+  static std::once_flag once;
+  std::call_once(once, choose_kernel);
 }
 
 std::string blis_kernel() { return bli_arch_string(bli_arch_query_id()); }

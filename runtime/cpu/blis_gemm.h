@@ -7,7 +7,7 @@
 namespace tutti::cpu {
 
 // The first call fixes BLIS's kernel for the process.
-void start_blis(int threads);
+void start_blis();
 
 std::string blis_kernel();
 std::string blis_version();

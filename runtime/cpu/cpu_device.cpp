@@ -117,7 +117,7 @@ class CpuDevice : public Device {
 
 std::unique_ptr<Device> make_device(Communicator& communicator, const Placement& placement) {
   start_threads(placement.threads);
-  start_blis(placement.threads);
+  start_blis();
   return std::make_unique<CpuDevice>(communicator, placement.cpus);
 }
 

@@ -9,7 +9,8 @@
 
 namespace tutti::cpu {
 
-// Starts the placement's threads. They belong to the process, so only the newest device may run kernels.
+// Starts the placement's threads. They belong to the calling thread, which alone may run the device's kernels, and
+// only those of its newest device.
 std::unique_ptr<Device> make_device(Communicator& communicator, const Placement& placement);
 
 // "BLIS 0.9.0, oneDNN 2.6.3"
