@@ -51,11 +51,14 @@ bool roll_call_is_wanted() {
 // MPI's default error handler ends the job, so return codes are checked only where another is set.
 class MpiWorld : public Communicator, public WaitWatcher {
  public:
-  MpiWorld() {
+  explicit MpiWorld(bool finalises = true) : finalises_(finalises) {
     const WatchedWait wait(this);
     const bool wanted = roll_call_is_wanted();
     int provided = 0;
-    MPI_Init_thread(nullptr, nullptr, wanted ? MPI_THREAD_MULTIPLE : MPI_THREAD_SERIALIZED, &provided);
+    if (!mpi_has_started()) {
+      MPI_Init_thread(nullptr, nullptr, wanted ? MPI_THREAD_MULTIPLE : MPI_THREAD_SERIALIZED, &provided);
+    }
+    MPI_Query_thread(&provided);
     MPI_Comm_rank(MPI_COMM_WORLD, &place_.rank);
     MPI_Comm_size(MPI_COMM_WORLD, &place_.ranks);
     find_node();
@@ -77,7 +80,7 @@ class MpiWorld : public Communicator, public WaitWatcher {
       MPI_Win_free(&window);
     }
     MPI_Comm_free(&node_);
-    MPI_Finalize();
+    if (finalises_) MPI_Finalize();
   }
 
   MpiWorld(const MpiWorld&) = delete;
@@ -199,6 +202,7 @@ class MpiWorld : public Communicator, public WaitWatcher {
     return window;
   }
 
+  bool finalises_;
   Watchdog watchdog_{rank_from_launcher().value_or(0)};
   std::optional<RollCall> roll_call_;
   RankPlace place_;
@@ -220,6 +224,14 @@ std::unique_ptr<Communicator> join_mpi_world() {
   }
   return world;
 }
+
+bool mpi_has_started() {
+  int started = 0;
+  MPI_Initialized(&started);
+  return started != 0;
+}
+
+std::unique_ptr<Communicator> visit_mpi_world() { return std::make_unique<MpiWorld>(false); }
 
 std::string mpi_version() {
   std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};

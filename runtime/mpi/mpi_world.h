@@ -13,6 +13,11 @@ bool started_by_launcher();
 // collective timeout ends the job with status 1, and an srun that did not set up MPI ends it with status 2.
 std::unique_ptr<Communicator> join_mpi_world();
 
+bool mpi_has_started();
+
+// The same ranks, any number of times: this starts MPI if nothing has, and leaves it running.
+std::unique_ptr<Communicator> visit_mpi_world();
+
 std::string mpi_version();
 
 // Ends all ranks at once, for a failure that the others do not know of.
