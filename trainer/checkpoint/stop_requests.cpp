@@ -11,6 +11,7 @@ namespace tutti {
 namespace {
 
 constexpr std::array kSignals{SIGUSR1, SIGTERM, SIGINT};
+constexpr int kFromProgram = -1;
 
 std::atomic<int> received_signal{0};
 static_assert(std::atomic<int>::is_always_lock_free);
@@ -39,6 +40,8 @@ void catch_stop_signals() {
   }
 }
 
+void set_program_stop(bool wanted) { received_signal = wanted ? kFromProgram : 0; }
+
 bool has_stop_signal() { return received_signal != 0; }
 
 void release_stop_signals() {
@@ -51,6 +54,7 @@ StopRequests::StopRequests(std::optional<double> time_limit)
 
 const char* StopRequests::reason(double checkpoint_seconds) {
   if (const int number = received_signal) {
+    if (number == kFromProgram) return "the program";
     return number == SIGUSR1 ? "signal USR1" : (number == SIGTERM ? "signal TERM" : "signal INT");
   }
   longest_window_ = std::max(longest_window_, since_asked_.lap());

@@ -12,6 +12,9 @@ void catch_stop_signals();
 // For a run that has no checkpoint to write: gives the signals their default effect again, also one that has come.
 void release_stop_signals();
 
+// In place of a signal, for a program that keeps those to itself. Safe in a signal handler.
+void set_program_stop(bool wanted);
+
 bool has_stop_signal();
 
 // Whether this rank wants the job to stop, and why.

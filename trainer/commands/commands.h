@@ -9,9 +9,12 @@
 // Every command is collective, and reports a failure as a JobError on all ranks.
 namespace tutti {
 
+struct HostProgram;
+
 struct RunArguments {
   std::string run_file;
   std::vector<std::string> overrides;
+  const HostProgram* host = nullptr;
 };
 
 enum class Outcome : std::uint8_t { done, interrupted };

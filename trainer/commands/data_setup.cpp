@@ -28,8 +28,8 @@ Setting data_section(RunConfig& config) { return Setting(config.document, "").at
 
 void survey_data(DataConfig& data, Communicator& communicator) {
   const std::vector fields{data.input, data.target};
-  data.train.sources = io::survey(data.train.entries, fields, communicator);
-  if (data.validation && data.validation->fraction == 0) {
+  if (data.train.sources.empty()) data.train.sources = io::survey(data.train.entries, fields, communicator);
+  if (data.validation && data.validation->fraction == 0 && data.validation->sources.empty()) {
     data.validation->sources = io::survey(data.validation->entries, fields, communicator);
   }
 }

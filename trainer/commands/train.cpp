@@ -6,6 +6,7 @@
 #include "trainer/checkpoint/checkpointer.h"
 #include "trainer/commands/commands.h"
 #include "trainer/commands/data_setup.h"
+#include "trainer/commands/host_program.h"
 #include "trainer/commands/output_folder.h"
 #include "trainer/commands/same_job.h"
 #include "trainer/devices/open_device.h"
@@ -67,8 +68,9 @@ void announce(const Console& console, const RunConfig& config, const OpenedDevic
 // One rank's part in `tutti train`. All its methods are collective.
 class Job {
  public:
-  Job(Communicator& communicator, RunConfig config, bool overwrite)
+  Job(Communicator& communicator, RunConfig config, bool overwrite, const HostProgram* host)
       : communicator_(communicator),
+        host_(host),
         config_(std::move(config)),
         overwrite_(overwrite),
         given_run_file_(to_yaml(config_.document)),
@@ -142,6 +144,8 @@ class Job {
   }
 
   void plan_run() {
+    if (host_ != nullptr) config_.data.train.sources = host_->train;
+    if (host_ != nullptr && config_.data.validation) config_.data.validation->sources = host_->validation;
     survey_data(config_.data, communicator_);
     const auto plan = [&] {
       run_ = std::make_unique<TrainingRun>(config_, communicator_, *opened_.device, start_);
@@ -233,6 +237,7 @@ class Job {
       listeners.push_back(
           std::make_unique<TensorBoardListener>(tensorboard_folder(config_.output), order, start_.iteration, periods));
     }
+    if (host_ != nullptr) listeners.push_back(host_->make_listener());
     return listeners;
   }
 
@@ -257,6 +262,7 @@ class Job {
   }
 
   Communicator& communicator_;
+  const HostProgram* host_;
   RunConfig config_;
   bool overwrite_;
   std::string given_run_file_;
@@ -272,15 +278,15 @@ class Job {
 }  // namespace
 
 Outcome train(Communicator& communicator, const RunArguments& arguments, bool overwrite) {
-  catch_stop_signals();
+  if (arguments.host == nullptr) catch_stop_signals();
   require_same_build(communicator);
   RunConfig config;
   together(communicator, [&] { config = read_run_config(arguments.run_file, arguments.overrides); });
   constexpr double kLongestLockWait = 10;
   set_collective_timeout(config.device.gpu.timeout_seconds + kLongestLockWait);
   require_same(communicator, to_yaml(config.document), "the run file");
-  if (!config.checkpoint.enabled) release_stop_signals();
-  return Job(communicator, std::move(config), overwrite).run();
+  if (!config.checkpoint.enabled && arguments.host == nullptr) release_stop_signals();
+  return Job(communicator, std::move(config), overwrite, arguments.host).run();
 }
 
 }  // namespace tutti
