@@ -12,6 +12,7 @@ tutti_precompile(tutti_tests)
 add_subdirectory(cuda)
 add_subdirectory(trainer)
 add_subdirectory(mpi)
+add_subdirectory(library)
 
 # tests/fuzz/run.sh builds the fuzzer. This keeps its source compiling, and gives the linter its flags.
 add_library(tutti_fuzz_targets OBJECT fuzz/targets.cpp)

@@ -20,3 +20,5 @@ add_subdirectory(onnx_module)
 
 # Under sanitizers, optimising this takes longer than running it.
 target_compile_options(tutti_trainer PRIVATE $<$<BOOL:${TUTTI_SANITIZE}>:-O0>)
+
+add_subdirectory(library)
