@@ -14,6 +14,7 @@
 #include "trainer/commands/inference_flags.h"
 #include "trainer/commands/scaling.h"
 #include "trainer/commands/report.h"
+#include "trainer/config/profile_config.h"
 
 namespace tutti {
 namespace {
@@ -46,6 +47,8 @@ Command parse_command_line(Communicator& communicator, int argc, char** argv, Ou
   CLI::App* train_command = app.add_subcommand("train", "Train the model of a run file");
   add_run_arguments(*train_command, run);
   train_command->add_flag("--overwrite", overwrite, "Replace a run that is in the output folder");
+  train_command->add_flag_callback(
+      "--profile", [&run] { run.overrides.emplace_back(kProfileOverride); }, "Time each op, and write a trace");
 
   CLI::App* summary_command = app.add_subcommand("summary", "Show layers, shapes, FLOPs and planned memory");
   add_run_arguments(*summary_command, run);

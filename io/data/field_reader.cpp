@@ -1,5 +1,6 @@
 #include "io/data/field_reader.h"
 
+#include "runtime/base/span_log.h"
 #include "runtime/base/stopwatch.h"
 
 namespace tutti::io {
@@ -29,6 +30,7 @@ void FieldReader::load(std::span<const WantedRow> rows, std::byte* samples, Load
   const hdf5::ReadCost spent = reader_.take_cost();
   const double transform = std::max(0.0, watch.seconds() - spent.read_seconds - spent.decode_seconds);
   cost += {{spent.read_seconds, spent.decode_seconds, transform}, spent.chunks};
+  log_spans("reader", {{"read", spent.read_seconds}, {"decode", spent.decode_seconds}, {"transform", transform}});
 }
 
 FieldReader::Stretch FieldReader::fetch_front(std::span<const WantedRow> rows, SuppliedRows& supplied) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "runtime/base/span_log.h"
 #include "runtime/base/stopwatch.h"
 
 namespace tutti::io {
@@ -123,6 +124,7 @@ bool SampleStream::list_next_window(Lock& lock) {
     }
   }
   std::ranges::sort(next.rows, {}, &WantedRow::row);
+  log_spans("reader", {{"list samples", watch.seconds()}});
 
   lock.lock();
   cost_.seconds.transform += watch.seconds();

@@ -5,6 +5,7 @@
 
 #include "io/data/sample_store.h"
 #include "runtime/base/error.h"
+#include "runtime/base/span_log.h"
 #include "runtime/base/stopwatch.h"
 #include "runtime/math/random.h"
 
@@ -130,7 +131,9 @@ void Split::fill(std::int64_t index, Batch& batch) {
   }
   const LoadCost cost = store_->release();
   batch.seconds = cost.seconds;
-  batch.seconds.transform += watch.seconds();
+  const double seconds = watch.seconds();
+  batch.seconds.transform += seconds;
+  log_spans("loader", {{"transform", seconds}});
   chunks_decoded_ += cost.chunks;
 }
 

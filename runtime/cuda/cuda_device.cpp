@@ -6,6 +6,7 @@
 #include "runtime/cuda/capture.h"
 #include "runtime/cuda/libraries.h"
 #include "runtime/cuda/nccl_collectives.h"
+#include "runtime/cuda/nvtx_ranges.h"
 #include "runtime/cuda/versions.h"
 #include "runtime/device/staged_collective.h"
 #include "runtime/ops/collectives.h"
@@ -36,7 +37,7 @@ DType narrowest_dtype(const NodeTypes& types) {
          to_string(narrowest_dtype(types)), reason);
 }
 
-class CudaDevice : public Device {
+class CudaDevice : public Device, public NvtxRanges {
  public:
   CudaDevice(Communicator& communicator, const GpuAssignment& assignment, const GpuOptions& options)
       : communicator_(communicator),

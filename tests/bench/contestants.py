@@ -33,6 +33,7 @@ class Log:
     ranks: list[list[Config]]
     process_seconds: float
     left_checkpoints: bool
+    profile: Config  # empty unless the run was profiled
 
     def events(self, kind: str) -> list[list[Config]]:
         return [[event for event in rank if event["event"] == kind] for rank in self.ranks]
@@ -75,7 +76,9 @@ class Tutti:
             execute([*launcher, "train", str(run_file)], {"OMP_NUM_THREADS": str(self.threads)})
             seconds = time.perf_counter() - start
             metrics = [read_events(output / f"metrics/rank-{rank}.jsonl") for rank in range(self.ranks)]
-            return Log(metrics, seconds, any(output.glob("checkpoints/*")))
+            ops = output / "profile/ops.json"
+            profile = json.loads(ops.read_text()) if ops.exists() else {}
+            return Log(metrics, seconds, any(output.glob("checkpoints/*")), profile)
 
 
 @dataclass(frozen=True)

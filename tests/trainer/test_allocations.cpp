@@ -14,6 +14,7 @@
 #include "trainer/listeners/progress_listener.h"
 #include "trainer/listeners/tensorboard_listener.h"
 #include "trainer/listeners/timing_listener.h"
+#include "trainer/profile/job_profiler.h"
 
 namespace {
 
@@ -82,6 +83,23 @@ TEST_CASE("training allocates nothing after its first iteration") {
   CHECK(allocations_in_steady_state({"sync.every=4", "optimizer={type: adamw}", "precision=bf16"}, 2) == 0);
   CHECK(allocations_in_steady_state({"sync={average: parameters, every: 3}", "precision=fp64"}, 1) == 0);
   CHECK(allocations_in_steady_state({"data.memory=3KiB", "data.augment={crop: {padding: 1}, cutout: 2}"}, 1) == 0);
+}
+
+TEST_CASE("a profiled step allocates nothing, in the trace or after it") {
+  const SmallRun small({"profile={trace_from: 3, trace_iterations: 8}", "data.memory=3KiB", "sync.every=2"});
+  MirroredCommunicator communicator;
+  const auto device = make_cpu(communicator);
+  TrainingRun run(small.config(), communicator, *device);
+  JobProfiler profiler(small.config(), communicator, *device, run);
+  run.prepare();
+  Listeners listeners;
+  profiler.listen(run, listeners);
+  REQUIRE(listeners.size() == 2);
+  listeners.push_back(std::make_unique<Probe>(
+      [&](const IterationReport& report) { counting = report.iteration < run.plan().iterations; }));
+  own_allocations = 0;
+  run.train(listeners);
+  CHECK(own_allocations == 0);
 }
 
 TEST_CASE("the allocation count sees a listener that allocates") {

@@ -9,6 +9,7 @@
 #include "trainer/document/yaml.h"
 #include "trainer/listeners/event_file.h"
 #include "trainer/listeners/metrics_listener.h"
+#include "trainer/profile/profile_files.h"
 
 namespace tutti {
 namespace {
@@ -73,6 +74,9 @@ std::vector<fs::path> OutputFolder::earlier_files() const {
   if (fs::exists(weights_file(root_), absent)) files.push_back(weights_file(root_));
   for (const fs::path& path : fs::directory_iterator(root_ / "metrics", absent)) {
     if (path.filename().string().starts_with("rank-") && path.extension() == ".jsonl") files.push_back(path);
+  }
+  for (const fs::path& path : {ops_file(root_), trace_file(root_)}) {
+    if (fs::exists(path, absent)) files.push_back(path);
   }
   if (fs::exists(run_file(root_), absent)) files.push_back(run_file(root_));
   return files;

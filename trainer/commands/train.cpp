@@ -21,6 +21,7 @@
 #include "trainer/loop/validation.h"
 #include "trainer/model/weights.h"
 #include "trainer/scaling/step_trial.h"
+#include "trainer/profile/job_profiler.h"
 
 namespace tutti {
 namespace {
@@ -98,6 +99,7 @@ class Job {
     });
     if (communicator_.minimum(has_weights ? 0 : 1) == 0) return report_finished();
 
+    JobProfiler profiler(config_, communicator_, *opened_.device, *run_);
     run_->prepare();
     record_shuffle(config_, run_->data().train());
     record_sample_shapes(config_, run_->data().train());
@@ -118,7 +120,7 @@ class Job {
         fail("stopped before training, so the run in '{}' stays", config_.output);
       folder_->claim(config_);
     });
-    return train(state);
+    return train(state, profiler);
   }
 
  private:
@@ -176,7 +178,7 @@ class Job {
     run_->start_afresh();
   }
 
-  Outcome train(SavedState& state) {
+  Outcome train(SavedState& state, JobProfiler& profiler) {
     const io::BatchOrder& order = run_->data().train().order();
     Console console(shows_bar(communicator_, config_.log.progress));
     Listeners listeners;
@@ -195,6 +197,7 @@ class Job {
       checkpointer.emplace(config_, order, communicator_, state, stops_, header);
     });
 
+    profiler.listen(*run_, listeners);
     const EndReport end = run_->train(listeners, checkpointer ? &*checkpointer : nullptr);
     const bool interrupted = end.ending == Ending::interrupted;
     // In this order, a checkpoint that says so proves that the weights are final and the metrics whole.
@@ -213,6 +216,7 @@ class Job {
           "stopped by {} after iteration {} of {}, with a checkpoint. Run the same command{} to go on", end.stop_reason,
           end.progress.iteration, run_->plan().iterations, overwrite_ ? " without --overwrite" : ""));
     });
+    profiler.report(console);
     return interrupted ? Outcome::interrupted : Outcome::done;
   }
 

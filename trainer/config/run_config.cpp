@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "trainer/config/overrides.h"
+#include "trainer/config/profile_config.h"
 #include "trainer/document/setting.h"
 #include "trainer/document/yaml.h"
 
@@ -68,7 +69,7 @@ RunConfig read_run_config(Value document, const std::vector<std::string>& overri
   for (const std::string& assignment : overrides) apply_override(document, assignment);
   const Setting run(document, "");
   run.allow({"seed", "device", "gpu", "precision", "data", "model", "loss", "optimizer", "schedule", "sync", "train",
-             "init", "freeze", "checkpoint", "log", "output"});
+             "init", "freeze", "checkpoint", "log", "profile", "output"});
 
   RunConfig config;
   config.path = path;
@@ -101,6 +102,7 @@ RunConfig read_run_config(Value document, const std::vector<std::string>& overri
   config.sync = read_sync(sync, config.precision, config.stop.skip_non_finite);
   config.device.gpu.timeout_seconds = sync.get("timeout", "600").number(kPositive);
   config.log = read_log(run.get("log", "{}"));
+  read_profile(run);
   config.output = read_output(run, path);
   config.document = std::move(document);
   return config;
