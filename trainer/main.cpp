@@ -9,6 +9,7 @@
 #include "runtime/mpi/mpi_world.h"
 #include "trainer/commands/commands.h"
 #include "trainer/commands/export.h"
+#include "trainer/commands/doctor.h"
 #include "trainer/commands/help_queries.h"
 #include "trainer/commands/import_flags.h"
 #include "trainer/commands/inference_flags.h"
@@ -65,6 +66,12 @@ Command parse_command_line(Communicator& communicator, int argc, char** argv, Ou
       ->check(CLI::Range(1, 1024));
   scaling_command->add_flag("--json", cluster.json, "Print JSON");
   InferenceFlags inference_flags(app);
+  DoctorOptions doctor;
+  CLI::App* doctor_command = app.add_subcommand("doctor", "Find out why a run is slow, in a short trial");
+  add_run_arguments(*doctor_command, run);
+  doctor_command->add_flag("--json", doctor.as_json, "Print the findings as JSON, and nothing else");
+  doctor_command->add_option("--seconds", doctor.seconds, "About how long the trial takes (default: 10)")
+      ->check(CLI::Range(0.01, 86400.0));
 
   CLI::App* devices_command = app.add_subcommand("devices", "List the back ends, libraries and cores found");
 
@@ -114,6 +121,7 @@ Command parse_command_line(Communicator& communicator, int argc, char** argv, Ou
   if (summary_command->parsed()) return [=, &communicator] { summary(communicator, run, ranks); };
   if (scaling_command->parsed()) return [=, &communicator] { scaling(communicator, run, cluster); };
   if (inference_flags.parsed()) return inference_flags.command(communicator);
+  if (doctor_command->parsed()) return [=, &communicator] { run_doctor(communicator, run, doctor); };
   if (devices_command->parsed()) return [&communicator] { devices(communicator, mpi_version()); };
   if (selftest_command->parsed()) return [=, &communicator] { selftest(communicator, device, run.overrides); };
   if (export_command->parsed()) return [=, &communicator] { export_model(communicator, exported); };
@@ -125,6 +133,7 @@ Command parse_command_line(Communicator& communicator, int argc, char** argv, Ou
   std::vector<std::string> names;
   for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
   reject("name a command: {}. See tutti --help", join(names));
+  reject("name a command: train, summary, doctor, devices, selftest, import or inspect. See tutti --help");
 }
 
 void report(const char* message) {

@@ -72,10 +72,14 @@ bool agree(const std::vector<float>& actual, const std::vector<float>& expected,
   return true;
 }
 
-bool agrees_with_own_kernel(Libraries& libraries, const KernelRequest& request, Kernel& fused) {
+KernelPointer own_kernel(const KernelRequest& request) {
   KernelTable table;
   add_attention_kernels(table);
-  const KernelPointer own = table.prepare(request);
+  return table.prepare(request);
+}
+
+bool agrees_with_own_kernel(Libraries& libraries, const KernelRequest& request, Kernel& fused) {
+  const KernelPointer own = own_kernel(request);
   const std::optional<Trial> trial =
       make_trial(libraries.memory, request, std::max(fused.workspace_bytes(), own->workspace_bytes()));
   if (!trial) return false;
@@ -113,8 +117,7 @@ KernelPointer prepare_attention(Libraries& libraries, const KernelRequest& reque
   auto& known = libraries.attention_plans;
   if (!known.contains(key)) known.emplace(key, find_plan(libraries, request, size, is_gradient));
   if (known.at(key)) return CudnnPlan::kernel(known.at(key));
-  warn_of_slow_kernel(libraries, request);
-  return nullptr;
+  return as_slow_kernel(libraries, request, own_kernel(request));
 }
 
 }  // namespace tutti::cuda

@@ -64,10 +64,7 @@ KernelPointer prepare_convolution(Libraries& libraries, const KernelRequest& req
   if (op == nullptr) return nullptr;
   const ConvolutionProblem problem = problem_of(*op, request);
   KernelPointer kernel = cudnn_kernel(libraries, problem, request);
-  if (!kernel) {
-    warn_of_slow_kernel(libraries, request);
-    return direct_convolution(request);
-  }
+  if (!kernel) return as_slow_kernel(libraries, request, direct_convolution(request));
   if (const auto* forward = request.node.as<ops::Convolution>()) {
     return then_bias_and_relu(std::move(kernel), request, request.node.inputs[2] != kNoTensor, forward->relu);
   }

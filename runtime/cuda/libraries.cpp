@@ -5,11 +5,27 @@
 
 namespace tutti::cuda {
 
-void warn_of_slow_kernel(Libraries& libraries, const NodeTypes& types) {
+namespace {
+
+class SlowKernel : public Kernel {
+ public:
+  explicit SlowKernel(KernelPointer kernel) : kernel_(std::move(kernel)) {}
+  [[nodiscard]] std::size_t workspace_bytes() const override { return kernel_->workspace_bytes(); }
+  [[nodiscard]] std::string_view slow_path() const override { return "a plain kernel, since cuDNN cannot run it"; }
+  void run(const Operands& operands) override { kernel_->run(operands); }
+
+ private:
+  KernelPointer kernel_;
+};
+
+}  // namespace
+
+KernelPointer as_slow_kernel(Libraries& libraries, const NodeTypes& types, KernelPointer kernel) {
   const std::string warning =
       fmt::format("warning: layer {}: cuDNN cannot run this {} in {}, so a much slower kernel does\n", types.node.layer,
                   types.node.op->name(), to_string(types.dtype()));
   if (libraries.is_first_rank && libraries.warnings_given.insert(warning).second) std::fputs(warning.c_str(), stderr);
+  return std::make_unique<SlowKernel>(std::move(kernel));
 }
 
 std::optional<Trial> make_trial(Memory& memory, const NodeTypes& types, std::size_t workspace_bytes) {

@@ -47,7 +47,7 @@ KernelPointer prepare_linear(Libraries& libraries, const KernelRequest& request)
 KernelPointer prepare_convolution(Libraries& libraries, const KernelRequest& request);
 
 // For a node that was meant for cuDNN. The first rank says so, once for each layer, op and dtype.
-void warn_of_slow_kernel(Libraries& libraries, const NodeTypes& types);
+KernelPointer as_slow_kernel(Libraries& libraries, const NodeTypes& types, KernelPointer kernel);
 
 // The libraries want their workspace aligned more strictly than Tutti's tensors are.
 inline constexpr std::size_t kLibraryAlignment = 256;

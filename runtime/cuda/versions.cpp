@@ -23,7 +23,12 @@ std::string runtime_version() {
 
 std::string cublas_version() { return format_version(cublasLtGetVersion()); }
 
-std::string cudnn_version() { return format_version(cudnnGetVersion(), CUDNN_MAJOR >= 9 ? 10000 : 1000); }
+std::string cudnn_version() {
+  constexpr std::size_t kPerMajor = CUDNN_MAJOR >= 9 ? 10000 : 1000;
+  const std::string loaded = format_version(cudnnGetVersion(), kPerMajor);
+  const bool is_older = cudnnGetVersion() / 100 < CUDNN_VERSION / 100;
+  return is_older ? fmt::format("{} (built for {})", loaded, format_version(CUDNN_VERSION, kPerMajor)) : loaded;
+}
 
 std::string nccl_version() {
   int version = 0;

@@ -5,3 +5,4 @@ target_link_libraries(tutti_trainer_tests PRIVATE tutti_trainer tutti_formats do
 target_compile_options(tutti_trainer_tests PRIVATE -O1)
 target_compile_definitions(tutti_trainer_tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 set_target_properties(tutti_trainer_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+set_property(SOURCE test_doctor.cpp PROPERTY COMPILE_DEFINITIONS TUTTI_RECORDINGS="${PROJECT_SOURCE_DIR}/tests/doctor")

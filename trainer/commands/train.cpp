@@ -10,6 +10,7 @@
 #include "trainer/commands/output_folder.h"
 #include "trainer/commands/same_job.h"
 #include "trainer/devices/open_device.h"
+#include "trainer/doctor/examination.h"
 #include "trainer/document/yaml.h"
 #include "trainer/inference/imported_classes.h"
 #include "trainer/inference/saved_run.h"
@@ -100,6 +101,7 @@ class Job {
     if (communicator_.minimum(has_weights ? 0 : 1) == 0) return report_finished();
 
     JobProfiler profiler(config_, communicator_, *opened_.device, *run_);
+    together(communicator_, [&] { examination_ = std::make_unique<doctor::Examination>(config_, opened_, *run_); });
     run_->prepare();
     record_shuffle(config_, run_->data().train());
     record_sample_shapes(config_, run_->data().train());
@@ -198,7 +200,10 @@ class Job {
     });
 
     profiler.listen(*run_, listeners);
+    record_findings(*examination_, communicator_, config_.output);
+    examination_->begin(*run_, listeners);
     const EndReport end = run_->train(listeners, checkpointer ? &*checkpointer : nullptr);
+    examination_->end();
     const bool interrupted = end.ending == Ending::interrupted;
     // In this order, a checkpoint that says so proves that the weights are final and the metrics whole.
     if (!interrupted) write_weights();
@@ -209,8 +214,10 @@ class Job {
       checkpointer->save_now(end.progress, !interrupted);
     }
     report_phase(RankPhase::finishing);
+    const std::string top_finding = record_findings(*examination_, communicator_, config_.output);
     together(communicator_, [&] {
       for (const auto& listener : listeners) listener->on_end(end);
+      if (!interrupted && !top_finding.empty()) console.print(top_finding);
       if (!interrupted || order.rank != 0) return;
       console.print(fmt::format(
           "stopped by {} after iteration {} of {}, with a checkpoint. Run the same command{} to go on", end.stop_reason,
@@ -275,6 +282,7 @@ class Job {
   io::Progress start_;
   OpenedDevice opened_;
   std::unique_ptr<TrainingRun> run_;
+  std::unique_ptr<doctor::Examination> examination_;
   std::string data_signature_;
   std::vector<std::string> notes_;
 };

@@ -23,7 +23,7 @@ struct FoundGpus {
 };
 
 // Without a module if the run is to use the CPU.
-FoundGpus find_gpus(Communicator& communicator, const DeviceConfig& config, std::vector<std::string>& notes) {
+FoundGpus find_gpus(Communicator& communicator, const DeviceConfig& config, OpenedDevice& opened) {
   if (config.kind == DeviceKind::cpu) return {};
   if (config.kind == DeviceKind::automatic && communicator.minimum(gpu_may_be_present() ? 0 : 1) == 1) return {};
   FoundGpus found;
@@ -39,7 +39,8 @@ FoundGpus find_gpus(Communicator& communicator, const DeviceConfig& config, std:
                                  error.what()),
                      true);
     }
-    notes.push_back(fmt::format("device 'auto' chose the CPU although a GPU seems to be present: {}", error.what()));
+    opened.why_no_gpu = error.what();
+    opened.notes.push_back("device 'auto' chose the CPU although a GPU seems to be present: " + opened.why_no_gpu);
     return {};
   }
 }
@@ -103,10 +104,12 @@ GpuAssignment assign_gpu(Communicator& communicator, const DeviceConfig& config,
 OpenedDevice open_device(Communicator& communicator, const DeviceConfig& config) {
   const cpu::Placement placement = cpu::find_placement(communicator);
   OpenedDevice opened;
-  if (const FoundGpus gpus = find_gpus(communicator, config, opened.notes); gpus.module != nullptr) {
+  if (const FoundGpus gpus = find_gpus(communicator, config, opened); gpus.module != nullptr) {
     const GpuAssignment assignment = assign_gpu(communicator, config, gpus.visible, opened.notes);
     opened.device = gpus.module->open(communicator, assignment, config.gpu);
     opened.facts = opened.device->facts();
+    opened.gpu = gpus.visible[assignment.index];
+    opened.visible_gpus = static_cast<int>(gpus.visible.size());
     opened.facts.push_back({"cores", "cores", placement.cpus});
   } else {
     together(communicator, [&] { opened.device = cpu::make_device(communicator, placement); });

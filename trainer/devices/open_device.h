@@ -14,6 +14,9 @@ struct OpenedDevice {
   std::unique_ptr<Device> device;
   std::vector<DeviceFact> facts;   // the device's, with the host's
   std::vector<std::string> notes;  // what the user should know about the choice
+  std::optional<GpuInfo> gpu;
+  int visible_gpus = 0;
+  std::string why_no_gpu;  // if one seems to be present, but `auto` chose the CPU
 };
 
 // Collective: all ranks get the same kind of device.

@@ -229,7 +229,8 @@ void TrainingLoop::stop() {
 
 // For the end of this window, or with an empty one, for now.
 TrainingLoop::Request TrainingLoop::own_request(Range window) {
-  if (parts_.checkpointer == nullptr) return Request::go_on;
+  if (parts_.is_enough && parts_.is_enough()) stop_reason_ = "the end of a trial";
+  if (parts_.checkpointer == nullptr) return stop_reason_ != nullptr ? Request::stop : Request::go_on;
   bool is_due = false;
   unless_failed([&] { is_due = parts_.checkpointer->is_due(window); });
   if (stop_reason_ == nullptr) stop_reason_ = parts_.checkpointer->stop_reason();

@@ -29,6 +29,7 @@ class TrainingLoop {
     Feed validation;  // may be without batches
     const Listeners& listeners;
     Checkpointer* checkpointer = nullptr;
+    std::function<bool()> is_enough = nullptr;  // if any rank says so, all stop at the window's end
   };
 
   TrainingLoop(const RunConfig& config, Communicator& communicator, const Parts& parts, const io::Progress& start = {});

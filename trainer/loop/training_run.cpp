@@ -3,6 +3,7 @@
 #include <array>
 
 #include "runtime/base/resources.h"
+#include "runtime/base/stopwatch.h"
 #include "runtime/base/text.h"
 #include "runtime/device/watch.h"
 #include "trainer/loop/training_loop.h"
@@ -32,7 +33,9 @@ void TrainingRun::prepare() {
   share_memory();
   make_replica();
   report_phase(RankPhase::reading_data);
+  const Stopwatch caching;
   data_->prepare(communicator_, available_memory() / 4 * 3);
+  caching_seconds_ = caching.seconds();
 }
 
 void TrainingRun::share_memory() {
@@ -102,7 +105,8 @@ void TrainingRun::set_initial_weights() {
   start_from_weights(plan_.layout.state, *config_.initial_weights, config_.weight_rules, config_.seed, store);
 }
 
-EndReport TrainingRun::train(const Listeners& listeners, Checkpointer* checkpointer) {
+EndReport TrainingRun::train(const Listeners& listeners, Checkpointer* checkpointer,
+                             const std::function<bool()>& is_enough) {
   std::vector<std::unique_ptr<io::Prefetcher>> loaders;
   std::array<Feed, 2> feeds;
   std::unique_ptr<StepQueue> steps;
@@ -119,7 +123,8 @@ EndReport TrainingRun::train(const Listeners& listeners, Checkpointer* checkpoin
     }
     steps = std::make_unique<StepQueue>(*replica_, device_, communicator_.transport());
   });
-  return TrainingLoop(config_, communicator_, {plan_, *steps, feeds[0], feeds[1], listeners, checkpointer}, start_)
+  return TrainingLoop(config_, communicator_, {plan_, *steps, feeds[0], feeds[1], listeners, checkpointer, is_enough},
+                      start_)
       .run();
 }
 

@@ -24,11 +24,14 @@ class TrainingRun {
   // After the config's sync has changed, or steps were tried out: a new plan and replica over the same data.
   void start_afresh();
 
-  EndReport train(const Listeners& listeners, Checkpointer* checkpointer = nullptr);
+  // Ends early, as interrupted, with the window in which `is_enough` first holds on any rank.
+  EndReport train(const Listeners& listeners, Checkpointer* checkpointer = nullptr,
+                  const std::function<bool()>& is_enough = {});
 
   [[nodiscard]] const RunData& data() const { return *data_; }
   [[nodiscard]] const TrainingPlan& plan() const { return plan_; }
   [[nodiscard]] const std::vector<std::string>& notes() const { return notes_; }
+  [[nodiscard]] double caching_seconds() const { return caching_seconds_; }
   RunData& data() { return *data_; }
   Replica& replica() { return *replica_; }
   Device& device() { return device_; }
@@ -54,6 +57,7 @@ class TrainingRun {
   std::byte* shared_memory_ = nullptr;
   std::unique_ptr<Replica> replica_;
   std::vector<std::string> notes_;
+  double caching_seconds_ = 0;
 };
 
 }  // namespace tutti

@@ -30,6 +30,11 @@ class Im2colConvolution : public Kernel {
     return gemm_workspace_bytes() + static_cast<std::size_t>(rows_per_run_ * patch_) * sizeof(T);
   }
 
+  [[nodiscard]] std::string_view slow_path() const override {
+    return sizeof(T) == sizeof(double) ? "im2col, since oneDNN has no fp64"
+                                       : "im2col, since oneDNN has no fast kernel for this shape";
+  }
+
   void run(const Operands& operands) override {
     switch (problem_.pass) {
       case ConvolutionProblem::Pass::forward:

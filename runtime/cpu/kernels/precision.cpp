@@ -51,6 +51,7 @@ class WidenedKernel : public Kernel {
 
   [[nodiscard]] bool exists() const { return kernel_ != nullptr; }
   [[nodiscard]] std::size_t workspace_bytes() const override { return copy_bytes_ + kernel_->workspace_bytes(); }
+  [[nodiscard]] std::string_view slow_path() const override { return "fp32 copies, since the CPU has no bf16 kernel"; }
 
   void run(const Operands& operands) override {
     wide_ = operands;  // of equal sizes, so nothing is allocated
