@@ -14,6 +14,11 @@ endif()
 
 tutti_library(tutti_io files hdf5 data weights checkpoint import inspect)
 target_link_libraries(tutti_io PUBLIC tutti_runtime Threads::Threads PRIVATE tutti_formats nlohmann_json::nlohmann_json)
+# Where GNU libiconv is installed, as under conda, its header hides glibc's. FindIconv can miss that.
+find_library(ICONV_LIBRARY iconv)
+if(ICONV_LIBRARY)
+  target_link_libraries(tutti_io PRIVATE ${ICONV_LIBRARY})
+endif()
 
 # Under sanitizers, optimising this takes longer than running it.
 target_compile_options(tutti_io PRIVATE $<$<BOOL:${TUTTI_SANITIZE}>:-O0>)

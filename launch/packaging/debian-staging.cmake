@@ -32,5 +32,5 @@ endfunction()
 packages_needed(CPACK_DEBIAN_PACKAGE_DEPENDS bin/tutti libtutti.so.*)
 packages_needed(CPACK_DEBIAN_PACKAGE_RECOMMENDS libtutti_onnx.so)
 # Any BLIS would load, but only this one shares Tutti's threads.
-string(REGEX REPLACE "(libblis[0-9]+-openmp)[^,]*" "\\1" CPACK_DEBIAN_PACKAGE_DEPENDS "${CPACK_DEBIAN_PACKAGE_DEPENDS}")
+string(REGEX REPLACE "(libblis[0-9]+)[^,]*" "\\1-openmp" CPACK_DEBIAN_PACKAGE_DEPENDS "${CPACK_DEBIAN_PACKAGE_DEPENDS}")
 string(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS ", openmpi-bin")
