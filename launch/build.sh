@@ -63,5 +63,7 @@ if [[ ! -e $folder/CMakeCache.txt ]]; then
   if command -v ccache >/dev/null; then defaults+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
   options=("${defaults[@]}" "${options[@]}")
 fi
+# Or ccache would pass over every file that uses a precompiled header.
+export CCACHE_SLOPPINESS=${CCACHE_SLOPPINESS:-pch_defines,time_macros}
 cmake -S . -B "$folder" --log-level=WARNING "${options[@]}"
 cmake --build "$folder" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(job_count)}" --target "${targets[@]:-tutti_all}"

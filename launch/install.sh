@@ -14,7 +14,7 @@ for group in "${@:-build}"; do
       # openmpi-bin brings in the ssh client that mpirun needs, even on one host.
       packages+=(g++ cmake ninja-build ccache pkg-config libopenmpi-dev openmpi-bin libblis-openmp-dev libhdf5-dev
         libyaml-cpp-dev libdnnl-dev libhwloc-dev libcli11-dev libfmt-dev nlohmann-json3-dev zlib1g-dev
-        libdeflate-dev liblzf-dev libzstd-dev libjpeg-dev libpng-dev libzip-dev libutf8proc-dev)
+        libdeflate-dev liblzf-dev libzstd-dev libjpeg-dev libpng-dev libzip-dev libutf8proc-dev libonnx-dev libprotobuf-dev)
       ;;
     test)
       packages+=(doctest-dev python3-pytest python3-h5py python3-numpy python3-pil python3-yaml python3-sklearn

@@ -18,7 +18,12 @@ if(TARGET tutti_cuda)
 endif()
 add_subdirectory(onnx_module)
 
-# Under sanitizers, optimising this takes longer than running it.
-target_compile_options(tutti_trainer PRIVATE $<$<BOOL:${TUTTI_SANITIZE}>:-O0>)
+# No inner loop of a step is here, so optimising further takes longer than it saves.
+if(TUTTI_SANITIZE)
+  target_compile_options(tutti_trainer PRIVATE -O0)
+else()
+  target_compile_options(tutti_trainer PRIVATE $<$<CONFIG:Release>:-O1>)
+  target_compile_options(tutti PRIVATE $<$<CONFIG:Release>:-O1>)
+endif()
 
 add_subdirectory(library)

@@ -8,13 +8,13 @@
 #include "runtime/device/solo_communicator.h"
 #include "runtime/mpi/mpi_world.h"
 #include "trainer/commands/commands.h"
-#include "trainer/commands/export.h"
 #include "trainer/commands/doctor.h"
+#include "trainer/commands/export.h"
 #include "trainer/commands/help_queries.h"
 #include "trainer/commands/import_flags.h"
 #include "trainer/commands/inference_flags.h"
-#include "trainer/commands/scaling.h"
 #include "trainer/commands/report.h"
+#include "trainer/commands/scaling.h"
 #include "trainer/config/profile_config.h"
 
 namespace tutti {
@@ -133,7 +133,6 @@ Command parse_command_line(Communicator& communicator, int argc, char** argv, Ou
   std::vector<std::string> names;
   for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
   reject("name a command: {}. See tutti --help", join(names));
-  reject("name a command: train, summary, doctor, devices, selftest, import or inspect. See tutti --help");
 }
 
 void report(const char* message) {

@@ -152,7 +152,8 @@ TEST_CASE("doctor: memory, page faults, checkpoints, quotas and builds") {
   };
   CHECK(with([](RankMeasurements& rank) { rank.planned_bytes = 0.9 * rank.budget_bytes; }) == "memory:0");
   CHECK(with([](RankMeasurements& rank) { rank.swapped_bytes = 1e9; }) == "");
-  CHECK(with([](RankMeasurements& rank) { rank.swapped_bytes = rank.pace.major_faults_per_second = 1e4; }) == "memory:0");
+  CHECK(with([](RankMeasurements& rank) { rank.swapped_bytes = rank.pace.major_faults_per_second = 1e4; }) ==
+        "memory:0");
   CHECK(with([](RankMeasurements& rank) { rank.pace.faults_per_second = 1e5; }) == "allocation:0");
   CHECK(with([](RankMeasurements& rank) { rank.pace.checkpoint_pause = 2; }) == "allocation");
   CHECK(with([](RankMeasurements& rank) { rank.quota = 1; }) == "threads:0");
@@ -177,8 +178,12 @@ TEST_CASE("doctor: GPU rules") {
     m.experiments.clear();
     CHECK(on_all([](Gpu& gpu) { gpu.capability = 7; }) == "");
   }
-  SUBCASE("an older cuDNN") { CHECK(on_all([](Gpu& gpu) { gpu.cudnn = "9.1.0 (built for 9.19.0)"; }) == "cudnn"); }
-  SUBCASE("idle GPUs") { CHECK(on_all([](Gpu& gpu) { gpu.visible = 8; }) == "backend"); }
+  SUBCASE("an older cuDNN") {
+    CHECK(on_all([](Gpu& gpu) { gpu.cudnn = "9.1.0 (built for 9.19.0)"; }) == "cudnn");
+  }
+  SUBCASE("idle GPUs") {
+    CHECK(on_all([](Gpu& gpu) { gpu.visible = 8; }) == "backend");
+  }
   SUBCASE("copies through the host, which sharing explains") {
     CHECK(on_all([](Gpu& gpu) { gpu.staged = true; }) == "fallback");
     CHECK(on_all([](Gpu& gpu) { gpu.uuid = "one"; }) == "sharing");

@@ -21,8 +21,8 @@
 #include "trainer/loop/training_run.h"
 #include "trainer/loop/validation.h"
 #include "trainer/model/weights.h"
-#include "trainer/scaling/step_trial.h"
 #include "trainer/profile/job_profiler.h"
+#include "trainer/scaling/step_trial.h"
 
 namespace tutti {
 namespace {
