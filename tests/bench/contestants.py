@@ -16,6 +16,8 @@ from options import ROOT
 from workload import Config
 
 WARMUP_ITERATIONS = 10
+# By default glibc returns large tensors to the kernel, and each of PyTorch's steps pays for the page faults.
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 
 
 @dataclass(frozen=True)
@@ -99,9 +101,7 @@ class PyTorch:
             "OMP_NUM_THREADS": str(self.threads),
             "MKL_NUM_THREADS": str(self.threads),
             "GLOO_SOCKET_IFNAME": "lo",
-            # By default glibc returns large tensors to the kernel, and each step pays for the page faults.
-            "MALLOC_MMAP_MAX_": "0",
-            "MALLOC_TRIM_THRESHOLD_": str(2**40),
+            **KEEP_FREED_MEMORY,
         }
         output = execute([sys.executable, str(ROOT / "tests/bench/torch_train.py")], environment, json.dumps(job))
         return Turn(**json.loads(output.splitlines()[-1]))

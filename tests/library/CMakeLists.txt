@@ -11,6 +11,10 @@ target_link_libraries(tutti_training_host PRIVATE Tutti::tutti MPI::MPI_CXX Open
 add_executable(tutti_predicting_host predicting_host.cpp)
 target_link_libraries(tutti_predicting_host PRIVATE Tutti::tutti Threads::Threads)
 
+# For tests/bench/predict.py.
+add_executable(tutti_predict_load ../bench/predict_load.cpp)
+target_link_libraries(tutti_predict_load PRIVATE Tutti::tutti Threads::Threads)
+
 # Others build these. This gives the linter their flags.
 add_library(tutti_library_users OBJECT EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/trainer/library/examples/train.cpp
             ${PROJECT_SOURCE_DIR}/trainer/library/examples/predict.cpp)
