@@ -24,6 +24,6 @@ Shape concatenate(Shape front, const Shape& back) {
   return front;
 }
 
-std::string to_string(const Shape& shape) { return "[" + join(shape) + "]"; }
+std::string to_string(const Shape& shape) { return fmt::format("[{}]", join(shape)); }
 
 }  // namespace tutti

@@ -39,7 +39,7 @@ MpiTransport::MpiTransport(Communicator& world, WaitWatcher& watcher, bool has_t
       lanes_(place_.local_ranks),
       everyone_(MPI_COMM_WORLD, 0),
       node_(MPI_COMM_WORLD, place_.node),
-      lane_(MPI_COMM_WORLD, place_.local_rank),
+      lane_(MPI_COMM_WORLD, place_.local_rank, place_.node),  // every lane has the nodes in one order
       courier_([this](const Transfer& transfer) { carry_out(transfer); }) {
   MPI_Allreduce(MPI_IN_PLACE, &lanes_, 1, MPI_INT, MPI_MIN, everyone_.get());
 }

@@ -4,11 +4,12 @@
 
 namespace tutti {
 
-// The ranks of `parent` that give the same colour, in their order. Making and destroying it are collective.
+// The ranks of `parent` that give the same colour, ordered by key and then as there. Making and destroying it
+// are collective.
 class OwnedComm {
  public:
-  OwnedComm(MPI_Comm parent, int colour) {
-    MPI_Comm_split(parent, colour, 0, &comm_);
+  OwnedComm(MPI_Comm parent, int colour, int key = 0) {
+    MPI_Comm_split(parent, colour, key, &comm_);
     MPI_Comm_rank(comm_, &rank_);
     MPI_Comm_size(comm_, &size_);
   }

@@ -43,6 +43,7 @@ def slow(optimizer):
         ("01", {}, ADAM),
         ("001", {"every": 2}, CLIPPED),
         ("0101", {"overlap": False}, MOMENTUM),
+        ("0110", SHARDED, ADAM),
         ("00112", SHARDED, CLIPPED),
         ("012", SHARDED | {"every": 2}, ADAM),
         ("000", SHARDED | {"shared_memory": False}, CLIPPED),
@@ -247,6 +248,13 @@ def test_the_period_that_auto_chose_is_logged_recorded_and_kept(tutti):
     assert "auto chose" not in run.result.stdout
     assert run.run_file["sync"]["every"] == every
     assert_same_bits(run.weights, weights)
+
+
+def test_auto_is_kept_when_a_later_job_turns_it_on(tutti):
+    tutti.write_data(*classified())
+    for epochs, every, chooses in ((1, 1, False), (2, "auto", True), (3, "auto", False)):
+        config = job(sync={"average": "parameters", "every": every}, train={"epochs": epochs}, output="out")
+        assert ("auto chose" in tutti.train(config, **on("01")).result.stdout) == chooses
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import subprocess
 
 import numpy as np
 import pytest
@@ -145,7 +146,7 @@ def test_an_ordinary_run_ends_with_its_top_finding_and_the_doctor_leaves_it_alon
 def test_a_running_job_has_its_findings_and_can_be_examined(tutti):
     config = long_job(tutti, precision="fp64", log={"every": 10**9})
     tutti.write_job(config)
-    with tutti.start(command("train", "job.yaml"), {"OMP_NUM_THREADS": "1"}) as training:
+    with tutti.start(command("train", "job.yaml"), {"OMP_NUM_THREADS": "1"}, stdout=subprocess.DEVNULL) as training:
         assert wait_for((tutti.folder / "out" / "findings.json").exists, training)
         assert "precision=fp32" in (tutti.folder / "out" / "findings.json").read_text()
         result = tutti("doctor", "job.yaml", "--json", *QUICK, env={"OMP_NUM_THREADS": "1"}).assert_done()

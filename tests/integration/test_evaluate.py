@@ -184,6 +184,8 @@ def test_a_validation_fraction_on_more_ranks_than_samples(tutti):
         figures = evaluate(tutti, run.output, ranks=ranks)
         assert (figures["samples"], figures["accuracy"]) == (2, run.events("validation")[-1]["accuracy"])
         assert_validation_loss(figures, run)
+    tutti.write_data(*classified(21))
+    tutti("evaluate", run.output).assert_error("21 samples", "from 20", "--data")
 
 
 def test_the_validation_files_are_found_from_another_directory(tutti):

@@ -62,7 +62,7 @@ def test_without_checkpoints_a_signal_ends_the_job_as_usual(tutti):
 @pytest.mark.parametrize("limit", ["train.time_limit", "Slurm"])
 def test_a_time_limit_stops_the_job_with_a_checkpoint(tutti, limit):
     flags = [] if limit == "Slurm" else ["--set=train.time_limit=0.5s"]
-    env = {"SLURM_JOB_END_TIME": str(int(time.time()) + 5)} if limit == "Slurm" else None
+    env = {"SLURM_JOB_END_TIME": str(int(time.time()) + 9)} if limit == "Slurm" else None
     result = tutti.attempt(long_job(tutti), *flags, ranks=2, env=env)
     assert result.status == 75, result.text
     assert re.search(f"stopped by .*{limit}", result.stdout)

@@ -17,6 +17,8 @@ from test_gpu import stand_in
 
 STALLING_JOB = PROGRAM.parent / "tests" / "tutti_stalling_job"
 TIMEOUT = 1
+# A real job also starts up and writes files within its timeout.
+TRAINING_TIMEOUT = 3
 SILENT = "does not answer"
 ALIVE = "is alive but has not arrived"
 # Many ranks share few cores here.
@@ -41,7 +43,7 @@ SETTINGS = {"freeze freeze arrive block": OVER_TCP, UNASKED: {"TUTTI_ROLL_CALL":
 
 @pytest.fixture(scope="module")
 def played(tmp_path_factory):
-    """The result of each cast of roles. They mostly wait, so all run at once."""
+    """The result of each cast of roles. They mostly wait, so two run at once."""
 
     def play(roles):
         folder = folders[roles]
@@ -54,7 +56,7 @@ def played(tmp_path_factory):
 
     assert STALLING_JOB.is_file(), f"{STALLING_JOB} is missing: build the tests"
     folders = {roles: tmp_path_factory.mktemp("cast") for roles in (*STALLS, SLOW, DEADLOCK, UNASKED)}
-    with ThreadPoolExecutor(len(folders)) as pool:
+    with ThreadPoolExecutor(2) as pool:
         return dict(zip(folders, pool.map(play, folders), strict=True))
 
 
@@ -89,7 +91,7 @@ def test_the_job_also_ends_without_a_roll_call(played):
 def start_training(tutti, env=None):
     tutti.write_data(*classified(64))
     log = {"every": 10**6, "metrics_every": 10}
-    tutti.write_job(job(train={"iterations": 10**9}, sync={"timeout": TIMEOUT}, log=log, output="out"))
+    tutti.write_job(job(train={"iterations": 10**9}, sync={"timeout": TRAINING_TIMEOUT}, log=log, output="out"))
     note_pid = ["sh", "-c", 'echo $$ >pid-$OMPI_COMM_WORLD_RANK; exec "$@"', "sh"]
     return tutti.start(command("train", "job.yaml", ranks=2, wrapper=note_pid), YIELDING | (env or {}))
 
@@ -108,7 +110,7 @@ def test_training_survives_a_suspension_but_not_a_frozen_rank(tutti, device):
     with start_training(tutti, stand_in(2) if device == "cuda" else None) as process:
         first, second = await_training(tutti)
         # As under Slurm, the ranks do not stop at quite the same moment.
-        for signal_number, pause in ((signal.SIGSTOP, 2 * TIMEOUT), (signal.SIGCONT, 0.5)):
+        for signal_number, pause in ((signal.SIGSTOP, TRAINING_TIMEOUT + 1), (signal.SIGCONT, 0.5)):
             os.kill(second, signal_number)
             time.sleep(0.05)
             os.kill(first, signal_number)
@@ -116,7 +118,7 @@ def test_training_survives_a_suspension_but_not_a_frozen_rank(tutti, device):
         await_training(tutti)
 
         os.kill(second, signal.SIGSTOP)
-        process.wait(TIMEOUT + 10)
+        process.wait(TRAINING_TIMEOUT + 10)
         ((rank, (state, phase)),) = missing_ranks(tutti.finish(process)).items()
     assert (rank, state) == (1, SILENT)
     assert re.fullmatch(r".+, at iteration \d+", phase)

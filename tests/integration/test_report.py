@@ -191,7 +191,7 @@ def test_a_running_an_interrupted_a_resumed_and_a_killed_job(tutti, show):
     config = long_job(tutti, checkpoint={"every": 20, "keep_best": False})
 
     def has_trained_since(iteration):
-        return lambda: f'"iteration":{iteration + 50},' in metrics(tutti).read_text()
+        return lambda: metrics(tutti).exists() and f'"iteration":{iteration + 50},' in metrics(tutti).read_text()
 
     with training(tutti, config, 1) as process:
         assert wait_for(has_trained_since(0), process)
@@ -298,6 +298,15 @@ def test_a_long_curve_keeps_its_mean_and_its_spike(tutti):
     ((first, last, _, low, high),) = [point for point in curve["points"] if point[2] != 1]
     assert (first <= 12_345 <= last, low, high) == (True, 1, 1000)
     assert curve["mean"] == pytest.approx(21_000 / 20_001)
+
+
+def test_thinned_metrics_give_the_means_of_all_iterations(tutti):
+    tutti.write_data(*classified(20))
+    run = tutti.train(job(train={"iterations": 12}, sync={"every": 2}, log={"metrics_every": 2}, output="out"), ranks=2)
+    assert run.column("mean_sync_ms") != run.column("sync_ms")
+    curves = data_of(tutti)["curves"]
+    seconds = 2 * sum(run.column("mean_iteration_ms")) / 1000
+    assert curves["samples_per_second"]["mean"] == pytest.approx(80 / seconds, rel=1e-3)
 
 
 def test_512_ranks_and_their_straggler(tutti, show):

@@ -81,6 +81,7 @@ def test_the_vector_level_can_be_capped(tutti, level):
 def test_memory_is_flat_over_many_epochs(tutti, ranks):
     tutti.write_data(*classified(48, (64,)))
     config = job({"batch_size": 32, "validation": "train.h5"}, log={"every": 1000, "metrics_every": 100})
+    config["checkpoint"] = {"every": 100, "keep_best": False}
     short, long = (tutti.train(config | {"train": {"epochs": epochs}}, ranks=ranks) for epochs in (20, 2000))
     for rank in range(ranks):
         before, after = (run.event("end", rank)["peak_memory_bytes"] for run in (short, long))
@@ -91,7 +92,7 @@ def test_memory_is_flat_over_many_epochs(tutti, ranks):
 @pytest.mark.parametrize("shared_memory", [True, False], ids=["shared", "allreduce"])
 def test_waiting_for_a_delayed_rank_counts_as_sync(tutti, shared_memory):
     pause_ms = 500
-    sections = {"sync": {"shared_memory": shared_memory}, "train": {"iterations": 2000}, "log": {"every": 20}}
+    sections = {"sync": {"shared_memory": shared_memory}, "train": {"iterations": 10**9}, "log": {"every": 20}}
     tutti.write_job(job({"batch_size": 64}, model=WIDE_MLP, output="out", **sections))
     record_pid = ["sh", "-c", 'echo $$ > "pid-$OMPI_COMM_WORLD_RANK"; exec "$@"', "sh"]
     words = command("train", "job.yaml", ranks=2, wrapper=record_pid)
@@ -103,7 +104,9 @@ def test_waiting_for_a_delayed_rank_counts_as_sync(tutti, shared_memory):
             time.sleep(pause_ms / 1000)
         finally:
             os.kill(pid, signal.SIGCONT)
-        run = Run(tutti.finish(process).assert_done(), tutti.folder / "out")
+        os.kill(pid, signal.SIGUSR1)
+        run = Run(tutti.finish(process), tutti.folder / "out")
+    assert run.event("end")["status"] == "interrupted"
     stalled = max(run.events("iteration")[10:], key=lambda event: event["iteration_ms"])
     assert stalled["sync_ms"] > pause_ms / 2
     assert stalled["wait_ms"] + stalled["transfer_ms"] == pytest.approx(stalled["sync_ms"], abs=0.01)

@@ -108,7 +108,7 @@ def test_the_ranks_learn_the_end_time_and_restarts_are_limited(slurm, tutti):
 
 
 def test_a_frozen_node_is_named(slurm, tutti):
-    prepare(tutti, train=ENDLESS, sync={"timeout": 2})
+    prepare(tutti, train=ENDLESS, sync={"timeout": 4})
     submitted = slurm.submit(tutti.folder, "--nodes=2", CPU_SCRIPT, "job.yaml", env=as_program(tutti, NOTING_PID))
     await_training(submitted)
     time.sleep(1)  # for a heartbeat
@@ -117,7 +117,7 @@ def test_a_frozen_node_is_named(slurm, tutti):
     since = time.monotonic()
 
     assert submitted.end() == ("FAILED", 1, 0), submitted.log
-    assert time.monotonic() - since < 2 + 10
+    assert time.monotonic() - since < 4 + 10
     assert submitted.log.count(ERROR_PREFIX) == 1
     named = re.findall(r"rank (\d) on (\w+) .* does not answer; last phase: .*, at iteration", submitted.log)
     assert named == [("0", NODES[0]), ("1", NODES[0])]

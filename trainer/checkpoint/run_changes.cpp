@@ -29,7 +29,8 @@ constexpr std::array kFree{"device",
                            "sync.timeout",
                            "sync.overlap",
                            "sync.shard_optimizer",
-                           "data.sample_shapes"};
+                           "data.sample_shapes",
+                           "data.split_rows"};
 constexpr std::array kScoring{"train.metric", "data.validation"};
 constexpr std::array kTuning{"train.metric",       "precision",           "schedule",        "sync",
                              "data.validation",    "data.augment",        "optimizer.lr",    "optimizer.weight_decay",

@@ -87,7 +87,12 @@ void scaling(Communicator& communicator, const RunArguments& arguments, const Sc
   on_first_rank(communicator, [&] {
     std::vector<Prediction> predictions;
     for (int ranks = 2; ranks <= kMostRanks; ranks *= 2) {
-      predictions.push_back(predict_scaling(config, run->plan(), cluster, ranks));
+      try {
+        predictions.push_back(predict_scaling(config, run->plan(), cluster, ranks));
+      } catch (const InputError& error) {
+        fmt::print(stderr, "tutti: warning: {} ranks or more cannot run this: {}\n", ranks, error.what());
+        break;
+      }
     }
     (options.json ? print_json : print_table)(cluster, link_source, run->plan().share(), predictions);
   });

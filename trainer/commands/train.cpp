@@ -105,8 +105,9 @@ class Job {
     run_->prepare();
     record_shuffle(config_, run_->data().train());
     record_sample_shapes(config_, run_->data().train());
+    record_split_rows(config_, run_->data().train());
     record_imported_classes(config_, run_->data().train());
-    if (config_.sync.max_share) choose_period();
+    if (config_.sync.max_share) settle_period();
     SavedState state(config_, run_->plan(), run_->replica(), communicator_);
     if (start_.iteration > 0) {
       report_phase(RankPhase::reading_checkpoint);
@@ -137,7 +138,11 @@ class Job {
     start_ = from_first_rank(folder_ ? folder_->start() : start_);
     config_.data.batch_size = from_first_rank(header.batch_size);
     config_.data.batch_is_per_rank = false;
-    given_run_file_ = header.given_run_file;
+    if (!folder_) return;
+    // What was measured of the data belongs to the first job, and a chosen period to the latest.
+    Value given = parse_yaml_value(header.given_run_file, config_.path);
+    *given.find("sync") = *parse_yaml_value(given_run_file_, config_.path).find("sync");
+    given_run_file_ = to_yaml(given);
   }
 
   template <class Plain>
@@ -163,20 +168,10 @@ class Job {
     require_same(communicator_, data_signature_, "the training data");
   }
 
-  void choose_period() {
+  void settle_period() {
     constexpr double kTrialSeconds = 1;
-    const double share = std::exchange(config_.sync.max_share, std::nullopt).value_or(1);
-    config_.sync.every = 1;
-    if (communicator_.place().ranks > 1) {
-      const StepTimes times = time_steps(*run_, communicator_, kTrialSeconds);
-      config_.sync.every = shortest_period(times, share);
-      notes_.push_back(
-          fmt::format("sync.every: auto chose {}, to keep averaging under {:g}% of the time: a step takes {:.2f} ms, "
-                      "and an average "
-                      "{:.2f} ms",
-                      config_.sync.every, 100 * share, 1000 * times.step, 1000 * times.averaging()));
-    }
-    record_period(*config_.document.find("sync"), std::to_string(config_.sync.every));
+    if (const auto note = choose_period(config_, *run_, communicator_, kTrialSeconds)) notes_.push_back(*note);
+    examination_->own.sync_every = config_.sync.every;
     run_->start_afresh();
   }
 

@@ -161,6 +161,7 @@ Measurements job_facts(const RunConfig& config, const OpenedDevice& opened, cons
   m.iterations = plan.iterations - plan.first_iteration;
   m.sync_every = config.sync.every;
   m.averages_gradients = config.sync.average == Average::gradients;
+  m.compresses = config.sync.compression != Compression::none;
   m.may_share_memory = config.sync.shared_memory;
   m.state_bytes = static_cast<double>(plan.weight_bytes() + plan.optimizer_bytes());
   m.dense_parameters = static_cast<double>(plan.layout.values(plan.layout.state.parameter_bytes()));

@@ -5,6 +5,7 @@
 #include "trainer/commands/data_setup.h"
 #include "trainer/doctor/rules.h"
 #include "trainer/profile/op_profiler.h"
+#include "trainer/scaling/step_trial.h"
 
 namespace tutti::doctor {
 namespace {
@@ -106,6 +107,13 @@ Measurements Trial::examine() {
   run.prepare();
 
   Examination& examination = examination_.value();
+  if (config.sync.max_share) {
+    choose_period(config, run, communicator_, kLoadingPart * seconds_);
+    examination.own.sync_every = config.sync.every;
+    record_period(*config_.document.find("sync"), std::to_string(config.sync.every));
+    config.sync.every = std::min(config.sync.every, kLongestWindow);
+    run.start_afresh();
+  }
   examination.own.data.probed_read = data_.probed.read;
   examination.own.data.probed_decode = data_.probed.decode;
   const StopCounter stops;

@@ -84,6 +84,12 @@ InferenceData::InferenceData(const InferenceModel& model, const DataRequest& req
     if (!is_same)
       reject("the ranks see different numbers of samples in {}. Give all the same files", sources_[0]->label());
     std::int64_t chosen = request.entries.empty() ? held_out_rows(data, *sources_[kInput]) : 0;
+    if (const std::int64_t before = model.run().split_rows; chosen > 0 && before > 0 && before != rows) {
+      reject(
+          "{} has {} samples, but the run drew its validation fraction from {}, so it would now take rows that were "
+          "trained on. Name files with --data",
+          sources_[kInput]->label(), rows, before);
+    }
     available_samples_ = chosen > 0 ? chosen : rows;
     if (chosen == 0 && request.most_samples.value_or(rows) < rows) chosen = request.most_samples.value_or(0);
     subset_ = {rows, chosen, chosen > 0, model.config().seed};

@@ -1,6 +1,5 @@
 #include "trainer/inference/prediction.h"
 
-#include "io/checkpoint/checkpoint_folder.h"
 #include "io/data/file_list.h"
 #include "io/hdf5/writer.h"
 #include "runtime/base/stopwatch.h"
@@ -15,8 +14,7 @@ namespace {
 namespace fs = std::filesystem;
 
 std::vector<fs::path> files_read(const SavedRun& run, const PredictionOptions& options, const InferenceData& data) {
-  std::vector<fs::path> files = io::CheckpointFolder(run.folder).all_files();
-  files.insert(files.end(), {run.weights, run.folder / "run.yaml", run.folder / "model.safetensors"});
+  std::vector<fs::path> files = run.files();
   files.insert(files.end(), options.data.begin(), options.data.end());
   for (const std::string& file : io::expand_files(options.data)) files.emplace_back(file);
   for (const io::Part& part : data.sources().front()->parts())

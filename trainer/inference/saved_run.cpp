@@ -1,5 +1,6 @@
 #include "trainer/inference/saved_run.h"
 
+#include <tuple>
 #include <utility>
 
 #include "io/checkpoint/checkpoint_folder.h"
@@ -14,6 +15,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kShapesKey = "sample_shapes";
+constexpr const char* kRowsKey = "split_rows";
 
 void use_checkpoint(SavedRun& run, const fs::path& path, std::shared_ptr<const io::CheckpointReader> checkpoint) {
   run.weights = path;
@@ -127,6 +129,7 @@ void read_settings(SavedRun& run, const std::string& run_file, const std::vector
   shapes->allow({"input", "target"});
   for (const Setting& extent : shapes->at("input").items()) run.input_shape.push_back(extent.integer(1));
   for (const Setting& extent : shapes->get("target", "[]").items()) run.target_shape.push_back(extent.integer(1));
+  if (const auto rows = Setting(run.config.document, "").at("data").find(kRowsKey)) run.split_rows = rows->integer(1);
 }
 
 // Its name in a checkpoint, where a slash would start a group.
@@ -137,6 +140,12 @@ std::string stored_name(const std::string& name) {
 }
 
 }  // namespace
+
+std::vector<fs::path> SavedRun::files() const {
+  std::vector<fs::path> files = io::CheckpointFolder(folder).all_files();
+  files.insert(files.end(), {weights, folder / "run.yaml", folder / "model.safetensors"});
+  return files;
+}
 
 void SavedRun::read_weights(const ModelState& state, const WeightStore& destination) const {
   if (!checkpoint) return load_weights(state, weights, destination);
@@ -184,6 +193,13 @@ void record_sample_shapes(RunConfig& config, const io::Split& train) {
   const bool is_one_number = input.is_scalar() && input.spec().shape.empty();
   record_sample_shapes(config, is_one_number ? Shape{} : train.sample_shape(RunData::kInput),
                        train.sample_shape(RunData::kTarget));
+}
+
+void record_split_rows(RunConfig& config, const io::Split& train) {
+  config.document.find("data")->erase(kRowsKey);
+  if (!config.data.validation || config.data.validation->fraction == 0) return;
+  const std::string rows = std::to_string(train.fields()[RunData::kInput].source().rows());
+  std::ignore = Setting(config.document, "").at("data").get(kRowsKey, rows);
 }
 
 }  // namespace tutti

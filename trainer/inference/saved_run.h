@@ -27,12 +27,16 @@ struct SavedRun {
   RunConfig config;
   Shape input_shape;  // of a sample, after any crop; empty for a single number
   Shape target_shape;
+  std::int64_t split_rows = 0;  // that a validation fraction was drawn from; 0 if that is not known
 
   std::filesystem::path folder;
   std::filesystem::path weights;
   std::shared_ptr<const io::CheckpointReader> checkpoint;  // that file, if it is one; only on rank 0
   std::int64_t iteration = 0;                              // of the checkpoint
   std::vector<std::string> notes;                          // what the user should know about the choice of weights
+
+  // Those that no command may write over.
+  [[nodiscard]] std::vector<std::filesystem::path> files() const;
 
   // Hands over the values as they were saved. Rejects a file that is damaged, or not of this model.
   void read_weights(const ModelState& state, const WeightStore& destination) const;
@@ -47,5 +51,8 @@ SavedRun open_run(const RunChoice& choice, Communicator& communicator);
 // For training: puts what open_run() would else need the data for into the run's document, as data.sample_shapes.
 void record_sample_shapes(RunConfig& config, const Shape& input, const Shape& target);
 void record_sample_shapes(RunConfig& config, const io::Split& train);
+
+// For training: a validation fraction draws other rows from data of another size, so data.split_rows records this one.
+void record_split_rows(RunConfig& config, const io::Split& train);
 
 }  // namespace tutti

@@ -1,8 +1,10 @@
 #include <cfenv>
 #include <cstdio>
+#include <mutex>
 #include <thread>
 #include <variant>
 
+#include "io/hdf5/error_printer.h"
 #include "runtime/cpu/cpu_device.h"
 #include "runtime/cpu/threads.h"
 #include "runtime/device/solo_communicator.h"
@@ -60,6 +62,9 @@ struct LoadedModel {
 
   static std::unique_ptr<LoadedModel> load(const std::string& folder, const PredictorOptions& options) {
     check_options(options);
+    static std::mutex loading;  // the printer is kept without HDF5's lock
+    const std::scoped_lock one_at_a_time(loading);
+    const io::hdf5::KeptErrorPrinter error_printer;
     return std::async(std::launch::async,
                       [&] {
                         std::fesetenv(FE_DFL_ENV);

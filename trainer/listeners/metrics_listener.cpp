@@ -92,6 +92,10 @@ void MetricsListener::on_iteration(const IterationReport& report) {
   if (report.gradient_norm) gradient_norm_ = report.gradient_norm;
   if (report.update_norm) update_norm_ = report.update_norm;
   if (report.drift) drift_ = report.drift;
+  sums_.iterations += 1;
+  sums_.samples += static_cast<double>(report.samples);
+  sums_.sent_bytes += static_cast<double>(report.sent_bytes);
+  sums_.timing += report.timing;
   if (report.iteration % every_ == 0 || report.skipped) {
     Record event("iteration");
     event.count("iteration", report.iteration).count("epoch", report.epoch).count("samples", report.samples);
@@ -108,6 +112,12 @@ void MetricsListener::on_iteration(const IterationReport& report) {
     if (update_norm_) event.number("update_norm", std::exchange(update_norm_, std::nullopt));
     if (drift_) event.number("drift", std::exchange(drift_, std::nullopt));
     if (report.skipped) event.flag("skipped", true);
+    if (const auto [count, samples, sent, times] = std::exchange(sums_, {}); every_ > 1) {
+      event.milliseconds("mean_iteration_ms", times.iteration / count).milliseconds("mean_etl_ms", times.etl / count);
+      event.milliseconds("mean_compute_ms", times.compute / count).milliseconds("mean_sync_ms", times.sync / count);
+      event.milliseconds("mean_wait_ms", std::min(times.wait, times.sync) / count);
+      event.number("mean_samples", samples / count).number("mean_sent_bytes", sent / count);
+    }
     file_.write(event.finish());
   }
   if (since_flush_.seconds() < 1) return;

@@ -42,6 +42,14 @@ class MetricsListener : public Listener {
   int rank_;
   Stopwatch since_flush_;
 
+  // Every N-th iteration may always, or never, be one that averages. So thinned events carry means too.
+  struct SinceLastEvent {
+    double iterations = 0;
+    double samples = 0;
+    double sent_bytes = 0;
+    Timing timing;
+  } sums_;
+
   // These come seldom, and wait for the next event if their own iteration has none.
   std::optional<double> gradient_norm_;
   std::optional<double> update_norm_;

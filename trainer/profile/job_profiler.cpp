@@ -103,6 +103,7 @@ void JobProfiler::report(const Console& console) {
     for (const std::string& line : summary.table()) console.print(line);
     for (const std::string& line : summary.warnings()) fmt::print(stderr, "tutti: warning: {}\n", line);
     write_ops(summary, ops_file(output_));
+    std::filesystem::remove(trace_file(output_));  // an earlier job's
     console.print("all ops: " + io::printable(ops_file(output_).string()));
   });
 

@@ -40,10 +40,18 @@ std::map<std::int64_t, fs::path> metrics_files(const fs::path& output) {
   reject("'{}' holds no run: it has no metrics/rank-0.jsonl that can be read. Name a run's output folder", name);
 }
 
+// Of the iterations since the event before, in a file that does not have them all.
+constexpr std::array<std::string_view, kRankFields.size()> kMeanFields{
+    "mean_iteration_ms", "mean_etl_ms",  "mean_compute_ms", "mean_sync_ms",
+    "mean_wait_ms",      "mean_samples", "mean_sent_bytes"};
+
+bool has_means(const MetricsEvent& event) { return !event.text(kMeanFields[0]).empty(); }
+
 RankValues add_iteration(RankHistory& rank, const MetricsEvent& event) {
+  const auto& fields = has_means(event) ? kMeanFields : kRankFields;
   RankValues values{};
   for (std::size_t i = 0; i < values.size(); ++i) {
-    values[i] = event.number(kRankFields[i]);
+    values[i] = event.number(fields[i]);
     if (!std::isfinite(values[i]) || values[i] < 0) continue;
     rank.sums[i] += values[i];
     ++rank.counts[i];
@@ -100,8 +108,20 @@ class CurveReader {
       history_.rank_count = next_ranks_;
       history_.ranks_since = next_job_;
     }
-    job_ = next_job_;
+    job_ = last_event_ = next_job_;
     rank_.start = history_.start;
+  }
+
+  // Of the iterations after `from`, up to `to`. An epoch's last batch may be smaller.
+  [[nodiscard]] double mean_batch(std::int64_t from, std::int64_t to) const {
+    const std::int64_t per_epoch = ceil_div(order_.samples, order_.batch_size);
+    const auto samples_before = [&](std::int64_t iteration) {
+      const std::int64_t epochs = iteration / per_epoch;
+      return static_cast<double>(epochs) * static_cast<double>(order_.samples) +
+             static_cast<double>(iteration % per_epoch * order_.batch_size);
+    };
+    from = std::min(from, to - 1);
+    return (samples_before(to) - samples_before(from)) / static_cast<double>(to - from);
   }
 
   void take_iteration(const MetricsEvent& event, std::int64_t iteration) {
@@ -110,8 +130,9 @@ class CurveReader {
     const auto [whole, etl, compute, sync, wait, samples, sent] = add_iteration(rank_, event);
     // Older files do not have the batch size.
     const double batch = order_.samples > 0 && order_.batch_size > 0
-                             ? static_cast<double>(order_.batch(iteration - 1).size())
+                             ? mean_batch(has_means(event) ? last_event_ : iteration - 1, iteration)
                              : samples * static_cast<double>(std::max<std::int64_t>(history_.rank_count, 1));
+    last_event_ = iteration;
     const std::array times{whole, etl, compute, wait, std::isnan(wait) ? sync : sync - wait};
     timed_[0]->add(iteration, 1000 * batch / whole, whole);
     for (std::size_t i = 0; i < times.size(); ++i) timed_[i + 1]->add(iteration, times[i]);
@@ -140,6 +161,7 @@ class CurveReader {
   std::vector<Series*> timed_;
   io::BatchOrder order_{.samples = 0};
   std::int64_t job_ = 0;
+  std::int64_t last_event_ = 0;
   std::int64_t next_job_ = 0;
   std::int64_t next_ranks_ = 0;
   bool is_new_job_ = false;

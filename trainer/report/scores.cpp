@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "io/checkpoint/checkpoint_folder.h"
 #include "runtime/device/solo_communicator.h"
 #include "trainer/inference/inference_model.h"
 
@@ -38,7 +39,8 @@ bool is_larger(const ConfusionCell& a, const ConfusionCell& b) { return a.count 
 
 Evaluation score_for_report(const std::filesystem::path& output, bool is_finished) {
   // The GPU may be the running job's. Until a job finishes, any final weights are those of an earlier one.
-  const SavedRun run = open_run({output, is_finished ? "" : "latest", {"device=cpu"}});
+  const bool takes_checkpoint = !is_finished && !io::CheckpointFolder(output).all_files().empty();
+  const SavedRun run = open_run({output, takes_checkpoint ? "latest" : "", {"device=cpu"}});
   EvaluationOptions options;
   options.top_k.clear();
   options.roc_auc = false;

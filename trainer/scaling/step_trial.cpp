@@ -1,6 +1,7 @@
 #include "trainer/scaling/step_trial.h"
 
 #include <cmath>
+#include <utility>
 
 #include "io/data/prefetcher.h"
 #include "runtime/base/stopwatch.h"
@@ -14,6 +15,11 @@ namespace {
 // The first is not counted.
 constexpr int kFewestWindows = 4;
 constexpr int kMostWindows = 200;
+
+double least_of_all(Communicator& communicator, double seconds) {
+  constexpr double kNano = 1e-9;
+  return kNano * static_cast<double>(communicator.minimum(std::llround(seconds / kNano)));
+}
 
 }  // namespace
 
@@ -50,7 +56,11 @@ StepTimes time_steps(TrainingRun& run, Communicator& communicator, double second
       if (tried == 0) continue;
       const bool is_last = index + 1 == std::ssize(window);
       (is_last ? ending_steps : steps).push_back(timing.compute);
-      if (is_last) transfers.push_back(timing.sync - timing.wait);
+      if (!is_last) continue;
+      // The last rank to arrive waits for nobody. And a real step first has the ranks agree, which takes one round.
+      const Stopwatch round;
+      const double sync = least_of_all(communicator, timing.sync);
+      transfers.push_back(sync + least_of_all(communicator, round.seconds()));
     }
   }
   const double share = 1.0 / communicator.place().ranks;
@@ -62,6 +72,23 @@ StepTimes time_steps(TrainingRun& run, Communicator& communicator, double second
 std::int64_t shortest_period(const StepTimes& times, double max_share) {
   const double steps = times.averaging() * (1 - max_share) / (max_share * times.step);
   return steps < kLargestCount ? std::max<std::int64_t>(1, std::llround(std::ceil(steps))) : kLargestCount;
+}
+
+std::optional<std::string> choose_period(RunConfig& config, TrainingRun& run, Communicator& communicator,
+                                         double seconds) {
+  const double share = std::exchange(config.sync.max_share, std::nullopt).value_or(1);
+  std::optional<std::string> note;
+  config.sync.every = 1;
+  if (communicator.place().ranks > 1) {
+    const StepTimes times = time_steps(run, communicator, seconds);
+    config.sync.every = shortest_period(times, share);
+    note = fmt::format(
+        "sync.every: auto chose {}, to keep averaging under {:g}% of the time: a step takes {:.2f} ms, and an average "
+        "{:.2f} ms",
+        config.sync.every, 100 * share, 1000 * times.step, 1000 * times.averaging());
+  }
+  record_period(*config.document.find("sync"), std::to_string(config.sync.every));
+  return note;
 }
 
 }  // namespace tutti

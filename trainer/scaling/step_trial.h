@@ -23,4 +23,9 @@ StepTimes time_steps(TrainingRun& run, Communicator& communicator, double second
 // The shortest window in which averaging takes at most that share of the time.
 std::int64_t shortest_period(const StepTimes& times, double max_share);
 
+// Collective. Replaces `every: auto` in the settings of a prepared run, which must then start afresh. With more than
+// one rank, gives a note on the choice.
+std::optional<std::string> choose_period(RunConfig& config, TrainingRun& run, Communicator& communicator,
+                                         double seconds);
+
 }  // namespace tutti

@@ -125,7 +125,8 @@ class Predictor {
   // Empty unless the labels had names.
   [[nodiscard]] const std::vector<std::string>& class_names() const;
 
-  // From one or more raw samples, one after another in C order, to what `tutti predict` gives for them.
+  // From one or more raw samples, one after another in C order, to what `tutti predict` gives for them. They
+  // have input_shape(): the caller does the run file's `select` and `transpose`, and takes the centre of a `crop`.
   [[nodiscard]] std::vector<float> predict(std::span<const float> values) const;
   [[nodiscard]] std::vector<double> predict(std::span<const double> values) const;
   [[nodiscard]] std::vector<float> predict(std::span<const std::int64_t> ids) const;
