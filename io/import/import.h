@@ -35,7 +35,7 @@ class Import {
   void note(const std::string& text) { listener_.on_note(text); }
 
   // A line for the closing report.
-  void summarize(std::string line) { summary_.push_back(std::move(line)); }
+  void summarize(std::string_view line) { summary_.emplace_back(line); }
 
   // Puts the file in place, and gives the lines of the report.
   std::vector<std::string> finish();

@@ -31,7 +31,7 @@ std::string as_yaml(std::string_view text) {
   }
   std::string escaped;
   for (const char c : text) escaped += c == '"' || c == '\\' ? std::string{'\\', c} : std::string{c};
-  return "\"" + printable(escaped) + "\"";
+  return fmt::format("\"{}\"", printable(escaped));
 }
 
 Keys locate(const Role& role) {

@@ -2,36 +2,30 @@
 
 #include <cstdlib>
 
-#include "runtime/cpu/blis_gemm.h"
 #include "runtime/cpu/threads.h"
 #include "trainer/doctor/rules.h"
 
 namespace tutti::doctor {
 namespace {
 
-void use_threads(int threads) {
-  cpu::start_threads(threads);
-  cpu::start_blis(threads);
-}
-
 // While it lives, the process is as a fix would have started it.
 class ChangedProcess {
  public:
   ChangedProcess(Remedy remedy, const Measurements& m, RankPlace place) : own_(m.ranks[place.rank]), remedy_(remedy) {
     if (remedy == Remedy::vector_level) cpu::set_vector_level(cpu::supported_vector_level());
-    if (remedy == Remedy::threads) use_threads(fitting_threads(m, place.rank));
+    if (remedy == Remedy::threads) cpu::start_threads(fitting_threads(m, place.rank));
     if (remedy != Remedy::binding) return;
     const std::vector<int> cores = one_for_each_core(launchers_cpus(own_.cpus));
     const std::ptrdiff_t each = std::max(1, usable_cores(own_) / place.local_ranks);
     const auto first = cores.begin() + place.local_rank * each;
     bind_process({first, first + each});
-    use_threads(static_cast<int>(each));
+    cpu::start_threads(static_cast<int>(each));
   }
 
   ~ChangedProcess() {
     if (remedy_ == Remedy::vector_level) cpu::set_vector_level(level_);
     if (remedy_ == Remedy::binding) bind_process(own_.cpus);
-    if (remedy_ == Remedy::binding || remedy_ == Remedy::threads) use_threads(own_.threads);
+    if (remedy_ == Remedy::binding || remedy_ == Remedy::threads) cpu::start_threads(own_.threads);
   }
 
   ChangedProcess(const ChangedProcess&) = delete;

@@ -36,7 +36,7 @@ void copy_arrays(Import& import, const std::vector<Array>& arrays) {
 
 std::string without_endings(std::string name) {
   for (const std::string_view ending : {".gz", ".npy"}) {
-    if (lower_case(name).ends_with(ending)) name.resize(name.size() - ending.size());
+    if (lower_case(name).ends_with(ending)) name.erase(name.size() - ending.size());
   }
   return name;
 }
