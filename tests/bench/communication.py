@@ -65,7 +65,7 @@ def first_window(log: Log) -> int:
 
 
 def mean_of(log: Log, field: str) -> float:
-    return statistics.mean(event[field] for rank in log.events("iteration") for event in rank[first_window(log) :])
+    return statistics.fmean(event[field] for rank in log.events("iteration") for event in rank[first_window(log) :])
 
 
 def within_a_node(options: argparse.Namespace) -> None:
@@ -104,7 +104,12 @@ def strategies(options: argparse.Namespace) -> None:
     for sync in STRATEGIES:
         link.connect(PAIR.ranks, 1000)
         log = timed(PAIR, config | {"sync": sync}, options.seconds)
-        cells = [label(sync), f"{mean_of(log, 'sent_bytes') / 1024:,.0f}", f"{speed(log):,.0f}", f"{speed(log) / peer:.1f}"]
+        cells = [
+            label(sync),
+            f"{mean_of(log, 'sent_bytes') / 1024:,.0f}",
+            f"{speed(log):,.0f}",
+            f"{speed(log) / peer:.1f}",
+        ]
         if sync.get("every") == "auto":
             cells[0] += f", which chose {first_window(log)}"
         if options.seeds:
@@ -175,7 +180,9 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("part", choices=PARTS)
     parser.add_argument("--rounds", type=count, default=5, help="for node and overlap (default: 5)")
     parser.add_argument("--seconds", type=duration, default=2, help="of a turn (default: 2)")
-    parser.add_argument("--seeds", type=int, default=3, help="whole runs of each strategy, for its accuracy (default: 3)")
+    parser.add_argument(
+        "--seeds", type=int, default=3, help="whole runs of each strategy, for its accuracy (default: 3)"
+    )
     return parser.parse_args()
 
 

@@ -76,7 +76,7 @@ class Clinic:
         iterations = warmup + window * max(2, round(self.seconds / iteration_seconds / window))
         self.run(case, "train", f"--overwrite --set train.iterations={iterations}")
         ranks = [read_events(path) for path in sorted(self.scratch.glob("out/metrics/*.jsonl"))]
-        return Log(ranks, 0, False).turn(warmup).samples_per_second
+        return Log(ranks, 0, False, {}).turn(warmup).samples_per_second
 
     def try_fix(self, case: Case, finding: Config, measurements: Config) -> str:
         """The estimated and the real ratio of speeds, and what the ordinary run found."""

@@ -29,7 +29,8 @@ ssize_t pread(int file, void* data, size_t bytes, off_t at) {
 }
 int MPI_Allreduce(void* from, void* to, int count, void* type, void* op, void* ranks) {
   if (getenv("SLOW_RANK") && atoi(getenv("OMPI_COMM_WORLD_RANK")) == atoi(getenv("SLOW_RANK"))) usleep(3000);
-  return ((int (*)(void*, void*, int, void*, void*, void*))dlsym(RTLD_NEXT, "MPI_Allreduce"))(from, to, count, type, op, ranks);
+  int (*real)(void*, void*, int, void*, void*, void*) = dlsym(RTLD_NEXT, "MPI_Allreduce");
+  return real(from, to, count, type, op, ranks);
 }
 """
 

@@ -42,7 +42,9 @@ class Model:
 
     def library(self, samples: int, callers: int = 1, max_batch: int = 0, replicas: int = 1) -> Config:
         numbers = map(str, (replicas, max_batch, callers, samples, self.seconds))
-        return dict(json.loads(execute([str(PROGRAM.parent / "tests/tutti_predict_load"), str(self.folder), *numbers], {})))
+        return dict(
+            json.loads(execute([str(PROGRAM.parent / "tests/tutti_predict_load"), str(self.folder), *numbers], {}))
+        )
 
     def command(self) -> Config:
         """From start to exit, with reading and writing the files."""

@@ -22,7 +22,8 @@ std::vector<float> random_pixels(const std::vector<std::int64_t>& shape, std::in
 }
 
 // The seconds of each call.
-std::vector<double> call_until(Clock::time_point end, const tutti::Predictor& predictor, std::span<const float> values) {
+std::vector<double> call_until(Clock::time_point end, const tutti::Predictor& predictor,
+                               std::span<const float> values) {
   std::vector<double> times;
   for (auto begin = Clock::now(); begin < end;) {
     if (predictor.predict(values).empty()) throw std::runtime_error("a call gave no result");
@@ -39,7 +40,8 @@ void measure(const tutti::Predictor& predictor, int callers, std::int64_t sample
   const auto begin = Clock::now();
   const auto end = begin + std::chrono::duration_cast<Clock::duration>(length);
   std::vector<std::future<std::vector<double>>> threads(callers);
-  for (auto& thread : threads) thread = std::async(std::launch::async, [&] { return call_until(end, predictor, values); });
+  for (auto& thread : threads)
+    thread = std::async(std::launch::async, [&] { return call_until(end, predictor, values); });
   std::vector<double> times;
   for (auto& thread : threads) std::ranges::copy(thread.get(), std::back_inserter(times));
   const double seconds = Seconds(Clock::now() - begin).count();

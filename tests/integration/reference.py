@@ -280,7 +280,7 @@ def train(config, start, data, ranks, validation=None, factors=None):
                 # Only the sum matters to PowerSGD, not which rank holds which term.
                 total = {name: compressor.sum(name, [sum(part[2][name] for part in parts)]) for name in parts[0][2]}
                 parts = [(0, sum(part[1] for part in parts), total)]
-            norms = [replica.step(parts, lr) for replica in replicas][0]
+            norms, *_ = [replica.step(parts, lr) for replica in replicas]
             figures |= norms if end == iterations else {}
         elif ranks > 1 and not factors:
             figures["drift"] = drift(replicas, active)

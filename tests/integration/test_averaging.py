@@ -69,7 +69,12 @@ def test_more_ranks_than_parameters(tutti, nodes, sync):
 def test_a_node_sends_the_gradients_once_whatever_its_ranks(tutti):
     tutti.write_data(*classified())
     config = job(model=LARGE, optimizer=slow(MOMENTUM), train={"iterations": 2})
-    for nodes, sync, share in (("00", {}, 0), ("0011", {}, 1), ("01", SHARDED, 1), ("01", {"compression": "bf16"}, 0.5)):
+    for nodes, sync, share in (
+        ("00", {}, 0),
+        ("0011", {}, 1),
+        ("01", SHARDED, 1),
+        ("01", {"compression": "bf16"}, 0.5),
+    ):
         run = tutti.train(config | {"sync": sync}, **on(nodes))
         whole = sum(tensor.nbytes for tensor in run.weights.values())
         sent = sum(run.column("sent_bytes", rank=rank)[1] for rank, node in enumerate(nodes) if node == "0")
@@ -139,7 +144,9 @@ def to_bf16(values):
     return ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view("f4").astype("f8")
 
 
-@pytest.mark.parametrize(("nodes", "sync"), [("012", {}), ("0011", SHARDED), ("0011", {"average": "parameters"})], ids=str)
+@pytest.mark.parametrize(
+    ("nodes", "sync"), [("012", {}), ("0011", SHARDED), ("0011", {"average": "parameters"})], ids=str
+)
 def test_bf16_rounds_each_nodes_sum_and_the_total(tutti, nodes, sync):
     ranks, share = len(nodes), 4
     x, y = classified(ranks * share)
@@ -168,7 +175,9 @@ def test_bf16_rounds_each_nodes_sum_and_the_total(tutti, nodes, sync):
 
 def test_bf16_takes_large_gradients(tutti):
     tutti.write_data(np.ones((2, 1)), np.full((2, 1), -20_000.0))
-    config = job({"batch_size": 2}, model=[{"linear": {"units": 1, "bias": False}}], loss="mse", train={"iterations": 1})
+    config = job(
+        {"batch_size": 2}, model=[{"linear": {"units": 1, "bias": False}}], loss="mse", train={"iterations": 1}
+    )
     config |= {"sync": {"compression": "bf16"}, "init": tutti.write_weights({"0.weight": np.zeros((1, 1))})}
     assert tutti.train(config, **on("01")).weights["0.weight"] == pytest.approx(-4000, rel=2**-8)
 

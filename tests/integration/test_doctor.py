@@ -53,7 +53,10 @@ def test_a_slow_precision_is_named_and_its_fix_can_be_pasted(tutti, plain, preci
     findings = examine(tutti, plain, "--set", f"precision={precision}")
     assert beyond_placement(findings) == {check}
     assert findings[check]["rank"] is None
-    assert beyond_placement(examine(tutti, plain | {"precision": precision}, *shlex.split(findings[check]["fix"]))) == set()
+    assert (
+        beyond_placement(examine(tutti, plain | {"precision": precision}, *shlex.split(findings[check]["fix"])))
+        == set()
+    )
 
 
 def test_eight_threads_on_one_core(tutti, plain):

@@ -125,7 +125,9 @@ def test_several_labels_with_some_missing(tutti):
     targets = (logits + np.random.default_rng(1).normal(size=logits.shape) > 0.5).astype("f4")
     whole = targets.astype(int)
     targets[-10:] = np.nan
-    run = train_identity(tutti, logits, targets, {"target": {"dataset": "labels", "fill": 0}}, loss="binary_cross_entropy")
+    run = train_identity(
+        tutti, logits, targets, {"target": {"dataset": "labels", "fill": 0}}, loss="binary_cross_entropy"
+    )
     figures, labels, scores = evaluate(tutti, run.output, ranks=2), whole[:-10], logits[:-10]
     assert figures["accuracy"] == close(1 - metrics.hamming_loss(labels, scores > 0))
     assert column(figures, "roc_auc") == close(list(metrics.roc_auc_score(labels, scores, average=None)))

@@ -44,7 +44,9 @@ def test_16_bit_files_load_exactly(tutti):
     upper = {name: (value.view("u4") >> 16).astype("u2") for name, value in OWN.items()}
     header, payload = split({name: bits.view("f2") for name, bits in upper.items()})
     tutti.write("start.safetensors", join({name: entry | {"dtype": "BF16"} for name, entry in header.items()}, payload))
-    assert_same_bits(tutti.train(config).weights, {name: (v.astype("u4") << 16).view("f4") for name, v in upper.items()})
+    assert_same_bits(
+        tutti.train(config).weights, {name: (v.astype("u4") << 16).view("f4") for name, v in upper.items()}
+    )
 
 
 def test_a_skipped_head_starts_as_in_a_new_run_and_is_listed(tutti):

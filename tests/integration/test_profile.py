@@ -1,4 +1,4 @@
-"""`tutti train --profile`: the table, ops.json and the trace. Only relations between times are asserted, never speeds."""
+"""`tutti train --profile`: the table, ops.json and the trace. It asserts relations between times, never speeds."""
 
 import collections
 import itertools

@@ -183,7 +183,9 @@ def test_names_stay_text(tutti, show):
 
 def test_damaged_findings_and_profiles_are_left_out(run, tutti, show):
     tutti.write("out/findings.json", '{"findings": [{"check": "e')
-    tutti.write("out/profile/ops.json", '{"ops": [7, {"op": {}, "share": "x"}], "layers": ' + "[" * 9000 + "]" * 9000 + "}")
+    tutti.write(
+        "out/profile/ops.json", '{"ops": [7, {"op": {}, "share": "x"}], "layers": ' + "[" * 9000 + "]" * 9000 + "}"
+    )
     assert "findings.json cannot be read" in show().text("header")
 
 

@@ -23,4 +23,4 @@ if [[ -z $python ]]; then
   fi
 fi
 
-TUTTI=${TUTTI:-$root/build/tutti} exec "$python" "$here/check.py" "$@"
+TUTTI=${TUTTI:-$root/build/tutti} exec "$python" "$here/compare_models.py" "$@"

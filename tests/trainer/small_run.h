@@ -14,7 +14,7 @@ std::unique_ptr<Device> make_cpu(Communicator& communicator, int threads = 1);
 // Rank 0 of two ranks on separate nodes, whose partner always brings the same values.
 class MirroredCommunicator : public SoloCommunicator {
  public:
-  [[nodiscard]] RankPlace place() const override { return {.ranks = 2}; }
+  [[nodiscard]] RankPlace place() const override { return {.ranks = 2, .nodes = 2}; }
   void sum(void* values, std::int64_t count, DType dtype) override;
 };
 
