@@ -37,6 +37,7 @@ DType narrowest_dtype(const NodeTypes& types) {
          to_string(narrowest_dtype(types)), reason);
 }
 
+// NOLINTNEXTLINE(misc-multiple-inheritance): the profiler asks a device whether it marks ranges
 class CudaDevice : public Device, public NvtxRanges {
  public:
   CudaDevice(Communicator& communicator, const GpuAssignment& assignment, const GpuOptions& options)

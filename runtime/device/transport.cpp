@@ -9,7 +9,8 @@ void combine(Communicator& communicator, const Transfer& transfer) {
   const int ranks = communicator.place().ranks;
   if (ranks == 1) return;
   if (transfer.kind == Transfer::Kind::gather_parts) {
-    return communicator.gather(transfer.values, transfer.count / ranks * size_of(transfer.dtype));
+    communicator.gather(transfer.values, transfer.count / ranks * size_of(transfer.dtype));
+    return;
   }
   const std::span rounded(reinterpret_cast<float*>(transfer.values), transfer.as_bf16 ? transfer.count : 0);
   round_to_bf16(rounded);

@@ -19,7 +19,7 @@ Courier::Courier(std::function<void(const Transfer&)> carry_out)
 Courier::~Courier() {
   finish();
   {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     is_closing_ = true;
   }
   to_courier_.notify_one();
@@ -29,7 +29,7 @@ Courier::~Courier() {
 void Courier::start(const Transfer& transfer) {
   if (started_ - done_ == ring_.size()) finish();
   {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     ring_[started_++ % ring_.size()] = transfer;
   }
   to_courier_.notify_one();

@@ -103,6 +103,7 @@ void MpiTransport::sum_small(const Transfer& transfer) {
   if (courier_.is_in_background()) {
     MPI_Request request = MPI_REQUEST_NULL;
     MPI_Iallreduce(MPI_IN_PLACE, transfer.values, count, type, MPI_SUM, everyone_.get(), &request);
+    // NOLINTNEXTLINE(clang-analyzer-optin.mpi.MPI-Checker): the courier waits
     traffic_.wait_seconds += courier_.await({&request, 1});
     return;
   }

@@ -62,7 +62,8 @@ class MpiWorld : public Communicator, public WaitWatcher {
     MPI_Comm_rank(MPI_COMM_WORLD, &place_.rank);
     MPI_Comm_size(MPI_COMM_WORLD, &place_.ranks);
     find_node();
-    transport_.emplace(*this, *this, true_on_all(provided >= MPI_THREAD_SERIALIZED, MPI_COMM_WORLD));
+    transport_ =
+        std::make_unique<MpiTransport>(*this, *this, true_on_all(provided >= MPI_THREAD_SERIALIZED, MPI_COMM_WORLD));
     if (true_on_all(wanted && provided == MPI_THREAD_MULTIPLE, MPI_COMM_WORLD) && place_.ranks > 1) {
       roll_call_.emplace(watchdog_);
     }
@@ -88,7 +89,7 @@ class MpiWorld : public Communicator, public WaitWatcher {
 
   [[nodiscard]] RankPlace place() const override { return place_; }
 
-  Transport* transport() override { return place_.ranks > 1 ? &*transport_ : nullptr; }
+  Transport* transport() override { return place_.ranks > 1 ? transport_.get() : nullptr; }
 
   void begin_wait() noexcept override { watchdog_.waits().begin(); }
   void end_wait() noexcept override { watchdog_.waits().end(); }
@@ -206,7 +207,7 @@ class MpiWorld : public Communicator, public WaitWatcher {
   Watchdog watchdog_{rank_from_launcher().value_or(0)};
   std::optional<RollCall> roll_call_;
   RankPlace place_;
-  std::optional<MpiTransport> transport_;
+  std::unique_ptr<MpiTransport> transport_;
   MPI_Comm node_ = MPI_COMM_NULL;
   std::vector<MPI_Win> windows_;  // freed only here at the end: freeing is collective, so unwinding must not do it
 };

@@ -1,5 +1,6 @@
 #include "runtime/mpi/pairwise.h"
 
+#include <algorithm>
 #include <array>
 #include <type_traits>
 
@@ -13,6 +14,22 @@ constexpr std::int64_t kRoundBytes = std::int64_t{2} << 20;
 constexpr std::int64_t kMostPartners = 32;
 
 constexpr std::int64_t kValuesPerLine = 16;
+
+template <class T, class Wire>
+const void* on_the_wire(std::span<T> values, Wire* room, bool is_there) {
+  if constexpr (std::is_same_v<T, Wire>) return values.data();
+  if (!is_there) std::ranges::transform(values, room, [](T value) { return Wire(value); });
+  return room;
+}
+
+template <class T, class Wire>
+void take_in(const Wire* arrived, std::span<T> into, bool adds) {
+  if (adds) {
+    for (std::size_t i = 0; i < into.size(); ++i) into[i] += arrived[i];
+  } else {
+    std::copy_n(arrived, into.size(), into.begin());
+  }
+}
 
 }  // namespace
 
@@ -29,7 +46,8 @@ void Pairwise::carry_out(const Transfer& transfer, const OwnedComm& members, con
   if (members.size() == 1) return;
   const auto go = [&](Direction direction) {
     if (transfer.as_bf16) {
-      return exchange<float, math::BFloat16>(reinterpret_cast<float*>(transfer.values), members, strips, direction);
+      exchange<float, math::BFloat16>(reinterpret_cast<float*>(transfer.values), members, strips, direction);
+      return;
     }
     with_float_type(transfer.dtype, [&]<class T>(T) {
       exchange<T, T>(reinterpret_cast<T*>(transfer.values), members, strips, direction);
@@ -48,10 +66,9 @@ void Pairwise::carry_out(const Transfer& transfer, const OwnedComm& members, con
 
 template <class T, class Wire>
 void Pairwise::exchange(T* values, const OwnedComm& members, const Strips& strips, Direction direction) {
-  constexpr bool kConverts = !std::is_same_v<T, Wire>;
   constexpr std::int64_t kRoom = kRoundBytes / sizeof(Wire);
   const bool adds = direction == Direction::to_owners;
-  const bool lands_in_place = !adds && !kConverts;
+  const bool lands_in_place = !adds && std::is_same_v<T, Wire>;
   const int own = members.rank();
   const int size = members.size();
   std::int64_t longest = 1;
@@ -80,23 +97,14 @@ void Pairwise::exchange(T* values, const OwnedComm& members, const Strips& strip
         const int receiver = (own + first + index) % size;
         const std::span<T> from = piece(adds ? receiver : own);
         Wire* converted = reinterpret_cast<Wire*>(outgoing_.get()) + (adds ? index * slot : 0);
-        if (kConverts && (adds || first + index == 1)) {
-          for (std::size_t i = 0; i < from.size(); ++i) converted[i] = Wire(from[i]);
-        }
         const auto bytes = static_cast<int>(from.size() * sizeof(Wire));
-        MPI_Isend(kConverts ? static_cast<void*>(converted) : from.data(), bytes, MPI_BYTE, receiver, 0, members.get(),
+        MPI_Isend(on_the_wire(from, converted, !adds && first + index > 1), bytes, MPI_BYTE, receiver, 0, members.get(),
                   next++);
         sent_bytes_ += bytes;
       }
       courier_.await({requests.data(), next});
       for (int index = 0; index < partners && !lands_in_place; ++index) {
-        const std::span<T> into = piece(adds ? own : sender(index));
-        const Wire* arrived = landing(index);
-        if (adds) {
-          for (std::size_t i = 0; i < into.size(); ++i) into[i] += arrived[i];
-        } else {
-          for (std::size_t i = 0; i < into.size(); ++i) into[i] = arrived[i];
-        }
+        take_in(landing(index), piece(adds ? own : sender(index)), adds);
       }
     }
   }

@@ -30,14 +30,14 @@ class Folder {
 
     const auto* transposed = product->as<ops::ConvolutionInputGradient>();
     const TensorId bias = transposed == nullptr ? last->inputs[2] : (last == product ? kNoTensor : last->inputs[1]);
-    const FoldedNorm folded{graph_.tensor(weight),
-                            bias == kNoTensor ? std::nullopt : std::optional(graph_.tensor(stored(bias))),
-                            graph_.tensor(in[BatchNorm::kWeight]),
-                            graph_.tensor(in[BatchNorm::kBias]),
-                            graph_.tensor(in[BatchNorm::kRunningMean]),
-                            graph_.tensor(in[BatchNorm::kRunningVar]),
-                            op.eps,
-                            transposed == nullptr ? 0 : transposed->groups};
+    FoldedNorm folded{graph_.tensor(weight),
+                      bias == kNoTensor ? std::nullopt : std::optional(graph_.tensor(stored(bias))),
+                      graph_.tensor(in[BatchNorm::kWeight]),
+                      graph_.tensor(in[BatchNorm::kBias]),
+                      graph_.tensor(in[BatchNorm::kRunningMean]),
+                      graph_.tensor(in[BatchNorm::kRunningVar]),
+                      op.eps,
+                      transposed == nullptr ? 0 : transposed->groups};
     if (bias != kNoTensor && stored(bias) != bias) *sole_feeder(bias) = {};
 
     // The norm's place goes to the node that adds the bias.

@@ -6,7 +6,7 @@ from harness import Run
 from jobs import classified, job
 from weights import assert_same_bits
 
-OWN_FILES = ["metrics/rank-0.jsonl", "model.safetensors", "run.yaml"]
+OWN_FILES = ["findings.json", "metrics/rank-0.jsonl", "model.safetensors", "run.yaml"]
 CHECKPOINT = "checkpoints/iteration-000000006.h5"
 
 

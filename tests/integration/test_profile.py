@@ -112,9 +112,9 @@ def test_ranks_with_clocks_and_folders_of_their_own_share_one_trace(tutti):
     clock = [event["args"] for event in read(run, "trace.json")["traceEvents"] if event["name"] == "process_name"][1]
     assert abs(clock["clock_offset_us"] + 5000e6) <= clock["clock_error_us"] + 1
     trace = tracks(run)
-    barriers = [[event for event in trace[rank, "collectives"] if event["name"] == "barrier"] for rank in range(2)]
-    assert len(barriers[0]) >= 30
-    for pair in zip(*barriers, strict=True):
+    sums = [[event for event in trace[rank, "collectives"] if event["name"] == "all_reduce"] for rank in range(2)]
+    assert len(sums[0]) >= 30
+    for pair in zip(*sums, strict=True):
         left = min(event["ts"] + event["dur"] for event in pair)
         assert max(event["ts"] for event in pair) <= left + clock["clock_error_us"] + 1
     for rank in range(2):

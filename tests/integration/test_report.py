@@ -170,7 +170,7 @@ def test_names_stay_text(tutti, show):
     assert page.text("h1") == folder
     assert sorted(row[0] for row in page.rows(".matrix")) == sorted(names)
     assert page.rows("#ops")[0][:4] == [HOSTILE, HOSTILE, "forward", "50.0%"]
-    assert page.texts("#findings :is(h3, .badge, p, code)") == [
+    assert page.texts("#findings .card :is(h3, .badge, p, code)") == [
         f"{HOSTILE}, on rank 1",
         "about 42% faster",
         HOSTILE,

@@ -1,4 +1,5 @@
 // The predictor's queue under ThreadSanitizer. Where the order matters, the main thread is the worker.
+#include <array>
 #include <numeric>
 #include <thread>
 
@@ -55,13 +56,13 @@ void batches_follow_the_rules() {
     expect_batch(queue, {1}, "a lone request runs alone");
   }
   {
-    const std::jthread threads[] = {caller(queue, 1, 5), caller(queue, 2, -1), caller(queue, 2, 7)};
+    const std::array threads{caller(queue, 1, 5), caller(queue, 2, -1), caller(queue, 2, 7)};
     check(!queue.submit(nullptr, 1), "a full queue refuses");
     expect_batch(queue, {1, 2, 1}, "waiting requests merge up to the limit");
     expect_batch(queue, {1}, "the rest follows");
   }
   {
-    const std::jthread threads[] = {caller(queue, 9), caller(queue, 1)};
+    const std::array threads{caller(queue, 9), caller(queue, 1)};
     expect_batch(queue, {4}, "a long request is cut");
     expect_batch(queue, {1, 3}, "a short one does not wait for all of it");
     expect_batch(queue, {2}, "the rest follows");
@@ -89,7 +90,7 @@ void many_callers_and_workers() {
       check(std::reduce(sizes.begin(), sizes.end()) <= kLimit, "no batch passes the limit");
     }
   };
-  const std::jthread workers[] = {std::jthread(serve), std::jthread(serve), std::jthread(serve)};
+  const std::array workers{std::jthread(serve), std::jthread(serve), std::jthread(serve)};
   std::vector<std::jthread> callers(kCallers);
   for (int index = 0; std::jthread & thread : callers) {
     thread = std::jthread([&queue, own = index++] {

@@ -6,6 +6,7 @@
 #include "runtime/base/text.h"
 #include "trainer/checkpoint/run_changes.h"
 #include "trainer/commands/report.h"
+#include "trainer/doctor/finding.h"
 #include "trainer/document/yaml.h"
 #include "trainer/listeners/event_file.h"
 #include "trainer/listeners/metrics_listener.h"
@@ -75,7 +76,7 @@ std::vector<fs::path> OutputFolder::earlier_files() const {
   for (const fs::path& path : fs::directory_iterator(root_ / "metrics", absent)) {
     if (path.filename().string().starts_with("rank-") && path.extension() == ".jsonl") files.push_back(path);
   }
-  for (const fs::path& path : {ops_file(root_), trace_file(root_)}) {
+  for (const fs::path& path : {ops_file(root_), trace_file(root_), doctor::findings_file(root_)}) {
     if (fs::exists(path, absent)) files.push_back(path);
   }
   if (fs::exists(run_file(root_), absent)) files.push_back(run_file(root_));

@@ -16,7 +16,7 @@ std::string fact(const OpenedDevice& opened, std::string_view key) {
 }
 
 const char* slow_build() {
-#if defined(TUTTI_SANITIZE)
+#ifdef TUTTI_SANITIZE
   return "with sanitizers";
 #elif defined(__OPTIMIZE__)
   return "";

@@ -127,11 +127,12 @@ void check_cudnn(Diagnosis& d) {
 
 void check_precision(Diagnosis& d) {
   if (d.m.precision == "fp64") {
-    return d.add({.check = "precision",
-                  .evidence = "the run is in fp64, which has twice the bytes of fp32 and at most half its speed",
-                  .fix = set("precision=fp32"),
-                  .gain = 1,
-                  .remedy = Remedy::setting});
+    d.add({.check = "precision",
+           .evidence = "the run is in fp64, which has twice the bytes of fp32 and at most half its speed",
+           .fix = set("precision=fp32"),
+           .gain = 1,
+           .remedy = Remedy::setting});
+    return;
   }
   const auto has_tensor_cores = [](const RankMeasurements& rank) { return rank.gpu.capability >= kAmpere; };
   if (d.m.precision != "fp32" || !std::ranges::all_of(d.m.ranks, has_tensor_cores)) return;

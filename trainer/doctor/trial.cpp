@@ -55,7 +55,8 @@ Trial::Trial(RunConfig config, Communicator& communicator, double seconds)
   survey_data(config_.data, communicator_);
   const TrainingRun whole(config_, communicator_, *opened_.device);
   together(communicator_, [&] {
-    Measurements& own = examination_.emplace(config_, opened_, whole).own;
+    examination_ = std::make_unique<Examination>(config_, opened_, whole);
+    Measurements& own = examination_->own;
     own.checkpoint_every = config_.checkpoint.enabled ? config_.checkpoint.every_iterations : 0;
     look_for_gpu(config_.device, own.ranks[0]);
   });
@@ -106,7 +107,7 @@ Measurements Trial::examine() {
   TrainingRun run(config, communicator_, *opened_.device);
   run.prepare();
 
-  Examination& examination = examination_.value();
+  Examination& examination = *examination_;
   if (config.sync.max_share) {
     choose_period(config, run, communicator_, kLoadingPart * seconds_);
     examination.own.sync_every = config.sync.every;
@@ -146,7 +147,7 @@ std::vector<OpTime> Trial::time_ops(TrainingRun& run, const Measurements& so_far
 
   const PaceMeter& meter = add_meter(listeners);
   train_for(kExperimentPart * seconds_, run, listeners, meter);
-  const Pace& pace = examination_.value().own.ranks[0].pace;
+  const Pace& pace = examination_->own.ranks[0].pace;
   const double computing = (pace.own() - pace.etl) / pace.iteration;
   std::vector<OpTime> ops;
   for (const OpProfile& op : profile.ops) {

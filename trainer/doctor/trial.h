@@ -36,7 +36,7 @@ class Trial {
   ReusingCommunicator communicator_;
   double seconds_;
   OpenedDevice opened_;
-  std::optional<Examination> examination_;
+  std::unique_ptr<Examination> examination_;
   TrialData data_;
   bool is_slow_to_draw_ = false;
 };

@@ -139,7 +139,8 @@ void check_etl(Diagnosis& d) {
   if (!is_timed(m)) return;
   const Rank& worst = *std::ranges::max_element(m.ranks, {}, share_lost_to_loader);
   if (share_lost_to_loader(worst) < kNotableShare) {
-    return d.add_worst([&](int rank) { return slow_caching(m, m.ranks[rank]); });
+    d.add_worst([&](int rank) { return slow_caching(m, m.ranks[rank]); });
+    return;
   }
   // Of loaders that are all too slow, the slowest has all the waiting, and the others keep up while they wait for it.
   for (int rank = 0; rank < d.ranks(); ++rank) {

@@ -39,9 +39,6 @@ class ClassScorer : public Scorer {
   }
 
  protected:
-  // With all ranks' totals and counts at hand, fills in the classes and what is particular to the loss.
-  virtual void describe(Communicator& communicator, Classification& result) = 0;
-
   [[nodiscard]] ClassScores scores_with_auc(std::int64_t index) const {
     ClassScores scores = scores_of(counts_[index]);
     const double pairs = positives_.count(index) * counts_[index].negatives;
@@ -60,6 +57,10 @@ class ClassScorer : public Scorer {
   ops::LossTotals totals_;
   std::vector<ClassCount> counts_;
   PositiveScores positives_;
+
+ private:
+  // With all ranks' totals and counts at hand, fills in the classes and what is particular to the loss.
+  virtual void describe(Communicator& communicator, Classification& result) = 0;
 };
 
 // One of the classes is true at each position, and the softmax gives the scores.

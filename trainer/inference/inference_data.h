@@ -31,7 +31,7 @@ class InferenceData {
   [[nodiscard]] bool delivers_bytes() const { return uses_[kInput].dtype == DType::u8; }
 
   // Collective. Gives batches of `room` samples, or null if this rank has none.
-  std::unique_ptr<io::Split> open(std::int64_t room) const;
+  [[nodiscard]] std::unique_ptr<io::Split> open(std::int64_t room) const;
 
  private:
   void choose_uses();

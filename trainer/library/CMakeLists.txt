@@ -11,6 +11,7 @@ target_include_directories(tutti_api INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT
 # Never unloaded, since it may have to end MPI at exit.
 target_link_options(tutti_api PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)
 set_target_properties(tutti_api PROPERTIES OUTPUT_NAME tutti EXPORT_NAME tutti VERSION ${PROJECT_VERSION}
+                      VISIBILITY_INLINES_HIDDEN ON
                       SOVERSION ${PROJECT_VERSION_MAJOR} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 install(TARGETS tutti_api EXPORT TuttiTargets)

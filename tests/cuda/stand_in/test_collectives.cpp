@@ -112,13 +112,13 @@ struct QueuedSum {
 Values terms_of(int rank, std::int64_t count) {
   Values terms(count);
   for (std::int64_t i = 0; i < count; ++i)
-    terms[i] = static_cast<double>((i * (2 * rank + 7) + 311 * rank) % 4099 - 1000) / 8;
+    terms[i] = static_cast<double>((i * (2 * rank + 7) + std::int64_t{311} * rank) % 4099 - 1000) / 8;
   return terms;
 }
 
 // The three collectives in one graph. All sums are exact but for the roundings that `as_bf16` asks for.
 void check_collectives(Device& device, RankPlace place, DType dtype, bool as_bf16, std::int64_t count) {
-  const std::int64_t parted = round_up<std::int64_t>(count, place.ranks);
+  const auto parted = round_up<std::int64_t>(count, place.ranks);
   Rig rig(device, dtype);
   const auto add = [&](auto op, std::int64_t values, bool compresses) {
     op.as_bf16 = compresses;

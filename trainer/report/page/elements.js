@@ -1,7 +1,7 @@
 // Numbers as text, and the page's building blocks. A string only ever becomes a text node or an attribute's value.
 
 const isNumber = Number.isFinite;
-const orDash = format => value => (isNumber(value) ? format(value) : "–");
+const orDash = format => value => (isNumber(value) && isNumber(1000 * value) ? format(value) : "–");
 const count = orDash(value => Math.round(value).toLocaleString("en-US"));
 const percent = orDash(value => `${(100 * value).toFixed(1)}%`);
 const plural = (number, noun, nouns = `${noun}s`) => `${count(number)} ${number === 1 ? noun : nouns}`;

@@ -47,7 +47,7 @@ struct ncclComm {
       stall(stream);
       return ncclSuccess;
     }
-    std::ofstream(file("draft", rank), std::ios::binary).write(own.data(), std::ssize(own));
+    std::ofstream(file("draft", rank), std::ios::binary) << own;
     fs::rename(file("draft", rank), file(std::to_string(step), rank));
     finish = std::move(end);
     in_progress = true;
@@ -105,7 +105,7 @@ ncclResult_t join_group(const Message& message, ncclDataType_t type) {
   require(!message.communicator->in_progress, "no NCCL call is made while another is in progress");
   if (type != ncclUint8 || message.peer < 0 || message.peer >= message.communicator->ranks) return ncclInvalidArgument;
   bytes_on_device(message.source != nullptr ? message.source : message.destination, message.bytes);
-  group->push_back(message);
+  if (group) group->push_back(message);
   return ncclSuccess;
 }
 

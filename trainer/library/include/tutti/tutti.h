@@ -9,8 +9,7 @@
 #include <vector>
 
 // Tutti's C++ library: all of its public interface. docs/library.md is its manual.
-namespace tutti {
-inline namespace v1 {
+namespace tutti::inline v1 {
 
 // What every function here throws.
 class Error : public std::runtime_error {
@@ -103,12 +102,12 @@ void request_stop() noexcept;
 
 struct PredictorOptions {
   std::string device = "auto";  // or "cpu", "cuda"
-  std::string checkpoint =
-      {};                  // NOLINT(readability-redundant-member-init): as --checkpoint; empty for the final weights
-  int replicas = 1;        // batches in progress at once
-  int threads = 0;         // of each replica, on the CPU; 0 divides the cores between them
-  int max_batch = 0;       // samples; 0 is 64, or fewer if they are large
-  int max_waiting = 1024;  // calls
+  // NOLINTNEXTLINE(readability-redundant-member-init): lets an initialiser leave it out
+  std::string checkpoint = {};  // as --checkpoint; empty for the final weights
+  int replicas = 1;             // batches in progress at once
+  int threads = 0;              // of each replica, on the CPU; 0 divides the cores between them
+  int max_batch = 0;            // samples; 0 is 64, or fewer if they are large
+  int max_waiting = 1024;       // calls
 };
 
 // A trained model that any number of threads may call at once. Calls that wait at the same time run as one batch.
@@ -141,5 +140,4 @@ class Predictor {
   std::shared_ptr<Engine> engine_;
 };
 
-}  // namespace v1
-}  // namespace tutti
+}  // namespace tutti::inline v1
