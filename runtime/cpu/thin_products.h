@@ -21,12 +21,6 @@ struct RowSpan {
   [[nodiscard]] T* clamped(std::int64_t row) const { return data + std::min(row, count - 1) * stride; }
 };
 
-template <int kCount, class Body>
-void unrolled(Body body) {
-#pragma GCC unroll 16
-  for (int i = 0; i < kCount; ++i) body(i);
-}
-
 template <class T, int kBytes>
 T sum_of_lanes(const Simd<T, kBytes>& vector) {
   if constexpr (kBytes == 2 * sizeof(T)) {

@@ -67,6 +67,12 @@ void vectorized(Body body) {
   compiled_for(VectorBytes<16>{}, body);
 }
 
+template <int kCount, class Body>
+void unrolled(Body body) {
+#pragma GCC unroll 32
+  for (int i = 0; i < kCount; ++i) body(i);
+}
+
 // A loop whose iterations do not depend on each other, though an output may be an input at the same index.
 template <class Body>
 void for_lanes(std::int64_t begin, std::int64_t end, Body body) {

@@ -21,6 +21,7 @@ OpCase depthwise_convolution_case(Random& random);
 OpCase shortcut_convolution_case(Random& random);
 OpCase long_convolution_case(Random& random);
 OpCase pieced_convolution_case(Random& random);
+OpCase tiled_convolution_case(Random& random);
 OpCase transposed_convolution_case(Random& random);
 OpCase max_pool_case(Random& random);
 OpCase average_pool_case(Random& random);

@@ -78,6 +78,13 @@ TEST_CASE("the direct weight gradient is right where it would not be chosen too"
   check_path(weight_gradient_by<cpu::direct_weight_gradient>, pieced_convolution_case, 2 * kDeviceVariants);
 }
 
+TEST_CASE("Winograd's method is right where it would not be chosen too") {
+  const Path path = [](const ConvolutionProblem& problem, DType dtype) {
+    return dtype == DType::f32 ? cpu::winograd_convolution(problem) : nullptr;
+  };
+  check_path(path, tiled_convolution_case, 4 * kDeviceVariants);
+}
+
 TEST_CASE("oneDNN's weight gradient is right where it would not be chosen too") {
   check_path(weight_gradient_by<cpu::onednn_convolution>, image_convolution_case, 2 * kDeviceVariants);
   check_path(weight_gradient_by<cpu::onednn_convolution>, shortcut_convolution_case, 2 * kDeviceVariants);

@@ -182,6 +182,19 @@ OpCase pieced_convolution_case(Random& random) {
 }
 
 // A convolution's links, followed the other way. What its stride leaves over is the output padding.
+// What Winograd's method takes: images from under one tile to several blocks of them, under any padding.
+OpCase tiled_convolution_case(Random& random) {
+  const bool is_wide = random.between(0, 3) == 0;
+  const std::int64_t kernel = random.pick({3, 5});
+  Shape x{random.between(1, 3), is_wide ? random.pick({48, 128}) : random.pick({16, 32})};
+  Window window;
+  for (int axis = 0; axis < 2; ++axis) {
+    add_axis(random, x, window, kernel, random.pick({0, kernel / 2, kernel / 2, kernel}), 1, is_wide ? 3 : 28);
+  }
+  window.stride = {1, 1};
+  return convolution(random, x, is_wide ? random.pick({64, 112}) : random.pick({16, 32}), window, 1);
+}
+
 OpCase transposed_convolution_case(Random& random) {
   const std::int64_t groups = random.pick({1, 1, 2, 3});
   const std::int64_t group_in = random.pick({1, 3, 16, 17});

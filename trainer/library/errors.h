@@ -8,7 +8,7 @@ namespace tutti {
 
 // Gives what `work` gives, and turns what it throws into the library's Error.
 template <class Work>
-auto with_public_errors(Work work) {
+auto with_public_errors(const Work& work) {
   try {
     return work();
   } catch (const Error&) {

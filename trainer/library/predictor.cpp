@@ -207,7 +207,8 @@ class Predictor::Engine {
       try {
         worker = std::make_unique<Worker>(*loaded_);
       } catch (const std::exception&) {
-        return started.set_exception(std::current_exception());
+        started.set_exception(std::current_exception());
+        return;
       }
       started.set_value();
       worker->serve(calls_);

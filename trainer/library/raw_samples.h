@@ -39,7 +39,7 @@ class RawSamples {
     constexpr double kFirstAmbiguousFloat = 0x1p24;
     for (std::int64_t i = range.begin; i < range.end; ++i) {
       const double id = filled(values[i]);
-      if (!(id >= 0 && id < static_cast<double>(table.rows)) || id != std::floor(id)) {
+      if (id < 0 || id >= static_cast<double>(table.rows) || id != std::floor(id)) {  // as NaN is
         reject("sample {} holds the id {}, but layer {} (embedding) has {} rows, so ids are whole numbers from 0 to {}",
                i / length_, values[i], table.layer, table.rows, table.rows - 1);
       }

@@ -93,12 +93,14 @@ ProfileSummary JobProfiler::summarize() {
 
 void JobProfiler::report(const Console& console) {
   if (!config_) return;
+  const double slow_op_ms = config_->slow_op_ms;
   const ClockOffset last_offset = measure_clock_offset(communicator_);
   if (communicator_.minimum(ops_->profile().iterations) == 0) {
-    return on_first_rank(communicator_, [&] { console.print("note: the job ended too early for a profile"); });
+    on_first_rank(communicator_, [&] { console.print("note: the job ended too early for a profile"); });
+    return;
   }
   ProfileSummary summary = summarize();
-  summary.slow_op_ms = config_->slow_op_ms;
+  summary.slow_op_ms = slow_op_ms;
   on_first_rank(communicator_, [&] {
     for (const std::string& line : summary.table()) console.print(line);
     for (const std::string& line : summary.warnings()) fmt::print(stderr, "tutti: warning: {}\n", line);
@@ -109,7 +111,8 @@ void JobProfiler::report(const Console& console) {
 
   const Range traced = tracer_->traced();
   if (communicator_.minimum(traced.size()) == 0) {
-    return on_first_rank(communicator_, [&] { console.print("note: the job ended before profile.trace_from"); });
+    on_first_rank(communicator_, [&] { console.print("note: the job ended before profile.trace_from"); });
+    return;
   }
   write_trace(communicator_, {*tracer_, ops_->profile(), first_offset_, last_offset}, trace_file(output_));
   const bool is_cut = trace_size_.iterations < wanted_in_trace_ || trace_size_.detailed < trace_size_.iterations ||

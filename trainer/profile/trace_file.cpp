@@ -77,11 +77,13 @@ class EventWriter {
   void add_slice(const Slice& slice) {
     using Kind = Slice::Kind;
     if (slice.kind == Kind::op || slice.kind == Kind::collective) {
-      return add_event(slice.kind == Kind::op ? kOps : kCollectives, slice.begin, slice.end, op_fields_[slice.index]);
+      add_event(slice.kind == Kind::op ? kOps : kCollectives, slice.begin, slice.end, op_fields_[slice.index]);
+      return;
     }
     if (slice.kind == Kind::pass) {
       const std::string_view pass = to_string(static_cast<Pass>(slice.index));
-      return add_event(kOps, slice.begin, slice.end, fmt::format(R"("name":"{0}","cat":"{0}")", pass));
+      add_event(kOps, slice.begin, slice.end, fmt::format(R"("name":"{0}","cat":"{0}")", pass));
+      return;
     }
     constexpr std::array kNames{"iteration",     "validation",     "checkpoint",
                                 "wait for data", "wait for ranks", "wait for collectives"};

@@ -30,14 +30,16 @@ std::vector<Stage> typical_window(const TrainingPlan& plan) {
 
 StepTimes time_steps(TrainingRun& run, Communicator& communicator, double seconds) {
   constexpr std::size_t kPrefetched = 2;
-  std::optional<io::Prefetcher> batches;
-  std::optional<StepQueue> queue;
+  std::unique_ptr<io::Prefetcher> batches;
+  std::unique_ptr<StepQueue> queue;
   together(communicator, [&] {
-    batches.emplace(run.data().splits()[0], kPrefetched, run.device());
-    queue.emplace(run.replica(), run.device(), communicator.transport());
+    batches = std::make_unique<io::Prefetcher>(run.data().splits()[0], kPrefetched, run.device());
+    queue = std::make_unique<StepQueue>(run.replica(), run.device(), communicator.transport());
   });
   const std::vector<Stage> window = typical_window(run.plan());
-  std::vector<double> steps, ending_steps, transfers;
+  std::vector<double> steps;
+  std::vector<double> ending_steps;
+  std::vector<double> transfers;
   const Stopwatch clock;
   for (int tried = 0; tried < kMostWindows; ++tried) {
     if (tried >= kFewestWindows && communicator.minimum(clock.seconds() < seconds ? 1 : 0) == 0) break;

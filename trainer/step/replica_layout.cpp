@@ -1,5 +1,6 @@
 #include "trainer/step/replica_layout.h"
 
+#include <ranges>
 #include <utility>
 
 #include "runtime/ops/class_counts.h"
@@ -12,10 +13,9 @@ namespace {
 std::vector<Range> cut_buckets(const ReplicaLayout& layout, std::int64_t least, std::int64_t grain) {
   std::vector<Range> buckets;
   std::int64_t end = round_up(layout.values(layout.state.parameter_bytes()), grain);
-  const std::vector<StateTensor>& tensors = layout.state.tensors();
-  for (auto tensor = tensors.rbegin(); tensor != tensors.rend(); ++tensor) {
-    const std::int64_t begin = round_up(layout.values(tensor->place.offset), grain);
-    if (tensor->place.region != Region::parameters || begin == end) continue;
+  for (const StateTensor& tensor : layout.state.tensors() | std::views::reverse) {
+    const std::int64_t begin = round_up(layout.values(tensor.place.offset), grain);
+    if (tensor.place.region != Region::parameters || begin == end) continue;
     if (begin == 0 || (least > 0 && end - begin >= least)) buckets.push_back({begin, std::exchange(end, begin)});
   }
   return buckets;

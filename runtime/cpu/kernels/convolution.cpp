@@ -10,6 +10,7 @@ namespace {
 using Pass = ConvolutionProblem::Pass;
 
 KernelPointer choose_kernel(const ConvolutionProblem& problem, DType dtype) {
+  if (dtype == DType::f32 && winograd_pays(problem)) return winograd_convolution(problem);
   if (problem.pass == Pass::weight_gradient && dtype == DType::f32 && direct_weight_gradient_pays(problem)) {
     if (KernelPointer direct = direct_weight_gradient(problem)) return direct;
   }

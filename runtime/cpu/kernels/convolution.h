@@ -31,6 +31,12 @@ KernelPointer direct_weight_gradient(const ConvolutionProblem& problem);
 // Whether that is faster than oneDNN.
 bool direct_weight_gradient_pays(const ConvolutionProblem& problem);
 
+// fp32 only. Null unless it is 3x3 or 5x5 with no stride, dilation or groups, and has channels in multiples of 16.
+KernelPointer winograd_convolution(const ConvolutionProblem& problem);
+
+// Whether that takes it, and is faster than multiplying directly.
+bool winograd_pays(const ConvolutionProblem& problem);
+
 // The general path, on gemm().
 KernelPointer im2col_convolution(const ConvolutionProblem& problem, DType dtype);
 
