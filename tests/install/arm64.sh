@@ -28,4 +28,6 @@ chmod +x "$TUTTI"
 
 "$TUTTI" devices
 PATH=${TUTTI%/*}:$PWD/launch:$PATH tests/install/train.sh
-/usr/bin/python3 -m pytest tests/integration/test_{arithmetic,spatial,recurrent,transformer,embedding}.py
+# Emulated, that one run would take minutes.
+/usr/bin/python3 -m pytest -k 'not small_gpt_learns' \
+  tests/integration/test_{arithmetic,spatial,recurrent,transformer,embedding}.py

@@ -1,3 +1,5 @@
+#include <span>
+
 #include "runtime/cpu/channel_strips.h"
 #include "runtime/cpu/kernels/convolution.h"
 #include "runtime/cpu/kernels/winograd_product.h"
@@ -36,7 +38,7 @@ struct Stack {
 struct Tiling {
   Images source, result;
   std::int64_t top, left;  // the padding, which may be negative
-  std::int64_t side, across, down, tiles;
+  std::int64_t taps, side, across, down, tiles;
   std::int64_t points, block;
 
   explicit Tiling(const ConvolutionProblem& p)
@@ -44,11 +46,12 @@ struct Tiling {
         result(p.pass == Pass::input_gradient ? p.x : p.y),
         top((result.height - source.height + p.weight[2] - 1) / 2),
         left((result.width - source.width + p.weight[3] - 1) / 2),
-        side(tile_for(p.weight[2])),
+        taps(p.weight[2]),
+        side(tile_for(taps)),
         across(ceil_div(result.width, side)),
         down(ceil_div(result.height, side)),
         tiles(p.x[0] * down * across),
-        points((side + p.weight[2] - 1) * (side + p.weight[3] - 1)) {
+        points((side + taps - 1) * (side + taps - 1)) {
     constexpr std::int64_t kCachedValues = 1 << 18;
     block = points * source.channels * result.channels > kCachedValues ? 96 : 48;
   }
@@ -64,7 +67,22 @@ struct Tiling {
     at = {at.sample + 1, 0, 0};
   }
 
-  // body(tiles, part) for each block, in parallel. Gives the number of parts.
+  // The whole lines of these images that the tiles see, with `halo` more from `above` lines higher up.
+  [[nodiscard]] std::span<const float> lines_of(Range own, Images images, const float* pixels, std::int64_t above,
+                                                std::int64_t halo) const {
+    if (own.begin >= tiles) return {};
+    const auto start = [&](Corner at, std::int64_t more) {
+      const std::int64_t row = std::clamp<std::int64_t>(at.row - above + more, 0, images.height);
+      return pixels + (at.sample * images.height + row) * images.width * images.channels;
+    };
+    return {start(corner(own.begin), 0), start(corner(std::min(own.end, tiles) - 1), side + halo)};
+  }
+
+  [[nodiscard]] std::span<const float> next_source(Range own, const float* pixels) const {
+    return lines_of({own.end, own.end + block}, source, pixels, top, taps - 1);
+  }
+
+  // body(tiles, part, is_first) for each block, in parallel. Gives the number of parts.
   template <class Body>
   int for_each_block(Body body) const {
     return parallel_ranges(tiles, 2, [&](Range own, int part) {
@@ -110,10 +128,15 @@ void gather(const Tiling& tiling, Range tiles, Images images, std::int64_t top, 
   });
 }
 
-// product(point) gives each.
+// product(point) gives each. Meanwhile `ahead` comes into the cache, since the transforms have no work to do while they
+// wait for memory.
 template <class MakeProduct>
-void multiply_at_each(std::int64_t points, MakeProduct product) {
+void multiply_at_each(std::int64_t points, const std::array<std::span<const float>, 2>& ahead, MakeProduct product) {
   for (std::int64_t point = 0; point < points; ++point) {
+    for (const std::span<const float> values : ahead) {
+      const Range lines = share_of(std::ssize(values) / kLine, point, points);
+      for (std::int64_t line = lines.begin; line < lines.end; ++line) __builtin_prefetch(&values[line * kLine], 0, 2);
+    }
     vectorized([p = product(point)](auto bytes) { PointProduct<decltype(bytes)::value>::multiply(p); });
   }
 }
@@ -146,8 +169,10 @@ class Filtering : public Kernel {
       float* sums = inputs + tiling_.points * inputs_.point_stride;
       gather<ToPoints<Tables::kInputs>>(tiling_, tiles, tiling_.source, tiling_.top, tiling_.left,
                                         operands.in<float>(0), inputs_, inputs);
+      const std::array ahead{tiling_.lines_of(tiles, tiling_.result, operands.out<float>(0), 0, 0),
+                             tiling_.next_source(tiles, operands.in<float>(0))};
       // An odd block's spare row multiplies whatever lies there, and nothing reads its sums.
-      multiply_at_each(tiling_.points, [&](std::int64_t point) {
+      multiply_at_each(tiling_.points, ahead, [&](std::int64_t point) {
         return Product<float>{round_up<std::int64_t>(tiles.size(), 2),
                               sums_.columns,
                               inputs_.columns,
@@ -259,7 +284,9 @@ class FilterGradient : public Kernel {
       gather<ToPoints<Tables::kInputs>>(tiling_, tiles, tiling_.source, tiling_.top, tiling_.left,
                                         operands.in<float>(1), inputs_, inputs);
       gather<ToPoints<Tables::kOutputs>>(tiling_, tiles, tiling_.result, 0, 0, dy, gradients_, gradients);
-      multiply_at_each(tiling_.points, [&](std::int64_t point) {
+      const std::array ahead{tiling_.next_source(tiles, operands.in<float>(1)),
+                             tiling_.lines_of({tiles.end, tiles.end + tiling_.block}, tiling_.result, dy, 0, 0)};
+      multiply_at_each(tiling_.points, ahead, [&](std::int64_t point) {
         return Product<float>{gradients_.columns,
                               inputs_.columns,
                               tiles.size(),
