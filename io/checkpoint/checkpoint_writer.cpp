@@ -13,7 +13,7 @@ using hdf5::Lock;
 CheckpointWriter::CheckpointWriter(const std::string& path, const CheckpointHeader& header)
     : path_(path), pending_(path) {
   const Lock lock;
-  const Handle access = hdf5::lock_free_access();
+  const Handle access = hdf5::unbuffered_access();
   H5Pset_libver_bounds(access.get(), H5F_LIBVER_V18, H5F_LIBVER_V18);  // the first with checksums on its own structures
   const hid_t file = H5Fcreate(pending_.path().c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access.get());
   check(file >= 0);

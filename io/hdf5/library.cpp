@@ -50,6 +50,13 @@ Handle lock_free_access() {
   return access;
 }
 
+Handle unbuffered_access() {
+  Handle access = lock_free_access();
+  H5Pset_sieve_buf_size(access.get(), 0);
+  H5Pset_cache(access.get(), 0, 0, 0, 0);
+  return access;
+}
+
 Handle open_file(const std::string& path) {
   require_readable(path, "data file");
   if (!std::filesystem::is_regular_file(path)) reject("'{}' is not a regular file, as HDF5 needs", path);

@@ -41,6 +41,10 @@ std::string last_error();
 // File access without locks, which many cluster file systems lack.
 Handle lock_free_access();
 
+// For writing. No data waits in the library for a dataset to be closed: if closing one fails, as on a full disk, HDF5
+// 1.14 crashes in closing the file.
+Handle unbuffered_access();
+
 // Read-only. Rejects anything but a whole HDF5 file.
 Handle open_file(const std::string& path);
 

@@ -99,7 +99,7 @@ void Writer::Stream::flush() {
 
 Writer::Writer(const std::string& path) : path_(path), pending_(path) {
   const Lock lock;
-  const Handle access = lock_free_access();
+  const Handle access = unbuffered_access();
   const hid_t file = H5Fcreate(pending_.path().c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access.get());
   if (file < 0) reject("cannot create '{}' ({}). Choose a folder that you can write to", path, last_error());
   file_ = Handle(file);

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <mutex>
 #include <optional>
+#include <vector>
 
 #include "runtime/cpu/epilogue.h"
 #include "runtime/cpu/threads.h"
@@ -27,14 +28,23 @@ std::optional<arch_t> kernel_for_features() {
   return std::nullopt;
 }
 
+// BLIS aborts if it is asked for a kernel that it was built without, and the numbers differ between its versions.
+std::vector<arch_t> kernels_on_request() {
+  std::vector<arch_t> kernels;
+#ifdef BLIS_FAMILY_X86_64
+  kernels = {BLIS_ARCH_SKX,  BLIS_ARCH_HASWELL, BLIS_ARCH_SANDYBRIDGE, BLIS_ARCH_PENRYN,
+             BLIS_ARCH_ZEN3, BLIS_ARCH_ZEN2,    BLIS_ARCH_ZEN};
+#endif
+  return kernels;
+}
+
 // The variable is BLIS's only switch. Version 0.9 takes just numbers, and would read any name as 0, which is AVX-512.
 void choose_kernel() {
   const char* variable = std::getenv("BLIS_ARCH_TYPE");
   const std::string requested = variable == nullptr ? "" : variable;
   std::optional<arch_t> kernel = kernel_for_features();
-  for (int id = 0; id < BLIS_ARCH_GENERIC; ++id) {
-    const auto candidate = static_cast<arch_t>(id);
-    if (requested == std::to_string(id) || requested == bli_arch_string(candidate)) kernel = candidate;
+  for (const arch_t candidate : kernels_on_request()) {
+    if (requested == std::to_string(candidate) || requested == bli_arch_string(candidate)) kernel = candidate;
   }
   const auto set_variable = [](const char* text) {
     text != nullptr ? setenv("BLIS_ARCH_TYPE", text, 1) : unsetenv("BLIS_ARCH_TYPE");

@@ -1,6 +1,7 @@
 #include "trainer/step/replica.h"
 
 #include <utility>
+#include "runtime/device/tensor_values.h"
 
 namespace tutti {
 namespace {
@@ -47,22 +48,11 @@ std::size_t Replica::most_marks() const {
 }
 
 void Replica::store(const StateTensor& tensor, const std::vector<double>& values) {
-  with_float_type(tensor.type.dtype, [&]<class T>(T) {
-    std::vector<T> memory(values.size());
-    for (std::int64_t i = 0; i < std::ssize(values); ++i)
-      memory[tensor.type.memory_index(i)] = static_cast<T>(values[i]);
-    device_.upload(address(tensor.place), memory.data(), tensor.type.bytes());
-  });
+  upload_values(device_, address(tensor.place), tensor.type, values);
 }
 
 std::vector<double> Replica::fetch(const StateTensor& tensor) {
-  return with_float_type(tensor.type.dtype, [&]<class T>(T) {
-    std::vector<T> memory(tensor.type.count());
-    device_.download(memory.data(), address(tensor.place), tensor.type.bytes());
-    std::vector<double> values(memory.size());
-    for (std::int64_t i = 0; i < std::ssize(values); ++i) values[i] = memory[tensor.type.memory_index(i)];
-    return values;
-  });
+  return download_values(device_, address(tensor.place), tensor.type);
 }
 
 }  // namespace tutti
