@@ -13,6 +13,7 @@ import yaml
 
 import link
 import report
+import synthetic
 from contestants import Log, PyTorch, Tutti, execute, total
 from experiment import conduct, take_cores
 from options import ROOT, count, duration, run_file
@@ -73,6 +74,8 @@ def within_a_node(options: argparse.Namespace) -> None:
     cores = sorted(os.sched_getaffinity(0))
     for name in ("mlp", "convnet", "gpt-small"):
         config = workload(name)
+        if synthetic.is_needed(run_file(name), config):
+            config = synthetic.substitute(config, options.scratch)
         half = config | {"data": config["data"] | {"batch_size": config["data"]["batch_size"] // 2}}
         pairs = []
         for turn in range(options.rounds):
@@ -167,7 +170,8 @@ PARTS: dict[str, Callable[[argparse.Namespace], None]] = {
 }
 
 
-def measure(options: argparse.Namespace, _scratch: Path) -> None:
+def measure(options: argparse.Namespace, scratch: Path) -> None:
+    options.scratch = scratch
     take_cores(PAIR.ranks)
     if options.part != "node":
         link.enter_own_network()

@@ -85,7 +85,8 @@ class Clinic:
         before = self.speed(case, iteration)
         ordinary = names(json.loads((self.scratch / "out/findings.json").read_text())["findings"])
         # A larger batch makes a longer iteration.
-        growth = int(finding["fix"].split("=")[-1]) / measurements["batch_size"] if "batch" in finding["fix"] else 1
+        is_batch = finding["check"] == "batch-size"
+        growth = int(finding["fix"].split("=")[-1]) / measurements["batch_size"] if is_batch else 1
         after = self.speed(case.fixed(finding["fix"]), iteration * growth / ratio)
         estimate = "" if finding["gain"] is None else f"{ratio:.2f}"
         return " | ".join([f"`{finding['fix'].split('  #')[0]}`", estimate, f"{after / before:.2f}", listed(ordinary)])

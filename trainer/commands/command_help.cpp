@@ -55,7 +55,7 @@ std::string describe_commands(const CommandHelp& parent, const std::string& path
     bool has_options = false;
     for (const ArgumentHelp& argument : command.arguments) {
       if (argument.required) {
-        text += " " + usage_of(argument);
+        text.append(" ").append(usage_of(argument));
       } else if (argument.flags.empty()) {
         text += fmt::format(" [{}]", usage_of(argument));
       } else if (std::ranges::count(argument.flags, "--help") == 0) {
