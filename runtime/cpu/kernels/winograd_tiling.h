@@ -66,10 +66,9 @@ struct Tiling {
   }
 
   void advance(Corner& at) const {
-    if ((at.column += side) < result.width) return;
-    at.column = 0;
-    if ((at.row += side) < result.height) return;
-    at = {at.sample + 1, 0, 0};
+    at.column += side;
+    if (at.column >= result.width) at = {at.sample, at.row + side, 0};
+    if (at.row >= result.height) at = {at.sample + 1, 0, 0};
   }
 
   // The whole lines of these images that the tiles see, with `halo` more from `above` lines higher up.
@@ -89,7 +88,7 @@ struct Tiling {
 
   // body(tiles, part, is_first) for each block, in parallel. Gives the number of parts.
   template <class Body>
-  int for_each_block(Body body) const {
+  int for_each_block(Body body) const {  // NOLINT(modernize-use-nodiscard): only a sum needs the count
     return parallel_ranges(tiles, 2, [&](Range own, int part) {
       for (std::int64_t first = own.begin; first < own.end; first += block)
         body(Range{first, std::min(first + block, own.end)}, part, first == own.begin);

@@ -9,7 +9,8 @@
 #include <vector>
 
 // Tutti's C++ library: all of its public interface. docs/library.md is its manual.
-namespace tutti::inline v1 {
+namespace tutti {  // NOLINT(modernize-concat-nested-namespaces): clang-format cannot read that form
+inline namespace v1 {
 
 // What every function here throws.
 class Error : public std::runtime_error {
@@ -140,4 +141,5 @@ class Predictor {
   std::shared_ptr<Engine> engine_;
 };
 
-}  // namespace tutti::inline v1
+}  // namespace v1
+}  // namespace tutti
