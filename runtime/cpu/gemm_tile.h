@@ -115,16 +115,12 @@ class Tiles {
     const auto c_at = [c = row.c + column, stride = row.c_row_stride](int i) {
       return c + i / kVectors * stride + i % kVectors * V::kLanes;
     };
-    const auto each_sum = [](auto body) {
-#pragma GCC unroll 24
-      for (int i = 0; i < kSums; ++i) body(i);
-    };
     const auto add = [&](int i, const T* values) {
       V loaded;
       loaded.load(values);
       sums[i].lanes += loaded.lanes;
     };
-    each_sum([&](int i) {
+    unrolled<kSums>([&](int i) {
       if (i % kVectors * V::kLanes % kLineValues<T> == 0) __builtin_prefetch(c_at(i), 1, 3);
     });
 
@@ -136,17 +132,18 @@ class Tiles {
 #pragma GCC unroll 2
     for (std::int64_t k = 0; k < depth; ++k) {
       fetch.at_depth(k);
-      each_sum([&](int i) {
+      unrolled<kSums>([&](int i) {
         V b;
         b.load(panel + k * kPanelWidth + i % kVectors * V::kLanes);
         sums[i].lanes += *a.from(i / kVectors, k).data * b.lanes;
       });
     }
 
-    if (row.accumulate) each_sum([&](int i) { add(i, c_at(i)); });
-    if (row.bias != nullptr) each_sum([&](int i) { add(i, row.bias + column + i % kVectors * V::kLanes); });
-    if (row.relu) each_sum([&](int i) { sums[i].lanes = sums[i].lanes < 0 ? typename V::Vector{} : sums[i].lanes; });
-    each_sum([&](int i) { sums[i].store(c_at(i)); });
+    if (row.accumulate) unrolled<kSums>([&](int i) { add(i, c_at(i)); });
+    if (row.bias != nullptr) unrolled<kSums>([&](int i) { add(i, row.bias + column + i % kVectors * V::kLanes); });
+    if (row.relu)
+      unrolled<kSums>([&](int i) { sums[i].lanes = sums[i].lanes < 0 ? typename V::Vector{} : sums[i].lanes; });
+    unrolled<kSums>([&](int i) { sums[i].store(c_at(i)); });
   }
 
   // These two turn the sizes of a tile into constants.

@@ -114,14 +114,8 @@ class CurveReader {
 
   // Of the iterations after `from`, up to `to`. An epoch's last batch may be smaller.
   [[nodiscard]] double mean_batch(std::int64_t from, std::int64_t to) const {
-    const std::int64_t per_epoch = ceil_div(order_.samples, order_.batch_size);
-    const auto samples_before = [&](std::int64_t iteration) {
-      const std::int64_t epochs = iteration / per_epoch;
-      return static_cast<double>(epochs) * static_cast<double>(order_.samples) +
-             static_cast<double>(iteration % per_epoch * order_.batch_size);
-    };
     from = std::min(from, to - 1);
-    return (samples_before(to) - samples_before(from)) / static_cast<double>(to - from);
+    return static_cast<double>(order_.batch(to - 1).end - order_.batch(from).begin) / static_cast<double>(to - from);
   }
 
   void take_iteration(const MetricsEvent& event, std::int64_t iteration) {

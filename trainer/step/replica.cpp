@@ -1,6 +1,7 @@
 #include "trainer/step/replica.h"
 
 #include <utility>
+
 #include "runtime/device/tensor_values.h"
 
 namespace tutti {
