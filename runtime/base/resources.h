@@ -6,6 +6,8 @@
 
 namespace tutti {
 
+inline constexpr std::size_t kHugePage = std::size_t{2} << 20U;
+
 // Memory that this node can still give the job: the free memory, or the control group's limit if that is lower.
 std::size_t available_memory();
 

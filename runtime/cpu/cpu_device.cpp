@@ -19,8 +19,6 @@
 namespace tutti::cpu {
 namespace {
 
-constexpr std::size_t kHugePage = std::size_t{2} << 20U;
-
 // Small enough that the first leaves early, and large enough that latency does not count.
 constexpr std::size_t kBucketBytes = std::size_t{1} << 20U;
 

@@ -1,24 +1,22 @@
 #include "runtime/mpi/mpi_world.h"
 
 #include <mpi.h>
-#include <sys/statvfs.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdlib>
-#include <cstring>
 #include <limits>
 #include <numeric>
 #include <optional>
 #include <string_view>
 
 #include "runtime/base/error.h"
-#include "runtime/base/range.h"
 #include "runtime/device/watch.h"
 #include "runtime/mpi/launcher.h"
 #include "runtime/mpi/mpi_transport.h"
 #include "runtime/mpi/roll_call.h"
+#include "runtime/mpi/shared_memory.h"
 #include "runtime/mpi/watchdog.h"
 
 namespace tutti {
@@ -26,16 +24,6 @@ namespace {
 
 // Keeps counts within an int, and bounds the temporary copy that MPI makes.
 constexpr std::int64_t kValuesPerMessage = std::int64_t{1} << 22;
-
-// A window that outgrows its file system is created without complaint and raises SIGBUS on first use.
-bool shared_memory_has_room(std::size_t bytes) {
-  constexpr std::size_t kLeftForMpi = std::size_t{16} << 20U;
-  const char* folder = std::getenv("OMPI_MCA_osc_sm_backing_directory");
-  if (folder == nullptr) folder = "/dev/shm";
-  struct statvfs space {};
-  return access(folder, W_OK) == 0 && statvfs(folder, &space) == 0 &&
-         space.f_bavail * space.f_frsize >= bytes + kLeftForMpi;
-}
 
 bool true_on_all(bool holds, MPI_Comm ranks) {
   MPI_Allreduce(MPI_IN_PLACE, &holds, 1, MPI_CXX_BOOL, MPI_LAND, ranks);
@@ -48,7 +36,7 @@ bool roll_call_is_wanted() {
   return setting == nullptr || std::string_view(setting) != "off";
 }
 
-// MPI's default error handler ends the job, so return codes are checked only where another is set.
+// MPI's default error handler ends the job, so no return code is checked.
 class MpiWorld : public Communicator, public WaitWatcher {
  public:
   explicit MpiWorld(bool finalises = true) : finalises_(finalises) {
@@ -76,10 +64,6 @@ class MpiWorld : public Communicator, public WaitWatcher {
     MPI_Barrier(MPI_COMM_WORLD);  // while a missing rank can still be named
     roll_call_.reset();
     transport_.reset();
-    for (MPI_Win& window : windows_) {
-      MPI_Win_unlock_all(window);
-      MPI_Win_free(&window);
-    }
     MPI_Comm_free(&node_);
     if (finalises_) MPI_Finalize();
   }
@@ -145,22 +129,13 @@ class MpiWorld : public Communicator, public WaitWatcher {
   }
 
   std::byte* share_on_node(std::size_t bytes) override {
-    const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-    MPI_Win window = open_window(bytes + page);
-    if (window == MPI_WIN_NULL) return nullptr;
-
-    void* start = nullptr;
-    MPI_Aint size = 0;
-    int unit = 0;
-    MPI_Win_shared_query(window, 0, &size, &unit, static_cast<void*>(&start));
-    std::size_t space = bytes + page;
-    auto* memory = static_cast<std::byte*>(std::align(page, bytes, start, space));
-
-    // Each rank touches a part first, which spreads the pages over the node's sockets.
-    const Range part = share_of(static_cast<std::int64_t>(bytes), place_.local_rank, place_.local_ranks);
-    std::memset(memory + part.begin, 0, static_cast<std::size_t>(part.size()));
+    std::optional<SharedMemory> memory = open_on_node(bytes);
+    if (!memory) return nullptr;
+    memory->map_pages(place_.local_rank, place_.local_ranks);  // spreads them over the node's sockets
     fenced([&] { MPI_Barrier(node_); });
-    return memory;
+    memory->map_pages(0, 1);
+    fenced([&] { MPI_Barrier(node_); });  // the kernel may not collapse pages that another rank is using
+    return shared_.emplace_back(std::move(*memory)).data();
   }
 
  private:
@@ -181,26 +156,18 @@ class MpiWorld : public Communicator, public WaitWatcher {
   void fenced(Collective collective) {
     transport_->finish();
     const WatchedWait wait(this);
-    for (MPI_Win window : windows_) MPI_Win_sync(window);
+    std::atomic_thread_fence(std::memory_order_seq_cst);
     collective();
-    for (MPI_Win window : windows_) MPI_Win_sync(window);
+    std::atomic_thread_fence(std::memory_order_seq_cst);
   }
 
-  MPI_Win open_window(std::size_t bytes) {
+  std::optional<SharedMemory> open_on_node(std::size_t bytes) {
+    if (place_.local_ranks == 1) return std::nullopt;
+    std::optional<SharedMemoryName> name;
+    SharedMemory memory(gather_on_node(place_.local_rank == 0 ? name.emplace(bytes).path() : "").front(), bytes);
     const WatchedWait wait(this);
-    if (!true_on_all(place_.local_ranks > 1 && shared_memory_has_room(bytes), node_)) return MPI_WIN_NULL;
-
-    // An MPI built or configured without shared windows is no reason to stop.
-    void* start = nullptr;
-    MPI_Win window = MPI_WIN_NULL;
-    MPI_Comm_set_errhandler(node_, MPI_ERRORS_RETURN);
-    const int status = MPI_Win_allocate_shared(static_cast<MPI_Aint>(place_.local_rank == 0 ? bytes : 0), 1,
-                                               MPI_INFO_NULL, node_, static_cast<void*>(&start), &window);
-    MPI_Comm_set_errhandler(node_, MPI_ERRORS_ARE_FATAL);
-    if (!true_on_all(status == MPI_SUCCESS, node_)) return MPI_WIN_NULL;
-    windows_.push_back(window);
-    MPI_Win_lock_all(MPI_MODE_NOCHECK, window);
-    return window;
+    if (!true_on_all(memory.data() != nullptr, node_)) return std::nullopt;
+    return memory;
   }
 
   bool finalises_;
@@ -209,7 +176,7 @@ class MpiWorld : public Communicator, public WaitWatcher {
   RankPlace place_;
   std::unique_ptr<MpiTransport> transport_;
   MPI_Comm node_ = MPI_COMM_NULL;
-  std::vector<MPI_Win> windows_;  // freed only here at the end: freeing is collective, so unwinding must not do it
+  std::vector<SharedMemory> shared_;
 };
 
 }  // namespace

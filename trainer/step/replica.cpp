@@ -5,16 +5,6 @@
 #include "runtime/device/tensor_values.h"
 
 namespace tutti {
-namespace {
-
-// Each process maps a shared page when it first touches it, which for a table would go on for thousands of steps.
-void map_pages(const volatile std::byte* memory, std::size_t bytes) {
-  constexpr std::size_t kSmallestPage = 4096;
-  for (std::size_t offset = 0; offset < bytes; offset += kSmallestPage)
-    [[maybe_unused]] const std::byte touched = memory[offset];
-}
-
-}  // namespace
 
 Replica::Replica(const TrainingPlan& plan, Device& device, std::byte* shared_memory)
     : device_(device), exchange_(plan.layout.exchange) {
@@ -25,7 +15,6 @@ Replica::Replica(const TrainingPlan& plan, Device& device, std::byte* shared_mem
   }
   for (std::size_t region = 0; region < kRegionCount; ++region) {
     if (shared_memory != nullptr && plan.layout.shares(static_cast<Region>(region))) {
-      map_pages(shared_memory, bytes.values[region]);
       bases_.values[region] = std::exchange(shared_memory, shared_memory + bytes.values[region]);
     } else {
       bases_.values[region] = memory_.emplace_back(device.allocate(bytes.values[region])).get();
