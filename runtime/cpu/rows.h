@@ -20,6 +20,7 @@ template <class T>
 void prefetch_row(const T* row, std::int64_t width) {
   constexpr std::int64_t kLine = 64 / sizeof(T);
   for (std::int64_t at = 0; at < std::min(width, 8 * kLine); at += kLine) __builtin_prefetch(row + at);
+  asm volatile("");  // or GCC finds that a caller which only prefetches has no effect, and drops the call
 }
 
 // y [width] = the mean of row_at(step) over a sample's real steps, which count through the batch.
