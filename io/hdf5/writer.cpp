@@ -5,6 +5,7 @@
 #include <array>
 #include <bit>
 
+#include "io/hdf5/selection.h"
 #include "runtime/base/error.h"
 
 namespace tutti::io::hdf5 {
@@ -117,14 +118,9 @@ Handle Writer::create_dataset(const std::string& name, const Handle& type, const
 }
 
 void Writer::write_rows(const Handle& dataset, const Shape& shape, Range rows, const void* values) const {
-  const Shape count = concatenate({rows.size()}, axes_from(shape, 1));
-  std::vector<hsize_t> start(shape.size());
-  start[0] = rows.begin;
-  const Handle in_file(H5Dget_space(dataset.get()));
-  H5Sselect_hyperslab(in_file.get(), H5S_SELECT_SET, start.data(), nullptr, extents_of(count).data(), nullptr);
+  const RowSelection selection(dataset, shape, rows);
   const Handle type(H5Dget_type(dataset.get()));
-  const Handle in_memory = space_of(count);
-  check(H5Dwrite(dataset.get(), type.get(), in_memory.get(), in_file.get(), H5P_DEFAULT, values) >= 0);
+  check(H5Dwrite(dataset.get(), type.get(), selection.in_memory(), selection.in_file(), H5P_DEFAULT, values) >= 0);
 }
 
 void Writer::begin_dataset(const std::string& name, const Shape& shape, Element element) {
