@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 
 #include "runtime/cpu/copy_matrix.h"
+#include "runtime/cpu/prefetch.h"
 #include "runtime/math/activations.h"
 
 // The innermost loops of Tutti's own products, for use inside vectorized().
@@ -12,78 +12,45 @@ namespace tutti::cpu {
 
 inline constexpr int kTileRows = 6;
 
-template <class T>
-inline constexpr std::int64_t kLineValues = 64 / sizeof(T);
+// A panel is a row-major copy of some columns of b, filled up to kWidth.
+template <int kBytes, std::int64_t kWidth, class T>
+void pack_panel(Matrix<T> b, std::int64_t depth, std::int64_t width, T* panel) {
+  if (width == kWidth) return copy_matrix<kBytes>(b, depth, kWidth, panel, kWidth);
+  std::fill_n(panel, depth * kWidth, T(0));
+  copy_matrix<kBytes>(b, depth, width, panel, kWidth);
+}
 
-// Fetches a part of a matrix into the level 2 cache, a little at a time: a burst would stall the multiplication.
-template <class T>
-class Prefetcher {
- public:
-  Prefetcher() = default;
-  Prefetcher(Matrix<T> part, std::int64_t rows, std::int64_t columns)
-      : run_(part.data),
-        stride_(part.column_stride == 1 ? part.row_stride : part.column_stride),
-        run_length_(part.column_stride == 1 ? columns : rows),
-        runs_left_(part.column_stride == 1 ? rows : columns) {}
+// Turns sums, in rows of kVectors, into the part of c that starts at this row and column.
+template <int kVectors, class V, std::size_t kSums, class T>
+void finish_tile(std::array<V, kSums>& storage, const Product<T>& p, std::int64_t row, std::int64_t column) {
+  V* sums = storage.data();
+  const auto c_at = [c = p.c + row * p.c_row_stride + column, stride = p.c_row_stride](int i) {
+    return c + i / kVectors * stride + i % kVectors * V::kLanes;
+  };
+  const auto add = [&](int i, const T* values) {
+    V loaded;
+    loaded.load(values);
+    sums[i].lanes += loaded.lanes;
+  };
+  if (p.accumulate) unrolled<kSums>([&](int i) { add(i, c_at(i)); });
+  if (p.bias != nullptr) unrolled<kSums>([&](int i) { add(i, p.bias + column + i % kVectors * V::kLanes); });
+  if (p.relu) unrolled<kSums>([&](int i) { sums[i].lanes = sums[i].lanes < 0 ? typename V::Vector{} : sums[i].lanes; });
+  unrolled<kSums>([&](int i) { sums[i].store(c_at(i)); });
+}
 
-  void fetch_line() {
-    if (runs_left_ == 0) return;
-    __builtin_prefetch(run_ + offset_, 0, 2);
-    offset_ += kLineValues<T>;
-    if (offset_ < run_length_) return;
-    offset_ = 0;
-    if (--runs_left_ > 0) run_ += stride_;
+// The same for all of c, of any width, from sums in memory.
+template <class T>
+void finish_from(const T* sums, std::int64_t stride, const Product<T>& p) {
+  for (std::int64_t i = 0; i < p.m; ++i) {
+    T* c = p.c + i * p.c_row_stride;
+    for (std::int64_t j = 0; j < p.n; ++j) {
+      const T sum = sums[i * stride + j] + (p.accumulate ? c[j] : 0) + (p.bias == nullptr ? 0 : p.bias[j]);
+      c[j] = p.relu ? math::Relu::value(sum) : sum;
+    }
   }
+}
 
- private:
-  const T* run_ = nullptr;
-  std::int64_t stride_ = 0;
-  std::int64_t run_length_ = 0;
-  std::int64_t runs_left_ = 0;
-  std::int64_t offset_ = 0;
-};
-
-// When a few lines for each tile will do. It keeps the innermost loop free of branches.
-template <class T>
-struct FetchBetweenTiles {
-  Prefetcher<T> lines;
-  std::int64_t lines_per_tile = 0;
-
-  void before_tile() {
-    for (std::int64_t i = 0; i < lines_per_tile; ++i) lines.fetch_line();
-  }
-  void at_depth(std::int64_t /*k*/) {}
-};
-
-template <class T>
-struct FetchWithinTiles {
-  Prefetcher<T> lines;
-  std::int64_t mask;  // a line is fetched at each depth that has none of these bits
-
-  // As slowly as still gets a whole panel while so many tiles use the one before it.
-  FetchWithinTiles(Prefetcher<T> panel, std::int64_t panel_width, std::int64_t tiles)
-      : lines(panel),
-        mask(static_cast<std::int64_t>(
-                 std::bit_floor(static_cast<std::uint64_t>(tiles * kLineValues<T> / panel_width) | 1U)) -
-             1) {}
-
-  void before_tile() {}
-  void at_depth(std::int64_t k) {
-    if ((k & mask) == 0) lines.fetch_line();
-  }
-};
-
-// For memory that lies in one piece, which needs no branch.
-struct FetchAlong {
-  const std::byte* start;
-  std::int64_t bytes_per_depth;
-
-  void before_tile() {}
-  void at_depth(std::int64_t k) const { __builtin_prefetch(start + k * bytes_per_depth, 0, 2); }
-};
-
-// A tile is a part of c that fits the registers: up to kTileRows rows of up to kPanelWidth columns. Its b is a panel: a
-// row-major copy of those columns, filled up to kPanelWidth.
+// A tile is a part of c that fits the registers: up to kTileRows rows of up to kPanelWidth columns. Its b is a panel.
 template <class T, int kBytes>
 class Tiles {
   using V = Simd<T, kBytes>;
@@ -91,12 +58,6 @@ class Tiles {
 
  public:
   static constexpr std::int64_t kPanelWidth = std::int64_t{kTileVectors} * V::kLanes;
-
-  static void pack_panel(Matrix<T> b, std::int64_t depth, std::int64_t width, T* panel) {
-    if (width == kPanelWidth) return copy_matrix<kBytes>(b, depth, kPanelWidth, panel, kPanelWidth);
-    std::fill_n(panel, depth * kPanelWidth, T(0));
-    copy_matrix<kBytes>(b, depth, width, panel, kPanelWidth);
-  }
 
   // For a product of at most kTileRows rows, whose b is one panel after another.
   template <class Fetch>
@@ -112,16 +73,9 @@ class Tiles {
     constexpr int kSums = kRows * kVectors;
     std::array<V, kSums> storage{};
     V* sums = storage.data();
-    const auto c_at = [c = row.c + column, stride = row.c_row_stride](int i) {
-      return c + i / kVectors * stride + i % kVectors * V::kLanes;
-    };
-    const auto add = [&](int i, const T* values) {
-      V loaded;
-      loaded.load(values);
-      sums[i].lanes += loaded.lanes;
-    };
     unrolled<kSums>([&](int i) {
-      if (i % kVectors * V::kLanes % kLineValues<T> == 0) __builtin_prefetch(c_at(i), 1, 3);
+      const int lane = i % kVectors * V::kLanes;
+      if (lane % kLineValues<T> == 0) __builtin_prefetch(row.c + i / kVectors * row.c_row_stride + column + lane, 1, 3);
     });
 
     const T* panel = row.b.data + column * row.k;
@@ -138,12 +92,7 @@ class Tiles {
         sums[i].lanes += *a.from(i / kVectors, k).data * b.lanes;
       });
     }
-
-    if (row.accumulate) unrolled<kSums>([&](int i) { add(i, c_at(i)); });
-    if (row.bias != nullptr) unrolled<kSums>([&](int i) { add(i, row.bias + column + i % kVectors * V::kLanes); });
-    if (row.relu)
-      unrolled<kSums>([&](int i) { sums[i].lanes = sums[i].lanes < 0 ? typename V::Vector{} : sums[i].lanes; });
-    unrolled<kSums>([&](int i) { sums[i].store(c_at(i)); });
+    finish_tile<kVectors>(storage, row, 0, column);
   }
 
   // These two turn the sizes of a tile into constants.
@@ -178,14 +127,7 @@ class Tiles {
     std::array<T, kTileRows * kPanelWidth> spare;
     multiply_vectors(
         {edge.m, round_up<std::int64_t>(edge.n, V::kLanes), edge.k, edge.a, edge.b, spare.data(), kPanelWidth, false});
-    for (std::int64_t i = 0; i < edge.m; ++i) {
-      T* c = edge.c + i * edge.c_row_stride;
-      for (std::int64_t j = 0; j < edge.n; ++j) {
-        const T sum =
-            spare[i * kPanelWidth + j] + (edge.accumulate ? c[j] : 0) + (edge.bias == nullptr ? 0 : edge.bias[j]);
-        c[j] = edge.relu ? math::Relu::value(sum) : sum;
-      }
-    }
+    finish_from(spare.data(), kPanelWidth, edge);
   }
 };
 

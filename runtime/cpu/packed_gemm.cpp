@@ -44,7 +44,8 @@ void pack_columns(Matrix<T> b, std::int64_t k, std::int64_t n, T* packed) {
   vectorized([=](auto bytes) {
     using Tile = Tiles<T, decltype(bytes)::value>;
     for (std::int64_t column = 0; column < n; column += Tile::kPanelWidth) {
-      Tile::pack_panel(b.from(0, column), k, std::min(Tile::kPanelWidth, n - column), packed + column * k);
+      pack_panel<decltype(bytes)::value, Tile::kPanelWidth>(
+          b.from(0, column), k, std::min(Tile::kPanelWidth, n - column), packed + column * k);
     }
   });
 }

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "runtime/cpu/gemm_tile.h"
-#include "runtime/cpu/threads.h"
+#include "runtime/cpu/product_blocks.h"
 
 namespace tutti::cpu {
 namespace {
@@ -21,21 +21,9 @@ constexpr std::int64_t kThreadValues = kBlockValues + 2 * kBufferValues;
 
 static_assert(kFewRows * (kMostDepth + kLine) <= kBlockValues && kSlabTiles * kSlabTileValues <= kBufferValues);
 
-// body(range) for the fewest ranges of at most `most` that cover [0, count), as equal as cuts at `grain` allow.
-template <class Body>
-void for_each_block(std::int64_t count, std::int64_t most, std::int64_t grain, Body body) {
-  const std::int64_t parts = std::max<std::int64_t>(1, ceil_div(count, most));
-  for (std::int64_t index = 0; index < parts; ++index) body(blocked_share_of(count, grain, index, parts));
-}
-
 // The index-th range of `length` in [0, count); empty past the end.
 Range piece(std::int64_t index, std::int64_t length, std::int64_t count) {
   return {std::min(index * length, count), std::min((index + 1) * length, count)};
-}
-
-Prefetcher<float> lines_of(Matrix<float> matrix, Range rows, Range columns) {
-  if (rows.size() == 0 || columns.size() == 0) return {};
-  return {matrix.from(rows.begin, columns.begin), rows.size(), columns.size()};
 }
 
 // One factor is packed a block at a time, and the other streams past it.
@@ -77,7 +65,7 @@ class Multiplier {
     const auto tiles = ceil_div<std::int64_t>(p.m, kTileRows);
     for (std::int64_t index = 0; index * kPanelWidth < p.n; ++index) {
       Product<float> panel = p.columns(piece(index, kPanelWidth, p.n));
-      Tile::pack_panel(panel.b, p.k, panel.n, current_);
+      pack_panel<kBytes, kPanelWidth>(panel.b, p.k, panel.n, current_);
       panel.b.data = current_;
       const Range columns = piece(index + 1, kPanelWidth, p.n);
       FetchWithinTiles<float> fetch(lines_of(p.b, {0, p.k}, columns), kPanelWidth, tiles);
@@ -90,8 +78,8 @@ class Multiplier {
     const std::int64_t depth = p.b.column_stride == 1 ? 8 : p.k;
     for (std::int64_t k = 0; k < p.k; k += depth) {
       for (std::int64_t column = 0; column < p.n; column += kPanelWidth) {
-        Tile::pack_panel(p.b.from(k, column), std::min(depth, p.k - k), std::min(kPanelWidth, p.n - column),
-                         block_ + column * p.k + k * kPanelWidth);
+        pack_panel<kBytes, kPanelWidth>(p.b.from(k, column), std::min(depth, p.k - k),
+                                        std::min(kPanelWidth, p.n - column), block_ + column * p.k + k * kPanelWidth);
       }
     }
   }
@@ -164,10 +152,7 @@ std::size_t skinny_gemm_workspace_bytes() {
 }
 
 void skinny_gemm(const Product<float>& product, std::byte* workspace) {
-  // Threads split the longer side of c, so that each reads only its own part of the larger factor.
-  const bool by_columns = product.n >= product.m;
-  parallel_ranges(by_columns ? product.n : product.m, kLine, [&](Range range, int part) {
-    const Product<float> share = by_columns ? product.columns(range) : product.rows(range);
+  for_each_share(product, kLine, [&](const Product<float>& share, int part) {
     float* scratch = reinterpret_cast<float*>(workspace) + part * kThreadValues;
     vectorized([=](auto bytes) { Multiplier<decltype(bytes)::value>(scratch).multiply(share); });
   });

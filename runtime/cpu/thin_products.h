@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
-#include "runtime/base/range.h"
-#include "runtime/cpu/copy_matrix.h"
+#include "runtime/cpu/matrix.h"
+#include "runtime/cpu/simd.h"
 
 // Products in which one side is a few long rows. They stream the large matrix as it lies, where a GEMM would pack it.
 // For use inside vectorized().

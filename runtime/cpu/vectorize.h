@@ -86,19 +86,19 @@ void for_lanes(std::int64_t begin, std::int64_t end, Body body) {
 template <class T, class Term, class Combine>
 T reduce_lanes(std::int64_t count, T identity, Term term, Combine combine) {
   constexpr std::int64_t kLanes = 32;
-  T result = identity;
+  std::array<T, kLanes> partials;
+  partials.fill(identity);
+  T* partial = partials.data();
   std::int64_t done = 0;
-  if (count >= kLanes) {
-    std::array<T, kLanes> partials;
-    partials.fill(identity);
-    T* partial = partials.data();
-    for (; done + kLanes <= count; done += kLanes) {
-      for_lanes(0, kLanes, [&](std::int64_t i) { partial[i] = combine(partial[i], term(done + i)); });
-    }
-    for (const T value : partials) result = combine(result, value);
+  const auto take = [&](std::int64_t i) { partial[i] = combine(partial[i], term(done + i)); };
+  for (; done + kLanes <= count; done += kLanes) for_lanes(0, kLanes, take);
+  for_lanes(0, count - done, take);
+  // A tree, since on a short row a chain would take longer than the loop.
+#pragma GCC unroll 5
+  for (std::int64_t half = kLanes / 2; half > 0; half /= 2) {
+    for_lanes(0, half, [&](std::int64_t i) { partial[i] = combine(partial[i], partial[half + i]); });
   }
-  for (; done < count; ++done) result = combine(result, term(done));
-  return result;
+  return partial[0];
 }
 
 template <class T, class Term>

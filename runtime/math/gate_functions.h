@@ -1,9 +1,5 @@
 #pragma once
 
-#include <cstdint>
-#include <cstring>
-#include <numbers>
-
 #include "runtime/math/activations.h"
 
 // Sigmoid and tanh for loops that take several of each. In fp32 they are right to a few units in the last place, and
@@ -14,19 +10,7 @@ namespace tutti::math {
 TUTTI_PORTABLE float bounded_expm1(float x) {
   // Not two comparisons: the compiler would work out both limits' results, and choose among three at the end.
   const float size = std::fabs(x);
-  x = std::copysign(size > 80 ? 80.0F : size, x);
-  // x = n ln 2 + r. Adding this number rounds n to a whole one, and leaves the exponent of 2^n in the low bits.
-  constexpr float kRounder = 0x1.8p23F + 127;
-  const float shifted = x * std::numbers::log2e_v<float> + kRounder;
-  const float n = shifted - kRounder;
-  constexpr float kLn2High = 355.0F / 512;  // so short that its product with n is exact
-  constexpr auto kLn2Low = static_cast<float>(std::numbers::ln2 - kLn2High);
-  const float r = (x - n * kLn2High) - n * kLn2Low;
-  std::uint32_t bits = 0;
-  memcpy(&bits, &shifted, sizeof bits);
-  bits <<= 23U;
-  float power = 0;
-  memcpy(&power, &bits, sizeof power);
+  const auto [power, r] = ExponentParts(std::copysign(size > 80 ? 80.0F : size, x));
   const float square = r * r;
   const float series = (1.0F / 2 + r * (1.0F / 6)) +
                        square * ((1.0F / 24 + r * (1.0F / 120)) + square * (1.0F / 720 + r * (1.0F / 5040)));

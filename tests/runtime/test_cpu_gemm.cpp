@@ -8,6 +8,7 @@
 #include "runtime/cpu/gemm.h"
 #include "runtime/cpu/packed_gemm.h"
 #include "runtime/cpu/skinny_gemm.h"
+#include "runtime/cpu/sparse_gemm.h"
 #include "tests/support/devices.h"
 
 namespace tutti::test {
@@ -25,7 +26,10 @@ struct Form {
   bool transpose_a, transpose_b, accumulate;
   std::int64_t gap;  // between rows
   bool bias, relu;
+  std::int64_t zero_tenths = 0;  // of a
 };
+
+std::size_t workspace_bytes() { return std::max(cpu::gemm_workspace_bytes(), cpu::sparse_gemm_workspace_bytes()); }
 
 // A matrix that ends with its last value, and has `filler` between its rows.
 template <class T>
@@ -45,7 +49,8 @@ void check_product(void (*multiply)(const Product<T>&, std::byte*), Random& rand
                    form.transpose_a, form.transpose_b, form.accumulate, form.gap, form.bias, form.relu));
   constexpr T kNaN = std::numeric_limits<T>::quiet_NaN();
   constexpr T kUntouched = 0.5;
-  const Values a = random.values(m * k);
+  Values a = random.values(m * k);
+  for (double& value : a) value *= form.zero_tenths > 0 && random.between(1, 10) <= form.zero_tenths ? 0 : 1;
   const Values b = random.values(k * n);
   const Values before = form.accumulate ? random.values(m * n) : Values(m * n, kNaN);
   Values expected = form.accumulate ? before : Values(m * n);
@@ -80,7 +85,7 @@ void check_product(void (*multiply)(const Product<T>&, std::byte*), Random& rand
   const std::vector<T> stored_bias(bias.begin(), bias.end());
   product.bias = form.bias ? stored_bias.data() : nullptr;
   product.relu = form.relu;
-  std::vector<std::byte> workspace(cpu::gemm_workspace_bytes(), std::byte{0xff});
+  std::vector<std::byte> workspace(workspace_bytes(), std::byte{0xff});
   multiply(product, workspace.data());
   check_close("c and its gaps", {c.begin(), c.end()}, lay_out<double>(expected, n, {nullptr, n + form.gap}, kUntouched),
               tolerance_of(sizeof(T) == sizeof(double) ? DType::f64 : DType::f32));
@@ -139,6 +144,19 @@ TEST_CASE("skinny_gemm crosses its blocks of rows, depth and columns") {
   });
 }
 
+TEST_CASE("sparse_gemm matches a plain product, with any share of zeros and across its blocks") {
+  constexpr std::array<Sizes, 5> kSizes{{{1, 256, 97}, {131, 129, 65}, {260, 70, 193}, {3, 300, 1160}, {17, 64, 2400}}};
+  for_each_cpu_seed(4 * kDeviceVariants, [&](Device&, Random& random) {
+    const auto check = [&](Sizes sizes) {
+      Form form = random_form(random);
+      form.zero_tenths = random.pick({0, 5, 9, 10});
+      check_product<float>(cpu::sparse_gemm, random, sizes, form);
+    };
+    check(ragged_sizes(random));
+    for (const Sizes sizes : kSizes) check(sizes);
+  });
+}
+
 template <class T>
 void pack_and_multiply(const Product<T>& product, std::byte* /*workspace*/) {
   std::vector<T> packed(cpu::packed_values<T>(product.k, product.n), std::numeric_limits<T>::quiet_NaN());
@@ -162,11 +180,13 @@ TEST_CASE("NaN passes through the ReLU of a product") {
     constexpr std::int64_t kColumns = 67;
     const float a = std::numeric_limits<float>::quiet_NaN();
     const std::vector<float> b(kColumns, 1);
-    std::vector<float> c(kColumns);
-    std::vector<std::byte> workspace(cpu::gemm_workspace_bytes());
-    cpu::gemm(Product<float>{1, kColumns, 1, {&a, 1}, {b.data(), kColumns}, c.data(), kColumns, false, nullptr, true},
-              workspace.data());
-    check_close("c", {c.begin(), c.end()}, Values(kColumns, a), 0);
+    std::vector<std::byte> workspace(workspace_bytes());
+    for (void (*multiply)(const Product<float>&, std::byte*) : {cpu::skinny_gemm, cpu::sparse_gemm}) {
+      std::vector<float> c(kColumns);
+      multiply({1, kColumns, 1, {&a, 1}, {b.data(), kColumns}, c.data(), kColumns, false, nullptr, true},
+               workspace.data());
+      check_close("c", {c.begin(), c.end()}, Values(kColumns, a), 0);
+    }
   });
 }
 

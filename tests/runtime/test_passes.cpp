@@ -8,6 +8,7 @@
 #include "runtime/ops/convolution.h"
 #include "runtime/ops/layout.h"
 #include "runtime/ops/linear.h"
+#include "runtime/plan/zeros.h"
 #include "tests/runtime/network.h"
 #include "tests/support/devices.h"
 
@@ -105,6 +106,27 @@ TEST_CASE("a ReLU goes into the convolution, linear layer or batch norm before i
     CHECK(count_nodes(graph, "activation") == 0);
     CHECK_FALSE(first_node(graph, "pool").as<ops::Pool>()->relu);
   });
+}
+
+TEST_CASE("the products on both sides of a ReLU know of its zeros, and no others do") {
+  for (const auto kind : {math::ActivationKind::relu, math::ActivationKind::tanh}) {
+    check_fusion(
+        3,
+        [&](Network& net) {
+          const TensorId wide = net.linear(net.linear(net.flatten(net.image()), 260), 70);
+          return net.linear(net.activation(wide, kind), 257);
+        },
+        [&](const Graph& graph) {
+          const auto rectified = [&](std::string_view name) {
+            return std::ranges::count_if(graph.nodes(), [&](const Node& node) {
+              return node.op->name() == name && is_rectified(graph, node.inputs[0]);
+            });
+          };
+          for (const char* name : {"linear", "linear_input_gradient", "linear_weight_gradient"}) {
+            CHECK(rectified(name) == (kind == math::ActivationKind::relu ? 1 : 0));
+          }
+        });
+  }
 }
 
 TEST_CASE("a ReLU stays apart if its input has another reader") {

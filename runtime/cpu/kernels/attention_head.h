@@ -2,7 +2,8 @@
 
 #include <limits>
 
-#include "runtime/cpu/kernels/attention_product.h"
+#include "runtime/cpu/block_product.h"
+#include "runtime/cpu/copy_matrix.h"
 #include "runtime/cpu/kernels/attention_scratch.h"
 #include "runtime/device/kernel.h"
 #include "runtime/math/exponential.h"
@@ -17,7 +18,7 @@ class AttentionHead {
   using Op = ops::AttentionPass;
   using Multiplier = BlockProduct<T, kBytes>;
   using V = Simd<T, kBytes>;
-  static constexpr std::int64_t kPanel = Multiplier::kPanel;
+  static constexpr std::int64_t kPanel = 2 * V::kLanes;
   static constexpr std::int64_t kBlock = AttentionScratch<T>::kBlock;
 
  public:

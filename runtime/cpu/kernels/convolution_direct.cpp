@@ -22,33 +22,23 @@ void multiply_tile(const float* x, const std::int32_t* entries, const std::int32
                    std::int64_t pixels, float* sums) {
   using V = Simd<float, kBytes>;
   std::array<const float*, kTileRows> row_storage;
-  std::array<V, std::size_t{2} * kTileRows> tile_storage;
+  std::array<V, std::size_t{2} * kTileRows> tile_storage{};
   const float** rows = row_storage.data();
   V* tile = tile_storage.data();
-#pragma GCC unroll 6
-  for (std::int64_t r = 0; r < kTileRows; ++r) {
-    rows[r] = x + entries[r];
-    tile[2 * r].lanes = tile[2 * r + 1].lanes = typename V::Vector{};
-  }
+  unrolled<kTileRows>([&](int r) { rows[r] = x + entries[r]; });
   for (std::int64_t pixel = 0; pixel < pixels; ++pixel, panel += 2 * V::kLanes) {
-    V left;
-    V right;
-    left.load(panel);
-    right.load(panel + V::kLanes);
-#pragma GCC unroll 6
-    for (std::int64_t r = 0; r < kTileRows; ++r) {
-      const float value = rows[r][origins[pixel]];
-      tile[2 * r].lanes += value * left.lanes;
-      tile[2 * r + 1].lanes += value * right.lanes;
-    }
+    unrolled<2 * kTileRows>([&](int i) {
+      V factor;
+      factor.load(panel + i % 2 * V::kLanes);
+      tile[i].lanes += rows[i / 2][origins[pixel]] * factor.lanes;
+    });
   }
-#pragma GCC unroll 12
-  for (std::int64_t i = 0; i < std::int64_t{2} * kTileRows; ++i) {
+  unrolled<2 * kTileRows>([&](int i) {
     V earlier;
     earlier.load(sums + i * V::kLanes);
     tile[i].lanes += earlier.lanes;
     tile[i].store(sums + i * V::kLanes);
-  }
+  });
 }
 
 // Each thread sums its pieces into panels [patch and one row for the bias, tile width], which are then added up.

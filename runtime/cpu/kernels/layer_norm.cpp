@@ -8,23 +8,6 @@
 namespace tutti::cpu {
 namespace {
 
-// Like sum_lanes, but it ends in a tree: on rows this short, a chain of additions would take longer than the loop.
-template <class T, class Term>
-T sum_row(std::int64_t count, Term term) {
-  constexpr std::int64_t kLanes = 32;
-  std::array<T, kLanes> lanes{};
-  T* sums = lanes.data();
-  std::int64_t done = 0;
-  for (; done + kLanes <= count; done += kLanes)
-    for_lanes(0, kLanes, [&](std::int64_t i) { sums[i] += term(done + i); });
-  for_lanes(0, count - done, [&](std::int64_t i) { sums[i] += term(done + i); });
-#pragma GCC unroll 5
-  for (std::int64_t half = kLanes / 2; half > 0; half /= 2) {
-    for_lanes(0, half, [&](std::int64_t i) { sums[i] += sums[half + i]; });
-  }
-  return sums[0];
-}
-
 template <class T>
 KernelPointer forward(const ops::LayerNorm& op, const KernelRequest& request) {
   const std::int64_t rows = request.output(1).shape[0];
@@ -35,8 +18,8 @@ KernelPointer forward(const ops::LayerNorm& op, const KernelRequest& request) {
     for_each_row(rows, rows_per_thread(width), [=, &operands](std::int64_t row) {
       const T* x = operands.in<T>(0) + row * width;
       T* y = operands.out<T>(0) + row * width;
-      const T mean = sum_row<T>(width, [=](std::int64_t i) { return x[i]; }) / T(width);
-      const T variance = sum_row<T>(width, [=](std::int64_t i) { return (x[i] - mean) * (x[i] - mean); }) / T(width);
+      const T mean = sum_lanes<T>(width, [=](std::int64_t i) { return x[i]; }) / T(width);
+      const T variance = sum_lanes<T>(width, [=](std::int64_t i) { return (x[i] - mean) * (x[i] - mean); }) / T(width);
       const T gain = 1 / std::sqrt(variance + eps);
       operands.out<T>(1)[2 * row] = mean;
       operands.out<T>(1)[2 * row + 1] = gain;
@@ -106,8 +89,8 @@ class Gradient : public Kernel {
     });
     if (operands.outputs[0] == nullptr) return;
 
-    const T shift = sum_row<T>(width, [=](std::int64_t i) { return dy[i] * weight[i]; }) / T(width);
-    const T tilt = sum_row<T>(width, [=](std::int64_t i) { return dy[i] * weight[i] * normal(i); }) / T(width);
+    const T shift = sum_lanes<T>(width, [=](std::int64_t i) { return dy[i] * weight[i]; }) / T(width);
+    const T tilt = sum_lanes<T>(width, [=](std::int64_t i) { return dy[i] * weight[i] * normal(i); }) / T(width);
     const auto gradient = [=](std::int64_t i) { return (dy[i] * weight[i] - shift - normal(i) * tilt) * gain; };
     T* dx = operands.out<T>(0) + row * width;
     if (accumulates_[0]) return for_lanes(0, width, [=](std::int64_t i) { dx[i] += gradient(i); });

@@ -3,6 +3,8 @@
 #include "runtime/cpu/channel_strips.h"
 #include "runtime/cpu/gemm.h"
 #include "runtime/cpu/kernel_table.h"
+#include "runtime/cpu/sparse_gemm.h"
+#include "runtime/plan/zeros.h"
 
 namespace tutti::cpu {
 namespace {
@@ -14,43 +16,63 @@ struct Sizes {
       : rows(y.count() / weight.shape[0]), in(weight.shape[1]), out(weight.shape[0]) {}
 };
 
+// For a product [m, k] times [k, n], whose left factor is the node's first input.
+template <class T>
+struct Multiplier {
+  void (*multiply)(const Product<T>&, std::byte* workspace) = gemm;
+  std::size_t workspace_bytes = gemm_workspace_bytes();
+
+  Multiplier(const KernelRequest& request, std::int64_t m, std::int64_t n, std::int64_t k) {
+    if constexpr (std::is_same_v<T, float>) {
+      if (!sparse_gemm_pays(m, n, k) || !is_rectified(request.graph, request.node.inputs[0])) return;
+      multiply = sparse_gemm;
+      workspace_bytes = sparse_gemm_workspace_bytes();
+    }
+  }
+};
+
 template <class T>
 KernelPointer linear(const ops::Linear& op, const KernelRequest& request) {
   const Sizes size(request.output(0), request.input(1));
-  const auto run = [size, relu = op.relu](const Operands& operands) {
+  const Multiplier<T> by(request, size.rows, size.out, size.in);
+  const auto run = [size, by, relu = op.relu](const Operands& operands) {
     const Matrix<T> x{operands.in<T>(0), size.in};
     const Matrix<T> weight{operands.in<T>(1), size.in};
     T* y = operands.out<T>(0);
-    gemm(Product<T>{size.rows, size.out, size.in, x, weight.transposed(), y, size.out, false, operands.in<T>(2), relu},
-         operands.workspace);
+    by.multiply(
+        Product<T>{size.rows, size.out, size.in, x, weight.transposed(), y, size.out, false, operands.in<T>(2), relu},
+        operands.workspace);
   };
-  return make_kernel(run, gemm_workspace_bytes());
+  return make_kernel(run, by.workspace_bytes);
 }
 
 template <class T>
 KernelPointer input_gradient(const ops::LinearInputGradient& /*op*/, const KernelRequest& request) {
   const Sizes size(request.input(0), request.input(1));
-  const auto run = [size, accumulates = request.node.accumulates](const Operands& operands) {
+  const Multiplier<T> by(request, size.rows, size.in, size.out);
+  const auto run = [size, by, accumulates = request.node.accumulates](const Operands& operands) {
     const Matrix<T> dy{operands.in<T>(0), size.out};
     const Matrix<T> weight{operands.in<T>(1), size.in};
-    gemm(Product<T>{size.rows, size.in, size.out, dy, weight, operands.out<T>(0), size.in, accumulates[0]},
-         operands.workspace);
+    by.multiply(Product<T>{size.rows, size.in, size.out, dy, weight, operands.out<T>(0), size.in, accumulates[0]},
+                operands.workspace);
   };
-  return make_kernel(run, gemm_workspace_bytes());
+  return make_kernel(run, by.workspace_bytes);
 }
 
 template <class T>
 KernelPointer weight_gradient(const ops::LinearWeightGradient& /*op*/, const KernelRequest& request) {
   const Sizes size(request.input(0), request.output(0));
-  auto run = [size, accumulates = request.node.accumulates,
+  const Multiplier<T> by(request, size.out, size.in, size.rows);
+  auto run = [size, by, accumulates = request.node.accumulates,
               strips = ChannelStrips<T>(size.out)](const Operands& operands) mutable {
     const Matrix<T> dy{operands.in<T>(0), size.out};
     const Matrix<T> x{operands.in<T>(1), size.in};
     if (T* dbias = operands.out<T>(1)) strips.sum_into(dbias, dy.data, size.rows, accumulates[1]);
-    gemm(Product<T>{size.out, size.in, size.rows, dy.transposed(), x, operands.out<T>(0), size.in, accumulates[0]},
-         operands.workspace);
+    by.multiply(
+        Product<T>{size.out, size.in, size.rows, dy.transposed(), x, operands.out<T>(0), size.in, accumulates[0]},
+        operands.workspace);
   };
-  return make_kernel(std::move(run), gemm_workspace_bytes());
+  return make_kernel(std::move(run), by.workspace_bytes);
 }
 
 }  // namespace

@@ -36,7 +36,8 @@ class Forward {
   void take(std::int64_t turn, Share share) const {
     const Rows<T> before = outputs_[turn % 2];
     const T* bias = in(Recurrence::kBias);
-    for (int gate = 0; gate < kGates; ++gate) {
+    for (int index = 0; index < kGates; ++index) {
+      const int gate = turn % 2 == 0 ? index : kGates - 1 - index;  // first the weights that are still in the cache
       const std::int64_t column = gate * size_.units + share.units.begin;
       packed_gemm(Product<T>{share.samples.size(),
                              share.units.size(),

@@ -1,3 +1,4 @@
+#include "runtime/cpu/copy_matrix.h"
 #include "runtime/cpu/kernels/winograd_tiling.h"
 
 namespace tutti::cpu::winograd {
@@ -33,9 +34,8 @@ class Filtering : public Kernel {
                                         operands.in<float>(0), inputs_, inputs);
       const std::array ahead{tiling_.lines_of(tiles, tiling_.result, operands.out<float>(0), 0, 0),
                              tiling_.next_source(tiles, operands.in<float>(0))};
-      // An odd block's spare row multiplies whatever lies there, and nothing reads its sums.
       multiply_at_each(tiling_.points, ahead, [&](std::int64_t point) {
-        return Product<float>{round_up<std::int64_t>(tiles.size(), 2),
+        return Product<float>{tiles.size(),
                               sums_.columns,
                               inputs_.columns,
                               {inputs + point * inputs_.point_stride, inputs_.row_stride},

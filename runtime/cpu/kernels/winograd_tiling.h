@@ -2,8 +2,8 @@
 
 #include <span>
 
+#include "runtime/cpu/block_product.h"
 #include "runtime/cpu/kernels/convolution.h"
-#include "runtime/cpu/kernels/winograd_product.h"
 #include "runtime/cpu/kernels/winograd_transforms.h"
 #include "runtime/cpu/threads.h"
 
@@ -141,7 +141,7 @@ void multiply_at_each(std::int64_t points, const std::array<std::span<const floa
       const Range lines = share_of(std::ssize(values) / kLine, point, points);
       for (std::int64_t line = lines.begin; line < lines.end; ++line) __builtin_prefetch(&values[line * kLine], 0, 2);
     }
-    vectorized([p = product(point)](auto bytes) { PointProduct<decltype(bytes)::value>::multiply(p); });
+    vectorized([p = product(point)](auto bytes) { BlockProduct<float, decltype(bytes)::value>::multiply(p); });
   }
 }
 

@@ -1,0 +1,158 @@
+#include "runtime/cpu/sparse_gemm.h"
+
+#include <bit>
+
+#include "runtime/cpu/gemm_tile.h"
+#include "runtime/cpu/product_blocks.h"
+
+// Each row of a becomes a list of its nonzero values. A row of c, eight vectors wide, then adds up the rows of a panel
+// of b that the list names. That takes a load for each multiplication, so the panel must stay in the level 1 cache.
+namespace tutti::cpu {
+namespace {
+
+constexpr int kVectors = 8;
+constexpr std::int64_t kLine = kLineValues<float>;
+constexpr std::int64_t kMostRows = 128;
+constexpr std::int64_t kMostWidth = kVectors * kLine;
+constexpr std::int64_t kMostDepth = 96;
+constexpr std::int64_t kMostLists = 12 * kMostRows;
+
+struct Scratch {
+  alignas(64) std::array<float, kMostDepth * kMostWidth> panel;
+  alignas(64) std::array<float, kMostRows * kMostWidth> sums;  // between two pieces of the depth
+  std::array<float, kMostLists * kMostDepth> values;
+  std::array<std::uint8_t, kMostLists * kMostDepth> depths;  // of each value, within its piece
+  std::array<std::int32_t, kMostLists + 1> starts;           // of the list for each piece and row
+};
+
+template <int kBytes>
+class Multiplier {
+  using V = Simd<float, kBytes>;
+  using Sums = std::array<V, kVectors>;
+  static constexpr std::int64_t kWidth = std::int64_t{kVectors} * V::kLanes;
+  static constexpr std::int64_t kDepth = kBytes == 64 ? 64 : kMostDepth;
+
+ public:
+  explicit Multiplier(Scratch& scratch) : scratch_(scratch) {}
+
+  void multiply(const Product<float>& whole) {
+    for_each_block(whole.m, kMostRows, kLine, [&](Range rows) {
+      for_each_block(whole.k, kMostLists / kMostRows * kDepth, kLine, [&](Range terms) {
+        const Product<float> p = whole.rows(rows).terms(terms);
+        pieces_ = ceil_div(p.k, kDepth);
+        make_lists(p);
+        for (std::int64_t column = 0; column < p.n; column += kWidth) multiply_columns(p, column);
+      });
+    });
+  }
+
+ private:
+  [[nodiscard]] Range terms_of(const Product<float>& p, std::int64_t piece) const {
+    return blocked_share_of(p.k, kLine, piece, pieces_);
+  }
+
+  void make_lists(const Product<float>& p) const {
+    float* values = scratch_.values.data();
+    std::uint8_t* depths = scratch_.depths.data();
+    std::int32_t* start = scratch_.starts.data();
+    std::int64_t count = *start = 0;
+    for (std::int64_t piece = 0; piece < pieces_; ++piece) {
+      const Range terms = terms_of(p, piece);
+      const std::int64_t depth = terms.size();
+      for (std::int64_t first = 0; first < p.m; first += kLine) {
+        const std::int64_t rows = std::min(kLine, p.m - first);
+        Matrix<float> a = p.a.from(first, terms.begin);
+        if (a.column_stride != 1) {
+          copy_matrix<kBytes>(a, rows, depth, scratch_.panel.data(), kDepth);
+          a = {scratch_.panel.data(), kDepth};
+        }
+        for (std::int64_t row = 0; row < rows; ++row) {
+          const float* from = a.data + row * a.row_stride;
+#pragma GCC unroll 4
+          for (std::int64_t k = 0; k < depth; ++k) {
+            const auto bits = std::bit_cast<std::uint32_t>(from[k]);
+            values[count] = std::bit_cast<float>(bits);
+            depths[count] = static_cast<std::uint8_t>(k);
+            count += bits << 1U != 0 ? 1 : 0;  // either sign of zero
+          }
+          *++start = static_cast<std::int32_t>(count);
+        }
+      }
+    }
+  }
+
+  void multiply_columns(const Product<float>& whole, std::int64_t column) const {
+    const Product<float> p = whole.columns({column, std::min(column + kWidth, whole.n)});
+    for (std::int64_t piece = 0; piece < pieces_; ++piece) {
+      const Range terms = terms_of(p, piece);
+      pack_panel<kBytes, kWidth>(p.b.from(terms.begin, 0), terms.size(), p.n, scratch_.panel.data());
+      const bool is_last = piece + 1 == pieces_;
+      const std::int64_t next_column = is_last ? column + p.n : column;
+      FetchBetweenTiles<float> fetch{lines_of(whole.b, terms_of(p, is_last ? 0 : piece + 1),
+                                              {next_column, std::min(next_column + kWidth, whole.n)}),
+                                     ceil_div(ceil_div(p.k, pieces_ * kLine) * kWidth, p.m)};
+      multiply_piece(p, piece, is_last && p.n == kWidth, fetch);
+    }
+    if (p.n < kWidth) finish_from(scratch_.sums.data(), kWidth, p);
+  }
+
+  void multiply_piece(const Product<float>& p, std::int64_t piece, bool finishes,
+                      FetchBetweenTiles<float> ahead) const {
+    compiled_for(VectorBytes<kBytes>{}, [=, &scratch = scratch_](auto) {
+      constexpr std::int64_t kRowsAhead = 6;
+      FetchBetweenTiles<float> fetch = ahead;
+      const std::int32_t* starts = scratch.starts.data() + piece * p.m;
+      for (std::int64_t row = 0; row < p.m; ++row) {
+        float* kept = scratch.sums.data() + row * kWidth;
+        Sums sums{};
+        if (piece > 0) unrolled<kVectors>([&](int i) { sums[i].load(kept + i * V::kLanes); });
+        fetch.before_tile();
+        if (finishes) {
+          const bool wraps = row + kRowsAhead >= p.m;
+          const float* c = p.c + (row + kRowsAhead - (wraps ? p.m : 0)) * p.c_row_stride + (wraps ? kWidth : 0);
+          unrolled<kWidth / kLine>([&](int line) { __builtin_prefetch(c + line * kLine, 1, 3); });
+        }
+        add_rows(scratch, {starts[row], starts[row + 1]}, sums);
+        if (finishes) {
+          finish_tile<kVectors>(sums, p, row, 0);
+        } else {
+          unrolled<kVectors>([&](int i) { sums[i].store(kept + i * V::kLanes); });
+        }
+      }
+    });
+  }
+
+  static void add_rows(const Scratch& scratch, Range list, Sums& sums) {
+    for (std::int64_t entry = list.begin; entry < list.end; ++entry) {
+      const float* row = scratch.panel.data() + scratch.depths.data()[entry] * kWidth;
+      asm("" : "+r"(row));  // or each load gets an index register, which splits it in two on Intel's cores
+      unrolled<kVectors>([&, value = scratch.values.data()[entry]](int i) {
+        V b;
+        b.load(row + i * V::kLanes);
+        sums[i].lanes += value * b.lanes;
+      });
+    }
+  }
+
+  Scratch& scratch_;
+  std::int64_t pieces_ = 0;
+};
+
+}  // namespace
+
+std::size_t sparse_gemm_workspace_bytes() { return thread_count() * sizeof(Scratch); }
+
+void sparse_gemm(const Product<float>& product, std::byte* workspace) {
+  for_each_share(product, kLine, [&](const Product<float>& share, int part) {
+    vectorized([&share, scratch = reinterpret_cast<Scratch*>(workspace) + part](auto bytes) {
+      Multiplier<decltype(bytes)::value>(*scratch).multiply(share);
+    });
+  });
+}
+
+bool sparse_gemm_pays(std::int64_t m, std::int64_t n, std::int64_t k) {
+  // Where m and k are both long, gemm() runs near the peak, and listing a transposed a costs more than it saves.
+  return vector_level() != VectorLevel::baseline && n >= 256 && k >= 32 && std::min(m, k) <= 256;
+}
+
+}  // namespace tutti::cpu
