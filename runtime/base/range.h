@@ -34,4 +34,12 @@ constexpr Range blocked_share_of(std::int64_t count, std::int64_t block, std::in
   return {std::min(blocks.begin * block, count), std::min(blocks.end * block, count)};
 }
 
+// body(piece) for consecutive pieces of `length`, the last of which may be shorter.
+template <class Body>
+constexpr void for_each_piece(Range whole, std::int64_t length, Body body) {
+  for (std::int64_t first = whole.begin; first < whole.end; first += length) {
+    body(Range{first, std::min(first + length, whole.end)});
+  }
+}
+
 }  // namespace tutti

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
-#include <vector>
 
 #include "runtime/base/shape.h"
+#include "runtime/cpu/line_vector.h"
 #include "runtime/cpu/threads.h"
 
 namespace tutti::cpu {
@@ -23,12 +23,13 @@ class ChannelStrips {
       : channels_(channels),
         width_(channels >= kLeastWidth ? channels : round_up(kLeastWidth, std::lcm<std::int64_t>(channels, 16))),
         grain_(threaded ? rows_per_thread(width_) : kMaxElements),
-        partials_(static_cast<std::size_t>(2 * width_ * (threaded ? thread_count() : 1))),
+        part_stride_(threaded ? spaced_apart<T>(2 * width_) : 2 * width_),
+        partials_(static_cast<std::size_t>(part_stride_ * (threaded ? thread_count() : 1))),
         totals_(partials_.size()) {}
 
-  [[nodiscard]] std::vector<T> make_constants() const { return std::vector<T>(static_cast<std::size_t>(width_)); }
+  [[nodiscard]] LineVector<T> make_constants() const { return LineVector<T>(static_cast<std::size_t>(width_)); }
 
-  void set(std::vector<T>& constants, std::int64_t channel, double value) const {
+  void set(LineVector<T>& constants, std::int64_t channel, double value) const {
     for (std::int64_t j = channel; j < width_; j += channels_) constants[static_cast<std::size_t>(j)] = T(value);
   }
 
@@ -49,8 +50,8 @@ class ChannelStrips {
     const std::int64_t width = width_;
     const std::int64_t count = rows * channels_;
     const int parts = parallel_ranges(ceil_div(count, width), grain_, [&](Range strips, int part) {
-      T* partial = partials_.data() + 2 * width * part;
-      double* total = totals_.data() + 2 * width * part;
+      T* partial = partials_.data() + part_stride_ * part;
+      double* total = totals_.data() + part_stride_ * part;
       vectorized([=](auto) {
         std::fill_n(total, 2 * width, 0.0);
         for (std::int64_t first = strips.begin; first < strips.end; first += kStripsPerPartial) {
@@ -71,7 +72,7 @@ class ChannelStrips {
       double first = 0;
       double second = 0;
       for (int part = 0; part < parts; ++part) {
-        const double* total = totals_.data() + 2 * width * part;
+        const double* total = totals_.data() + part_stride_ * part;
         for (std::int64_t j = channel; j < width; j += channels_) {
           first += total[j];
           second += total[width + j];
@@ -100,8 +101,9 @@ class ChannelStrips {
   std::int64_t channels_;
   std::int64_t width_;
   std::int64_t grain_;
-  std::vector<T> partials_;
-  std::vector<double> totals_;
+  std::int64_t part_stride_;
+  LineVector<T> partials_;
+  LineVector<double> totals_;
 };
 
 }  // namespace tutti::cpu

@@ -5,6 +5,7 @@
 #include <bit>
 #include <numeric>
 
+#include "runtime/cpu/vectorize.h"
 #include "runtime/math/random.h"
 
 namespace tutti::cpu {
@@ -17,13 +18,23 @@ int part_of(std::uint32_t id, int parts) {
   return static_cast<int>(std::uint64_t{math::mix32(id / 16)} * parts >> 32U);
 }
 
+std::int64_t count_before(std::span<const std::int32_t> ids, int part, int parts) {
+  std::int64_t count = 0;
+  vectorized([=, &count](auto) {
+    count = std::ranges::count_if(ids, [=](std::int32_t id) { return (id < 0 ? parts : part_of(id, parts)) < part; });
+  });
+  return count;
+}
+
 }  // namespace
 
-std::size_t IdGroups::workspace_bytes(std::int64_t ids) { return 2 * (ids + 1) * sizeof(Entry); }
+std::size_t IdGroups::workspace_bytes(std::int64_t ids, int threads) { return 2 * (ids + threads) * sizeof(Entry); }
 
-IdGroups::IdGroups(std::span<const std::int32_t> ids, std::int64_t rows, std::byte* workspace, int part, int parts)
+IdGroups::IdGroups(std::span<const std::int32_t> ids, std::int64_t rows, std::byte* workspace, Owner owner)
     : entries_(reinterpret_cast<Entry*>(workspace)) {
-  Entry* spare = entries_ + ids.size() + 1;
+  const int parts = owner.ranks * owner.threads;
+  const int part = owner.rank * owner.threads + owner.thread;
+  if (owner.thread > 0) entries_ += 2 * (count_before(ids, part, parts) + owner.thread);
   std::uint32_t count = 0;
   for (std::uint32_t place = 0; place < ids.size(); ++place) {
     entries_[count] = {static_cast<std::uint32_t>(ids[place]), place};
@@ -31,6 +42,7 @@ IdGroups::IdGroups(std::span<const std::int32_t> ids, std::int64_t rows, std::by
   }
 
   // A radix sort, lowest digit first.
+  Entry* spare = entries_ + count + 1;
   const auto bits = static_cast<unsigned>(std::bit_width(static_cast<std::uint64_t>(rows)));
   const unsigned digit_bits = ceil_div(bits, ceil_div(bits, kMostDigitBits));
   const unsigned digits = 1U << digit_bits;

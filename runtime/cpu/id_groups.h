@@ -12,10 +12,16 @@ namespace tutti::cpu {
 // the list, not the table.
 class IdGroups {
  public:
-  static std::size_t workspace_bytes(std::int64_t ids);
+  // A table's rows are dealt out to ranks, and each rank's to its threads.
+  struct Owner {
+    int rank, ranks, thread, threads;
+  };
 
-  // Leaves out negative ids, and those whose rows fall to another of `parts` parts of the table.
-  IdGroups(std::span<const std::int32_t> ids, std::int64_t rows, std::byte* workspace, int part = 0, int parts = 1);
+  // For all of a rank's threads.
+  static std::size_t workspace_bytes(std::int64_t ids, int threads = 1);
+
+  // Leaves out negative ids, and those whose rows have another owner.
+  IdGroups(std::span<const std::int32_t> ids, std::int64_t rows, std::byte* workspace, Owner owner = {0, 1, 0, 1});
 
   [[nodiscard]] std::int64_t size() const { return size_; }
   [[nodiscard]] std::int64_t id(std::int64_t group) const { return entries_[starts_[group]].id; }

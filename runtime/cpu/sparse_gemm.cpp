@@ -124,9 +124,9 @@ class Multiplier {
 
   static void add_rows(const Scratch& scratch, Range list, Sums& sums) {
     for (std::int64_t entry = list.begin; entry < list.end; ++entry) {
-      const float* row = scratch.panel.data() + scratch.depths.data()[entry] * kWidth;
+      const float* row = scratch.panel.data() + scratch.depths[entry] * kWidth;
       asm("" : "+r"(row));  // or each load gets an index register, which splits it in two on Intel's cores
-      unrolled<kVectors>([&, value = scratch.values.data()[entry]](int i) {
+      unrolled<kVectors>([&, value = scratch.values[entry]](int i) {
         V b;
         b.load(row + i * V::kLanes);
         sums[i].lanes += value * b.lanes;

@@ -2,8 +2,10 @@
 
 #include <omp.h>
 
+#include <atomic>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "runtime/cpu/borrowed_threads.h"
 
@@ -16,6 +18,12 @@ namespace {
 
 thread_local std::optional<std::fenv_t> found_mode;
 thread_local bool has_team = false;
+
+// What is left of one thread's part.
+struct alignas(128) Backlog {
+  Range left;
+};
+thread_local std::vector<Backlog> team_backlogs;
 
 }  // namespace
 
@@ -68,6 +76,26 @@ void detail::run_parts(int parts, void (*call)(const void* body, int part), cons
     // Always the whole team: libgomp ends and restarts threads when its size changes.
 #pragma omp parallel for schedule(static, 1)
   for (int part = 0; part < parts; ++part) call(body, part);
+}
+
+void detail::run_pieces(std::int64_t count, std::int64_t grain, std::int64_t piece,
+                        void (*call)(const void* body, Range range, int thread), const void* body) {
+  // Looking at a backlog is a cache miss, too dear to spend on every thread of a large team.
+  constexpr int kMostHelped = 3;
+  const int parts = parts_for(count, grain);
+  if (parts == 1) return for_each_piece({0, count}, piece, [=](Range range) { call(body, range, 0); });
+  team_backlogs.resize(thread_count());
+  Backlog* backlogs = team_backlogs.data();
+  for (int part = 0; part < parts; ++part) backlogs[part].left = blocked_share_of(count, grain, part, parts);
+  parallel_ranges(parts, 1, [=](Range /*own*/, int thread) {
+    for (int step = 0; step < std::min(parts, 1 + kMostHelped); ++step) {
+      Range& left = backlogs[(thread + step) % parts].left;
+      const auto take = [&] { return std::atomic_ref(left.begin).fetch_add(piece, std::memory_order_relaxed); };
+      for (std::int64_t first = take(); first < left.end; first = take()) {
+        call(body, {first, std::min(first + piece, left.end)}, thread);
+      }
+    }
+  });
 }
 
 }  // namespace tutti::cpu

@@ -57,7 +57,7 @@ class NormKernel : public Kernel {
 
   std::int64_t channels_, count_, rows_per_sample_;
   ChannelStrips<T> strips_;
-  std::vector<T> mean_, scale_, bias_, origin_;
+  LineVector<T> mean_, scale_, bias_, origin_;
 };
 
 template <class T>
@@ -203,7 +203,7 @@ class Gradient : public NormKernel<T> {
 
   bool relu_, sums_only_;
   std::bitset<8> accumulates_;
-  std::vector<T> offset_, slope_;
+  LineVector<T> offset_, slope_;
 };
 
 template <class T>

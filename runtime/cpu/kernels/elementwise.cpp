@@ -38,7 +38,7 @@ KernelPointer sum(const ops::Sum& /*op*/, const KernelRequest& request) {
       [count = request.input(0).count(), accumulate = request.node.accumulates[0]](const Operands& operands) {
         const std::span<const std::byte* const> terms = operands.inputs;
         T* y = operands.out<T>(0);
-        parallel_ranges(count, kValuesPerThread, [&](Range range, int /*part*/) {
+        parallel_pieces(count, kValuesPerThread, [&](Range range, int /*thread*/) {
           vectorized([=](auto) {
             if (accumulate) {
               BlockSum<T>::for_each(terms, range.begin, range.end, [=](std::int64_t i, T total) { y[i] += total; });

@@ -77,22 +77,26 @@ class RowSums {
 
   [[nodiscard]] std::int64_t width() const { return width_; }
   [[nodiscard]] std::size_t workspace_bytes() const {
-    return thread_count() * sum_bytes() + IdGroups::workspace_bytes(count_);
+    return thread_count() * sum_bytes() + IdGroups::workspace_bytes(count_, thread_count());
   }
 
   // use(id, sum [width]) for each row, in parallel, some time after expect(id).
   template <class Expect, class Use>
-  void for_each(const Operands& operands, int part, int parts, Expect expect, Use use) const {
-    const IdGroups groups(std::span(operands.in<std::int32_t>(1), count_), rows_,
-                          operands.workspace + thread_count() * sum_bytes(), part, parts);
-    const auto value_of = [groups, values = operands.in<T>(0), width = width_, sharers = sharers_](std::int64_t entry) {
-      return values + sharers.divide(groups.place(entry)).quotient * width;
-    };
-    parallel_ranges(groups.size(), rows_per_thread(width_), [&](Range range, int thread) {
+  void for_each(const Operands& operands, int rank, int ranks, Expect expect, Use use) const {
+    // Each thread sorts its own ids. A row always goes to the same one, so a popular row stays in that core's cache.
+    const int threads = parts_for(count_, rows_per_thread(width_));
+    std::byte* lists = operands.workspace + thread_count() * sum_bytes();
+    parallel_ranges(threads, 1, [&](Range /*own*/, int thread) {
+      const IdGroups groups(std::span(operands.in<std::int32_t>(1), count_), rows_, lists,
+                            {rank, ranks, thread, threads});
+      const auto value_of = [groups, values = operands.in<T>(0), width = width_,
+                             sharers = sharers_](std::int64_t entry) {
+        return values + sharers.divide(groups.place(entry)).quotient * width;
+      };
       T* sum = reinterpret_cast<T*>(operands.workspace + thread * sum_bytes());
       vectorized([=, width = width_](auto) {
-        for (std::int64_t group = range.begin; group < range.end; ++group) {
-          if (group + kRowsAhead < range.end) expect(groups.id(group + kRowsAhead));
+        for (std::int64_t group = 0; group < groups.size(); ++group) {
+          if (group + kRowsAhead < groups.size()) expect(groups.id(group + kRowsAhead));
           const Range entries = groups.entries(group);
           const T* total = value_of(entries.begin);
           for (std::int64_t entry = entries.begin + 1; entry < entries.end; ++entry, total = sum) {
@@ -105,7 +109,7 @@ class RowSums {
   }
 
  private:
-  [[nodiscard]] std::size_t sum_bytes() const { return round_up(width_ * sizeof(T), kAlignment); }
+  [[nodiscard]] std::size_t sum_bytes() const { return spaced_apart<T>(width_) * sizeof(T); }
 
   std::int64_t count_, rows_, width_;
   math::Divisor sharers_;

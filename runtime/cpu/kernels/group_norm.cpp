@@ -16,7 +16,7 @@ using math::ChannelSums;
 template <class T>
 struct Worker {
   ChannelStrips<T> strips;
-  std::vector<T> mean, scale, bias, weight, inverse_deviation, offset, slope;
+  LineVector<T> mean, scale, bias, weight, inverse_deviation, offset, slope;
   std::vector<ChannelSums> of_group;
 
   Worker(std::int64_t channels, std::int64_t groups, bool threaded)
@@ -69,7 +69,7 @@ class GroupKernel : public Kernel {
     });
   }
 
-  void set_group(Worker<T>& worker, std::vector<T>& constants, std::int64_t group, T value) const {
+  void set_group(Worker<T>& worker, LineVector<T>& constants, std::int64_t group, T value) const {
     for (std::int64_t c = group * group_size_; c < (group + 1) * group_size_; ++c)
       worker.strips.set(constants, c, value);
   }

@@ -36,7 +36,7 @@ class Gradient : public Kernel {
   explicit Gradient(const KernelRequest& request)
       : rows_(request.input(Op::kSaved).shape[0]),
         width_(request.input(Op::kWeight).count()),
-        part_size_(round_up<std::int64_t>(2 * width_, kAlignment / sizeof(T))),
+        part_size_(spaced_apart<T>(2 * width_)),
         accumulates_(request.node.accumulates) {}
 
   [[nodiscard]] std::size_t workspace_bytes() const override {

@@ -24,7 +24,8 @@ KernelPointer loss_kernel(const KernelRequest& request, std::int64_t row_length,
   return make_kernel([=, partials = std::vector<LossTotals>(static_cast<std::size_t>(thread_count()))](
                          const Operands& operands) mutable {
     const std::int64_t rows = operands.in<ops::StepControl>(2)->samples * rows_per_sample;
-    const int parts = parallel_ranges(rows, rows_per_thread(row_length), [&](Range range, int part) {
+    constexpr std::int64_t kRowCost = 64;  // in values: a logarithm and two reductions
+    const int parts = parallel_ranges(rows, rows_per_thread(row_length + kRowCost), [&](Range range, int part) {
       vectorized([&](auto) {
         LossTotals totals;
         for (std::int64_t row = range.begin; row < range.end; ++row) totals += score(operands, row, scale);

@@ -25,7 +25,7 @@ class FilterGradient : public Kernel {
   void run(const Operands& operands) override {
     auto* workspace = reinterpret_cast<float*>(operands.workspace);
     const auto* dy = operands.in<float>(0);
-    const int parts = tiling_.for_each_block([&](Range tiles, int part, bool is_first) {
+    const auto add_block = [&](Range tiles, int part, bool is_first) {
       float* filters = workspace + part * part_values();
       float* inputs = filters + tiling_.points * filters_.point_stride;
       float* gradients = inputs + tiling_.points * inputs_.point_stride;
@@ -44,6 +44,9 @@ class FilterGradient : public Kernel {
                               filters_.row_stride,
                               !is_first};
       });
+    };
+    const int parts = parallel_ranges(tiling_.tiles, kTilesPerThread, [&](Range own, int part) {
+      for_each_piece(own, tiling_.block, [&](Range tiles) { add_block(tiles, part, tiles.begin == own.begin); });
     });
     transform_back(workspace, parts, operands.out<float>(0));
     if (has_bias_) strips_.sum_into(operands.out<float>(1), dy, pixels_, accumulates_[1]);

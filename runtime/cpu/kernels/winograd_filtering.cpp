@@ -27,8 +27,8 @@ class Filtering : public Kernel {
   void run(const Operands& operands) override {
     auto* filters = reinterpret_cast<float*>(operands.workspace);
     transform_filters(operands.in<float>(1), filters);
-    tiling_.for_each_block([&](Range tiles, int part, bool /*is_first*/) {
-      float* inputs = filters + tiling_.points * filters_.point_stride + part * part_values();
+    parallel_pieces(tiling_.tiles, kTilesPerThread, tiling_.block, [&](Range tiles, int thread) {
+      float* inputs = filters + tiling_.points * filters_.point_stride + thread * part_values();
       float* sums = inputs + tiling_.points * inputs_.point_stride;
       gather<ToPoints<Tables::kInputs>>(tiling_, tiles, tiling_.source, tiling_.top, tiling_.left,
                                         operands.in<float>(0), inputs_, inputs);

@@ -17,7 +17,8 @@ KernelPointer filter_gradient(const ConvolutionProblem& problem);
 
 using Pass = ConvolutionProblem::Pass;
 
-inline constexpr std::int64_t kLine = 16;  // values
+inline constexpr std::int64_t kLine = 16;           // values
+inline constexpr std::int64_t kTilesPerThread = 2;  // at the least
 
 struct Images {
   std::int64_t channels, height, width;
@@ -84,15 +85,6 @@ struct Tiling {
 
   [[nodiscard]] std::span<const float> next_source(Range own, const float* pixels) const {
     return lines_of({own.end, own.end + block}, source, pixels, top, taps - 1);
-  }
-
-  // body(tiles, part, is_first) for each block, in parallel. Gives the number of parts.
-  template <class Body>
-  int for_each_block(Body body) const {  // NOLINT(modernize-use-nodiscard): only a sum needs the count
-    return parallel_ranges(tiles, 2, [&](Range own, int part) {
-      for (std::int64_t first = own.begin; first < own.end; first += block)
-        body(Range{first, std::min(first + block, own.end)}, part, first == own.begin);
-    });
   }
 };
 
