@@ -3,6 +3,7 @@
 #include <cstring>
 #include <utility>
 
+#include "runtime/cpu/cache_size.h"
 #include "runtime/cpu/gemm_tile.h"
 #include "runtime/cpu/product_blocks.h"
 
@@ -11,15 +12,19 @@ namespace {
 
 constexpr std::int64_t kLine = kLineValues<float>;
 constexpr std::int64_t kMostDepth = 256;
-constexpr std::int64_t kBlockValues = kMostDepth * 256;  // what stays in the level 2 cache
 constexpr std::int64_t kFewRows = 144;
 constexpr std::int64_t kSlabTiles = 8;
 constexpr std::int64_t kSlabRows = kSlabTiles * kTileRows;  // whole cache lines of a transposed a
 constexpr std::int64_t kSlabTileValues = kTileRows * kMostDepth + kLine;
 constexpr std::int64_t kBufferValues = kMostDepth * 64;  // a panel or a slab
-constexpr std::int64_t kThreadValues = kBlockValues + 2 * kBufferValues;
 
-static_assert(kFewRows * (kMostDepth + kLine) <= kBlockValues && kSlabTiles * kSlabTileValues <= kBufferValues);
+// A block stays in half of the level 2 cache.
+constexpr std::int64_t block_values(std::int64_t cache) { return cache / 2 / std::int64_t{sizeof(float)}; }
+
+constexpr std::int64_t kThreadValues = 2 * kBufferValues + block_values(kMostCacheBytes);
+
+static_assert(kFewRows * (kMostDepth + kLine) <= block_values(kLeastCacheBytes));
+static_assert(kSlabTiles * kSlabTileValues <= kBufferValues);
 
 // The index-th range of `length` in [0, count); empty past the end.
 Range piece(std::int64_t index, std::int64_t length, std::int64_t count) {
@@ -34,15 +39,12 @@ class Multiplier {
 
  public:
   explicit Multiplier(float* scratch)
-      : block_(scratch), current_(block_ + kBlockValues), next_(current_ + kBufferValues) {}
+      : current_(scratch), next_(current_ + kBufferValues), block_(next_ + kBufferValues) {}
 
   void multiply(const Product<float>& p) {
-    if (p.m <= kFewRows && p.m < p.n && p.k * p.n > kBlockValues / 4) {
-      constexpr std::int64_t kDepth = kBytes == 64 ? 128 : kMostDepth;  // a panel stays in the level 1 cache
-      return for_each_block(p.k, kDepth, kLine, [&](Range terms) { stream_b(p.terms(terms)); });
-    }
+    if (p.m <= kFewRows && p.m < p.n && p.k * p.n > kBufferValues) return stream_b(p);
     const std::int64_t depth = std::clamp(p.k, kMostDepth / 4, kMostDepth);
-    for_each_block(p.n, kBlockValues / depth / kPanelWidth * kPanelWidth, kPanelWidth, [&](Range columns) {
+    for_each_block(p.n, block_values_ / depth / kPanelWidth * kPanelWidth, kPanelWidth, [&](Range columns) {
       for_each_block(p.k, kMostDepth, kLine, [&](Range terms) {
         Product<float> block = p.columns(columns).terms(terms);
         pack_block(block);
@@ -57,19 +59,51 @@ class Multiplier {
   }
 
  private:
-  // With few rows, fetching and packing b would take as long as multiplying if one waited for the other.
-  void stream_b(Product<float> p) {
-    const std::int64_t stride = round_up(p.k, kLine) | kLine;  // spreads the rows over the cache's sets
-    copy_matrix<kBytes>(p.a, p.m, p.k, block_, stride);
-    p.a = {block_, stride};
+  // With few rows, fetching and packing b would take as long as multiplying if one waited for the other. So a slice of
+  // b arrives while the one before it is used. Slices are long in the direction in which b lies in memory, which lets
+  // the CPU's own prefetcher help.
+  void stream_b(const Product<float>& p) {
+    constexpr std::int64_t kDepth = kBytes == 64 ? 128 : kMostDepth;  // a panel stays in the level 1 cache
+    const bool is_row_major = p.b.column_stride == 1;
+    const std::int64_t width = is_row_major ? block_values_ / 4 / kDepth / kPanelWidth * kPanelWidth : kPanelWidth;
+    const std::int64_t fitting = block_values_ / 2 / (std::max(p.m, kPanelWidth) * (kDepth + kLine));
+    const std::int64_t layers_per_slice = is_row_major ? 1 : std::max<std::int64_t>(fitting, 1);
+    const std::int64_t layers = ceil_div(p.k, kDepth);
+    const auto start_of = [&](std::int64_t layer) {
+      return layer < layers ? blocked_share_of(p.k, kLine, layer, layers).begin : p.k;
+    };
+    const auto slice_terms = [&](std::int64_t first) {
+      return Range{start_of(first), start_of(first + layers_per_slice)};
+    };
     const auto tiles = ceil_div<std::int64_t>(p.m, kTileRows);
+
+    for (std::int64_t first = 0; first < layers; first += layers_per_slice) {
+      const Range terms = slice_terms(first);
+      const std::int64_t stride = round_up(terms.size(), kLine) | kLine;  // spreads the rows over the cache's sets
+      copy_matrix<kBytes>(p.a.from(0, terms.begin), p.m, terms.size(), block_, stride);
+      for (std::int64_t index = 0; index * width < p.n; ++index) {
+        const Range next = piece(index + 1, width, p.n);
+        FetchWithinTiles<float> fetch(next.size() > 0
+                                          ? lines_of(p.b, terms, next)
+                                          : lines_of(p.b, slice_terms(first + layers_per_slice), piece(0, width, p.n)),
+                                      kPanelWidth, tiles);
+        for (std::int64_t layer = first; start_of(layer) < terms.end; ++layer) {
+          Product<float> part = p.columns(piece(index, width, p.n)).terms({start_of(layer), start_of(layer + 1)});
+          part.a = {block_ + (start_of(layer) - terms.begin), stride};
+          pack_and_multiply(part, fetch);
+        }
+      }
+    }
+  }
+
+  void pack_and_multiply(const Product<float>& p, FetchWithinTiles<float>& fetch) const {
     for (std::int64_t index = 0; index * kPanelWidth < p.n; ++index) {
       Product<float> panel = p.columns(piece(index, kPanelWidth, p.n));
       pack_panel<kBytes, kPanelWidth>(panel.b, p.k, panel.n, current_);
       panel.b.data = current_;
-      const Range columns = piece(index + 1, kPanelWidth, p.n);
-      FetchWithinTiles<float> fetch(lines_of(p.b, {0, p.k}, columns), kPanelWidth, tiles);
-      for (std::int64_t tile = 0; tile < tiles; ++tile) Tile::multiply(panel.rows(piece(tile, kTileRows, p.m)), fetch);
+      for (std::int64_t tile = 0; tile * kTileRows < p.m; ++tile) {
+        Tile::multiply(panel.rows(piece(tile, kTileRows, p.m)), fetch);
+      }
     }
   }
 
@@ -140,9 +174,10 @@ class Multiplier {
     }
   }
 
-  float* block_;
   float* current_;
   float* next_;
+  float* block_;
+  std::int64_t block_values_ = block_values(cache_bytes());
 };
 
 }  // namespace

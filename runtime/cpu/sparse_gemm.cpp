@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "runtime/cpu/cache_size.h"
 #include "runtime/cpu/gemm_tile.h"
 #include "runtime/cpu/product_blocks.h"
 
@@ -15,11 +16,12 @@ constexpr std::int64_t kLine = kLineValues<float>;
 constexpr std::int64_t kMostRows = 128;
 constexpr std::int64_t kMostWidth = kVectors * kLine;
 constexpr std::int64_t kMostDepth = 96;
+constexpr std::int64_t kMostPanels = 8;
 constexpr std::int64_t kMostLists = 12 * kMostRows;
 
 struct Scratch {
   alignas(64) std::array<float, kMostDepth * kMostWidth> panel;
-  alignas(64) std::array<float, kMostRows * kMostWidth> sums;  // between two pieces of the depth
+  alignas(64) std::array<float, kMostPanels * kMostRows * kMostWidth> sums;  // between two pieces of the depth
   std::array<float, kMostLists * kMostDepth> values;
   std::array<std::uint8_t, kMostLists * kMostDepth> depths;  // of each value, within its piece
   std::array<std::int32_t, kMostLists + 1> starts;           // of the list for each piece and row
@@ -41,7 +43,7 @@ class Multiplier {
         const Product<float> p = whole.rows(rows).terms(terms);
         pieces_ = ceil_div(p.k, kDepth);
         make_lists(p);
-        for (std::int64_t column = 0; column < p.n; column += kWidth) multiply_columns(p, column);
+        multiply_slices(p);
       });
     });
   }
@@ -81,29 +83,55 @@ class Multiplier {
     }
   }
 
-  void multiply_columns(const Product<float>& whole, std::int64_t column) const {
-    const Product<float> p = whole.columns({column, std::min(column + kWidth, whole.n)});
-    for (std::int64_t piece = 0; piece < pieces_; ++piece) {
-      const Range terms = terms_of(p, piece);
-      pack_panel<kBytes, kWidth>(p.b.from(terms.begin, 0), terms.size(), p.n, scratch_.panel.data());
-      const bool is_last = piece + 1 == pieces_;
-      const std::int64_t next_column = is_last ? column + p.n : column;
-      FetchBetweenTiles<float> fetch{lines_of(whole.b, terms_of(p, is_last ? 0 : piece + 1),
-                                              {next_column, std::min(next_column + kWidth, whole.n)}),
-                                     ceil_div(ceil_div(p.k, pieces_ * kLine) * kWidth, p.m)};
-      multiply_piece(p, piece, is_last && p.n == kWidth, fetch);
-    }
-    if (p.n < kWidth) finish_from(scratch_.sums.data(), kWidth, p);
+  // A slice of b arrives while the one before it is used. Given room in the cache, it is long in the direction in which
+  // b lies in memory, which lets the CPU's own prefetcher help.
+  void multiply_slices(const Product<float>& p) const {
+    const std::int64_t room = cache_bytes() / 4 / std::int64_t{sizeof(float) * kWidth};  // in rows of a panel
+    const bool is_row_major = p.b.column_stride == 1;
+    const std::int64_t width =
+        kWidth * (is_row_major ? std::clamp<std::int64_t>(room / (kDepth + p.m), 1, kMostPanels) : 1);
+    const std::int64_t slices = is_row_major ? pieces_ : std::min(pieces_, ceil_div(p.k, room));
+    const auto columns_from = [&](std::int64_t first) {
+      return Range{std::min(first, p.n), std::min(first + width, p.n)};
+    };
+    const auto lines_in = [&](std::int64_t slice, Range columns) {
+      const Range pieces = share_of(pieces_, slice, slices);
+      return lines_of(p.b, {terms_of(p, pieces.begin).begin, terms_of(p, pieces.end - 1).end}, columns);
+    };
+    const std::int64_t lines_per_row = ceil_div(ceil_div(p.k, pieces_ * kLine) * kWidth, p.m);
+
+    for_each_piece({0, p.n}, width, [&](Range columns) {
+      for (std::int64_t slice = 0; slice < slices; ++slice) {
+        FetchBetweenTiles<float> fetch{
+            slice + 1 < slices ? lines_in(slice + 1, columns) : lines_in(0, columns_from(columns.end)), lines_per_row};
+        const Range pieces = share_of(pieces_, slice, slices);
+        for (std::int64_t piece = pieces.begin; piece < pieces.end; ++piece) {
+          multiply_piece(p.columns(columns), piece, fetch);
+        }
+      }
+    });
   }
 
-  void multiply_piece(const Product<float>& p, std::int64_t piece, bool finishes,
-                      FetchBetweenTiles<float> ahead) const {
-    compiled_for(VectorBytes<kBytes>{}, [=, &scratch = scratch_](auto) {
+  void multiply_piece(const Product<float>& slice, std::int64_t piece, FetchBetweenTiles<float>& fetch) const {
+    const Range terms = terms_of(slice, piece);
+    const bool is_last = piece + 1 == pieces_;
+    for_each_piece({0, slice.n}, kWidth, [&](Range columns) {
+      const Product<float> p = slice.columns(columns);
+      float* sums = scratch_.sums.data() + columns.begin * p.m;
+      pack_panel<kBytes, kWidth>(p.b.from(terms.begin, 0), terms.size(), p.n, scratch_.panel.data());
+      multiply_panel(p, piece, is_last && p.n == kWidth, sums, fetch);
+      if (is_last && p.n < kWidth) finish_from(sums, kWidth, p);
+    });
+  }
+
+  void multiply_panel(const Product<float>& p, std::int64_t piece, bool finishes, float* kept_sums,
+                      FetchBetweenTiles<float>& ahead) const {
+    compiled_for(VectorBytes<kBytes>{}, [=, &ahead, &scratch = scratch_](auto) {
       constexpr std::int64_t kRowsAhead = 6;
       FetchBetweenTiles<float> fetch = ahead;
       const std::int32_t* starts = scratch.starts.data() + piece * p.m;
       for (std::int64_t row = 0; row < p.m; ++row) {
-        float* kept = scratch.sums.data() + row * kWidth;
+        float* kept = kept_sums + row * kWidth;
         Sums sums{};
         if (piece > 0) unrolled<kVectors>([&](int i) { sums[i].load(kept + i * V::kLanes); });
         fetch.before_tile();
@@ -119,6 +147,7 @@ class Multiplier {
           unrolled<kVectors>([&](int i) { sums[i].store(kept + i * V::kLanes); });
         }
       }
+      ahead = fetch;
     });
   }
 

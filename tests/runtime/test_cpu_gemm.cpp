@@ -5,6 +5,7 @@
 #include <array>
 #include <limits>
 
+#include "runtime/cpu/cache_size.h"
 #include "runtime/cpu/gemm.h"
 #include "runtime/cpu/packed_gemm.h"
 #include "runtime/cpu/skinny_gemm.h"
@@ -42,8 +43,9 @@ std::vector<T> lay_out(const Values& values, std::int64_t columns, Matrix<T> str
   return stored;
 }
 
+// Returns c.
 template <class T>
-void check_product(void (*multiply)(const Product<T>&, std::byte*), Random& random, Sizes sizes, Form form) {
+std::vector<T> check_product(void (*multiply)(const Product<T>&, std::byte*), Random& random, Sizes sizes, Form form) {
   const auto [m, n, k] = sizes;
   INFO(fmt::format("{} x {} x {}, transposed {} {}, accumulate {}, gap {}, bias {}, relu {}", sizes.m, sizes.n, sizes.k,
                    form.transpose_a, form.transpose_b, form.accumulate, form.gap, form.bias, form.relu));
@@ -89,6 +91,7 @@ void check_product(void (*multiply)(const Product<T>&, std::byte*), Random& rand
   multiply(product, workspace.data());
   check_close("c and its gaps", {c.begin(), c.end()}, lay_out<double>(expected, n, {nullptr, n + form.gap}, kUntouched),
               tolerance_of(sizeof(T) == sizeof(double) ? DType::f64 : DType::f32));
+  return c;
 }
 
 Form random_form(Random& random) {
@@ -155,6 +158,32 @@ TEST_CASE("sparse_gemm matches a plain product, with any share of zeros and acro
     check(ragged_sizes(random));
     for (const Sizes sizes : kSizes) check(sizes);
   });
+}
+
+TEST_CASE("the size of the cache changes no bit of a product") {
+  const std::int64_t own_cache = cpu::cache_bytes();
+  for_each_cpu_seed(kDeviceVariants, [&](Device&, Random& random) {
+    const auto check = [&](void (*multiply)(const Product<float>&, std::byte*), Sizes sizes, Form form) {
+      const auto result_with = [&](std::int64_t cache) {
+        Random same = random;
+        cpu::set_cache_bytes(cache);
+        return check_product<float>(multiply, same, sizes, form);
+      };
+      const std::vector<float> least = result_with(cpu::kLeastCacheBytes);
+      CHECK(least == result_with(std::int64_t{1280} << 10));
+      CHECK(least == result_with(cpu::kMostCacheBytes));
+    };
+    Form form = random_form(random);
+    form.zero_tenths = 5;
+    check(cpu::skinny_gemm, {145, 1030, 70}, form);
+    for (const bool transposed : {false, true}) {
+      form.transpose_b = transposed;
+      const Sizes sizes = transposed ? Sizes{7, 141, 2100} : Sizes{7, 1101, 270};
+      check(cpu::skinny_gemm, sizes, form);
+      check(cpu::sparse_gemm, sizes, form);
+    }
+  });
+  cpu::set_cache_bytes(own_cache);
 }
 
 template <class T>
