@@ -8,7 +8,7 @@ namespace tutti::cpu {
 
 std::size_t gemm_workspace_bytes();
 
-// Runs on BLIS, except for fp32 products with a short side. The choice follows from the sizes alone.
+// Chooses between BLIS and skinny_gemm() by the sizes, the vector level and the thread count.
 void gemm(const Product<float>& product, std::byte* workspace);
 void gemm(const Product<double>& product, std::byte* workspace);
 

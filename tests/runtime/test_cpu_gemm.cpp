@@ -5,6 +5,7 @@
 #include <array>
 #include <limits>
 
+#include "runtime/cpu/blis_gemm.h"
 #include "runtime/cpu/cache_size.h"
 #include "runtime/cpu/gemm.h"
 #include "runtime/cpu/packed_gemm.h"
@@ -222,6 +223,8 @@ TEST_CASE("NaN passes through the ReLU of a product") {
 TEST_CASE("gemm is right where fp32 moves to BLIS, and where BLIS takes several threads") {
   for_each_cpu_seed(2, [](Device&, Random& random) {
     check_product<float>(cpu::gemm, random, {513, 514, 515}, random_form(random));
+    check_product<float>([](const Product<float>& product, std::byte*) { cpu::blis_gemm(product); }, random,
+                         {131, 130, 129}, random_form(random));
     check_product<double>(cpu::gemm, random, {131, 130, 129}, random_form(random));
   });
 }
