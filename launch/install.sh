@@ -17,8 +17,9 @@ for group in "${@:-build}"; do
         libdeflate-dev liblzf-dev libzstd-dev libjpeg-dev libpng-dev libzip-dev libutf8proc-dev libonnx-dev libprotobuf-dev)
       ;;
     test)
+      # The tests build users' CMake projects with the default generator, hence make.
       packages+=(doctest-dev python3-pytest python3-h5py python3-numpy python3-pil python3-yaml python3-sklearn
-        python3-onnx python3-protobuf zsh)
+        python3-onnx python3-protobuf make zsh)
       ;;
     browser) packages+=(chromium chromium-driver python3-selenium fonts-dejavu-core) ;;
     data) packages+=(dataset-fashion-mnist) ;;

@@ -93,7 +93,8 @@ class Slurm:
             if holder.stdout.readline() != b"started\n":
                 pytest.skip(f"a private Slurm cannot start here: {self.daemon_log()}")
             inside = f"--pid=/proc/{holder.pid}/ns/pid_for_children"
-            self.entrance = ["nsenter", f"--target={holder.pid}", *NAMESPACES, inside]
+            # Without --root, entering the mount namespace would leave a chroot.
+            self.entrance = ["nsenter", f"--target={holder.pid}", "--root", *NAMESPACES, inside]
             wait_until(lambda: self.run("sinfo", "-hNo%t").stdout.split() == ["idle"] * 2, explain=self.daemon_log)
             yield self
 
