@@ -92,6 +92,7 @@ if [[ -e $build/libtutti_cuda.so ]]; then
 else
   contents="for the CPU only: $build/libtutti_cuda.so was not built"
 fi
+[[ ! -x $build/tests/tutti_tests ]] || add_binary "$build/tests/tutti_tests" libexec/tutti_tests
 add_open_mpi
 add_scripts
 

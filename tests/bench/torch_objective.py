@@ -75,7 +75,7 @@ def sparse_optimizer(kind: str, options: Config, tables: list[Tensor]) -> optim.
     return make(tables, **{key: options[key] for key in keys & options.keys()})
 
 
-def build_update(section: Config, model: nn.Module) -> Callable[[], None]:
+def build_update(section: Config, model: nn.Module, scaler: torch.amp.GradScaler) -> Callable[[], None]:
     """A function that clips the dense gradients, takes an optimizer step and drops them."""
     options: Config = {"weight_decay": 0.0, **section}
     kind, clip_norm = options.pop("type"), options.pop("clip_norm", None)
@@ -90,10 +90,12 @@ def build_update(section: Config, model: nn.Module) -> Callable[[], None]:
     parameters = [parameter for group in groups for parameter in group["params"]]
 
     def update() -> None:
-        if clip_norm:
+        if clip_norm and parameters:
+            scaler.unscale_(optimizers[0])
             nn.utils.clip_grad_norm_(parameters, clip_norm)
         for optimizer in optimizers:
-            optimizer.step()
+            scaler.step(optimizer)
             optimizer.zero_grad()
+        scaler.update()
 
     return update

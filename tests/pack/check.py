@@ -7,12 +7,13 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
 
 from correctness import Correctness, count_gpus
-from speed import NETWORKS, TABLES, Speed
-from steps import Outcome, Runner, Step
+from speed import LARGE, SMALL, TABLES, Speed
+from steps import Group, Outcome, Runner
 
 import machine
 from options import duration
@@ -27,28 +28,26 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="default: cuda")
     out = os.environ.get("OUT") or "tutti-check"
     parser.add_argument("--out", type=Path, default=out, help="folder for the logs (default: $OUT, else tutti-check)")
-    parser.add_argument("--seconds", type=duration, default=465, help="budget for all steps (default: 465)")
+    parser.add_argument("--seconds", type=duration, default=560, help="budget for all steps (default: 560)")
     parser.add_argument("--only", action="append", metavar="GLOB", help="run only these steps; may be repeated")
-    parser.add_argument("--tf32", action="store_true", help="allow TF32 on both sides of the benchmark")
+    parser.add_argument("--tf32", action="store_true", help="allow TF32 everywhere, on both sides of the benchmark")
     options = parser.parse_args()
     if options.tf32 and options.device != "cuda":
         parser.error("--tf32 needs --device cuda")
     return options
 
 
-def plan(correctness: Correctness, speed: Speed) -> list[Step]:
-    """Each workload has a turn beside eager PyTorch before any has a second. Tables stay fp32 under bf16."""
-    others = [workload for workload in NETWORKS + TABLES if workload != "resnet50"]
+def plan(correctness: Correctness, speed: Speed) -> list[Group]:
+    """Tables stay fp32 under bf16, so they race in fp32 alone."""
     return [
-        *correctness.first(),
-        *speed.eager(TABLES, "fp32"),
-        *speed.eager(NETWORKS, "bf16"),
-        *correctness.slower(),
-        *speed.compiled(["resnet50"], "bf16"),
-        *speed.eager(NETWORKS, "fp32"),
-        *speed.eager(TABLES, "bf16"),
-        *speed.compiled(others, "bf16"),
-        *speed.compiled([*others, "resnet50"], "fp32"),
+        *correctness.basic(),
+        *correctness.thorough(),
+        *speed.race(LARGE, "bf16"),
+        *speed.race(SMALL, "bf16"),
+        *speed.race(TABLES, "fp32"),
+        *speed.race(LARGE, "fp32"),
+        *speed.race(SMALL, "fp32"),
+        *speed.race(LARGE, "fp16"),
     ]
 
 
@@ -56,17 +55,19 @@ def row(outcome: Outcome) -> str:
     return f"| {outcome.name} | {outcome.result} | {outcome.seconds:.0f} | {outcome.note.replace('|', '/')} |"
 
 
-def totals(outcomes: list[Outcome], planned: int) -> str:
+def totals(outcomes: list[Outcome], planned: int, seconds: float) -> str:
     counts = Counter(outcome.result for outcome in outcomes)
     results = ", ".join(f"{counts[result]} {result}" for result in ("passed", "failed", "skipped"))
-    return f"Of {planned} steps: {results}, in {sum(outcome.seconds for outcome in outcomes):.0f} s."
+    return f"Of {planned} steps: {results}, in {seconds:.0f} s."
 
 
 def check(options: argparse.Namespace, scratch: Path) -> int:
-    runner = Runner(time.monotonic() + options.seconds, options.out.resolve(), scratch)
+    start = time.monotonic()
+    runner = Runner(start + options.seconds, options.out.resolve(), scratch)
     gpus = count_gpus() if options.device == "cuda" else 0
     speed = Speed(options.device, options.tf32)
-    every_step = plan(Correctness(options.device, gpus, scratch), speed)
+    groups = plan(Correctness(options.device, gpus, scratch), speed)
+    every_step = [step for group in groups for step in group]
     steps = [step for step in every_step if any(fnmatch(step.name, glob) for glob in options.only or ["*"])]
     if not steps:
         print("check: error: --only matches none of", *(step.name for step in every_step), file=sys.stderr)
@@ -79,15 +80,17 @@ def check(options: argparse.Namespace, scratch: Path) -> int:
     lines += ["| Step | Result | Seconds | Note |", "|---|---|--:|---|"]
     print(*lines, sep="\n")
     outcomes: list[Outcome] = []
-    for step in steps:
-        outcomes.append(runner.run(step))
-        lines.append(row(outcomes[-1]))
-        print(lines[-1])
-        # After every step, so that a run that is killed still leaves one.
-        ending = ["", totals(outcomes, len(steps)), "", *speed.table()]
+    for group in filter(None, ([step for step in group if step in steps] for group in groups)):
+        broken = [done.name for step, done in zip(steps, outcomes, strict=False) if step.is_basic and done.failed]
+        for outcome in runner.run_group([replace(s, skip_because=f"{broken[0]} failed") if broken else s for s in group]):
+            outcomes.append(outcome)
+            lines.append(row(outcome))
+            print(lines[-1])
+        # After every group, so that a run that is killed still leaves one.
+        ending = ["", totals(outcomes, len(steps), time.monotonic() - start), "", *speed.table()]
         (runner.logs / "summary.md").write_text("\n".join([*lines, *ending, ""]))
     print(*ending, f"Logs: {runner.logs}", sep="\n")
-    return int(any(outcome.result == "failed" for outcome in outcomes))
+    return int(any(outcome.failed for outcome in outcomes))
 
 
 def main() -> int:

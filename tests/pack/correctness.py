@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import agreement
-from steps import Step, StepFailedError
+from steps import Group, Step, StepFailedError
 
 from options import ROOT
 
@@ -91,35 +91,54 @@ class Correctness:
                 agreement.compare_weights(run, self.scratch / reference) + self.route(collectives) if reference else ""
             )
 
-        return Step(name, "train.log", 35, command, verify)
+        return Step(name, "train.log", 60, command, verify, is_basic=not collectives)
 
     def selftest(self, collectives: str | None = None) -> Step:
         command = ["tutti", "selftest", "--device", self.device]
         if not collectives:
-            return Step("selftest", "selftest.log", 75, command)
-        return Step(f"selftest-{collectives}", "selftest.log", 50, self.on_two_ranks(command, collectives))
+            return Step("selftest", "selftest.log", 180, command)
+        return Step(f"selftest-{collectives}", "selftest.log", 240, self.on_two_ranks(command, collectives))
 
-    def first(self) -> list[Step]:
-        one_rank = "train-gpu" if self.device == "cuda" else "train-cpu"
-        return [
-            Step("devices", "devices.log", 20, ["tutti", "devices"]),
-            self.selftest(),
-            Step("train-data", "train.log", 15, [sys.executable, "-c", WRITE_DATA]),
-            self.train("train-cpu", "cpu", None),
-            self.gpu_only(self.train("train-gpu", "cuda", "train-cpu")),
-            self.train("train-mpi", self.device, one_rank, "mpi"),
-            self.gpu_only(self.train("train-nccl", "cuda", one_rank, "nccl")),
-        ]
-
-    def slower(self) -> list[Step]:
+    def sanitizer(self) -> Step:
         folders = f"{os.environ['PATH']}:{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin"
         tool = shutil.which("compute-sanitizer", path=folders)
         # NVIDIA's libraries make calls that are meant to fail, and Tutti checks the status of its own.
         command = ["with-libraries", str(tool), "--error-exitcode=1", "--report-api-errors=no"]
         command += [str(ROOT / "libexec/tutti"), "selftest", "--device", "cuda"]
         missing = "" if tool else "compute-sanitizer is not installed"
-        return [
-            self.gpu_only(Step("sanitizer", "sanitizer.log", 100, command, sanitizer_was_clean, missing)),
+        return Step("sanitizer", "selftest.log", 400, command, sanitizer_was_clean, missing)
+
+    def unit_tests(self) -> Step:
+        program = ROOT / "libexec/tutti_tests"
+        command = ["with-libraries", "env", f"TUTTI_TEST_DEVICE={self.device}", str(program)]
+        missing = "" if program.exists() else "the build had no tests"
+        return Step("unit-tests", "selftest.log", 400, [*command, "--test-suite-exclude=cuda*"], skip_because=missing)
+
+    def gradients(self, workload: str) -> Step:
+        command = [sys.executable, str(ROOT / "tests/pack/gradients.py"), workload, self.device]
+        return Step(f"gradients-{workload}", "gradients.log", 300, command, lambda output: output.splitlines()[-1])
+
+    def basic(self) -> list[Group]:
+        steps = [
+            Step("devices", "train.log", 20, ["tutti", "devices"], is_basic=True),
+            Step("train-data", "train.log", 15, [sys.executable, "-c", WRITE_DATA], is_basic=True),
+            self.train("train-cpu", "cpu", None),
+            self.gpu_only(self.train("train-gpu", "cuda", "train-cpu")),
+        ]
+        return [[step] for step in steps]
+
+    def thorough(self) -> list[Group]:
+        """Nothing here is timed, so on a GPU host it all runs at once."""
+        one_rank = "train-gpu" if self.device == "cuda" else "train-cpu"
+        steps = [
+            self.train("train-mpi", self.device, one_rank, "mpi"),
+            self.gpu_only(self.train("train-nccl", "cuda", one_rank, "nccl")),
+            self.selftest(),
             self.selftest("mpi"),
             self.gpu_only(self.selftest("nccl")),
+            self.gpu_only(self.sanitizer()),
+            self.gpu_only(self.unit_tests()),
+            self.gradients("gpt2-124m"),
+            self.gradients("resnet50"),
         ]
+        return [steps] if self.device == "cuda" else [[step] for step in steps]

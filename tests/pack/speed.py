@@ -5,17 +5,20 @@ import os
 import shutil
 import sys
 from dataclasses import dataclass, field
+from itertools import product
 
-from steps import Step
+from steps import Group, Step
 from turn import CPU_BATCH, GPU_ITERATIONS
 
 from contestants import Turn
 from options import ROOT
 
 WORKLOADS = list(GPU_ITERATIONS)
+LARGE = ["gpt2-124m", "resnet50"]
 TABLES = ["embedding", "wide-table"]
-NETWORKS = [workload for workload in WORKLOADS if workload not in TABLES]
-PRECISIONS = ("bf16", "fp32")
+SMALL = [workload for workload in WORKLOADS if workload not in LARGE + TABLES]
+PRECISIONS = ("bf16", "fp16", "fp32")
+TURN_LIMIT = 420  # seconds, with the wait for the other turns of a group
 CONTESTANTS = ("tutti", "eager", "compiled")
 
 
@@ -33,16 +36,14 @@ class Speed:
 
         command = [sys.executable, str(ROOT / "tests/pack/turn.py"), workload, precision, who, self.device]
         command.append("tf32" if self.tf32 else "no-tf32")
-        limit = (90 if who == "compiled" else 45) * (2 if workload == "resnet50" else 1)
         cannot_compile = who == "compiled" and not shutil.which(os.environ.get("CXX", "g++"))
         missing = "torch.compile needs a C++ compiler" if cannot_compile else ""
-        return Step(f"bench-{workload}-{precision}-{who}", "bench.log", limit, command, record, missing)
+        return Step(f"bench-{workload}-{precision}-{who}", "bench.log", TURN_LIMIT, command, record, missing)
 
-    def eager(self, workloads: list[str], precision: str) -> list[Step]:
-        return [self.step(workload, precision, who) for workload in workloads for who in ("tutti", "eager")]
-
-    def compiled(self, workloads: list[str], precision: str) -> list[Step]:
-        return [self.step(workload, precision, "compiled") for workload in workloads]
+    def race(self, workloads: list[str], precision: str) -> list[Group]:
+        """On a GPU, the contestants get ready side by side."""
+        steps = [self.step(workload, precision, who) for workload in workloads for who in CONTESTANTS]
+        return [steps] if self.device == "cuda" else [[step] for step in steps]
 
     def row(self, workload: str, precision: str) -> str:
         turns = [self.turns.get((workload, precision, who)) for who in CONTESTANTS]
@@ -55,12 +56,13 @@ class Speed:
         if not self.turns:
             return []
         small = f"Batches of {CPU_BATCH} on one core: these figures show only that the benchmark runs."
+        tf32 = "TF32 is on for both." if self.tf32 else "By their defaults, only PyTorch's convolutions use TF32."
         return [
             "| Workload | Precision | Tutti | Eager | Compiled | Tutti / eager | Tutti / compiled |",
             "|---|---|--:|--:|--:|--:|--:|",
-            *(self.row(workload, precision) for workload in WORKLOADS for precision in PRECISIONS),
+            *(self.row(*race) for race in product(WORKLOADS, PRECISIONS) if race in {key[:2] for key in self.turns}),
             "",
             "Samples a second on synthetic data, from one turn each. An empty cell was not measured.",
-            f"TF32 is {'on' if self.tf32 else 'off'} on both sides." if self.device == "cuda" else small,
+            tf32 if self.device == "cuda" else small,
             f"Software: {'; '.join(dict.fromkeys(turn.software for turn in self.turns.values()))}.",
         ]

@@ -6,12 +6,16 @@ import re
 import shlex
 import signal
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
+from threading import Event
 
 GRACE_SECONDS = 2
+POLL_SECONDS = 0.05
 SHORTEST_STEP_SECONDS = 3
 
 
@@ -28,6 +32,12 @@ class Step:
     # Given the output after a status of 0, returns a note or raises StepFailedError.
     verify: Callable[[str], str] = lambda _: ""
     skip_because: str = ""
+    # If it fails, the later steps would only fail the same way.
+    is_basic: bool = False
+
+
+# Steps that run at the same time.
+Group = list[Step]
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,10 @@ class Outcome:
     result: str
     seconds: float
     note: str
+
+    @property
+    def failed(self) -> bool:
+        return self.result == "failed"
 
 
 def stop(process: "subprocess.Popen[bytes]") -> None:
@@ -49,21 +63,18 @@ def stop(process: "subprocess.Popen[bytes]") -> None:
             process.wait(GRACE_SECONDS)
 
 
-def execute(command: list[str], log: Path, limit: float, folder: Path) -> tuple[int | None, str]:
-    """The status, or None at the time limit, and the output, which is also added to the log as it comes."""
-    with log.open("ab", buffering=0) as file:
-        file.write(f"\n$ {shlex.join(command)}\n".encode())
-        start = file.tell()
+def execute(command: list[str], limit: float, folder: Path, cancelled: Event) -> tuple[int | None, str]:
+    """The status, or None at the time limit, and the output."""
+    with tempfile.TemporaryFile(dir=folder) as file:
         process = subprocess.Popen(
             command, cwd=folder, stdin=subprocess.DEVNULL, stdout=file, stderr=file, start_new_session=True
         )
-        try:
-            status = process.wait(limit)
-        except subprocess.TimeoutExpired:
-            status = None
-        finally:
-            stop(process)
-    return status, log.read_bytes()[start:].decode(errors="replace")
+        deadline = time.monotonic() + limit
+        while (status := process.poll()) is None and time.monotonic() < deadline and not cancelled.wait(POLL_SECONDS):
+            pass
+        stop(process)
+        file.seek(0)
+        return status, file.read().decode(errors="replace")
 
 
 def complaint(output: str) -> str:
@@ -76,6 +87,15 @@ class Runner:
     deadline: float
     logs: Path
     scratch: Path
+    cancelled: Event = field(default_factory=Event)
+
+    def run_group(self, group: Group) -> list[Outcome]:
+        with ThreadPoolExecutor(len(group)) as pool:
+            try:
+                return list(pool.map(self.run, group))
+            except BaseException:  # A signal: each step stops its processes, and logs what they printed.
+                self.cancelled.set()
+                raise
 
     def run(self, step: Step) -> Outcome:
         start = time.monotonic()
@@ -92,7 +112,9 @@ class Runner:
             return "skipped", step.skip_because
         if limit < SHORTEST_STEP_SECONDS:
             return "skipped", "out of time"
-        status, output = execute(step.command, self.logs / step.log, limit, self.scratch)
+        status, output = execute(step.command, limit, self.scratch, self.cancelled)
+        with (self.logs / step.log).open("ab", buffering=0) as log:
+            log.write(f"\n# {step.name}\n$ {shlex.join(step.command)}\n{output}".encode())
         if status is None and limit < step.limit:
             return "skipped", "out of time, and stopped unfinished"
         if status is None:

@@ -1,46 +1,100 @@
-"""One turn of one of the benchmark's contestants, in a process that a time limit can end. Prints it as JSON."""
+"""One turn of one of the benchmark's contestants. Prints where its time went, and then its speed as JSON.
 
+Several turns start at once, since importing and compiling take far longer than the timing. They share a lock while they
+get ready, and each holds it alone while it is timed.
+"""
+
+import fcntl
 import json
 import subprocess
 import sys
+import tempfile
+from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
 import machine
 import synthetic
-from contestants import WARMUP_ITERATIONS, PyTorch, Tutti
+from contestants import WARMUP_ITERATIONS, Turn, Tutti
 from options import run_file
-from workload import load_workload, placed
+from workload import Config, load_workload, placed
 
 GPU_ITERATIONS = {
-    "embedding": 500,
-    "wide-table": 50,
-    "resnet50": 30,
+    "gpt2-124m": 50,
+    "resnet50": 50,
     "gpt-small": 200,
     "byte-lstm": 200,
     "resnet20": 300,
     "convnet": 1000,
     "mlp": 2000,
     "text-classifier": 500,
+    "embedding": 500,
+    "wide-table": 50,
 }
 # On the CPU a turn only shows that the benchmark works.
 CPU_BATCH, CPU_WARMUP, CPU_ITERATIONS, CPU_CORES = 2, 1, 2, 1
+PROFILED_ITERATIONS = 4
+PROFILE_ROWS = 30
 
 
-def main(workload: str, precision: str, who: str, device: str, tf32: str) -> int:
-    config = placed(load_workload(run_file(workload), 1), device, precision, tf32 == "tf32")
+def print_profile(milliseconds: Counter[str]) -> None:
+    print(f"{milliseconds.total():9.3f} ms a step in all")
+    for name, time in milliseconds.most_common(PROFILE_ROWS):
+        print(f"{time:9.3f}  {name[:150]}")
+
+
+def tutti_turn(job: Config, wait_until_alone: Callable[[], None]) -> Turn:
+    tutti = Tutti(1, job["threads"])
+    wait_until_alone()
+    turn = tutti.run(job["config"], job["iterations"], job["warmup"])
+    profile = tutti.train(job["config"] | {"profile": True}, 2 * PROFILED_ITERATIONS).profile
+    milliseconds: Counter[str] = Counter()
+    for row in profile["ops"]:
+        milliseconds[row["op"]] += row["total_ms"] / profile["iterations"]
+    print_profile(milliseconds)
+    return turn
+
+
+def pytorch_turn(job: Config, wait_until_alone: Callable[[], None]) -> Turn:
+    # Not at the top: it takes seconds, which Tutti's turn need not spend.
+    import torch
+
+    import torch_train
+
+    training = torch_train.Training(job)
+    training.seconds_for(job["warmup"])
+    torch.cuda.empty_cache()
+    wait_until_alone()
+    training.seconds_for(job["warmup"])
+    turn = Turn(training.speed(job["iterations"]), torch_train.software(training.device))
+    if training.device == "cuda":
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+            training.seconds_for(PROFILED_ITERATIONS)
+        rows = profiler.key_averages()
+        print_profile(Counter({row.key: row.self_device_time_total / 1000 / PROFILED_ITERATIONS for row in rows}))
+    return turn
+
+
+def prepare_job(workload: str, precision: str, device: str, tf32: bool, folder: Path) -> Config:
+    config = placed(load_workload(run_file(workload), 1), device, precision, tf32)
     if device == "cuda":
         cores, warmup, iterations = len(machine.physical_cores()), WARMUP_ITERATIONS, GPU_ITERATIONS[workload]
-        config = synthetic.substitute(config, Path.cwd())
     else:
         cores, warmup, iterations = CPU_CORES, CPU_WARMUP, CPU_ITERATIONS
         config["data"]["batch_size"] = CPU_BATCH
-        config = synthetic.substitute(config, Path.cwd(), max_batches=16)
-    contestant = Tutti(1, cores) if who == "tutti" else PyTorch(1, cores, who == "compiled")
-    try:
-        turn = contestant.run(config, iterations, warmup)
-    except subprocess.CalledProcessError as error:
-        print(f"{contestant} ended with status {error.returncode}")
-        return 1
+    config = synthetic.substitute(config, folder, min(synthetic.MAX_BATCHES, warmup + iterations))
+    return {"config": config, "ranks": 1, "threads": cores, "warmup": warmup, "iterations": iterations}
+
+
+def main(workload: str, precision: str, who: str, device: str, tf32: str) -> int:
+    with Path("turns.lock").open("w") as lock, tempfile.TemporaryDirectory(dir=Path.cwd()) as folder:
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        job = prepare_job(workload, precision, device, tf32 == "tf32", Path(folder)) | {"compiled": who == "compiled"}
+        try:
+            turn = (tutti_turn if who == "tutti" else pytorch_turn)(job, lambda: fcntl.flock(lock, fcntl.LOCK_EX))
+        except subprocess.CalledProcessError as error:
+            print(f"Tutti ended with status {error.returncode}")
+            return 1
     print(json.dumps(vars(turn)))
     return 0
 
