@@ -70,6 +70,16 @@ add_scripts() {
   install -Dm644 "$root/docs/gpu-pack.md" "$pack/README.md"
 }
 
+# What `rebuild` needs beside the host's CUDA toolkit.
+add_sources() {
+  local source=$pack/source
+  install -D -t "$pack" "$root/launch/pack/rebuild"
+  install -Dm644 -t "$source" "$root/launch/pack/Makefile" "$build/runtime/libtutti_runtime.a"
+  cp -r "$root/runtime" "$source"
+  cp -r "$(sed -n 's/^CUDNN_FRONTEND_INCLUDE_DIR:PATH=//p' "$build/CMakeCache.txt")" "$source/include"
+  cp -r "$(pkg-config --variable=includedir fmt)/fmt" "$source/include"
+}
+
 build=$root/build
 case ${1:-} in
   -h | --help) echo "$usage" && exit ;;
@@ -88,6 +98,7 @@ pack=$scratch/tutti-pack
 add_binary "$build/tutti" libexec/tutti
 if [[ -e $build/libtutti_cuda.so ]]; then
   add_binary "$build/libtutti_cuda.so" libexec/libtutti_cuda.so
+  add_sources
   contents='with the CUDA module'
 else
   contents="for the CPU only: $build/libtutti_cuda.so was not built"

@@ -10,7 +10,7 @@ root=$(dirname "$(dirname "$(readlink -f "$0")")")
 venv=$root/build-tools
 
 # Without their dependencies: NumPy and protobuf must stay Debian's, which h5py and onnx were built against.
-tools=(absl-py==2.1.0 onnxruntime==1.20.1 tensorboard==2.20.0)
+tools=(absl-py==2.1.0 nvidia-cuda-cuobjdump==13.2.86 nvidia-cuda-nvdisasm==13.2.86 onnxruntime==1.20.1 tensorboard==2.20.0)
 stamp="$(/usr/bin/python3 --version) ${tools[*]}"
 [[ $(cat "$venv/installed" 2>/dev/null) != "$stamp" ]] || exit 0
 

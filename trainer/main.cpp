@@ -16,6 +16,7 @@
 #include "trainer/commands/report.h"
 #include "trainer/commands/scaling.h"
 #include "trainer/config/profile_config.h"
+#include "trainer/profile/roofline.h"
 
 namespace tutti {
 namespace {
@@ -54,6 +55,9 @@ Command parse_command_line(Communicator& communicator, int argc, char** argv, Ou
   CLI::App* summary_command = app.add_subcommand("summary", "Show layers, shapes, FLOPs and planned memory");
   add_run_arguments(*summary_command, run);
   summary_command->add_option("--ranks", ranks, "Plan for this many ranks")->check(CLI::Range(1, 1 << 20));
+  std::string gpu;
+  summary_command->add_option("--gpu", gpu, "Estimate a step on this GPU")
+      ->transform(CLI::IsMember(known_gpus(), CLI::ignore_case));
 
   ScalingOptions cluster;
   CLI::App* scaling_command = app.add_subcommand("scaling", "Predict a run file's efficiency on 2 to 1,024 ranks");
@@ -118,7 +122,7 @@ Command parse_command_line(Communicator& communicator, int argc, char** argv, Ou
     reject("{}. See {} --help", error.what(), words);
   }
   if (train_command->parsed()) return [=, &communicator, &outcome] { outcome = train(communicator, run, overwrite); };
-  if (summary_command->parsed()) return [=, &communicator] { summary(communicator, run, ranks); };
+  if (summary_command->parsed()) return [=, &communicator] { summary(communicator, run, ranks, gpu); };
   if (scaling_command->parsed()) return [=, &communicator] { scaling(communicator, run, cluster); };
   if (inference_flags.parsed()) return inference_flags.command(communicator);
   if (doctor_command->parsed()) return [=, &communicator] { run_doctor(communicator, run, doctor); };

@@ -7,7 +7,7 @@
 #include "io/files/file.h"
 #include "io/hdf5/scalar.h"
 #include "runtime/base/error.h"
-#include "runtime/math/bfloat16.h"
+#include "runtime/math/half.h"
 
 namespace tutti::io {
 namespace {

@@ -6,7 +6,7 @@
 
 namespace tutti {
 
-enum class DType : std::uint8_t { f32, f64, bf16, i32, u8 };
+enum class DType : std::uint8_t { f32, f64, bf16, f16, i32, u8 };
 
 constexpr std::size_t size_of(DType dtype) {
   switch (dtype) {
@@ -16,6 +16,7 @@ constexpr std::size_t size_of(DType dtype) {
     case DType::i32:
       return 4;
     case DType::bf16:
+    case DType::f16:
       return 2;
     case DType::u8:
       break;
@@ -23,13 +24,14 @@ constexpr std::size_t size_of(DType dtype) {
   return 1;
 }
 
-constexpr bool is_float(DType dtype) { return dtype == DType::f32 || dtype == DType::f64 || dtype == DType::bf16; }
+constexpr bool is_half(DType dtype) { return dtype == DType::bf16 || dtype == DType::f16; }
+constexpr bool is_float(DType dtype) { return dtype == DType::f32 || dtype == DType::f64 || is_half(dtype); }
 
 // What weights and statistics are kept in, beside activations of this dtype.
-constexpr DType master_dtype(DType dtype) { return dtype == DType::bf16 ? DType::f32 : dtype; }
+constexpr DType master_dtype(DType dtype) { return is_half(dtype) ? DType::f32 : dtype; }
 
 constexpr const char* to_string(DType dtype) {
-  constexpr std::array kNames{"fp32", "fp64", "bf16", "int32", "uint8"};
+  constexpr std::array kNames{"fp32", "fp64", "bf16", "fp16", "int32", "uint8"};
   return kNames.at(static_cast<std::size_t>(dtype));
 }
 

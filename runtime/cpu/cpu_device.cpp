@@ -14,7 +14,9 @@
 #include "runtime/cpu/kernel_table.h"
 #include "runtime/cpu/kernels/convolution.h"
 #include "runtime/cpu/threads.h"
+#include "runtime/device/separate_epilogue.h"
 #include "runtime/device/transport.h"
+#include "runtime/ops/epilogue.h"
 
 namespace tutti::cpu {
 namespace {
@@ -98,8 +100,9 @@ class CpuDevice : public Device {
 
   std::unique_ptr<Kernel> prepare(const Graph& graph, const Node& node) override {
     const KernelRequest request{{graph, node}, communicator_};
+    if (node.as<ops::ProductWithEpilogue>() != nullptr) return with_separate_epilogue(*this, request);
     KernelPointer kernel = kernels_.prepare(request);
-    if (!kernel && request.dtype() == DType::bf16) kernel = widened_kernel(kernels_, request);
+    if (!kernel && is_half(request.dtype())) kernel = widened_kernel(kernels_, request);
     if (!kernel) fail("layer {}: the CPU back end has no kernel for {}", node.layer, node.op->name());
     return kernel;
   }

@@ -21,6 +21,23 @@ endmacro()
 find_nvidia_library(cuDNN CUDNN cudnn 9)
 find_nvidia_library(NCCL NCCL nccl 2)
 
+# cuDNN's front end is headers alone, which NVIDIA publishes in a wheel.
+set(frontend nvidia-cudnn-frontend==1.35.1)
+set(fetched ${PROJECT_BINARY_DIR}/cudnn-frontend)
+macro(find_frontend)
+  find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h NO_DEFAULT_PATH PATH_SUFFIXES include
+            HINTS ${CUDNN_FRONTEND_ROOT} $ENV{CUDNN_FRONTEND_ROOT} ${fetched})
+endmacro()
+find_frontend()
+if(NOT missing AND NOT CUDNN_FRONTEND_INCLUDE_DIR)
+  execute_process(COMMAND python3 -m pip install --quiet --no-deps --no-compile --retries 1 --only-binary :all:
+                          --target ${fetched} ${frontend} OUTPUT_QUIET ERROR_QUIET)
+  find_frontend()
+  if(NOT CUDNN_FRONTEND_INCLUDE_DIR)
+    list(APPEND missing "cuDNN's front end, which pip could not fetch (unzip the wheel ${frontend}, and set CUDNN_FRONTEND_ROOT)")
+  endif()
+endif()
+
 if(NOT CMAKE_CUDA_ARCHITECTURES)
   set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
   if(CUDAToolkit_VERSION_MAJOR EQUAL 12)
@@ -77,6 +94,13 @@ if(NOT CMAKE_CUDA20_STANDARD_COMPILE_OPTION)  # CMake knows the flag from 3.25.2
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 endif()
 
+add_library(tutti_cudnn OBJECT cudnn/engines.cpp)
+set_target_properties(tutti_cudnn PROPERTIES CXX_VISIBILITY_PRESET hidden)
+target_include_directories(tutti_cudnn SYSTEM PUBLIC ${CUDNN_FRONTEND_INCLUDE_DIR} ${CUDNN_INCLUDE_DIR})
+target_compile_definitions(tutti_cudnn PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)
+target_compile_options(tutti_cudnn PRIVATE -O1)  # it only plans, and is slow to compile
+target_link_libraries(tutti_cudnn PUBLIC tutti_runtime CUDA::cudart CUDA::nvrtc ${CUDNN_LIBRARY})
+
 file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cu kernels/*.cpp)
 add_library(tutti_cuda MODULE ${kernel_sources})
 set_target_properties(tutti_cuda PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} CUDA_STANDARD 20
@@ -86,4 +110,4 @@ if(TUTTI_WERROR)
   list(APPEND nvcc_options --Werror=all-warnings)
 endif()
 target_compile_options(tutti_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_options}>")
-target_link_libraries(tutti_cuda PRIVATE tutti_cuda_host CUDA::cudart ${NCCL_LIBRARY})
+target_link_libraries(tutti_cuda PRIVATE tutti_cuda_host tutti_cudnn ${NCCL_LIBRARY})

@@ -1,8 +1,12 @@
+#include "runtime/ops/attention.h"
+
 #include <algorithm>
 
-#include "runtime/cuda/cudnn_attention.h"
+#include "runtime/base/range.h"
+#include "runtime/cuda/kernels/attention_mask.h"
 #include "runtime/cuda/kernels/kernels.h"
-#include "runtime/math/bfloat16.h"
+#include "runtime/cuda/trial.h"
+#include "runtime/math/half.h"
 #include "runtime/math/random.h"
 
 namespace tutti::cuda {
@@ -13,19 +17,23 @@ using Op = ops::AttentionPass;
 // A node's operands, filled with made-up values. Neither op needs its inputs to fit each other.
 class Rehearsal {
  public:
-  Rehearsal(const KernelRequest& request, const Operands& operands) : request_(request), operands_(operands) {
+  Rehearsal(Queues& queues, const KernelRequest& request, const Operands& operands)
+      : queues_(queues), request_(request), operands_(operands) {
     for (std::size_t input = 0; input < operands.inputs.size(); ++input) {
-      if (operands.inputs[input] == nullptr) continue;
-      fill(const_cast<std::byte*>(operands.inputs[input]), request.input(input), math::mix64(input + 1));
+      auto* address = const_cast<std::byte*>(operands.inputs[input]);
+      if (address == nullptr) continue;
+      if (input == Op::kMask) {
+        fill_mask(address, request.input(input).shape);
+      } else {
+        fill(address, request.input(input), math::mix64(input + 1));
+      }
     }
   }
 
   // Each output's values. They start as noise, so that a kernel cannot pass by leaving them alone. The workspace starts
   // as NaN, since in training it holds what other kernels left.
   std::vector<std::vector<float>> run(Kernel& kernel) const {
-    if (const std::size_t bytes = kernel.workspace_bytes(); bytes > 0) {
-      check(cudaMemset(operands_.workspace, 0xff, bytes), "fill memory");  // the uploads below wait for it
-    }
+    queues_.fill(operands_.workspace, 0xff, kernel.workspace_bytes());
     const std::size_t outputs = operands_.outputs.size();
     for (std::size_t output = 0; output < outputs; ++output)
       fill(operands_.outputs[output], request_.output(output), 0);
@@ -52,6 +60,19 @@ class Rehearsal {
     });
   }
 
+  // Samples take turns: padding at the end, at the start, and nothing else.
+  void fill_mask(std::byte* address, const Shape& shape) const {
+    const std::int64_t steps = shape[1];
+    std::vector<std::int32_t> mask;
+    for (std::int64_t sample = 0; sample < shape[0]; ++sample) {
+      const std::array real{Range{0, 2 * steps / 3}, Range{2 * steps / 3, steps}, Range{}};
+      const Range own = real.at(sample % real.size());
+      for (std::int64_t step = 0; step < steps; ++step) mask.push_back(step >= own.begin && step < own.end ? 1 : 0);
+    }
+    request_.device.upload(address, mask.data(), mask.size() * sizeof(std::int32_t));
+  }
+
+  Queues& queues_;
   const KernelRequest& request_;
   const Operands& operands_;
 };
@@ -81,9 +102,9 @@ KernelPointer own_kernel(const KernelRequest& request) {
 bool agrees_with_own_kernel(Libraries& libraries, const KernelRequest& request, Kernel& fused) {
   const KernelPointer own = own_kernel(request);
   const std::optional<Trial> trial =
-      make_trial(libraries.memory, request, std::max(fused.workspace_bytes(), own->workspace_bytes()));
+      make_trial(libraries.memory(), request, std::max(fused.workspace_bytes(), own->workspace_bytes()));
   if (!trial) return false;
-  const Rehearsal rehearsal(request, trial->operands);
+  const Rehearsal rehearsal(libraries.queues(), request, trial->operands);
   const auto expected = rehearsal.run(*own);
   const auto actual = rehearsal.run(fused);
   for (std::size_t output = 0; output < expected.size(); ++output) {
@@ -92,32 +113,37 @@ bool agrees_with_own_kernel(Libraries& libraries, const KernelRequest& request, 
   return true;
 }
 
-std::shared_ptr<const CudnnPlan> find_plan(Libraries& libraries, const KernelRequest& request,
-                                           const ops::AttentionSizes& size, bool is_gradient) {
-  try {
-    return CudnnPlan::choose(libraries, is_gradient ? attention_gradient_graph(size) : attention_graph(size),
-                             [&](Kernel& fused) { return agrees_with_own_kernel(libraries, request, fused); });
-  } catch (const CudnnRefusal&) {
-    forget_last_error();
-    return nullptr;
+KernelPointer choose_kernel(Libraries& libraries, const KernelRequest& request) {
+  if (!is_half(request.dtype())) {
+    return libraries.as_slow_kernel(request, own_kernel(request), "its fused attention needs precision bf16 or fp16");
   }
+  KernelPointer chosen;
+  std::string fault;
+  int tries_left = 4;  // each may take seconds to compile
+  const std::string refusal = offer_engines(libraries.cudnn(request.node), request, [&](KernelPointer engine) {
+    if (request.node.inputs[Op::kMask] != kNoTensor) engine = with_mask_as_bias(std::move(engine), request);
+    try {
+      if (agrees_with_own_kernel(libraries, request, *engine)) chosen = std::move(engine);
+      fault = "its result in a trial could not be confirmed";
+    } catch (const std::runtime_error& error) {
+      forget_last_error();
+      libraries.queues().drain();  // throws if it was a fault on the GPU, and not a refusal
+      fault = error.what();
+    }
+    return !chosen && --tries_left > 0;
+  });
+  if (chosen) return chosen;
+  return libraries.as_slow_kernel(request, own_kernel(request), refusal.empty() ? fault : refusal);
 }
 
 }  // namespace
 
-// cuDNN adds up the queries' gradients in no fixed order, and its padding mask can only cut a sequence's end.
 KernelPointer prepare_attention(Libraries& libraries, const KernelRequest& request) {
+  constexpr std::int64_t kLeastSteps = 32;
   const auto* op = request.node.as<Op>();
-  if (op == nullptr || request.dtype() != DType::bf16 || libraries.deterministic) return nullptr;
-  const ops::AttentionSizes size(*op, request.input(Op::kQkv).shape);
-  if (request.node.inputs[Op::kMask] != kNoTensor || !suits_cudnn(size)) return nullptr;
-
-  const bool is_gradient = request.node.as<ops::AttentionGradient>() != nullptr;
-  const Shape key{size.samples, size.steps, size.heads, size.head_width, size.causal ? 1 : 0, is_gradient ? 1 : 0};
-  auto& known = libraries.attention_plans;
-  if (!known.contains(key)) known.emplace(key, find_plan(libraries, request, size, is_gradient));
-  if (known.at(key)) return CudnnPlan::kernel(known.at(key));
-  return as_slow_kernel(libraries, request, own_kernel(request));
+  if (op == nullptr || request.input(Op::kQkv).shape[1] < kLeastSteps) return nullptr;
+  return libraries.once_per_problem(request, {op->heads, op->causal ? 1 : 0},
+                                    [&] { return choose_kernel(libraries, request); });
 }
 
 }  // namespace tutti::cuda

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <optional>
 
+#include "runtime/base/range.h"
+#include "runtime/ops/elementwise.h"
+
 namespace tutti::cuda {
 namespace {
 
@@ -34,6 +37,24 @@ KernelPointer then_bias_gradient(KernelPointer product, const KernelRequest& req
   const std::int64_t channels = request.output(0).shape[0];
   return chain(std::move(product),
                column_sums(request, request.input(0).count() / channels, channels, request.node.accumulates[1]), 0, 1);
+}
+
+KernelPointer then_accumulate(KernelPointer product, const KernelRequest& request) {
+  if (!request.node.accumulates[0]) return product;
+  const TensorId y = request.node.outputs[0];
+  const Node sum{make_op<ops::Sum>(), {y}, {y}, request.node.layer, 1, request.node.is_aside};
+  const std::size_t term_bytes = round_up(request.output(0).bytes(), kAlignment);
+  const std::size_t workspace_bytes = term_bytes + product->workspace_bytes();
+  auto run = [term_bytes, product = std::move(product), add = request.device.prepare(request.graph, sum),
+              changed = Operands{}, summed = Operands{{nullptr}, {nullptr}}](const Operands& operands) mutable {
+    changed = operands;
+    summed.inputs[0] = changed.outputs[0] = operands.workspace;
+    summed.outputs[0] = operands.outputs[0];
+    changed.workspace += term_bytes;
+    product->run(changed);
+    add->run(summed);
+  };
+  return make_kernel(std::move(run), workspace_bytes);
 }
 
 }  // namespace tutti::cuda

@@ -11,4 +11,7 @@ KernelPointer then_bias_and_relu(KernelPointer product, const KernelRequest& req
 // For dy, x -> dweight, dbias or absent.
 KernelPointer then_bias_gradient(KernelPointer product, const KernelRequest& request);
 
+// For a product that can only overwrite its first output, where the node adds to it.
+KernelPointer then_accumulate(KernelPointer product, const KernelRequest& request);
+
 }  // namespace tutti::cuda

@@ -4,7 +4,8 @@
 
 #include <functional>
 
-// Two ways to repeat `launches`, which puts kernels on one stream. Both throw if a launch fails.
+// Two ways to repeat `launches`, which puts kernels on `stream` and on streams that it forks and joins. Both throw if a
+// launch fails.
 namespace tutti::cuda {
 
 std::function<void()> as_graph(cudaStream_t stream, const std::function<void()>& launches);

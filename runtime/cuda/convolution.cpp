@@ -1,60 +1,58 @@
+#include "runtime/ops/convolution.h"
+
+#include <algorithm>
+
 #include "runtime/cuda/bias.h"
-#include "runtime/cuda/cudnn_convolution.h"
+#include "runtime/cuda/linear.h"
+#include "runtime/cuda/trial.h"
 
 namespace tutti::cuda {
 namespace {
 
-// One spatial axis becomes an image of one row.
-ConvolutionProblem with_two_axes_or_more(ConvolutionProblem problem) {
-  if (problem.window.kernel.size() > 1) return problem;
-  for (Shape* shape : {&problem.x, &problem.weight, &problem.y}) shape->insert(shape->begin() + 2, 1);
-  ops::Window& window = problem.window;
-  window = {{1, window.kernel[0]}, {1, window.stride[0]}, {0, window.padding[0]}, {1, window.dilation[0]}};
-  return problem;
+Pass pass_of(const Node& node) {
+  if (node.as<ops::Convolution>() != nullptr) return Pass::forward;
+  return node.as<ops::ConvolutionInputGradient>() != nullptr ? Pass::input_gradient : Pass::weight_gradient;
 }
 
-ConvolutionProblem problem_of(const ops::ConvolutionPass& op, const KernelRequest& request) {
-  const auto problem = [&](Pass pass, const TensorType& x, const TensorType& weight, const TensorType& y) {
-    return with_two_axes_or_more({pass, request.dtype(), x.shape, weight.shape, y.shape, op.window, op.groups});
+// With the channels innermost, it is then a linear op on each pixel.
+bool is_pointwise(const ops::ConvolutionPass& op) {
+  return op.groups == 1 && element_count(op.window.kernel) == 1 && element_count(op.window.stride) == 1 &&
+         std::ranges::max(op.window.padding) == 0;
+}
+
+KernelPointer choose_kernel(Libraries& libraries, const KernelRequest& request, const ops::ConvolutionPass& op,
+                            bool relu) {
+  const Pass pass = pass_of(request.node);
+  const bool has_bias = pass == Pass::forward && request.node.inputs[2] != kNoTensor;
+  std::vector<KernelPointer> candidates;
+  if (is_pointwise(op)) candidates = linear_candidates(libraries, request, pass, relu);
+  const auto add_engines = [&](const Node& node, int most, const auto& finish) {
+    if (libraries.deterministic()) most = std::min(most, 2);
+    return offer_engines(libraries.cudnn(node),
+                         {{request.graph, node}, request.device, request.stream, request.multiprocessors},
+                         [&](KernelPointer engine) {
+                           candidates.push_back(finish(std::move(engine)));
+                           return --most > 0;
+                         });
   };
-  if (request.node.as<ops::Convolution>() != nullptr) {
-    return problem(Pass::forward, request.input(0), request.input(1), request.output(0));
-  }
-  if (request.node.as<ops::ConvolutionInputGradient>() != nullptr) {
-    return problem(Pass::input_gradient, request.output(0), request.input(1), request.input(0));
-  }
-  return problem(Pass::weight_gradient, request.input(1), request.output(0), request.input(0));
-}
 
-// With no room for a trial the plan is about to be refused, and the heuristic will do.
-std::optional<ConvolutionAlgorithm> choose_algorithm(Libraries& libraries, const CudnnConvolution& convolution,
-                                                     const NodeTypes& types) {
-  const std::optional<Trial> trial = make_trial(libraries.memory, types, usable_workspace(libraries));
-  std::vector<ConvolutionAlgorithm> candidates;
-  if (trial && !libraries.deterministic) candidates = convolution.candidates(&trial->operands);
-  if (candidates.empty()) candidates = convolution.candidates(nullptr);
-  for (const ConvolutionAlgorithm& candidate : candidates) {
-    if (!trial || convolution.launch(candidate, trial->operands, types.node.accumulates[0]) == CUDNN_STATUS_SUCCESS) {
-      return candidate;
-    }
+  const int kMostEngines = getenv("X_ENGINES") ? atoi(getenv("X_ENGINES")) : 8;
+  constexpr int kMostFusedEngines = 3;  // each may have to be compiled
+  Node plain = request.node;
+  if (pass == Pass::forward) {
+    plain.op = make_op<ops::Convolution>(op.window, op.groups);
+    plain.inputs[2] = kNoTensor;
   }
-  return std::nullopt;
-}
+  const std::string refusal = add_engines(plain, kMostEngines, [&](KernelPointer engine) {
+    if (pass == Pass::forward) return then_bias_and_relu(std::move(engine), request, has_bias, relu);
+    engine = then_accumulate(std::move(engine), request);
+    return pass == Pass::weight_gradient ? then_bias_gradient(std::move(engine), request) : std::move(engine);
+  });
+  if (has_bias || relu) add_engines(request.node, kMostFusedEngines, [](KernelPointer engine) { return engine; });
 
-// Null if cuDNN has no algorithm.
-KernelPointer cudnn_kernel(Libraries& libraries, const ConvolutionProblem& problem, const NodeTypes& types) {
-  if (!problem.fits_cudnn()) return nullptr;
-  CudnnConvolution convolution(libraries, problem);
-  const bool accumulate = types.node.accumulates[0];
-  const Shape key = concatenate(problem.key(), {accumulate ? 1 : 0});
-  auto& known = libraries.convolution_algorithms;
-  if (!known.contains(key)) known.emplace(key, choose_algorithm(libraries, convolution, types));
-  const std::optional<ConvolutionAlgorithm> choice = known.at(key);
-  if (!choice) return nullptr;
-  auto run = [convolution = std::move(convolution), algorithm = *choice, accumulate](const Operands& operands) {
-    check(convolution.launch(algorithm, operands, accumulate), "run a convolution");
-  };
-  return make_kernel(std::move(run), with_room_to_align(choice->workspace_bytes));
+  if (KernelPointer best = best_of(libraries, request, std::move(candidates), relu)) return best;
+  return libraries.as_slow_kernel(request, direct_convolution(request),
+                                  refusal.empty() ? "none of its engines ran" : refusal);
 }
 
 }  // namespace
@@ -62,14 +60,12 @@ KernelPointer cudnn_kernel(Libraries& libraries, const ConvolutionProblem& probl
 KernelPointer prepare_convolution(Libraries& libraries, const KernelRequest& request) {
   const auto* op = request.node.as<ops::ConvolutionPass>();
   if (op == nullptr) return nullptr;
-  const ConvolutionProblem problem = problem_of(*op, request);
-  KernelPointer kernel = cudnn_kernel(libraries, problem, request);
-  if (!kernel) return as_slow_kernel(libraries, request, direct_convolution(request));
-  if (const auto* forward = request.node.as<ops::Convolution>()) {
-    return then_bias_and_relu(std::move(kernel), request, request.node.inputs[2] != kNoTensor, forward->relu);
-  }
-  if (problem.pass == Pass::weight_gradient) return then_bias_gradient(std::move(kernel), request);
-  return kernel;
+  const auto* forward = request.node.as<ops::Convolution>();
+  const bool relu = forward != nullptr && forward->relu;
+  const ops::Window& window = op->window;
+  const Shape settings =
+      concatenate(concatenate({relu ? 1 : 0}, window.stride), concatenate(window.padding, window.dilation));
+  return libraries.once_per_problem(request, settings, [&] { return choose_kernel(libraries, request, *op, relu); });
 }
 
 }  // namespace tutti::cuda

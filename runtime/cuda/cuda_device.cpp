@@ -14,7 +14,7 @@
 namespace tutti::cuda {
 namespace {
 
-constexpr int kAmpere = 8;  // the first compute capability with bf16 and TF32
+int architecture_of(const cudaDeviceProp& gpu) { return 10 * gpu.major + gpu.minor; }
 
 cudaDeviceProp select_gpu(int index) {
   if (const cudaError_t status = cudaSetDevice(index); status != cudaSuccess) {
@@ -22,6 +22,8 @@ cudaDeviceProp select_gpu(int index) {
   }
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, index), "read the GPU's properties");
+  const std::string reason = why_unsupported(architecture_of(properties), TUTTI_OLDEST_ARCHITECTURE, cudnnGetVersion());
+  if (!reason.empty()) reject("cannot use GPU {}: {}", index, reason);
   return properties;
 }
 
@@ -45,9 +47,7 @@ class CudaDevice : public Device, public NvtxRanges {
         assignment_(assignment),
         options_(options),
         gpu_(select_gpu(assignment.index)),
-        libraries_{memory_, queues_.stream(Queue::compute), options.tf32 && gpu_.major >= kAmpere,
-                   options.deterministic, communicator.place().rank == 0} {
-    check(cudnnSetStream(libraries_.dnn.get(), libraries_.stream), "use a stream");
+        libraries_(queues_, memory_, options, architecture_of(gpu_), communicator.place().rank == 0) {
     add_own_kernels(own_kernels_);
   }
   CudaDevice(const CudaDevice&) = delete;
@@ -58,7 +58,7 @@ class CudaDevice : public Device, public NvtxRanges {
     queues_.attach(std::make_unique<NcclGroup>(id, communicator_, options_.timeout_seconds));
   }
 
-  // NCCL connects the ranks, and takes its buffers, only in the first collective.
+  // So that a link that does not work fails now, and NCCL has loaded its kernels before the memory is measured.
   void connect_nccl() {
     const DeviceMemory value = allocate(sizeof(float));
     queues_.nccl()->all_reduce(value.get(), 1, DType::f32, queues_.stream(Queue::collective));
@@ -77,12 +77,14 @@ class CudaDevice : public Device, public NvtxRanges {
             {"cudnn", "cuDNN", cudnn_version()},
             {"nccl", "NCCL", nccl_version()},
             {"collectives", "collectives", queues_.nccl() != nullptr ? "nccl" : without_nccl},
-            {"tf32", "TF32", libraries_.tf32 ? "on" : "off"},
+            {"tf32", "TF32", libraries_.tf32() ? "on" : "off"},
             {"deterministic", "deterministic", options_.deterministic ? "on" : "off"}};
   }
 
   [[nodiscard]] DeviceTraits traits() const override {
-    return {.is_host = false, .bucket_bytes = queues_.nccl() != nullptr ? options_.bucket_bytes : 0};
+    return {.is_host = false,
+            .bucket_bytes = queues_.nccl() != nullptr ? options_.bucket_bytes : 0,
+            .overlaps_kernels = !getenv("X_NOSIDE")};
   }
 
   [[nodiscard]] std::size_t memory_budget() const override { return memory_.budget(); }
@@ -95,17 +97,17 @@ class CudaDevice : public Device, public NvtxRanges {
   }
 
   void upload(std::byte* destination, const void* source, std::size_t bytes) override {
-    copy_and_wait(destination, source, bytes, cudaMemcpyHostToDevice);
+    queues_.copy_and_wait(destination, source, bytes, cudaMemcpyHostToDevice);
   }
 
   void download(void* destination, const std::byte* source, std::size_t bytes) override {
-    copy_and_wait(destination, source, bytes, cudaMemcpyDeviceToHost);
+    queues_.copy_and_wait(destination, source, bytes, cudaMemcpyDeviceToHost);
   }
 
   std::unique_ptr<Event> make_event() override { return queues_.make_event(); }
 
   std::unique_ptr<Kernel> prepare(const Graph& graph, const Node& node) override {
-    const KernelRequest request{{graph, node}, *this, libraries_.stream, gpu_.multiProcessorCount};
+    const KernelRequest request{{graph, node}, *this, queues_.stream(queue_of(node)), gpu_.multiProcessorCount};
     require_capability(request);
     if (node.as<ops::InPlaceCollective>() != nullptr || node.as<ops::AllGather>() != nullptr)
       return collective(request);
@@ -120,25 +122,13 @@ class CudaDevice : public Device, public NvtxRanges {
   std::function<void()> capture(std::function<void()> launches) override {
     if (!options_.graphs) return as_plain_launches(std::move(launches));
     queues_.drain();  // loading a kernel's code may wait for the whole GPU
-    return as_graph(libraries_.stream, launches);
+    return as_graph(queues_.stream(Queue::compute), launches);
   }
 
  private:
-  void copy_and_wait(void* destination, const void* source, std::size_t bytes, cudaMemcpyKind direction) {
-    queues_.drain();
-    if (bytes == 0) return;
-    check(cudaMemcpy(destination, source, bytes, direction), "copy memory");
-    queues_.drain();  // an upload from pageable memory may return before it has arrived
-  }
-
   void require_capability(const NodeTypes& types) const {
-    if (const int architecture = 10 * gpu_.major + gpu_.minor; architecture < TUTTI_OLDEST_ARCHITECTURE) {
-      refuse(types, fmt::format("it is sm_{}, and the module was built for sm_{} and later; rebuild with "
-                                "-DCMAKE_CUDA_ARCHITECTURES={} (below 75, with CUDA 12)",
-                                architecture, TUTTI_OLDEST_ARCHITECTURE, architecture));
-    }
-    if (narrowest_dtype(types) == DType::bf16 && gpu_.major < kAmpere) {
-      refuse(types, fmt::format("bf16 needs compute capability 8.0, and it has {}.{}; use `precision: fp32`",
+    if (narrowest_dtype(types) == DType::bf16 && architecture_of(gpu_) < kAmpere) {
+      refuse(types, fmt::format("bf16 needs compute capability 8.0, and it has {}.{}; use `precision: fp16` or fp32",
                                 gpu_.major, gpu_.minor));
     }
   }

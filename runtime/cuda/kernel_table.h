@@ -10,7 +10,7 @@ namespace tutti::cuda {
 // What Tutti's own kernels are prepared with. It needs none of the toolkit's headers.
 struct KernelRequest : NodeTypes {
   Device& device;       // for a kernel's constants
-  CUstream_st* stream;  // the compute queue
+  CUstream_st* stream;  // of the node's queue
   int multiprocessors;
 };
 
@@ -27,7 +27,8 @@ KernelPointer direct_convolution(const KernelRequest& request);
 // bias [channels] or absent -> y [rows, channels], in place: relu(y + bias). NaN passes through.
 KernelPointer bias_and_relu(const KernelRequest& request, std::int64_t rows, std::int64_t channels, bool relu);
 
-// matrix [rows, channels] -> the sums of its columns, in a fixed order. It needs a workspace.
+// matrix [rows, channels] -> the sums of its columns, in a fixed order and in the dtype of the node's last output. It
+// needs a workspace.
 KernelPointer column_sums(const KernelRequest& request, std::int64_t rows, std::int64_t channels, bool accumulate);
 
 }  // namespace tutti::cuda

@@ -3,47 +3,73 @@
 #include <cstdio>
 #include <utility>
 
-namespace tutti::cuda {
+#include "runtime/cuda/versions.h"
+#include "runtime/cuda/workspace.h"
 
+namespace tutti::cuda {
 namespace {
 
-class SlowKernel : public Kernel {
+class SharedKernel : public Kernel {
  public:
-  explicit SlowKernel(KernelPointer kernel) : kernel_(std::move(kernel)) {}
+  SharedKernel(std::shared_ptr<Kernel> kernel, std::string slow_path)
+      : kernel_(std::move(kernel)), slow_path_(std::move(slow_path)) {}
   [[nodiscard]] std::size_t workspace_bytes() const override { return kernel_->workspace_bytes(); }
-  [[nodiscard]] std::string_view slow_path() const override { return "a plain kernel, since cuDNN cannot run it"; }
+  [[nodiscard]] std::string_view slow_path() const override { return slow_path_; }
   void run(const Operands& operands) override { kernel_->run(operands); }
 
  private:
-  KernelPointer kernel_;
+  std::shared_ptr<Kernel> kernel_;
+  std::string slow_path_;
 };
 
 }  // namespace
 
-KernelPointer as_slow_kernel(Libraries& libraries, const NodeTypes& types, KernelPointer kernel) {
-  const std::string warning =
-      fmt::format("warning: layer {}: cuDNN cannot run this {} in {}, so a much slower kernel does\n", types.node.layer,
-                  types.node.op->name(), to_string(types.dtype()));
-  if (libraries.is_first_rank && libraries.warnings_given.insert(warning).second) std::fputs(warning.c_str(), stderr);
-  return std::make_unique<SlowKernel>(std::move(kernel));
+Libraries::Libraries(Queues& queues, Memory& memory, const GpuOptions& options, int architecture, bool is_first_rank)
+    : queues_(queues),
+      memory_(memory),
+      architecture_(architecture),
+      tf32_(options.tf32 && architecture >= kAmpere),
+      deterministic_(options.deterministic),
+      is_first_rank_(is_first_rank) {
+  check(cudnnSetStream(dnn_.get(), queues.stream(Queue::compute)), "use a stream");
+  check(cudnnSetStream(side_dnn_.get(), queues.stream(Queue::side)), "use a stream");
 }
 
-std::optional<Trial> make_trial(Memory& memory, const NodeTypes& types, std::size_t workspace_bytes) {
-  const auto room_for = [&](TensorId id) {
-    return id == kNoTensor ? 0 : round_up(types.graph.type(id).bytes(), kAlignment);
-  };
-  std::size_t bytes = with_room_to_align(workspace_bytes);
-  for (const TensorId id : types.node.inputs) bytes += room_for(id);
-  for (const TensorId id : types.node.outputs) bytes += room_for(id);
+CudnnTarget Libraries::cudnn(const Node& node) const {
+  return {(node.is_aside ? side_dnn_ : dnn_).get(), architecture_, tf32_, deterministic_, usable_workspace()};
+}
 
-  Trial trial{memory.borrow(bytes), {}};
-  if (!trial.memory) return std::nullopt;
-  std::byte* next = trial.memory.get();
-  const auto place = [&](TensorId id) { return id == kNoTensor ? nullptr : std::exchange(next, next + room_for(id)); };
-  for (const TensorId id : types.node.inputs) trial.operands.inputs.push_back(place(id));
-  for (const TensorId id : types.node.outputs) trial.operands.outputs.push_back(place(id));
-  trial.operands.workspace = next;
-  return trial;
+std::size_t Libraries::usable_workspace() const {
+  return std::max(memory_.workspace_allowance() / 2, kLibraryAlignment) - kLibraryAlignment;
+}
+
+KernelPointer Libraries::once_per_problem(const NodeTypes& types, const Shape& settings,
+                                          const std::function<KernelPointer()>& choose) {
+  const Node& node = types.node;
+  Shape problem =
+      concatenate({node.is_aside ? 1 : 0, static_cast<std::int64_t>(node.accumulates.to_ulong())}, settings);
+  for (const auto* operands : {&node.inputs, &node.outputs}) {
+    for (const TensorId id : *operands) {
+      problem.push_back(-1);
+      if (id == kNoTensor) continue;
+      problem.push_back(static_cast<std::int64_t>(types.graph.type(id).dtype));
+      problem = concatenate(std::move(problem), types.graph.shape(id));
+    }
+  }
+  std::shared_ptr<Kernel>& kernel = chosen_[{std::string(node.op->name()), problem}];
+  if (!kernel) kernel = choose();
+  if (!kernel) return nullptr;
+  return std::make_unique<SharedKernel>(kernel, std::string(kernel->slow_path()));
+}
+
+KernelPointer Libraries::as_slow_kernel(const NodeTypes& types, KernelPointer kernel, const std::string& reason) {
+  const std::string warning = fmt::format("cuDNN cannot run this {} in {}, so a much slower kernel does: {}",
+                                          types.node.op->name(), to_string(types.dtype()), reason);
+  if (is_first_rank_ && warnings_given_.insert(warning).second) {
+    fmt::print(stderr, "warning: layer {}: {}\n", types.node.layer, warning);
+  }
+  return std::make_unique<SharedKernel>(std::move(kernel),
+                                        "a kernel without tensor cores, in place of cuDNN's: " + reason);
 }
 
 }  // namespace tutti::cuda

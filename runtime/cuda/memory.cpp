@@ -10,7 +10,8 @@ namespace {
 
 constexpr std::size_t kLargestWorkspace = std::size_t{1} << 30U;
 
-// For what the driver and the libraries take later: code that is loaded on first use, graphs and NCCL's connections.
+// For what the driver and the libraries take later: code that is loaded on first use, graphs, and NCCL's
+// connections for sums in bf16.
 constexpr std::size_t kLargestSlack = std::size_t{512} << 20U;
 
 std::size_t left_of(std::size_t bytes, std::size_t taken) { return bytes - std::min(bytes, taken); }
@@ -45,8 +46,7 @@ DeviceMemory Memory::try_to_allocate(std::size_t bytes) {
     cudaFree(start);
     allocated_ -= bytes;
   });
-  check(cudaMemset(address, 0, bytes), "zero memory");
-  queues_.drain();  // the streams do not wait for the default stream, which does the zeroing
+  queues_.fill(memory.get(), 0, bytes);
   return memory;
 }
 

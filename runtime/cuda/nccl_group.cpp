@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdlib>
 #include <thread>
 #include <utility>
 
@@ -36,6 +37,8 @@ NcclGroup::NcclGroup(const std::string& id, Communicator& host, double timeout_s
       ranks_(host.place().ranks),
       watcher_(dynamic_cast<WaitWatcher*>(&host)),
       timeout_seconds_(timeout_seconds) {
+  // Else NCCL takes each algorithm's buffers on its first use, after Tutti has planned with that memory.
+  setenv("NCCL_RUNTIME_CONNECT", "0", 0);
   ncclUniqueId unique{};
   id.copy(unique.internal, sizeof unique.internal);
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
@@ -113,7 +116,11 @@ void NcclGroup::poll(const std::function<bool()>& done, const char* activity, Pa
                       "sync.timeout",
                       activity, seconds));
     }
-    if (waited > kSpinSeconds) std::this_thread::sleep_for(kNap);
+    if (waited > kSpinSeconds) {
+      std::this_thread::sleep_for(kNap);
+    } else {
+      std::this_thread::yield();  // NCCL's proxy thread and the loader may need this core
+    }
   }
 }
 

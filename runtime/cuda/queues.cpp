@@ -45,8 +45,10 @@ Queues::Queues() {
   int highest = 0;
   check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "read the stream priorities");
   for (std::size_t queue = 0; queue < kQueueCount; ++queue) {
-    // A collective that queues behind backward's blocks keeps all other ranks waiting.
-    const int priority = static_cast<Queue>(queue) == Queue::collective ? highest : lowest;
+    // A collective that queues behind backward's blocks keeps all other ranks waiting. Side work takes what is left.
+    int priority = (lowest + highest) / 2;
+    if (static_cast<Queue>(queue) == Queue::collective) priority = highest;
+    if (static_cast<Queue>(queue) == Queue::side) priority = lowest;
     streams_.at(queue) = create_handle<decltype(streams_)::value_type>("create a stream", cudaStreamCreateWithPriority,
                                                                        cudaStreamNonBlocking, priority);
   }
@@ -62,14 +64,29 @@ void Queues::wait_for(cudaEvent_t event) {
   }
 }
 
+// Stream by stream: cudaDeviceSynchronize would spoil a capture on another thread.
 void Queues::drain() {
   if (nccl_) nccl_->wait_until([this] { return is_reached(cudaStreamQuery(stream(Queue::collective))); });
-  check(cudaDeviceSynchronize(), kFinishWork);
+  for (const auto& each : streams_) check(cudaStreamSynchronize(each.get()), kFinishWork);
 }
 
 void Queues::settle() noexcept {
   if (nccl_) nccl_->wait_or_abort([this] { return is_reached(cudaStreamQuery(stream(Queue::collective))); });
-  cudaDeviceSynchronize();
+  for (const auto& each : streams_) cudaStreamSynchronize(each.get());
+}
+
+void Queues::fill(std::byte* start, int byte, std::size_t bytes) {
+  if (bytes == 0) return;
+  drain();
+  check(cudaMemsetAsync(start, byte, bytes, stream(Queue::copy)), "fill memory");
+  drain();
+}
+
+void Queues::copy_and_wait(void* destination, const void* source, std::size_t bytes, cudaMemcpyKind direction) {
+  drain();
+  if (bytes == 0) return;
+  check(cudaMemcpyAsync(destination, source, bytes, direction, stream(Queue::copy)), "copy memory");
+  drain();
 }
 
 }  // namespace tutti::cuda

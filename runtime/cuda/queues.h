@@ -32,6 +32,10 @@ class Queues {
   // For destructors: leaves no collective running, so that freeing memory cannot hang.
   void settle() noexcept;
 
+  // These wait for all streams, before and after.
+  void fill(std::byte* start, int byte, std::size_t bytes);
+  void copy_and_wait(void* destination, const void* source, std::size_t bytes, cudaMemcpyKind direction);
+
  private:
   std::array<Handle<cudaStream_t, cudaStreamDestroy>, kQueueCount> streams_;
   std::unique_ptr<NcclGroup> nccl_;

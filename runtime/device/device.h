@@ -27,12 +27,20 @@ struct DeviceTraits {
 
   // Gradients are reduced in buckets of about this size while backward goes on; all at once if it is 0.
   std::size_t bucket_bytes = 0;
+
+  // Kernels on the side queue run at the same time as those on the compute queue.
+  bool overlaps_kernels = false;
 };
 
 // Work on one queue runs in order, at some time after the call. Only events order the queues against each other and
 // against the host.
-enum class Queue : std::uint8_t { compute, copy, collective };
-inline constexpr std::size_t kQueueCount = 3;
+enum class Queue : std::uint8_t { compute, copy, collective, side };
+inline constexpr std::size_t kQueueCount = 4;
+
+inline Queue queue_of(const Node& node) {
+  if (node.op->communicates()) return Queue::collective;
+  return node.is_aside ? Queue::side : Queue::compute;
+}
 
 // A point in a queue. Each call refers to the latest record() before it.
 class Event {
@@ -78,12 +86,12 @@ class Device {
 
   virtual std::unique_ptr<Event> make_event() = 0;
 
-  // Rejects, by name, an op that cannot run here. The kernel belongs to the collective queue if the op communicates,
-  // and then has no workspace; else to the compute queue.
+  // Rejects, by name, an op that cannot run here. The kernel belongs to queue_of(node). A collective has no workspace.
   virtual std::unique_ptr<Kernel> prepare(const Graph& graph, const Node& node) = 0;
 
-  // `launches` does nothing but run kernels of the compute queue, on fixed operands. The result has the same effect
-  // each time that it is called, and may be cheaper.
+  // `launches` does nothing but run kernels on fixed operands: on the compute queue, and on the side queue between
+  // events that fork it from that queue and join it again. The result has the same effect each time that it is called,
+  // and may be cheaper.
   virtual std::function<void()> capture(std::function<void()> launches) { return launches; }
 };
 

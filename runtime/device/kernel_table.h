@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <memory>
 #include <typeindex>
@@ -55,12 +56,12 @@ class KernelTableFor {
   template <class OpType>
   using Factory = KernelPointer (*)(const OpType&, const Request&);
 
-  // One factory for each of the node's dtypes that the op can run in.
+  // One factory for each of the node's dtypes that the op can run in, in the order of DType.
   template <class OpType>
-  void add(Factory<OpType> for_f32, Factory<OpType> for_f64, Factory<OpType> for_bf16 = nullptr) {
-    factories_[typeid(OpType)] = [=](const Request& request) {
-      const DType dtype = request.dtype();
-      const Factory<OpType> factory = dtype == DType::f64 ? for_f64 : (dtype == DType::bf16 ? for_bf16 : for_f32);
+  void add(Factory<OpType> for_f32, Factory<OpType> for_f64, Factory<OpType> for_bf16 = nullptr,
+           Factory<OpType> for_f16 = nullptr) {
+    factories_[typeid(OpType)] = [by_dtype = std::array{for_f32, for_f64, for_bf16, for_f16}](const Request& request) {
+      const Factory<OpType> factory = by_dtype.at(static_cast<std::size_t>(request.dtype()));
       return factory == nullptr ? nullptr : factory(*request.node.template as<OpType>(), request);
     };
   }

@@ -1,6 +1,6 @@
 #include "runtime/device/transport.h"
 
-#include "runtime/math/bfloat16.h"
+#include "runtime/math/half.h"
 
 namespace tutti {
 

@@ -15,6 +15,7 @@ struct Node {
   std::vector<TensorId> outputs;
   std::string layer;           // for messages
   std::bitset<8> accumulates;  // the outputs that are added to, not overwritten
+  bool is_aside = false;       // nothing soon waits for it, so it runs on the side queue
 
   template <class OpType>
   [[nodiscard]] const OpType* as() const {

@@ -38,7 +38,7 @@ enum class Region : std::uint8_t {
   table_moments,
   touched,  // what a window's steps have done to the tables
   frozen,   // parameters and tables that are not trained
-  sync,     // what a way of averaging keeps between averages
+  sync,     // what a way of averaging keeps between averages, and the loss scale
 };
 inline constexpr std::size_t kRegionCount = 12;
 

@@ -25,7 +25,7 @@ struct Sigmoid {
   template <class T>
   TUTTI_PORTABLE static T value(T x) {
     // The bound keeps exp on the math library's fast path; the result is below 1e-34 either way.
-    return 1 / (1 + std::exp(x < -80 ? T(80) : (x > 80 ? T(-80) : -x)));
+    return quotient(T(1), 1 + std::exp(x < -80 ? T(80) : (x > 80 ? T(-80) : -x)));
   }
   template <class T>
   TUTTI_PORTABLE static T slope(T y) {
@@ -63,7 +63,7 @@ struct Gelu {
   TUTTI_PORTABLE static double normal_cdf(double x) { return 0.5 * (1 + std::erf(x * 0.70710678118654752440)); }
   // The tail over the bell curve is a minimax polynomial, good to 2e-7 of its value. `slope` shares the exponential.
   TUTTI_PORTABLE static float normal_cdf(float x) {
-    const float t = 1 / (1 + 0.3125F * std::fabs(x));
+    const float t = quotient(1.0F, 1 + 0.3125F * std::fabs(x));
     const float square = t * t;
     const float low = (0.124665621F + 0.12485594F * t) + square * (0.109951511F + 0.104532138F * t);
     const float high = (-0.00296638872F + 0.138751188F * t) + square * (-0.134914001F + 0.0351240912F * t);
@@ -92,12 +92,12 @@ struct TanhGelu {
   template <class T>
   TUTTI_PORTABLE static T value(T x) {
     const T odds = lesser_odds(x);
-    return x * (x < 0 ? odds : T(1)) / (1 + odds);
+    return quotient(x * (x < 0 ? odds : T(1)), 1 + odds);
   }
   template <class T>
   TUTTI_PORTABLE static T slope(T x) {
     const T odds = lesser_odds(x);
-    const T share = 1 / (1 + odds);
+    const T share = quotient(T(1), 1 + odds);
     const T bend = x * (T(kLinear) + T(3 * kCubic) * x * x) * odds * share;
     return ((x < 0 ? odds : T(1)) + (odds == 0 ? T(0) : bend)) * share;  // the cube may have overflowed
   }

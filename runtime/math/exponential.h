@@ -31,9 +31,12 @@ struct ExponentParts {
 
 // exp(x) for an x that is not far above 0, as in a softmax. It is 0 where it would be denormal, and NaN stays NaN.
 // Within 3 ulp, and inline: a call into the vector math library spills the loop's registers, and is slow at -infinity.
+// A GPU takes two instructions, and is off by up to |x| ulp more.
 TUTTI_PORTABLE float decay(float x) {
 #ifdef __CUDA_ARCH__
-  return expf(x);
+  float result = 0;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x * std::numbers::log2e_v<float>));
+  return result;
 #else
   const auto [power, r] = ExponentParts(x);
   const float square = r * r;
@@ -41,6 +44,19 @@ TUTTI_PORTABLE float decay(float x) {
   const float result = ((1 + r) + square * curve) * power;
   return x < -87 ? 0 : result;
 #endif
+}
+
+// a / b for a `b` from 1 to 2^126. A GPU's exact division has a branch, and costs more than the rest of an activation.
+template <class T>
+TUTTI_PORTABLE T quotient(T a, T b) {
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof(T) == sizeof(float)) {
+    float reciprocal = 0;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(b));
+    return a * reciprocal;
+  }
+#endif
+  return a / b;
 }
 
 TUTTI_PORTABLE double decay(double x) {

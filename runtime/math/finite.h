@@ -3,7 +3,7 @@
 #include <limits>
 #include <span>
 
-#include "runtime/math/bfloat16.h"
+#include "runtime/math/half.h"
 
 namespace tutti::math {
 

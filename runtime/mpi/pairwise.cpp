@@ -4,7 +4,7 @@
 #include <array>
 #include <type_traits>
 
-#include "runtime/math/bfloat16.h"
+#include "runtime/math/half.h"
 
 namespace tutti {
 namespace {

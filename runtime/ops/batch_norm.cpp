@@ -17,8 +17,10 @@ void BatchNorm::differentiate(Backward& backward, const Node& node, TensorId out
   const std::vector<TensorId>& in = node.inputs;
   const bool has_residual = in[kResidual] != kNoTensor;
   const bool masks = relu && training && !has_residual;
-  const TensorId dy = relu && !masks ? undo_relu(graph, output_gradient, node.outputs[0]) : output_gradient;
-  backward.pass(dy, in[kResidual]);
+  const bool masks_by_y = relu && training && has_residual && !sync;
+  const TensorId dy =
+      relu && !masks && !masks_by_y ? undo_relu(graph, output_gradient, node.outputs[0]) : output_gradient;
+  if (!masks_by_y) backward.pass(dy, in[kResidual]);
   if (!training) {
     // A frozen layer, whose fixed statistics leave only a scale for each channel.
     BatchNorm scale = *this;
@@ -36,7 +38,15 @@ void BatchNorm::differentiate(Backward& backward, const Node& node, TensorId out
     graph.add_node(make_op<AllReduce>(), {}, {sums.back()});
   }
   inputs.insert(inputs.end(), sums.begin(), sums.end());
+  inputs.push_back(masks_by_y ? node.outputs[0] : kNoTensor);
+  const std::size_t emitted = graph.nodes().size();
   backward.emit(make_op<BatchNormGradient>(masks), inputs, {in[kX], in[kWeight], in[kBias]});
+  if (!masks_by_y) return;
+  // Not through emit, since the kernel needs this output even if nothing else does. A norm that trains is never
+  // dropped.
+  const TensorId masked = graph.add_tensor(graph.type(dy));
+  graph.nodes().at(emitted).outputs.push_back(masked);
+  backward.pass(masked, in[kResidual]);
 }
 
 TensorId batch_norm(Graph& graph, TensorId x, const BatchNormState& state, TensorId control, const BatchNorm& op) {

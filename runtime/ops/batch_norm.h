@@ -32,7 +32,7 @@ struct BatchNormSums : Op {
 };
 
 struct BatchNormBackward : Op {
-  enum Input : std::uint8_t { kDy, kX, kWeight, kBias, kSaved, kControl, kOwnSums, kAllSums };
+  enum Input : std::uint8_t { kDy, kX, kWeight, kBias, kSaved, kControl, kOwnSums, kAllSums, kY };
 
   bool relu;  // its mask is recomputed from x, which saves reading y
 
@@ -45,8 +45,13 @@ struct BatchNormGradientSums : BatchNormBackward {
   [[nodiscard]] std::string_view name() const override { return "batch_norm_gradient_sums"; }
 };
 
-// dy, x, weight, bias, saved, control, this rank's sums and all ranks' or neither -> dx or absent, dweight, dbias
+// dy, x, weight, bias, saved, control, this rank's sums and all ranks' or neither, y or absent
+//   -> dx or absent, dweight, dbias, and with y, dresidual
+//
+// A ReLU after a residual sum takes its mask from y. What it leaves of dy is the residual's gradient too.
 struct BatchNormGradient : BatchNormBackward {
+  static constexpr std::size_t kResidualGradient = 3;  // among the outputs
+
   using BatchNormBackward::BatchNormBackward;
   [[nodiscard]] std::string_view name() const override { return "batch_norm_gradient"; }
   [[nodiscard]] bool works_in_place() const override { return true; }

@@ -2,12 +2,13 @@
 
 #include "runtime/graph/graph.h"
 
-// Under bf16, activations and their gradients are bf16, and so are the weights and biases that linear and convolution
-// ops see, through a Cast. Batch norm keeps its parameters, their gradients and all statistics in fp32. Normalize, the
-// loss, the optimizer and collectives never see bf16.
+// In bf16 and fp16, activations and their gradients have 16 bits, and so do the weights and biases that linear and
+// convolution ops see, through a Cast. Norms keep their parameters, their gradients and all statistics in fp32.
+// Normalize, the pointwise losses, the optimizer and collectives see no 16-bit tensor.
 namespace tutti::ops {
 
-// x -> the same values in another floating-point dtype
+// x -> the same values in another floating-point dtype. Rows that only y has are zero, and those that it lacks are
+// lost.
 struct Cast : Op {
   [[nodiscard]] std::string_view name() const override { return "cast"; }
   [[nodiscard]] bool can_accumulate() const override { return true; }

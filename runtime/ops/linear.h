@@ -20,7 +20,7 @@ struct LinearInputGradient : Op {
   [[nodiscard]] bool can_accumulate() const override { return true; }
 };
 
-// dy, x -> dweight, dbias or absent
+// dy, x -> dweight, dbias or absent. Each may be fp32 beside 16-bit inputs.
 struct LinearWeightGradient : Op {
   [[nodiscard]] std::string_view name() const override { return "linear_weight_gradient"; }
   [[nodiscard]] double flops(const Graph& graph, const Node& node) const override;

@@ -1,5 +1,6 @@
 #include "runtime/ops/loss.h"
 
+#include "runtime/ops/cast.h"
 #include "runtime/ops/layout.h"
 
 namespace tutti::ops {
@@ -21,13 +22,14 @@ TensorType target_type(const TensorType& output, LossKind kind) {
 
 TensorId loss_input(Graph& graph, TensorId output, LossKind kind) {
   const bool per_pixel = kind == LossKind::cross_entropy && is_image(graph.shape(output));
-  return to_layout(graph, output, per_pixel ? Layout::channels_last : Layout::row_major);
+  output = to_layout(graph, output, per_pixel ? Layout::channels_last : Layout::row_major);
+  return kind == LossKind::cross_entropy ? output : cast(graph, output, master_dtype(graph.type(output).dtype));
 }
 
-TensorId loss(Graph& graph, TensorId output, TensorId target, TensorId control, TensorId totals,
-              const LossSettings& settings, bool with_gradient) {
-  const TensorId gradient = with_gradient ? graph.add_tensor(graph.type(output)) : kNoTensor;
-  graph.add_node(make_op<Loss>(settings), {output, target, control}, {gradient, totals});
+TensorId loss(Graph& graph, const LossOperands& operands, const Loss& op, bool with_gradient) {
+  const TensorId gradient = with_gradient ? graph.add_tensor(graph.type(operands.output)) : kNoTensor;
+  graph.add_node(make_op<Loss>(op), {operands.output, operands.target, operands.control, operands.scale},
+                 {gradient, operands.totals});
   return gradient;
 }
 

@@ -22,14 +22,17 @@ struct LossSettings {
   }
 };
 
-// output, target, control -> doutput or absent, LossTotals
+// output, target, control, LossScale or absent -> doutput or absent, LossTotals
 //
 // doutput is the gradient of the summed loss divided by the targets in a full share, and zero in the padding. That
 // keeps its size near the mean's, whose true denominator is known only when all ranks have added theirs up.
 struct Loss : Op {
-  LossSettings settings;
+  enum Input : std::uint8_t { kOutput, kTarget, kControl, kScale };
 
-  explicit Loss(LossSettings settings) : settings(std::move(settings)) {}
+  LossSettings settings;
+  std::int64_t classes;  // for cross-entropy. Any further logits count for nothing, and have no gradient
+
+  Loss(LossSettings settings, std::int64_t classes) : settings(std::move(settings)), classes(classes) {}
   [[nodiscard]] std::string_view name() const override { return "loss"; }
   [[nodiscard]] bool works_in_place() const override { return true; }
 };
@@ -69,11 +72,15 @@ std::int64_t class_count(const Shape& output);
 // One class (i32) for each position under cross-entropy; else the output's own shape.
 TensorType target_type(const TensorType& output, LossKind kind);
 
-// The output in the layout that the loss reads.
+// The output in the layout and the dtype that the loss reads. Cross-entropy takes 16 bits as they are.
 TensorId loss_input(Graph& graph, TensorId output, LossKind kind);
 
+struct LossOperands {
+  TensorId output, target, control, totals;
+  TensorId scale = kNoTensor;
+};
+
 // Takes loss_input's result, and gives its gradient if `with_gradient`.
-TensorId loss(Graph& graph, TensorId output, TensorId target, TensorId control, TensorId totals,
-              const LossSettings& settings, bool with_gradient);
+TensorId loss(Graph& graph, const LossOperands& operands, const Loss& op, bool with_gradient);
 
 }  // namespace tutti::ops

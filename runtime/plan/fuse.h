@@ -27,4 +27,14 @@ std::vector<FoldedNorm> fold_batch_norms(Graph& graph);
 // After differentiation: where two gradients are summed, has the second's kernel add to the first.
 void fuse_accumulation(Graph& graph);
 
+// After differentiation: a linear layer's 16-bit product writes its parameters' fp32 gradients itself, with no cast.
+void fuse_gradient_casts(Graph& graph);
+
+// After the other fusions, for a GPU: joins a linear op's product and the residual sum or tanh GELU that comes next.
+void fuse_epilogues(Graph& graph);
+
+// Before differentiation: if a 16-bit linear layer gives `logits`, it gets more units, with weights of zero, until its
+// rows suit the tensor cores. The loss must be told the true number of classes. Gives the new logits.
+TensorId pad_classes(Graph& graph, TensorId logits);
+
 }  // namespace tutti

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -28,7 +29,8 @@ using RegionBases = PerRegion<std::byte*>;
 // A graph as a flat list of kernels over planned memory. A step replays the list and does nothing else.
 //
 // A collective starts on its own queue once the kernels before it have ended, and the kernels after it go on meanwhile,
-// up to the first that touches its memory. Each unbroken run of kernels is captured as one launch.
+// up to the first that touches its memory. Each unbroken run of kernels is captured as one launch. Within it, a kernel
+// waits for one on the other of the compute and side queues only if either writes memory that the other touches.
 class Program {
  public:
   Program(const Graph& graph, const ArenaPlan& plan, Device& device);
@@ -71,11 +73,15 @@ class Program {
   struct Launch {
     std::unique_ptr<Kernel> kernel;
     std::size_t node = 0;
-    bool communicates = false;
+    Queue queue = Queue::compute;
     std::vector<std::optional<Extent>> inputs, outputs;
     Operands operands;
 
-    [[nodiscard]] bool touches_memory_of(const Launch& other) const;
+    [[nodiscard]] bool communicates() const { return queue == Queue::collective; }
+    [[nodiscard]] bool writes_memory_of(const Launch& other) const;
+    [[nodiscard]] bool conflicts_with(const Launch& other) const {
+      return writes_memory_of(other) || other.writes_memory_of(*this);
+    }
   };
 
   struct Action {
@@ -83,6 +89,8 @@ class Program {
     std::function<void()> run;
   };
 
+  [[nodiscard]] std::size_t workspace_bytes(Queue queue) const;
+  std::function<void()> in_order(std::span<Launch> kernels);
   std::vector<Action> schedule(OpTimer* timer, std::size_t first_label);
 
   Device& device_;

@@ -5,6 +5,7 @@
 #include "runtime/base/error.h"
 #include "runtime/cpu/cpu_device.h"
 #include "runtime/ops/convolution.h"
+#include "runtime/ops/epilogue.h"
 #include "runtime/ops/linear.h"
 #include "tests/cuda/shim/grid.h"
 #include "tests/support/devices.h"
@@ -16,8 +17,9 @@ namespace {
 constexpr std::array kMultiprocessors{1, 132, 3};
 
 bool belongs_to_a_library(const Node& node) {
-  return node.op->communicates() || node.as<ops::Linear>() != nullptr ||
-         node.as<ops::LinearInputGradient>() != nullptr || node.as<ops::LinearWeightGradient>() != nullptr;
+  return node.op->communicates() || node.as<ops::ProductWithEpilogue>() != nullptr ||
+         node.as<ops::Linear>() != nullptr || node.as<ops::LinearInputGradient>() != nullptr ||
+         node.as<ops::LinearWeightGradient>() != nullptr;
 }
 
 // A CPU kernel as a stream's work, so that a capture keeps its place.

@@ -82,7 +82,9 @@ def check(options: argparse.Namespace, scratch: Path) -> int:
     outcomes: list[Outcome] = []
     for group in filter(None, ([step for step in group if step in steps] for group in groups)):
         broken = [done.name for step, done in zip(steps, outcomes, strict=False) if step.is_basic and done.failed]
-        for outcome in runner.run_group([replace(s, skip_because=f"{broken[0]} failed") if broken else s for s in group]):
+        for outcome in runner.run_group(
+            [replace(s, skip_because=f"{broken[0]} failed") if broken else s for s in group]
+        ):
             outcomes.append(outcome)
             lines.append(row(outcome))
             print(lines[-1])

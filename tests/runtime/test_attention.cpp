@@ -155,7 +155,7 @@ OpCase position_embedding_case(Random& random) {
 
 void check_in_all_dtypes(OpCase (*make)(Random&), int seeds) {
   for_each_seed(seeds, [&](Device& device, Random& random) { check_op(device, make(random), random); });
-  for_each_seed(seeds / 2, [&](Device& device, Random& random) { check_op_in_bf16(device, make(random), random); });
+  for_each_seed(seeds / 2, [&](Device& device, Random& random) { check_op_in_16_bits(device, make(random), random); });
 }
 
 Values attend(Device& device, DType dtype, const Problem& problem, const Values& qkv) {

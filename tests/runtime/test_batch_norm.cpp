@@ -147,7 +147,7 @@ TEST_CASE("on its running statistics, as in a frozen layer, it passes a gradient
       return y;
     };
     check_op(device, op, random);
-    check_op_in_bf16(device, op, random);
+    check_op_in_16_bits(device, op, random);
   });
 }
 

@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <array>
+#include <cmath>
 #include <limits>
 
 #include "runtime/ops/cast.h"
@@ -60,6 +61,41 @@ TEST_CASE("bf16 rounds to the nearest with ties to even, and keeps NaN and infin
     rig.graph().add_node(make_op<ops::Cast>(), {rig.input(rig.type({std::ssize(x)}), x)}, {y});
     rig.run();
     check_close("output", rig.read(y), expected, 0);
+  });
+}
+
+TEST_CASE("fp16 holds each of its values, and rounds what lies between them to the even one") {
+  constexpr int kFiniteValues = 0x7c00;
+  const auto value_of = [](int bits) {
+    return bits < 1024 ? std::ldexp(bits, -24) : std::ldexp(1024 + bits % 1024, bits / 1024 - 25);
+  };
+  Values x{NAN, INFINITY, -1e9, 65519, 65520};
+  Values expected{NAN, INFINITY, -INFINITY, 65504, INFINITY};
+  for (int bits = 0; bits + 1 < kFiniteValues; ++bits) {
+    const double low = value_of(bits);
+    const double high = value_of(bits + 1);
+    x.insert(x.end(), {-low, (low + high) / 2, (3 * low + high) / 4, (low + 3 * high) / 4});
+    expected.insert(expected.end(), {-low, bits % 2 == 0 ? low : high, low, high});
+  }
+  for_each_seed(3, [&](Device& device, Random&) {
+    Rig rig(device, DType::f32);
+    const TensorId narrow = ops::cast(rig.graph(), rig.input(rig.type({std::ssize(x)}), x), DType::f16);
+    const TensorId kept = rig.keep(ops::cast(rig.graph(), narrow, DType::f32));
+    rig.run();
+    check_close("output", rig.read(kept), expected, 0);
+  });
+}
+
+TEST_CASE("a cast adds rows of zeros, or drops rows") {
+  for_each_seed(2, [](Device& device, Random&) {
+    Rig rig(device, DType::f32);
+    const TensorId longer = rig.result({{3, 2}, DType::bf16});
+    const TensorId shorter = rig.result(rig.type({1, 2}));
+    rig.graph().add_node(make_op<ops::Cast>(), {rig.input(rig.type({2, 2}), {1, 2, 3, 4})}, {longer});
+    rig.graph().add_node(make_op<ops::Cast>(), {longer}, {shorter});
+    rig.run();
+    CHECK(rig.read(longer) == Values{1, 2, 3, 4, 0, 0});
+    CHECK(rig.read(shorter) == Values{1, 2});
   });
 }
 

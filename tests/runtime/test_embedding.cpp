@@ -98,7 +98,7 @@ TEST_SUITE_BEGIN("embedding");
 TEST_CASE("lookups and means over time match plain loops, and their gradients finite differences") {
   for (const auto make : {embedding_case, mean_over_time_case}) {
     for_each_seed(48, [&](Device& device, Random& random) { check_op(device, make(random), random); });
-    for_each_seed(12, [&](Device& device, Random& random) { check_op_in_bf16(device, make(random), random); });
+    for_each_seed(12, [&](Device& device, Random& random) { check_op_in_16_bits(device, make(random), random); });
   }
 }
 

@@ -68,7 +68,7 @@ TEST_CASE("group norm matches plain loops, and its gradients match finite differ
     const auto make_case = make;
     for_each_seed(seeds, [&](Device& device, Random& random) { check_op(device, make_case(random), random); });
     for_each_seed(seeds / 2,
-                  [&](Device& device, Random& random) { check_op_in_bf16(device, make_case(random), random); });
+                  [&](Device& device, Random& random) { check_op_in_16_bits(device, make_case(random), random); });
   }
 }
 

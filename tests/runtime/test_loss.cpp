@@ -6,6 +6,7 @@
 
 #include "runtime/ops/class_counts.h"
 #include "runtime/ops/loss.h"
+#include "runtime/ops/loss_scale.h"
 #include "tests/support/devices.h"
 #include "tests/support/rig.h"
 
@@ -107,14 +108,15 @@ Values run_loss(Device& device, DType dtype, const Problem& problem, bool with_g
   const TensorId target = rig.input(ops::target_type(type, kind), problem.target);
   const TensorId totals = rig.result(LossTotals::type());
   const TensorId control = rig.control({.samples = problem.samples});
-  const TensorId gradient = ops::loss(rig.graph(), output, target, control, totals, problem.settings, with_gradient);
+  const TensorId gradient = ops::loss(rig.graph(), {output, target, control, totals},
+                                      {problem.settings, ops::class_count(type.shape)}, with_gradient);
   const TensorId kept = with_gradient ? rig.keep(gradient) : kNoTensor;
   rig.run();
 
   LossTotals expected;
   for (const LossTotals& score : plain_scores(problem, problem.output)) expected += score;
   const Values actual = rig.read(totals);
-  check_close("loss", {actual[0]}, {expected.loss}, tolerance_of(dtype));
+  check_close("loss", {actual[0]}, {expected.loss}, tolerance_of(master_dtype(dtype)));
   check_close("weight", {actual[1]}, {expected.weight}, tolerance_of(DType::f64));
   check_close("correct and targets", {actual[2], actual[3]}, {expected.correct, expected.targets}, 0);
   return with_gradient ? scaled(rig.read(kept), double(problem.target.size())) : Values{};
@@ -143,6 +145,79 @@ TEST_CASE("losses match plain formulas, and their gradients finite differences, 
     for_each_seed(kind == LossKind::cross_entropy ? 60 : 24,
                   [&](Device& device, Random& random) { check_loss(device, random_problem(random, kind), random); });
   }
+}
+
+TEST_CASE("cross-entropy takes 16-bit logits, up to a language model's vocabulary") {
+  for_each_seed(4 * kDeviceVariants, [](Device& device, Random& random) {
+    Problem problem = random_problem(random, LossKind::cross_entropy);
+    if (random.coin()) {
+      const std::int64_t classes = random.pick({4099, 9000, 50'304});
+      problem = {{.label_smoothing = problem.settings.label_smoothing, .class_weights = {}, .ignored_class = {}},
+                 {3, classes},
+                 3,
+                 random.values(3 * classes, -4, 4),
+                 {0, double(classes - 1), 4000}};
+    }
+    problem.output = rounded_to_bf16(problem.output);
+    const DType dtype = random.coin() ? DType::bf16 : DType::f16;
+    INFO(fmt::format("{} in {}", to_string(problem.shape), to_string(dtype)));
+    check_close("gradient", run_loss(device, dtype, problem, true), run_loss(device, DType::f64, problem, true),
+                tolerance_of(DType::bf16));
+  });
+}
+
+TEST_CASE("padded classes count for nothing, and the loss scale multiplies only the gradient") {
+  for_each_seed_and_dtype(kDeviceVariants, [](Device& device, Random& random, DType dtype) {
+    const std::int64_t classes = random.pick({3, 10, 8197});
+    const std::int64_t pitch = round_up<std::int64_t>(classes, 64);
+    Problem problem{{}, {2, classes}, 2, random.values(2 * classes), {0, double(classes - 1)}};
+    problem.settings.label_smoothing = random.pick<double>({0, 0.1});
+    const Values gradient = run_loss(device, dtype, problem, true);
+    Values logits(2 * pitch, 9);
+    Values expected(2 * pitch);
+    const ops::LossScale scale{.doublings = -9};
+    for (std::int64_t i = 0; i < 2 * classes; ++i) {
+      logits[i / classes * pitch + i % classes] = problem.output[i];
+      expected[i / classes * pitch + i % classes] = gradient[i] * 8 / 2;
+    }
+    Rig rig(device, dtype);
+    const ops::LossOperands operands{rig.copy_to_arena(rig.input(rig.type({2, pitch}), logits)),
+                                     rig.input({{2}, DType::i32}, problem.target), rig.control({.samples = 2}),
+                                     rig.result(LossTotals::type()),
+                                     rig.input(ops::LossScale::type(), {scale.doublings, 0})};
+    const TensorId kept = rig.keep(ops::loss(rig.graph(), operands, {problem.settings, classes}, true));
+    rig.run();
+    const Scores scores = plain_scores(problem, problem.output);
+    check_close("loss", {rig.read(operands.totals)[0]}, {scores[0].loss + scores[1].loss}, tolerance_of(dtype));
+    check_close("gradient", rig.read(kept), expected, tolerance_of(dtype));
+  });
+}
+
+TEST_CASE("the loss scale halves on an overflow, doubles after a clean stretch, and gives up at its floor") {
+  struct Step {
+    Values scale;
+    double loss, squared_norm;
+    Values next_scale;
+    double weight_for_update, next_loss;
+  };
+  const std::vector<Step> steps{
+      {{0, 5}, 2, 1, {0, 6}, 3 * 4096, 2},        {{0, 5}, 2, INFINITY, {-1, 0}, 0, 2},
+      {{-2, 999}, 2, 1, {-1, 1000}, 3 * 1024, 2}, {{12, 999}, 2, 1, {12, 1000}, 3 * 0x1p24, 2},
+      {{-24, 0}, 2, NAN, {-24, 0}, 0, NAN},       {{0, 5}, NAN, NAN, {0, 5}, 0, NAN}};
+  for_each_seed(2, [&](Device& device, Random&) {
+    for (const Step& step : steps) {
+      Rig rig(device, DType::f64);
+      const TensorId for_update = rig.result(LossTotals::type());
+      const TensorId totals = rig.input(LossTotals::type(), {step.loss, 3, 0, 3});
+      const TensorId scale = rig.input(ops::LossScale::type(), step.scale);
+      rig.graph().add_node(make_op<ops::AdaptLossScale>(), {rig.input(rig.type({1}), {step.squared_norm})},
+                           {for_update, totals, scale});
+      rig.run();
+      CHECK(rig.read(scale) == step.next_scale);
+      check_close("weight and loss", {rig.read(for_update)[1], rig.read(totals)[0]},
+                  {step.weight_for_update, step.next_loss}, 0);
+    }
+  });
 }
 
 TEST_CASE("logits beyond the range of exp give finite losses") {

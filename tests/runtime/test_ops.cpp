@@ -94,7 +94,7 @@ TEST_CASE("in bf16, ops lose only the rounding of what they store") {
   for (const Row& row : kTable) {
     SUBCASE(row.name) {
       for_each_seed(row.seeds / 2,
-                    [&](Device& device, Random& random) { check_op_in_bf16(device, row.make(random), random); });
+                    [&](Device& device, Random& random) { check_op_in_16_bits(device, row.make(random), random); });
     }
   }
 }

@@ -132,7 +132,7 @@ OpCase upsample_case(Random& random) {
 
 void check_in_all_dtypes(OpCase (*make)(Random&), int seeds) {
   for_each_seed(seeds, [&](Device& device, Random& random) { check_op(device, make(random), random); });
-  for_each_seed(seeds / 2, [&](Device& device, Random& random) { check_op_in_bf16(device, make(random), random); });
+  for_each_seed(seeds / 2, [&](Device& device, Random& random) { check_op_in_16_bits(device, make(random), random); });
 }
 
 TEST_SUITE_BEGIN("rearrange");

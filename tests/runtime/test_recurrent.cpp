@@ -176,7 +176,7 @@ TEST_CASE("lstm and gru are right where threads split the units") {
 
 TEST_CASE("in bf16, lstm and gru lose only the rounding of what they store") {
   for_each_seed(4 * kDeviceVariants, [](Device& device, Random& random) {
-    check_op_in_bf16(device, case_of(small_layer(random), random), random);
+    check_op_in_16_bits(device, case_of(small_layer(random), random), random);
   });
 }
 
@@ -204,7 +204,7 @@ TEST_CASE("outside training, lstm and gru give the same output and keep nothing 
 TEST_CASE("last_step matches plain loops, and its gradient matches finite differences") {
   for_each_seed(4 * kDeviceVariants, [](Device& device, Random& random) {
     check_op(device, last_step_case(random), random);
-    check_op_in_bf16(device, last_step_case(random), random);
+    check_op_in_16_bits(device, last_step_case(random), random);
   });
 }
 

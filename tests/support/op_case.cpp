@@ -71,7 +71,7 @@ void check_op(Device& device, const OpCase& op, Random& random) {
   }
 }
 
-void check_op_in_bf16(Device& device, OpCase op, Random& random) {
+void check_op_in_16_bits(Device& device, OpCase op, Random& random) {
   const bool accumulate = random.coin();
   INFO(fmt::format("{}, accumulate {}", op.description, accumulate));
   std::vector<Values> inputs;
@@ -84,12 +84,15 @@ void check_op_in_bf16(Device& device, OpCase op, Random& random) {
   const Values expected = op.reference(inputs);
   const Values dy = rounded_to_bf16(random.values(std::ssize(expected)));
   const Outcome fp64 = run_op(device, DType::f64, op, dy, earlier);
-  const Outcome bf16 = run_op(device, DType::bf16, op, dy, earlier);
-  check_close("bf16 output", bf16.output, expected, tolerance_of(DType::bf16));
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    INFO("operand ", i);
-    check_close("bf16 gradient", bf16.gradients[i], fp64.gradients[i],
-                tolerance_of(op.operands[i].is_master ? DType::f32 : DType::bf16));
+  for (const DType dtype : {DType::bf16, DType::f16}) {
+    INFO(std::string(to_string(dtype)));
+    const Outcome narrow = run_op(device, dtype, op, dy, earlier);
+    check_close("output", narrow.output, expected, tolerance_of(dtype));
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      INFO("operand ", i);
+      check_close("gradient", narrow.gradients[i], fp64.gradients[i],
+                  tolerance_of(op.operands[i].is_master ? DType::f32 : dtype));
+    }
   }
 }
 

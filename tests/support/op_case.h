@@ -31,7 +31,8 @@ struct OpCase {
 // its fp32 gradient against that. Half of the time, the gradients are added to earlier ones.
 void check_op(Device& device, const OpCase& op, Random& random);
 
-// Checks the output in bf16 against the reference, and the gradients against those in fp64, on inputs that bf16 holds.
-void check_op_in_bf16(Device& device, OpCase op, Random& random);
+// Checks the output in bf16 and fp16 against the reference, and the gradients against those in fp64, on inputs that
+// bf16 holds.
+void check_op_in_16_bits(Device& device, OpCase op, Random& random);
 
 }  // namespace tutti::test

@@ -6,7 +6,7 @@
 #include <cstring>
 
 #include "runtime/base/range.h"
-#include "runtime/math/bfloat16.h"
+#include "runtime/math/half.h"
 #include "runtime/ops/elementwise.h"
 
 namespace tutti::test {

@@ -9,7 +9,7 @@
 #include <numeric>
 #include <string>
 
-#include "runtime/math/bfloat16.h"
+#include "runtime/math/half.h"
 #include "runtime/math/random.h"
 
 namespace tutti::test {

@@ -42,9 +42,9 @@ Values scaled(Values values, double factor);
 Values rounded_to_bf16(Values values);
 Values slice(const Values& values, std::int64_t begin, std::int64_t end);
 
-// Room for the rounding in a sum of some thousand terms; in bf16, whose sums are taken in fp32, for storing twice.
+// Room for the rounding in a sum of some thousand terms; in 16 bits, whose sums are taken in fp32, for storing twice.
 constexpr double tolerance_of(DType dtype) {
-  if (dtype == DType::bf16) return 0x1p-7;
+  if (is_half(dtype)) return dtype == DType::bf16 ? 0x1p-7 : 0x1p-9;
   return dtype == DType::f64 ? 1e-12 : 2e-5;
 }
 

@@ -52,7 +52,7 @@ class DelayedDevice::DelayedKernel : public Kernel {
 
   void run(const Operands& operands) override {
     const auto later = [this, operands] {
-      if (queue_ == Queue::compute && device_.can_run(Queue::collective)) ++device_.overlapped_kernels_;
+      if (queue_ != Queue::collective && device_.can_run(Queue::collective)) ++device_.overlapped_kernels_;
       kernel_->run(operands);
     };
     device_.enqueue(queue_, {later, nullptr});
@@ -104,10 +104,9 @@ void DelayedDevice::download(void* destination, const std::byte* source, std::si
 std::unique_ptr<Event> DelayedDevice::make_event() { return std::make_unique<DelayedEvent>(*this); }
 
 std::unique_ptr<Kernel> DelayedDevice::prepare(const Graph& graph, const Node& node) {
-  const bool communicates = node.op->communicates();
-  if (communicates && options_.staged_collective) return staged_collective(*this, communicator_, {graph, node});
-  return std::make_unique<DelayedKernel>(*this, communicates ? Queue::collective : Queue::compute,
-                                         cpu_.prepare(graph, node));
+  if (node.op->communicates() && options_.staged_collective)
+    return staged_collective(*this, communicator_, {graph, node});
+  return std::make_unique<DelayedKernel>(*this, queue_of(node), cpu_.prepare(graph, node));
 }
 
 }  // namespace tutti::test

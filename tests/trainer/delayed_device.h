@@ -16,7 +16,7 @@ namespace tutti::test {
 class DelayedDevice : public Device {
  public:
   struct Options {
-    std::array<Queue, kQueueCount> priority{Queue::compute, Queue::copy, Queue::collective};
+    std::array<Queue, kQueueCount> priority{Queue::compute, Queue::copy, Queue::collective, Queue::side};
     std::optional<std::uint64_t> shuffle_seed;  // queues take random turns instead, between the host's calls too
     std::size_t bucket_bytes = 256;
     bool staged_collective = false;
@@ -29,11 +29,11 @@ class DelayedDevice : public Device {
 
   [[nodiscard]] std::size_t pending(Queue queue) const { return queues_[static_cast<std::size_t>(queue)].size(); }
 
-  // The compute kernels that ran while a collective could have been running.
+  // The kernels that ran while a collective could have been running.
   [[nodiscard]] int overlapped_kernels() const { return overlapped_kernels_; }
 
   [[nodiscard]] std::vector<DeviceFact> facts() const override { return {}; }
-  [[nodiscard]] DeviceTraits traits() const override { return {false, options_.bucket_bytes}; }
+  [[nodiscard]] DeviceTraits traits() const override { return {false, options_.bucket_bytes, true}; }
   [[nodiscard]] std::size_t memory_budget() const override { return cpu_.memory_budget(); }
   DeviceMemory allocate(std::size_t bytes) override { return cpu_.allocate(bytes); }
   DeviceMemory allocate_pinned(std::size_t bytes) override { return cpu_.allocate(bytes); }

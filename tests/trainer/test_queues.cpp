@@ -38,7 +38,11 @@ int wrong_orders(const std::vector<std::string>& overrides, const std::function<
   for (Options options : awkward_orders()) {
     adjust(options);
     DelayedDevice device(*cpu, communicator, options);
-    wrong += run.train(communicator, device) == expected ? 0 : 1;
+    try {
+      wrong += run.train(communicator, device) == expected ? 0 : 1;
+    } catch (const JobError&) {
+      ++wrong;  // it diverged
+    }
   }
   return wrong;
 }
@@ -54,7 +58,8 @@ TEST_CASE("whatever order the events allow, training gives the same bits") {
 
 TEST_CASE("each missing wait between queues is noticed") {
   for (const auto& wait : {std::pair(Queue::compute, Queue::copy), std::pair(Queue::compute, Queue::collective),
-                           std::pair(Queue::collective, Queue::compute)}) {
+                           std::pair(Queue::collective, Queue::compute), std::pair(Queue::side, Queue::compute),
+                           std::pair(Queue::compute, Queue::side)}) {
     CHECK(wrong_orders({}, [&](Options& options) { options.ignored_wait = wait; }) > 0);
   }
 }
@@ -67,7 +72,7 @@ TEST_CASE("backward goes on while buckets are reduced, and listeners run while l
   run.train(communicator, in_buckets);
   Options options;
   options.bucket_bytes = 0;
-  options.priority = {Queue::copy, Queue::collective, Queue::compute};
+  options.priority = {Queue::copy, Queue::collective, Queue::compute, Queue::side};
   DelayedDevice lazy(*cpu, communicator, options);
   int reports_ahead = 0;
   run.train(communicator, lazy,

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "runtime/ops/loss_scale.h"
 #include "trainer/step/sparse_tables.h"
 
 namespace tutti {
@@ -71,6 +72,11 @@ std::vector<SavedTensor> saved_tensors(const RunConfig& config, const TrainingPl
     add_optimizer_state(config, plan, tensor, list);
   }
   add_sync_state(config.sync, plan.layout, list);
+  if (const std::optional<Place> place = plan.layout.loss_scale) {
+    SavedTensor& scale = list.emplace_back(saved("loss_scale", ops::LossScale::type(), *place));
+    scale.is_optional = true;
+    if (config.sync.average == Average::parameters) scale.merge_scale = 1.0 / plan.layout.place.ranks;
+  }
   return list;
 }
 

@@ -8,7 +8,7 @@ namespace tutti {
 
 // Named as in a checkpoint, and placed as on a rank that shares and splits nothing.
 struct SavedTensor : StateTensor {
-  // An earlier job may have averaged in another way, and so have had no such tensor.
+  // An earlier job may have had another precision or way of averaging, and so have had no such tensor.
   bool is_optional = false;
 
   // Set if each rank has its own. The file then holds them all, and for other rank counts their sum times this.

@@ -21,7 +21,9 @@ enum class Outcome : std::uint8_t { done, interrupted };
 
 Outcome train(Communicator& communicator, const RunArguments& arguments, bool overwrite);
 
-void summary(Communicator& communicator, const RunArguments& arguments, std::optional<int> ranks);
+// With one of known_gpus(), it also estimates a step there.
+void summary(Communicator& communicator, const RunArguments& arguments, std::optional<int> ranks,
+             const std::string& gpu);
 
 void devices(Communicator& communicator, const std::string& mpi_version);
 

@@ -2,6 +2,7 @@
 #include <bit>
 #include <limits>
 #include <map>
+#include <set>
 
 #include "runtime/base/error.h"
 #include "trainer/commands/commands.h"
@@ -16,12 +17,12 @@ namespace {
 // about 1. Training gets more, because a rounding can flip a ReLU.
 double op_limit(DType dtype, bool tf32) {
   if (dtype == DType::f64) return 1e-10;
-  return dtype == DType::bf16 || tf32 ? 2e-2 : 5e-4;
+  return is_half(dtype) || tf32 ? 2e-2 : 5e-4;
 }
 
 double training_limit(DType dtype, bool tf32) {
   if (dtype == DType::f64) return 1e-8;
-  return dtype == DType::bf16 || tf32 ? 0.15 : 0.01;
+  return is_half(dtype) || tf32 ? 0.15 : 0.01;
 }
 
 // Collective.
@@ -39,13 +40,13 @@ class Table {
   }
 
   // Collective: shows the worst rank's error.
-  void add(const std::string& check, DType dtype, double error, double limit) {
+  void add(const std::string& check, DType dtype, double error, double limit, const std::string& in_case = "") {
     // Doubles that are not negative order as their bits do.
     const auto worst = std::bit_cast<double>(-communicator_.minimum(-std::bit_cast<std::int64_t>(std::abs(error))));
     const bool passed = worst <= limit;
     ++(passed ? passed_ : failed_);
     print(check, to_string(dtype), fmt::format("{:.1e}", worst), fmt::format("{:.1e}", limit),
-          passed ? "ok" : "FAILED");
+          passed ? "ok" : (in_case.empty() ? "FAILED" : fmt::format("FAILED in the case '{}'", in_case)));
   }
 
   // Only bf16 may be refused, and only by a GPU that lacks it.
@@ -55,9 +56,14 @@ class Table {
     print(check, to_string(dtype), "", "", fmt::format("{}: {}", skipped ? "skipped" : "FAILED", error.what()));
   }
 
+  void add_fallback(std::string description) { fallbacks_.push_back(std::move(description)); }
+
   void conclude() const {
-    if (communicator_.place().rank == 0)
-      fmt::print("selftest: {} passed, {} failed, {} skipped\n", passed_, failed_, skipped_);
+    if (communicator_.place().rank == 0) {
+      for (const std::string& fallback : fallbacks_) fmt::print("fallback: {}\n", fallback);
+      fmt::print("selftest: {} passed, {} failed, {} skipped; {} on a slow fallback\n", passed_, failed_, skipped_,
+                 fallbacks_.size());
+    }
     if (failed_ > 0) throw JobError("the self-test failed; do not train on this device", false);
   }
 
@@ -74,31 +80,46 @@ class Table {
   int passed_ = 0;
   int failed_ = 0;
   int skipped_ = 0;
+  std::vector<std::string> fallbacks_;
 };
 
+// A case that fails by an exception hides no other.
 void check_precision(Table& table, DType dtype, const selftests::Cases& cases, Communicator& communicator,
                      Device& reference, Device& device) {
   const bool tf32 = cases.all()[0].config.device.gpu.tf32;
-  try {
-    std::map<std::string, double, std::less<>> errors;
-    together(communicator, [&] {
-      for (const selftests::Case& each : cases.all()) {
-        if (each.config.precision != dtype) continue;
-        selftests::compare_ops(each.config, reference, device, [&](std::string_view op, double error) {
-          double& worst = errors[std::string(op)];
-          worst = std::max(worst, error);
-        });
-      }
-    });
-    for (const auto& [op, error] : errors) table.add(op, dtype, error, op_limit(dtype, tf32));
+  const auto for_each_case = [&](const char* title, const auto& check) {
     for (const selftests::Case& each : cases.all()) {
       if (each.config.precision != dtype) continue;
-      table.add("training: " + each.name, dtype,
-                selftests::compare_training(each.config, communicator, reference, device), training_limit(dtype, tf32));
+      try {
+        check(each);
+      } catch (const JobError& error) {
+        table.add_error(title + each.name, dtype, error);
+      }
     }
-  } catch (const JobError& error) {
-    table.add_error("the remaining checks", dtype, error);
-  }
+  };
+
+  struct Worst {
+    double error = 0;
+    std::string in_case;
+  };
+  std::map<std::string, Worst> by_op;
+  std::set<std::string> fallbacks;
+  for_each_case("ops: ", [&](const selftests::Case& each) {
+    std::vector<selftests::OpResult> results;
+    together(communicator, [&] { results = selftests::compare_ops(each.config, reference, device); });
+    for (const auto& [op, error, slow_path] : results) {
+      if (Worst& worst = by_op[op]; error >= worst.error) worst = {error, each.name};
+      if (!slow_path.empty() && !device.traits().is_host) {
+        fallbacks.insert(fmt::format("{} in {}, in the case '{}': {}", op, to_string(dtype), each.name, slow_path));
+      }
+    }
+  });
+  for (const auto& [op, worst] : by_op) table.add(op, dtype, worst.error, op_limit(dtype, tf32), worst.in_case);
+  for_each_case("training: ", [&](const selftests::Case& each) {
+    table.add("training: " + each.name, dtype,
+              selftests::compare_training(each.config, communicator, reference, device), training_limit(dtype, tf32));
+  });
+  for (const std::string& fallback : fallbacks) table.add_fallback(fallback);
 }
 
 }  // namespace
@@ -123,7 +144,7 @@ void selftest(Communicator& communicator, const std::string& device, const std::
                 selftests::check_all_reduce(communicator, *tested.device, dtype, count), op_limit(dtype, false));
     }
   }
-  for (const DType dtype : {DType::f32, DType::bf16, DType::f64}) {
+  for (const DType dtype : {DType::f32, DType::bf16, DType::f16, DType::f64}) {
     check_precision(table, dtype, *cases, communicator, *reference.device, *tested.device);
   }
   table.conclude();

@@ -5,6 +5,7 @@
 #include "runtime/base/text.h"
 #include "trainer/commands/commands.h"
 #include "trainer/model/weights.h"
+#include "trainer/profile/roofline.h"
 #include "trainer/step/training_plan.h"
 
 namespace tutti {
@@ -61,6 +62,21 @@ void print_totals(const TrainingPlan& plan) {
   fmt::print("Libraries, the kernels' workspace and cached data come on top.\n");
 }
 
+void print_estimate(const RunConfig& config, const TrainingPlan& plan, const std::string& gpu) {
+  const std::vector<OpEstimate> ops =
+      estimate_step(plan.stages.begin()->second.graph, gpu, config.precision, config.device.gpu.tf32);
+  double seconds = 0;
+  for (const OpEstimate& op : ops) seconds += op.seconds;
+  fmt::print("\nEstimated step on one {} in {}, without loading or communication: {:.2f} ms, {:.0f} samples/s\n", gpu,
+             to_string(config.precision), 1000 * seconds, static_cast<double>(plan.share()) / seconds);
+  fmt::print("{:<28} {:>8} {:>10} {:>10} {:>8}\n", "op", "launches", "GFLOP", "MB", "ms");
+  for (const OpEstimate& op : ops) {
+    fmt::print("{:<28} {:>8} {:>10.1f} {:>10.1f} {:>8.3f}\n", op.op, op.launches, op.flops / 1e9, op.bytes / 1e6,
+               1000 * op.seconds);
+  }
+  fmt::print("This is an estimate from the GPU's data sheet, not a measurement.\n");
+}
+
 // A plan is of use before the weights have been fetched.
 void print_initial_weights(const RunConfig& config, const TrainingPlan& plan) {
   if (!config.initial_weights) return;
@@ -73,7 +89,8 @@ void print_initial_weights(const RunConfig& config, const TrainingPlan& plan) {
 
 }  // namespace
 
-void summary(Communicator& communicator, const RunArguments& arguments, std::optional<int> ranks) {
+void summary(Communicator& communicator, const RunArguments& arguments, std::optional<int> ranks,
+             const std::string& gpu) {
   on_first_rank(communicator, [&] {
     const int count = ranks.value_or(communicator.place().ranks);
     const RankPlace place{.ranks = count, .local_ranks = count};
@@ -83,6 +100,7 @@ void summary(Communicator& communicator, const RunArguments& arguments, std::opt
     print_layers(plan);
     print_totals(plan);
     print_initial_weights(config, plan);
+    if (!gpu.empty()) print_estimate(config, with_setting(config, plan, {place, {.is_host = false}, false}), gpu);
   });
 }
 

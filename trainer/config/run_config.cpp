@@ -76,7 +76,8 @@ RunConfig read_run_config(Value document, const std::vector<std::string>& overri
   config.seed = static_cast<std::uint64_t>(run.get("seed", "0").integer(0, std::numeric_limits<std::int64_t>::max()));
   config.device = read_device(run);
   config.precision =
-      run.get("precision", "fp32").choice<DType>({{"fp32", DType::f32}, {"bf16", DType::bf16}, {"fp64", DType::f64}});
+      run.get("precision", "fp32")
+          .choice<DType>({{"fp32", DType::f32}, {"bf16", DType::bf16}, {"fp16", DType::f16}, {"fp64", DType::f64}});
   const Setting data = run.at("data");
   config.loss = read_loss(run.at("loss"));
   config.loss_name = run.at("loss").at("type").text();

@@ -65,6 +65,9 @@ void refuse_nonsense(const Setting& sync, const SyncConfig& config, DType precis
   if (config.compression == Compression::bf16 && precision == DType::f64) {
     sync.at("compression").complain("would round away what `precision: fp64` computes; remove one of them");
   }
+  if (is_low_rank && of_gradients && precision == DType::f16) {
+    sync.at("compression").complain("powersgd would carry an overflow in fp16 on in its residuals; use bf16 or fp32");
+  }
   if (is_low_rank && of_gradients && skips_non_finite) {
     sync.at("compression")
         .complain("powersgd would carry a skipped step's NaN on in its residuals; set train.on_nan to stop");

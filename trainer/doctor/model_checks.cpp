@@ -94,9 +94,10 @@ void check_architecture(Diagnosis& d) {
 
 void check_fallback(Diagnosis& d) {
   const Measurements& m = d.m;
-  if (m.precision == "bf16" && !d.on_gpu()) {
+  if ((m.precision == "bf16" || m.precision == "fp16") && !d.on_gpu()) {
     d.add({.check = "fallback",
-           .evidence = "the CPU has no bf16 kernels, so every op converts its tensors to fp32 and back",
+           .evidence =
+               fmt::format("the CPU has no {} kernels, so every op converts its tensors to fp32 and back", m.precision),
            .fix = set("precision=fp32"),
            .likely_gain = 0.3,
            .remedy = Remedy::setting});

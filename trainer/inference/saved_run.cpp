@@ -99,7 +99,7 @@ std::string run_file_for_inference(const SavedRun& run) {
                                                     : read_yaml_file(run.folder / "run.yaml"),
                                      {});
   Value& document = config.document;
-  if (config.precision == DType::bf16) document.erase("precision");
+  if (is_half(config.precision)) document.erase("precision");
   if (config.device.kind == DeviceKind::cuda) document.erase("device");
   document.find("gpu")->erase("ids");
   document.find("gpu")->erase("collectives");

@@ -36,6 +36,11 @@ struct IterationReport {
 
   // At an average of parameters: the replicas' root mean square distance from their mean, over the mean's norm.
   std::optional<double> drift = std::nullopt;
+
+  // In fp16, at an optimizer step: the scale from now on, and whether the step was left out because a gradient
+  // overflowed.
+  std::optional<double> loss_scale = std::nullopt;
+  bool overflowed = false;
 };
 
 // Of all ranks.

@@ -112,6 +112,8 @@ void MetricsListener::on_iteration(const IterationReport& report) {
     if (update_norm_) event.number("update_norm", std::exchange(update_norm_, std::nullopt));
     if (drift_) event.number("drift", std::exchange(drift_, std::nullopt));
     if (report.skipped) event.flag("skipped", true);
+    if (report.loss_scale) event.number("loss_scale", report.loss_scale);
+    if (report.overflowed) event.flag("overflowed", true);
     if (const auto [count, samples, sent, times] = std::exchange(sums_, {}); every_ > 1) {
       event.milliseconds("mean_iteration_ms", times.iteration / count).milliseconds("mean_etl_ms", times.etl / count);
       event.milliseconds("mean_compute_ms", times.compute / count).milliseconds("mean_sync_ms", times.sync / count);

@@ -137,8 +137,12 @@ void TrainingLoop::report_oldest() {
       .averaged_score = ends_window ? mean_loss(result.window) : std::nullopt,
       .skipped = (ends_window || !of_gradients) && !std::isfinite((of_gradients ? result.window : result.step).loss)};
   add_sync_figures(report, result, window);
-  if (const ReplicaLayout& layout = parts_.plan.layout;
-      control.measures != 0 && !report.skipped && layout.flat_bytes() > 0) {
+  const ReplicaLayout& layout = parts_.plan.layout;
+  if (layout.loss_scale && (ends_window || !of_gradients) && !report.skipped) {
+    report.loss_scale = result.loss_scale.value();
+    report.overflowed = result.loss_scale.clean_steps == 0;
+  }
+  if (control.measures != 0 && !report.skipped && !report.overflowed && layout.flat_bytes() > 0) {
     const int copies = layout.shares_dense && !layout.is_sharded ? layout.place.nodes : 1;
     report.gradient_norm = std::sqrt(result.norms[0] / copies);
     report.update_norm = std::sqrt(result.norms[1] / copies);

@@ -24,9 +24,10 @@ struct Recipe {
   const char* input;
   const char* target;
   const char* yaml;
-  bool is_for_bf16_only = false;
+  std::string_view precisions = "fp32 bf16 fp16 fp64";
 };
 
+constexpr std::string_view kWithSparseTables = "fp32 bf16 fp64";
 constexpr const char* kImages = "{dataset: images, mean: [120, 128, 136], std: 70}";
 constexpr const char* kTokens = "{dataset: tokens}";
 constexpr const char* kVectors = "{dataset: vectors}";
@@ -136,7 +137,8 @@ model:
 loss: cross_entropy
 optimizer: {type: adam, lr: 0.01, eps: 0.01}
 sync: {every: 2}
-)"},
+)",
+           kWithSparseTables},
     Recipe{"gru", kTokens, "classes", R"(
 model:
   - embedding: {rows: 40, width: 3, sparse: true, padding_id: 0, mask: true}
@@ -146,7 +148,8 @@ model:
 loss: cross_entropy
 optimizer: {type: sgd, lr: 0.05}
 sync: {average: parameters, every: 2}
-)"},
+)",
+           kWithSparseTables},
     Recipe{"lstm", "{dataset: images, shape: [27, 11], mean: 128, std: 70}", "classes", R"(
 model: [{lstm: {units: 12}}, {lstm: {units: 5, bidirectional: true}}, mean_over_time, {linear: {units: 5}}]
 loss: cross_entropy
@@ -167,7 +170,7 @@ model: [{linear: {units: 64}}, {attention: {heads: 1}}, mean_over_time, {linear:
 loss: cross_entropy
 optimizer: {type: sgd, lr: 0.05}
 )"},
-    // With no mask and from 64 steps on, attention in bf16 is cuDNN's.
+    // Attention over this many steps is cuDNN's, in 16 bits.
     Recipe{"long attention", "{dataset: series}", "classes", R"(
 model:
   - linear: {units: 16}
@@ -178,7 +181,17 @@ model:
 loss: cross_entropy
 optimizer: {type: sgd, lr: 0.05}
 )",
-           true},
+           "bf16 fp16"},
+    Recipe{"long masked attention", "{dataset: text}", "classes", R"(
+model:
+  - embedding: {rows: 3, width: 16, padding_id: 0, mask: true}
+  - residual: {layers: [{attention: {heads: 2, causal: true}}]}
+  - mean_over_time
+  - linear: {units: 5}
+loss: cross_entropy
+optimizer: {type: sgd, lr: 0.05}
+)",
+           "bf16"},
 };
 
 template <class T>
@@ -199,6 +212,7 @@ void write_data(const std::string& path) {
   write_random<std::uint8_t>(writer, "pixels", {10, 8}, io::Element::u8, 0, 6);
   write_random<std::uint8_t>(writer, "tokens", {9}, io::Element::u8, 0, 12);
   write_random<std::uint8_t>(writer, "next", {9}, io::Element::u8, 0, 12);
+  write_random<std::uint8_t>(writer, "text", {40}, io::Element::u8, 0, 3);
   write_random<float>(writer, "vectors", {19}, io::Element::f32, -2, 2);
   write_random<float>(writer, "series", {67, 5}, io::Element::f32, -4, 4);
   write_random<float>(writer, "fractions", {3}, io::Element::f32, 0, 1);
@@ -210,9 +224,9 @@ void write_data(const std::string& path) {
 Cases::Cases(const std::string& device, const std::vector<std::string>& overrides) {
   std::string folder = std::filesystem::temp_directory_path() / "tutti-selftest-XXXXXX";
   const std::string common = fmt::format("device: {}{}", device, kCommon);
-  for (const std::string_view precision : {"fp32", "bf16", "fp64"}) {
+  for (const std::string_view precision : {"fp32", "bf16", "fp16", "fp64"}) {
     for (const Recipe& recipe : kRecipes) {
-      if (recipe.is_for_bf16_only && precision != "bf16") continue;
+      if (recipe.precisions.find(precision) == std::string_view::npos) continue;
       std::vector<std::string> settings{fmt::format("precision={}", precision),
                                         fmt::format("data.input={}", recipe.input),
                                         fmt::format("data.target.dataset={}", recipe.target), "data.train=later"};

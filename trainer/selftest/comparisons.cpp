@@ -7,7 +7,7 @@
 
 #include "runtime/cpu/vectorize.h"
 #include "runtime/device/solo_communicator.h"
-#include "runtime/math/bfloat16.h"
+#include "runtime/math/half.h"
 #include "runtime/ops/collectives.h"
 #include "runtime/ops/control.h"
 #include "runtime/ops/recurrent.h"
@@ -28,8 +28,9 @@ class FirstOfTwo : public SoloCommunicator {
 };
 
 // Runs a graph whose tensors all lie in the exchange region, of which `memory` is the image.
-Bytes run_on(Device& device, const Graph& graph, Bytes memory) {
+Bytes run_on(Device& device, const Graph& graph, Bytes memory, std::string* slow_path = nullptr) {
   Program program(graph, plan_arena(graph), device);
+  if (slow_path != nullptr) *slow_path = program.slow_path(0);
   const DeviceMemory exchange = device.allocate(memory.size());
   const DeviceMemory workspace = device.allocate(program.workspace_bytes());
   RegionBases bases;
@@ -75,8 +76,8 @@ void clear_optional_values(const Graph& graph, const Node& node, Bytes& memory) 
 }
 
 // Leaves the reference's outputs in the replica, whose memory is the host's.
-double compare_node(const TrainingPlan::PlannedGraph& planned, Node node, const Replica& replica, Device& reference,
-                    Device& device) {
+OpResult compare_node(const TrainingPlan::PlannedGraph& planned, Node node, const Replica& replica, Device& reference,
+                      Device& device) {
   Graph graph;
   Bytes memory;
   std::map<TensorId, TensorId> copies;
@@ -97,17 +98,18 @@ double compare_node(const TrainingPlan::PlannedGraph& planned, Node node, const 
   graph.nodes().push_back(node);
   clear_optional_values(graph, node, memory);
 
-  const Bytes got = run_on(device, graph, memory);
+  OpResult result{std::string(node.op->name()), 0, ""};
+  const Bytes got = run_on(device, graph, memory, &result.slow_path);
   const cpu::ScopedVectorLevel plain(cpu::VectorLevel::baseline);
   const Bytes expected = run_on(reference, graph, memory);
-  double error = 0;
   for (const TensorId id : outputs) {
     if (id == kNoTensor) continue;
     const Tensor& tensor = graph.tensor(copies[id]);
-    error = std::max(error, largest_relative_difference(values_of(tensor, got), values_of(tensor, expected)));
+    result.error =
+        std::max(result.error, largest_relative_difference(values_of(tensor, got), values_of(tensor, expected)));
     std::memcpy(replica.address(planned.arena.places[id]), expected.data() + tensor.place.offset, tensor.type.bytes());
   }
-  return error;
+  return result;
 }
 
 void gather_from_itself(const TrainingPlan::PlannedGraph& planned, const Node& node, const Replica& replica) {
@@ -134,8 +136,8 @@ double distance(const Values& a, const Values& b) {
 
 }  // namespace
 
-void compare_ops(const RunConfig& config, Device& reference, Device& device,
-                 const std::function<void(std::string_view op, double error)>& report) {
+std::vector<OpResult> compare_ops(const RunConfig& config, Device& reference, Device& device) {
+  std::vector<OpResult> results;
   FirstOfTwo first;
   TrainingRun run(config, first, reference);
   run.prepare();
@@ -156,9 +158,10 @@ void compare_ops(const RunConfig& config, Device& reference, Device& device,
     for (const Node& node : planned.graph.nodes()) {
       if (node.as<ops::AllGather>() != nullptr) gather_from_itself(planned, node, run.replica());
       if (node.op->is_view() || node.op->communicates()) continue;
-      report(node.op->name(), compare_node(planned, node, run.replica(), reference, device));
+      results.push_back(compare_node(planned, node, run.replica(), reference, device));
     }
   }
+  return results;
 }
 
 double compare_training(const RunConfig& config, Communicator& communicator, Device& reference, Device& device) {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <functional>
-#include <string_view>
+#include <string>
+#include <vector>
 
 #include "runtime/device/communicator.h"
 #include "runtime/device/device.h"
@@ -10,10 +10,15 @@
 // The reference is a CPU device, held to its baseline instruction set. An error is infinite where a NaN turned up.
 namespace tutti::selftests {
 
+struct OpResult {
+  std::string op;
+  double error;           // the largest difference, relative to the largest value of that output
+  std::string slow_path;  // of the device's kernel
+};
+
 // Takes each program of the run through its nodes on the reference, and runs each node on `device` too, from the same
-// operands. Reports an op's largest difference, relative to the largest value of that output.
-void compare_ops(const RunConfig& config, Device& reference, Device& device,
-                 const std::function<void(std::string_view op, double error)>& report);
+// operands.
+std::vector<OpResult> compare_ops(const RunConfig& config, Device& reference, Device& device);
 
 // Collective. The distance between the weights that the two devices train, relative to how far training moved them.
 double compare_training(const RunConfig& config, Communicator& communicator, Device& reference, Device& device);

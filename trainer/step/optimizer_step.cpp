@@ -38,7 +38,7 @@ TensorId add_squared_norm(ReplicaGraph& graph, bool is_summed) {
   return total;
 }
 
-void add_dense_update(ReplicaGraph& graph, const Tensor& totals, TensorId squared_norm, bool is_summed) {
+void add_dense_update(ReplicaGraph& graph, TensorId totals, TensorId squared_norm, bool is_summed) {
   const ReplicaLayout& layout = graph.layout;
   const OptimizerConfig& optimizer = graph.config.optimizer;
   const TensorId norms = graph.fixed(layout.splits_update() ? layout.exchange.own_norms : layout.exchange.norms);
@@ -51,7 +51,7 @@ void add_dense_update(ReplicaGraph& graph, const Tensor& totals, TensorId square
     update.segments = decay_segments(optimizer, layout.state, values);
     update.targets_per_share = layout.targets_per_share();
     update.clip_norm = optimizer.clip_norm.value_or(0);
-    std::vector<TensorId> inputs{graph.control, graph.fixed(totals), optimizer.clip_norm ? squared_norm : kNoTensor};
+    std::vector<TensorId> inputs{graph.control, totals, optimizer.clip_norm ? squared_norm : kNoTensor};
     for (const TensorId term : gradient_terms(graph, values, is_summed)) inputs.push_back(term);
     std::vector outputs{graph.flat({Region::parameters}, values), kNoTensor, kNoTensor, norms};
     for (std::size_t i = 0; i < graph.moment_count(); ++i) {
@@ -62,6 +62,15 @@ void add_dense_update(ReplicaGraph& graph, const Tensor& totals, TensorId square
     graph.add_node(graph.among_members<ops::GatherParts>(false, index + 1 < layout.updated.size()), {},
                    {graph.flat({Region::parameters}, layout.buckets[index])});
   }
+}
+
+// Gives the totals that the update must use.
+TensorId add_loss_scaling(ReplicaGraph& graph, const Tensor& totals, TensorId squared_norm) {
+  const TensorId for_update = graph.add_tensor(totals.type);
+  const TensorId scale = graph.loss_scale();
+  graph.add_node(make_op<ops::AdaptLossScale>(), {squared_norm}, {for_update, graph.fixed(totals), scale});
+  graph.add_node(make_op<ops::Sum>(), {scale}, {graph.fixed(graph.layout.exchange.loss_scale)});
+  return for_update;
 }
 
 }  // namespace
@@ -75,15 +84,16 @@ void add_guard(ReplicaGraph& graph, const Tensor& totals, TensorId squared_norm)
 
 void add_optimizer_step(ReplicaGraph& graph, SparseTables& tables, const Tensor& totals) {
   const ReplicaLayout& layout = graph.layout;
-  const bool needs_norm =
-      layout.flat_bytes() > 0 && (graph.config.optimizer.clip_norm || graph.config.stop.skip_non_finite);
+  const bool needs_norm = layout.flat_bytes() > 0 &&
+                          (graph.config.optimizer.clip_norm || graph.config.stop.skip_non_finite || layout.loss_scale);
   const bool is_summed = !layout.shares_dense || layout.members() > 1;
   graph.enter_layer(kAfterModel);
   const TensorId squared_norm = needs_norm ? add_squared_norm(graph, is_summed) : kNoTensor;
-  add_guard(graph, totals, squared_norm);
-  tables.update(graph.fixed(totals));
+  const TensorId for_update = layout.loss_scale ? add_loss_scaling(graph, totals, squared_norm) : graph.fixed(totals);
+  add_guard(graph, totals, layout.loss_scale ? kNoTensor : squared_norm);
+  tables.update(for_update);
   graph.enter_layer(kAfterModel);
-  add_dense_update(graph, totals, squared_norm, is_summed || needs_norm);
+  add_dense_update(graph, for_update, squared_norm, is_summed || needs_norm);
 
   // In shared memory, this sum is also where a rank learns that the others have updated their parts.
   if (layout.splits_update()) {

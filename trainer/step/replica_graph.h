@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/ops/collectives.h"
+#include "runtime/ops/loss_scale.h"
 #include "trainer/step/replica_layout.h"
 
 namespace tutti {
@@ -21,6 +22,10 @@ struct ReplicaGraph : Graph {
     return add_tensor({{values.size()}, layout.dtype}, {start.region, start.offset + layout.bytes(values.begin)});
   }
   TensorId flat(Place start, std::size_t bytes) { return flat(start, {0, layout.values(bytes)}); }
+
+  TensorId loss_scale() {
+    return layout.loss_scale ? add_tensor(ops::LossScale::type(), *layout.loss_scale) : kNoTensor;
+  }
 
   [[nodiscard]] std::size_t moment_count() const {
     return static_cast<std::size_t>(math::moment_count(config.optimizer.rule));

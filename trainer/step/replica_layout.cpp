@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "runtime/ops/class_counts.h"
-#include "runtime/ops/control.h"
+#include "runtime/ops/loss_scale.h"
 
 namespace tutti {
 namespace {
@@ -42,13 +42,14 @@ Exchange::Exchange(const TensorType& input_type, const TensorType& target_type, 
   window_totals = next(ops::LossTotals::type());
   norms = next({{2}, DType::f64});
   drift = next({{2}, DType::f64});
+  loss_scale = next(ops::LossScale::type());
   squared_norm = next({{1}, DType::f64});
   own_norms = next(norms.type);
   earlier_statistics = next(statistics_type);
   class_counts = next({{ops::CountClasses::kRows, counted_classes}, DType::f64});
 }
 
-void ReplicaLayout::divide(const SyncConfig& sync) {
+void ReplicaLayout::divide(const SyncConfig& sync, DType precision) {
   const bool is_low_rank = sync.compression == Compression::powersgd;
   shares_dense = shared && !is_low_rank;
   is_sharded = sync.shard_optimizer && members() > 1;
@@ -63,6 +64,7 @@ void ReplicaLayout::divide(const SyncConfig& sync) {
 
   sync_bytes = 0;
   const auto take = [&](std::size_t size) { return Place{Region::sync, std::exchange(sync_bytes, sync_bytes + size)}; };
+  if (precision == DType::f16) loss_scale = take(kAlignment);
   if (sync.averages_change()) anchor = take(flat_bytes());
   if (sync.outer && sync.outer->momentum > 0) velocity = take(flat_bytes());
   if (is_low_rank) sync_bytes += low_rank.emplace(state, sync.factor_rank, take(0)).state_bytes();

@@ -17,6 +17,7 @@ struct Exchange {
   Tensor window_totals;  // this rank's; after the window's end, all ranks'
   Tensor norms;          // what ops::Update measures
   Tensor drift;          // what ops::AdoptChange measures, over all ranks
+  Tensor loss_scale;     // a copy, as the step left it
   Tensor squared_norm;
   Tensor own_norms;           // of the values that this rank updates, where that is only some
   Tensor earlier_statistics;  // to go back to when a step is skipped
@@ -60,13 +61,13 @@ struct ReplicaLayout : RankSetting {
   std::vector<Range> buckets;
   std::vector<Range> updated;  // by this rank, whose moments are those of these ranges in a row
 
-  // In Region::sync, as far as the way of averaging needs them.
-  std::optional<Place> anchor, velocity;
+  // In Region::sync, as far as the way of averaging and the precision need them.
+  std::optional<Place> anchor, velocity, loss_scale;
   std::optional<LowRankSum> low_rank;
   std::size_t sync_bytes = 0;
 
   // Sets all from shares_dense on, given the state.
-  void divide(const SyncConfig& sync);
+  void divide(const SyncConfig& sync, DType precision);
 
   [[nodiscard]] bool shares(Region region) const {
     return (shared && (region == Region::tables || region == Region::table_moments || region == Region::frozen)) ||

@@ -7,6 +7,7 @@
 #include "runtime/plan/differentiate.h"
 #include "runtime/plan/fuse.h"
 #include "runtime/plan/fuse_lookups.h"
+#include "runtime/plan/side_queue.h"
 #include "trainer/model/model_builder.h"
 #include "trainer/step/averaging.h"
 #include "trainer/step/optimizer_step.h"
@@ -37,18 +38,25 @@ void add_model(ReplicaGraph& graph, ModelState& state, bool training, bool accum
                        {training, config.seed, graph.control, layout.own_gradient_offset(), layout.place.ranks,
                         config.precision, input});
   const TensorId result = builder.apply(config.model, input);
-  const TensorId output = ops::cast(graph, ops::loss_input(graph, result, config.loss.kind), layout.dtype);
+  TensorId output = ops::loss_input(graph, result, config.loss.kind);
+  const ops::Loss loss(config.loss, ops::class_count(graph.shape(output)));
+  if (config.loss.kind == ops::LossKind::cross_entropy) output = pad_classes(graph, output);
   fuse_lookups(graph);
   fuse_forward(graph, output);
   const TensorId target = targets_for(graph, output, builder.mask());
   if (!training && exchange.class_counts.type.count() > 0) {
-    graph.add_node(make_op<ops::CountClasses>(), {output, target, graph.control}, {graph.fixed(exchange.class_counts)});
+    graph.add_node(make_op<ops::CountClasses>(), {ops::cast(graph, output, layout.dtype), target, graph.control},
+                   {graph.fixed(exchange.class_counts)});
   }
-  const TensorId gradient =
-      ops::loss(graph, output, target, graph.control, graph.fixed(exchange.step_totals), config.loss, training);
-  if (!training) return;
-  differentiate(graph, output, gradient, accumulate);
-  fuse_accumulation(graph);
+  const TensorId gradient = ops::loss(
+      graph, {output, target, graph.control, graph.fixed(exchange.step_totals), graph.loss_scale()}, loss, training);
+  if (training) {
+    differentiate(graph, output, gradient, accumulate);
+    fuse_accumulation(graph);
+    fuse_gradient_casts(graph);
+  }
+  if (!layout.traits.is_host && !getenv("X_NOEPI")) fuse_epilogues(graph);
+  if (layout.traits.overlaps_kernels) set_nodes_aside(graph);
 }
 
 // What it finds spoils the step's loss, and so reaches the window's end on all ranks.

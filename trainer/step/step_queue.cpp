@@ -102,6 +102,7 @@ StepResult StepQueue::finish() {
   read(exchange.window_totals, &result.window);
   read(exchange.norms, result.norms.data());
   read(exchange.drift, result.drift.data());
+  read(exchange.loss_scale, &result.loss_scale);
   result.sent_bytes = slot.traffic.sent_bytes;
 
   const double idle_for_batch = std::min(slot.waits.batch, seconds[Phase::idle]);

@@ -5,7 +5,7 @@
 
 #include "io/data/batch.h"
 #include "runtime/device/transport.h"
-#include "runtime/ops/control.h"
+#include "runtime/ops/loss_scale.h"
 #include "trainer/step/replica.h"
 #include "trainer/step/timing.h"
 
@@ -22,6 +22,7 @@ struct StepResult {
   ops::LossTotals window;
   std::array<double, 2> norms{};  // as in Exchange
   std::array<double, 2> drift{};
+  ops::LossScale loss_scale;
   Timing timing;
   std::int64_t sent_bytes = 0;  // through the transport
 };

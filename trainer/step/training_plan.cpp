@@ -57,6 +57,10 @@ TensorType survey_model(const RunConfig& config, RunData& data, TrainingPlan& pl
         "store the sequences normalised",
         config.path);
   }
+  if (config.precision == DType::f16 && plan.layout.state.table_bytes() > 0) {
+    reject("{}: `precision: fp16` does not check sparse tables for overflow; use bf16 or fp32, or remove `sparse`",
+           config.path);
+  }
   plan.layers = builder.summaries();
   check_freezing(plan.layout.state, plan.layers, config.path);
   if (builder.mask() != kNoTensor) {
@@ -82,7 +86,7 @@ void plan_stages(const RunConfig& config, TrainingPlan& plan, const TensorType& 
   const std::size_t kept_statistics = config.stop.skip_non_finite ? layout.state.statistic_bytes() : 0;
   layout.exchange =
       Exchange(layout.input.type, target, counted_classes, {{layout.values(kept_statistics)}, layout.dtype});
-  layout.divide(config.sync);
+  layout.divide(config.sync, config.precision);
   const SyncConfig& sync = config.sync;
   const std::int64_t end = std::max(plan.iterations, plan.first_iteration + 1);
   const std::int64_t after_warmup = std::clamp(sync.warmup, plan.first_iteration, end);

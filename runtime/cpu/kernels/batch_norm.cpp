@@ -4,6 +4,7 @@
 
 #include "runtime/cpu/channel_strips.h"
 #include "runtime/cpu/kernel_table.h"
+#include "runtime/math/activations.h"
 #include "runtime/math/batch_norm.h"
 #include "runtime/ops/control.h"
 
@@ -151,6 +152,11 @@ class Gradient : public NormKernel<T> {
                         operands.in<T>(Op::kBias)[c]);
     }
     const T* dy = operands.in<T>(Op::kDy);
+    if (const T* y = sums_only_ ? nullptr : operands.in<T>(Op::kY)) {
+      T* masked = operands.out<T>(ops::BatchNormGradient::kResidualGradient);
+      for_each_value(this->count_, [=](std::int64_t i) { masked[i] = dy[i] * math::Relu::slope(y[i]); });
+      dy = masked;
+    }
     if (!relu_) return propagate(operands, [=](std::int64_t i, std::int64_t) { return dy[i]; });
     propagate(operands, [=, norm = this->normaliser(operands.in<T>(Op::kX))](std::int64_t i, std::int64_t j) {
       const T gradient = dy[i];

@@ -7,7 +7,7 @@
 #include "runtime/cpu/threads.h"
 #include "runtime/math/losses.h"
 #include "runtime/ops/class_counts.h"
-#include "runtime/ops/control.h"
+#include "runtime/ops/loss_scale.h"
 
 namespace tutti::cpu {
 namespace {
@@ -20,10 +20,11 @@ template <class T, class Score>
 KernelPointer loss_kernel(const KernelRequest& request, std::int64_t row_length, Score score) {
   const std::int64_t count = request.input(0).count();
   const std::int64_t rows_per_sample = count / request.input(0).shape[0] / row_length;
-  const T scale = 1 / static_cast<T>(request.input(1).count());
+  const auto targets = static_cast<T>(request.input(1).count());
   return make_kernel([=, partials = std::vector<LossTotals>(static_cast<std::size_t>(thread_count()))](
                          const Operands& operands) mutable {
     const std::int64_t rows = operands.in<ops::StepControl>(2)->samples * rows_per_sample;
+    const T scale = T(ops::scale_or_one(operands.in<ops::LossScale>(ops::Loss::kScale))) / targets;
     constexpr std::int64_t kRowCost = 64;  // in values: a logarithm and two reductions
     const int parts = parallel_ranges(rows, rows_per_thread(row_length + kRowCost), [&](Range range, int part) {
       vectorized([&](auto) {
@@ -39,18 +40,18 @@ KernelPointer loss_kernel(const KernelRequest& request, std::int64_t row_length,
 }
 
 template <class T>
-KernelPointer cross_entropy(const ops::LossSettings& settings, const KernelRequest& request) {
-  const std::int64_t classes = ops::class_count(request.input(0).shape);
+KernelPointer cross_entropy(const ops::LossSettings& settings, std::int64_t classes, const KernelRequest& request) {
+  const std::int64_t pitch = ops::class_count(request.input(0).shape);
   const ops::ClassMasses<T> masses(settings, classes);
   const double smoothing = settings.label_smoothing;
   const T smoothed_total = masses.smoothed_total;
 
-  return loss_kernel<T>(request, classes, [=](const Operands& operands, std::int64_t row, T scale) {
-    const T* x = operands.in<T>(0) + row * classes;
+  return loss_kernel<T>(request, pitch, [=](const Operands& operands, std::int64_t row, T scale) {
+    const T* x = operands.in<T>(0) + row * pitch;
     const T* mass = masses.smoothed.data();
     const std::int32_t label = operands.in<std::int32_t>(1)[row];
     if (label == math::kNoLabel) {
-      if (operands.outputs[0] != nullptr) std::fill_n(operands.out<T>(0) + row * classes, classes, T(0));
+      if (operands.outputs[0] != nullptr) std::fill_n(operands.out<T>(0) + row * pitch, pitch, T(0));
       return LossTotals{};
     }
     const double weight = masses.weights[static_cast<std::size_t>(label)];
@@ -66,7 +67,8 @@ KernelPointer cross_entropy(const ops::LossSettings& settings, const KernelReque
     const bool correct = x[label] == top && std::find(x, x + label, top) == x + label;
 
     if (operands.outputs[0] != nullptr) {
-      T* dx = operands.out<T>(0) + row * classes;
+      T* dx = operands.out<T>(0) + row * pitch;
+      std::fill(dx + classes, dx + pitch, T(0));
       const T gain = (label_mass + smoothed_total) / odds_total;
       for_lanes(0, classes, [=](std::int64_t c) { dx[c] = scale * (gain * odds(c) - mass[c]); });
       dx[label] -= scale * label_mass;
@@ -102,7 +104,7 @@ KernelPointer pointwise(Function function, const KernelRequest& request) {
 
 template <class T>
 KernelPointer loss(const ops::Loss& op, const KernelRequest& request) {
-  if (op.settings.kind == ops::LossKind::cross_entropy) return cross_entropy<T>(op.settings, request);
+  if (op.settings.kind == ops::LossKind::cross_entropy) return cross_entropy<T>(op.settings, op.classes, request);
   return ops::with_pointwise_loss(op.settings, [&](auto function) { return pointwise<T>(function, request); });
 }
 

@@ -1,12 +1,13 @@
 #include "runtime/cpu/kernel_table.h"
 #include "runtime/cpu/threads.h"
-#include "runtime/math/bfloat16.h"
+#include "runtime/math/half.h"
 #include "runtime/ops/cast.h"
 
 namespace tutti::cpu {
 namespace {
 
 using math::BFloat16;
+using math::Float16;
 
 template <class From, class To>
 void convert(const From* from, To* to, std::int64_t count, bool accumulate = false) {
@@ -18,13 +19,16 @@ void convert(const From* from, To* to, std::int64_t count, bool accumulate = fal
 template <class From>
 KernelPointer cast(const ops::Cast& /*op*/, const KernelRequest& request) {
   return math::with_stored_float_type(request.output(0).dtype, [&]<class To>(To) {
-    return make_kernel(
-        [count = request.input(0).count(), adds = request.node.accumulates[0]](const Operands& operands) {
-          convert(operands.in<From>(0), operands.out<To>(0), count, adds);
-        });
+    const std::int64_t room = request.output(0).count();
+    const std::int64_t count = std::min(request.input(0).count(), room);
+    return make_kernel([=, adds = request.node.accumulates[0]](const Operands& operands) {
+      convert(operands.in<From>(0), operands.out<To>(0), count, adds);
+      if (!adds) std::fill(operands.out<To>(0) + count, operands.out<To>(0) + room, To{});
+    });
   });
 }
 
+template <class Half>
 class WidenedKernel : public Kernel {
  public:
   WidenedKernel(const KernelTable& table, const KernelRequest& request) : accumulates_(request.node.accumulates) {
@@ -34,7 +38,7 @@ class WidenedKernel : public Kernel {
       for (std::size_t i = 0; i < operands.size(); ++i) {
         if (operands[i] == kNoTensor) continue;
         TensorType type = request.graph.type(operands[i]);
-        if (type.dtype == DType::bf16) {
+        if (is_half(type.dtype)) {
           type.dtype = DType::f32;
           copies.push_back({i, copy_bytes_, type.count()});
           copy_bytes_ += round_up(type.bytes(), kAlignment);
@@ -51,25 +55,27 @@ class WidenedKernel : public Kernel {
 
   [[nodiscard]] bool exists() const { return kernel_ != nullptr; }
   [[nodiscard]] std::size_t workspace_bytes() const override { return copy_bytes_ + kernel_->workspace_bytes(); }
-  [[nodiscard]] std::string_view slow_path() const override { return "fp32 copies, since the CPU has no bf16 kernel"; }
+  [[nodiscard]] std::string_view slow_path() const override {
+    return "fp32 copies, since the CPU has no 16-bit kernel";
+  }
 
   void run(const Operands& operands) override {
     wide_ = operands;  // of equal sizes, so nothing is allocated
     wide_.workspace += copy_bytes_;
     for (const Copy& copy : inputs_) {
       std::byte* wide = operands.workspace + copy.offset;
-      convert(operands.in<BFloat16>(copy.operand), reinterpret_cast<float*>(wide), copy.count);
+      convert(operands.in<Half>(copy.operand), reinterpret_cast<float*>(wide), copy.count);
       wide_.inputs[copy.operand] = wide;
     }
     for (const Copy& copy : outputs_) {
       wide_.outputs[copy.operand] = operands.workspace + copy.offset;
       if (accumulates_[copy.operand]) {
-        convert(operands.out<BFloat16>(copy.operand), wide_.out<float>(copy.operand), copy.count);
+        convert(operands.out<Half>(copy.operand), wide_.out<float>(copy.operand), copy.count);
       }
     }
     kernel_->run(wide_);
     for (const Copy& copy : outputs_) {
-      convert(wide_.out<float>(copy.operand), operands.out<BFloat16>(copy.operand), copy.count);
+      convert(wide_.out<float>(copy.operand), operands.out<Half>(copy.operand), copy.count);
     }
   }
 
@@ -89,11 +95,15 @@ class WidenedKernel : public Kernel {
 
 }  // namespace
 
-void add_precision_kernels(KernelTable& table) { table.add<ops::Cast>(cast<float>, cast<double>, cast<BFloat16>); }
+void add_precision_kernels(KernelTable& table) {
+  table.add<ops::Cast>(cast<float>, cast<double>, cast<BFloat16>, cast<Float16>);
+}
 
 KernelPointer widened_kernel(const KernelTable& table, const KernelRequest& request) {
-  auto kernel = std::make_unique<WidenedKernel>(table, request);
-  return kernel->exists() ? std::move(kernel) : nullptr;
+  return math::with_half_type(request.dtype(), [&]<class Half>(Half) -> KernelPointer {
+    auto kernel = std::make_unique<WidenedKernel<Half>>(table, request);
+    return kernel->exists() ? std::move(kernel) : nullptr;
+  });
 }
 
 }  // namespace tutti::cpu

@@ -5,7 +5,7 @@
 #include "runtime/cpu/kernel_table.h"
 #include "runtime/cpu/rows.h"
 #include "runtime/cpu/threads.h"
-#include "runtime/math/bfloat16.h"
+#include "runtime/math/half.h"
 #include "runtime/math/losses.h"
 
 namespace tutti::cpu {
@@ -80,7 +80,8 @@ KernelPointer mean_over_time_gradient(const ops::MeanOverTimeGradient& /*op*/, c
 }  // namespace
 
 void add_sequence_kernels(KernelTable& table) {
-  table.add<ops::FindPadding>(find_padding<float>, find_padding<double>, find_padding<math::BFloat16>);
+  table.add<ops::FindPadding>(find_padding<float>, find_padding<double>, find_padding<math::BFloat16>,
+                              find_padding<math::Float16>);
   table.add<ops::MaskTargets>(mask_targets<float>, mask_targets<double>);
   table.add<ops::MeanOverTime>(mean_over_time<float>, mean_over_time<double>);
   table.add<ops::MeanOverTimeGradient>(mean_over_time_gradient<float>, mean_over_time_gradient<double>);

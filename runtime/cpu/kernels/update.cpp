@@ -6,7 +6,7 @@
 #include "runtime/cpu/block_sum.h"
 #include "runtime/cpu/kernel_table.h"
 #include "runtime/cpu/threads.h"
-#include "runtime/ops/control.h"
+#include "runtime/ops/loss_scale.h"
 
 namespace tutti::cpu {
 namespace {
@@ -112,6 +112,13 @@ KernelPointer squared_norm(const ops::SquaredNorm& /*op*/, const KernelRequest& 
   });
 }
 
+KernelPointer adapt_loss_scale(const ops::AdaptLossScale& /*op*/, const KernelRequest& /*request*/) {
+  return make_kernel([](const Operands& operands) {
+    *operands.out<ops::LossTotals>(0) =
+        operands.out<ops::LossScale>(2)->adapt(*operands.out<ops::LossTotals>(1), *operands.in<double>(0));
+  });
+}
+
 KernelPointer guard_step(const ops::GuardStep& /*op*/, const KernelRequest& request) {
   const std::size_t bytes = request.node.inputs[0] == kNoTensor ? 0 : request.input(0).bytes();
   return make_kernel([bytes](const Operands& operands) {
@@ -126,6 +133,7 @@ KernelPointer guard_step(const ops::GuardStep& /*op*/, const KernelRequest& requ
 
 void add_update_kernels(KernelTable& table) {
   table.add<ops::Update>(update<float>, update<double>);
+  table.add<ops::AdaptLossScale>(nullptr, adapt_loss_scale);
   table.add<ops::GuardStep>(guard_step, guard_step);
   table.add<ops::SquaredNorm>(squared_norm<float>, squared_norm<double>);
 }

@@ -232,8 +232,8 @@ KernelPointer gradient(const ops::AttentionGradient& op, const KernelRequest& re
 }  // namespace
 
 void add_attention_kernels(KernelTable& table) {
-  table.add<ops::Attention>(forward<float>, forward<double>, forward<BFloat16>);
-  table.add<ops::AttentionGradient>(gradient<float>, gradient<double>, gradient<BFloat16>);
+  table.add<ops::Attention>(forward<float>, forward<double>, forward<BFloat16>, forward<Float16>);
+  table.add<ops::AttentionGradient>(gradient<float>, gradient<double>, gradient<BFloat16>, gradient<Float16>);
   add_position_embedding_kernels(table);
 }
 

@@ -40,32 +40,31 @@ __global__ void use_sums(std::int64_t channels, const ChannelSums* sums, StoreMo
 }
 
 template <class T, int N>
-__global__ void measure(Columns<N> columns, double* partials, FinishSums<T> finish) {
+TUTTI_COLUMN_KERNEL void measure(Columns<N> columns, double* partials, FinishSums<T> finish) {
   const auto origin = finish.rows.all > 0 ? columns.own(finish.x) : Pack<Wide<T>, N>{};
   Pack<Pack<Wide<T>, N>, 2> sums{};
-  columns.for_each_row(finish.rows.real(), [&](std::int64_t at) {
-    const auto values = load<N>(finish.x + at);
+  const auto add = [&](std::int64_t /*at*/, const auto& values) {
     unrolled<N>([&](int i) {
       const Wide<T> distance = values[i] - origin[i];
       sums[0][i] += distance;
       sums[1][i] += distance * distance;
     });
-  });
+  };
+  columns.template for_each_row<Direction::backward>(finish.rows.real(), add, finish.x);
   reduce_columns<2, N, Wide<T>>(columns, sums, partials, finish);
 }
 
 template <class T, int N>
-__global__ void normalise(Columns<N> columns, Rows rows, NormParameters<Wide<T>> parameters, bool relu, const T* x,
-                          const T* residual, T* y) {
+TUTTI_COLUMN_KERNEL void normalise(Columns<N> columns, Rows rows, NormParameters<Wide<T>> parameters, bool relu,
+                                   const T* x, const T* residual, T* y) {
   const Norm<Wide<T>, N> norm(columns, parameters);
-  columns.for_each_row(rows.real(), [&](std::int64_t at) {
-    const auto values = load<N>(x + at);
-    const auto shortcut = residual == nullptr ? Pack<Wide<T>, N>{} : load<N>(residual + at);
+  const auto write = [&](std::int64_t at, const auto& values, const auto& shortcut) {
     store_each<N>(y + at, [&](int i) {
       const Wide<T> sum = norm(values[i], i) + shortcut[i];
       return relu ? math::Relu::value(sum) : sum;
     });
-  });
+  };
+  columns.for_each_row(rows.real(), write, x, residual);
   zero_padding(columns, rows, y);
 }
 
@@ -88,7 +87,7 @@ KernelPointer in_packs(const ops::BatchNorm& op, const KernelRequest& request) {
   const Columns<N> columns(request.input(Op::kX).shape[1]);
   const ColumnReduction<2, N> reduce(request, all_rows.all, columns.channels);
   const Launch per_channel = launch_for(request, columns.channels);
-  const auto run = [=, launch = columns.map_launch(request, all_rows.all)](const Operands& operands) {
+  const auto run = [=, launch = columns.launch(request, all_rows.all)](const Operands& operands) {
     const Rows rows = all_rows.under(operands.in<ops::StepControl>(Op::kControl));
     const T* x = operands.in<T>(Op::kX);
     NormParameters<W> parameters{operands.in<W>(Op::kRunningMean),
@@ -122,8 +121,8 @@ KernelPointer prepare(const OpType& op, const KernelRequest& request) {
 }  // namespace
 
 void add_batch_norm_kernels(KernelTable& table) {
-  table.add<ops::BatchNormSums>(prepare<float>, prepare<double>, prepare<BFloat16>);
-  table.add<ops::BatchNorm>(prepare<float>, prepare<double>, prepare<BFloat16>);
+  table.add<ops::BatchNormSums>(prepare<float>, prepare<double>, prepare<BFloat16>, prepare<Float16>);
+  table.add<ops::BatchNorm>(prepare<float>, prepare<double>, prepare<BFloat16>, prepare<Float16>);
   add_batch_norm_gradient_kernels(table);
 }
 

@@ -1,4 +1,5 @@
 #include "runtime/cuda/kernels/batch_norm.cuh"
+#include "runtime/math/activations.h"
 
 namespace tutti::cuda {
 namespace {
@@ -44,37 +45,44 @@ __global__ void use_gradient_sums(std::int64_t channels, const ChannelSums* own,
   for (std::int64_t c = thread_in_grid(); c < channels; c += threads_in_grid()) use(c, own[c], all[c]);
 }
 
-template <class T, int N>
-__global__ void measure_gradient(Columns<N> columns, double* partials, FinishGradientSums<Wide<T>> finish,
-                                 NormParameters<Wide<T>> parameters, bool relu, const T* dy, const T* x) {
+// Given y, it also stores dy as the ReLU leaves it.
+template <class T, int N, bool kMasksByY>
+TUTTI_COLUMN_KERNEL void measure_gradient(Columns<N> columns, double* partials, FinishGradientSums<Wide<T>> finish,
+                                          NormParameters<Wide<T>> parameters, bool relu, T* masked, const T* dy,
+                                          const T* x, const T* y) {
   const Norm<Wide<T>, N> norm(columns, parameters);
   Pack<Pack<Wide<T>, N>, 2> sums{};
-  columns.for_each_row(finish.rows.real(), [&](std::int64_t at) {
-    const auto gradients = load<N>(dy + at);
-    const auto values = load<N>(x + at);
+  const auto add = [&](std::int64_t at, Pack<Wide<T>, N> gradients, const auto& values, const auto&... outputs) {
     unrolled<N>([&](int i) {
-      const Wide<T> gradient = norm.masked(gradients[i], values[i], i, relu);
-      sums[0][i] += gradient;
-      sums[1][i] += gradient * (values[i] - norm.mean[i]);
+      gradients[i] = kMasksByY ? (gradients[i] * ... * math::Relu::slope(outputs[i]))
+                               : norm.masked(gradients[i], values[i], i, relu);
+      sums[0][i] += gradients[i];
+      sums[1][i] += gradients[i] * (values[i] - norm.mean[i]);
     });
-  });
+    if (kMasksByY) store<N>(masked + at, gradients);
+  };
+  if constexpr (kMasksByY) {
+    columns.template for_each_row<Direction::backward>(finish.rows.real(), add, dy, x, y);
+    zero_padding(columns, finish.rows, masked);
+  } else {
+    columns.template for_each_row<Direction::backward>(finish.rows.real(), add, dy, x);
+  }
   reduce_columns<2, N, Wide<T>>(columns, sums, partials, finish);
 }
 
 template <class T, int N>
-__global__ void propagate(Columns<N> columns, Rows rows, StoreGradients<Wide<T>> measured,
-                          NormParameters<Wide<T>> parameters, bool relu, const T* dy, const T* x, T* dx) {
+TUTTI_COLUMN_KERNEL void propagate(Columns<N> columns, Rows rows, StoreGradients<Wide<T>> measured,
+                                   NormParameters<Wide<T>> parameters, bool relu, const T* dy, const T* x, T* dx) {
   const Norm<Wide<T>, N> norm(columns, parameters);
   const auto offset = columns.own(measured.offset);
   const auto slope = columns.own(measured.slope);
-  columns.for_each_row(rows.real(), [&](std::int64_t at) {
-    const auto gradients = load<N>(dy + at);
-    const auto values = load<N>(x + at);
+  const auto write = [&](std::int64_t at, const auto& gradients, const auto& values) {
     store_each<N>(dx + at, [&](int i) {
       const Wide<T> gradient = norm.masked(gradients[i], values[i], i, relu);
       return math::norm_input_gradient(gradient, values[i], norm.mean[i], norm.scale[i], offset[i], slope[i]);
     });
-  });
+  };
+  columns.for_each_row(rows.real(), write, dy, x);
   zero_padding(columns, rows, dx);
 }
 
@@ -94,8 +102,8 @@ KernelPointer in_packs(const ops::BatchNormGradientSums& op, const KernelRequest
                                              {},
                                              operands.out<ChannelSums>(0),
                                              operands.out<ChannelSums>(1)};
-    reduce(operands.workspace, measure_gradient<T, N>, finish, saved_parameters<Wide<T>>(operands, channels), relu,
-           operands.in<T>(Op::kDy), operands.in<T>(Op::kX));
+    reduce(operands.workspace, measure_gradient<T, N, false>, finish, saved_parameters<Wide<T>>(operands, channels),
+           relu, nullptr, operands.in<T>(Op::kDy), operands.in<T>(Op::kX), nullptr);
   };
   return make_kernel(run, reduce.workspace_bytes());
 }
@@ -108,7 +116,7 @@ KernelPointer in_packs(const ops::BatchNormGradient& op, const KernelRequest& re
   const ColumnReduction<2, N> reduce(request, all_rows.all, columns.channels);
   const Launch per_channel = launch_for(request, columns.channels);
   const std::bitset<8> adds = request.node.accumulates;
-  const auto run = [=, relu = op.relu, launch = columns.map_launch(request, all_rows.all)](const Operands& operands) {
+  const auto run = [=, relu = op.relu, launch = columns.launch(request, all_rows.all)](const Operands& operands) {
     const Rows rows = all_rows.under(operands.in<ops::StepControl>(Op::kControl));
     const T* dy = operands.in<T>(Op::kDy);
     const T* x = operands.in<T>(Op::kX);
@@ -118,8 +126,14 @@ KernelPointer in_packs(const ops::BatchNormGradient& op, const KernelRequest& re
         parameters.spread, operands.out<W>(1), operands.out<W>(2), adds[1], adds[2], offset, offset + columns.channels};
     if (const auto* own = operands.in<ChannelSums>(Op::kOwnSums)) {
       per_channel(use_gradient_sums<W>, columns.channels, own, operands.in<ChannelSums>(Op::kAllSums), use);
+    } else if (const T* y = operands.in<T>(Op::kY)) {
+      T* masked = operands.out<T>(ops::BatchNormGradient::kResidualGradient);
+      reduce(operands.workspace, measure_gradient<T, N, true>, FinishGradientSums<W>{rows, use}, parameters, relu,
+             masked, dy, x, y);
+      dy = masked;
     } else {
-      reduce(operands.workspace, measure_gradient<T, N>, FinishGradientSums<W>{rows, use}, parameters, relu, dy, x);
+      reduce(operands.workspace, measure_gradient<T, N, false>, FinishGradientSums<W>{rows, use}, parameters, relu,
+             nullptr, dy, x, nullptr);
     }
     if (T* dx = operands.out<T>(0)) launch(propagate<T, N>, columns, rows, use, parameters, relu, dy, x, dx);
   };
@@ -134,8 +148,8 @@ KernelPointer prepare(const OpType& op, const KernelRequest& request) {
 }  // namespace
 
 void add_batch_norm_gradient_kernels(KernelTable& table) {
-  table.add<ops::BatchNormGradientSums>(prepare<float>, prepare<double>, prepare<BFloat16>);
-  table.add<ops::BatchNormGradient>(prepare<float>, prepare<double>, prepare<BFloat16>);
+  table.add<ops::BatchNormGradientSums>(prepare<float>, prepare<double>, prepare<BFloat16>, prepare<Float16>);
+  table.add<ops::BatchNormGradient>(prepare<float>, prepare<double>, prepare<BFloat16>, prepare<Float16>);
 }
 
 }  // namespace tutti::cuda

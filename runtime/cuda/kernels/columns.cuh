@@ -8,6 +8,14 @@
 // sums stay in registers. The grid's x axis runs across the columns, and its y axis shares out the rows.
 namespace tutti::cuda {
 
+// One wave of few blocks, whose threads each keep several loads in flight. All blocks then sweep the rows together.
+inline constexpr int kColumnBlocksPerMultiprocessor = 2;
+#define TUTTI_COLUMN_KERNEL __global__ __launch_bounds__(kBlockSize, kColumnBlocksPerMultiprocessor)
+
+// The cache holds the end of what the last kernel touched, so a pass for sums runs backward from there, and leaves the
+// start in the cache for the pass that follows it.
+enum class Direction : std::uint8_t { forward, backward };
+
 template <int N>
 struct Columns {
   static constexpr int kMostLanes = N > 1 ? 8 : kWarpSize;  // one cache line of a row
@@ -20,19 +28,14 @@ struct Columns {
         lanes(
             static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::min<std::int64_t>(channels / N, kMostLanes))))) {}
 
-  [[nodiscard]] Launch launch(const KernelRequest& request, std::int64_t rows, int blocks_per_multiprocessor) const {
-    constexpr std::int64_t kLeastRowsPerThread = 8;
+  [[nodiscard]] Launch launch(const KernelRequest& request, std::int64_t rows) const {
+    constexpr std::int64_t kLeastRowsPerThread = 4;
     constexpr std::int64_t kTallestGrid = 65535;
     const std::int64_t across = std::max<std::int64_t>(ceil_div<std::int64_t>(channels / N, lanes), 1);
-    const std::int64_t room = std::int64_t{request.multiprocessors} * blocks_per_multiprocessor / across;
+    const std::int64_t room = std::int64_t{request.multiprocessors} * kColumnBlocksPerMultiprocessor / across;
     const std::int64_t useful = ceil_div(rows, kLeastRowsPerThread * (kBlockSize / lanes));
     const std::int64_t down = std::clamp<std::int64_t>(std::min(room, useful), 1, kTallestGrid);
     return {request.stream, dim3(static_cast<unsigned>(across), static_cast<unsigned>(down))};
-  }
-
-  // Fewer waves than for flat work, since each thread begins by loading its constants.
-  [[nodiscard]] Launch map_launch(const KernelRequest& request, std::int64_t rows) const {
-    return launch(request, rows, kMapBlocksPerMultiprocessor / 2);
   }
 
   [[nodiscard]] __device__ std::int64_t first_of_block() const { return std::int64_t{blockIdx.x} * lanes * N; }
@@ -45,20 +48,33 @@ struct Columns {
     return is_idle() ? Pack<Wide<T>, N>{} : load<N>(vector + first());
   }
 
-  // body(index of the pack) for this thread's part of the rows.
-  template <class Body>
-  __device__ __forceinline__ void for_each_row(Range rows, Body body) const {
+  // body(index of the pack, each tensor's values there...) for this thread's part of the rows. A null tensor reads as
+  // 0.
+  template <Direction kDirection = Direction::forward, class Body, class... T>
+  __device__ __forceinline__ void for_each_row(Range rows, Body body, const T*... tensors) const {
+    constexpr int kAhead = N == 1 ? 2 : 8 / std::max<int>(sizeof...(T), 1);
+    constexpr int kSign = kDirection == Direction::forward ? 1 : -1;
     if (is_idle()) return;
     const unsigned height = kBlockSize / lanes;
+    const std::int64_t own_row = blockIdx.y * height + threadIdx.x / lanes;
     const std::int64_t step = std::int64_t{gridDim.y} * height * channels;
-    const std::int64_t end = rows.end * channels;
-    std::int64_t at = (rows.begin + blockIdx.y * height + threadIdx.x / lanes) * channels + first();
-    // Two at a time keep more of a sum's loads in flight. The compiler would divide to unroll this.
-    for (; at + step < end; at += 2 * step) {
-      body(at);
-      body(at + step);
+    std::int64_t at = (kSign > 0 ? rows.begin + own_row : rows.end - 1 - own_row) * channels + first();
+    for (std::int64_t left = (rows.end - rows.begin - own_row) * channels; left > 0; left -= kAhead * step) {
+      [[maybe_unused]] const auto fetch = [&]<class Stored>(const Stored* tensor) {
+        Pack<RawPack<Stored, N>, kAhead> packs{};
+        unrolled<kAhead>([&](int k) {
+          if (tensor != nullptr && k * step < left) packs[k] = RawPack<Stored, N>::at(tensor + at + kSign * k * step);
+        });
+        return packs;
+      };
+      const auto use = [&](const auto&... packs) {
+        unrolled<kAhead>([&](int k) {
+          if (k * step < left) body(at + kSign * k * step, packs[k].widened()...);
+        });
+      };
+      use(fetch(tensors)...);
+      at += kSign * kAhead * step;
     }
-    if (at < end) body(at);
   }
 };
 
@@ -105,7 +121,7 @@ template <int K, int N>
 class ColumnReduction {
  public:
   ColumnReduction(const KernelRequest& request, std::int64_t rows, std::int64_t channels)
-      : columns_(channels), launch_(columns_.launch(request, rows, kReductionBlocksPerMultiprocessor)) {
+      : columns_(channels), launch_(columns_.launch(request, rows)) {
     launch_.shared_bytes = sizeof(double) * kWarpsPerBlock * K * N * columns_.lanes;
   }
 

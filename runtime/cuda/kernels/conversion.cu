@@ -12,7 +12,8 @@ template <class From, class To>
 using Wider = std::conditional_t<(sizeof(From) > sizeof(To)), From, To>;
 
 template <class From, class To>
-__global__ void convert(const From* x, To* y, std::int64_t count, bool accumulate) {
+__global__ void convert(const From* x, To* y, std::int64_t count, std::int64_t room, bool accumulate) {
+  for (std::int64_t i = count + thread_in_grid(); i < room && !accumulate; i += threads_in_grid()) y[i] = To{};
   for_each_pack<kPackSize<Wider<From, To>>>(count, [&]<int N>(std::int64_t at, Width<N>) {
     const auto values = load<N>(x + at);
     Pack<Wide<To>, N> converted;
@@ -41,10 +42,11 @@ __global__ void normalize_bytes(const std::uint8_t* x, T* y, std::int64_t count,
 
 template <class From, class To>
 KernelPointer cast_to(const KernelRequest& request) {
-  const std::int64_t count = request.input(0).count();
+  const std::int64_t room = request.output(0).count();
+  const std::int64_t count = std::min(request.input(0).count(), room);
   const bool accumulate = request.node.accumulates[0];
   return make_kernel([=, launch = launch_for_packs<Wider<From, To>>(request, count)](const Operands& operands) {
-    launch(convert<From, To>, operands.in<From>(0), operands.out<To>(0), count, accumulate);
+    launch(convert<From, To>, operands.in<From>(0), operands.out<To>(0), count, room, accumulate);
   });
 }
 
@@ -69,7 +71,7 @@ KernelPointer normalize(const ops::Normalize& op, const KernelRequest& request) 
 }  // namespace
 
 void add_conversion_kernels(KernelTable& table) {
-  table.add<ops::Cast>(cast<float>, cast<double>, cast<BFloat16>);
+  table.add<ops::Cast>(cast<float>, cast<double>, cast<BFloat16>, cast<Float16>);
   table.add<ops::Normalize>(normalize<float>, normalize<double>);
 }
 

@@ -108,11 +108,11 @@ KernelPointer weigh_replica(const ops::WeighReplica& /*op*/, const KernelRequest
 }  // namespace
 
 void add_elementwise_kernels(KernelTable& table) {
-  table.add<ops::Activation>(activation<float>, activation<double>, activation<BFloat16>);
+  table.add<ops::Activation>(activation<float>, activation<double>, activation<BFloat16>, activation<Float16>);
   table.add<ops::ActivationGradient>(activation_gradient<float>, activation_gradient<double>,
-                                     activation_gradient<BFloat16>);
-  table.add<ops::Sum>(sum<float>, sum<double>, sum<BFloat16>);
-  table.add<ops::Dropout>(dropout<float>, dropout<double>, dropout<BFloat16>);
+                                     activation_gradient<BFloat16>, activation_gradient<Float16>);
+  table.add<ops::Sum>(sum<float>, sum<double>, sum<BFloat16>, sum<Float16>);
+  table.add<ops::Dropout>(dropout<float>, dropout<double>, dropout<BFloat16>, dropout<Float16>);
   table.add<ops::WeighReplica>(weigh_replica<float>, weigh_replica<double>);
 }
 

@@ -11,19 +11,19 @@ __device__ Wide<T> origin_of(const Groups& shape, const T* x, std::int64_t sampl
 }
 
 template <class T, int N>
-__global__ void sum_distances(Columns<N> columns, Groups shape, const T* x, double* partials) {
+TUTTI_COLUMN_KERNEL void sum_distances(Columns<N> columns, Groups shape, const T* x, double* partials) {
   shape.for_each_sample([&](std::int64_t sample) {
     Pack<Wide<T>, N> origin{};
     if (!columns.is_idle()) unrolled<N>([&](int i) { origin[i] = origin_of(shape, x, sample, columns.first() + i); });
     Pack<Pack<Wide<T>, N>, 2> sums{};
-    columns.for_each_row({0, shape.pixels}, [&](std::int64_t at) {
-      const auto values = load<N>(x + shape.start_of(sample) + at);
+    const auto add = [&](std::int64_t /*at*/, const auto& values) {
       unrolled<N>([&](int i) {
         const Wide<T> distance = values[i] - origin[i];
         sums[0][i] += distance;
         sums[1][i] += distance * distance;
       });
-    });
+    };
+    columns.for_each_row({0, shape.pixels}, add, x + shape.start_of(sample));
     store_partials<N, Wide<T>>(columns, sums, partials + shape.partials_at(sample, 0));
   });
 }
@@ -46,20 +46,20 @@ __global__ void save_statistics(Groups shape, const T* x, const double* partials
 }
 
 template <class T, int N>
-__global__ void normalise_groups(Columns<N> columns, Groups shape, const GroupStatistics<Wide<T>>* saved,
-                                 const Wide<T>* weights, const Wide<T>* biases, bool relu, const T* x, T* y) {
+TUTTI_COLUMN_KERNEL void normalise_groups(Columns<N> columns, Groups shape, const GroupStatistics<Wide<T>>* saved,
+                                          const Wide<T>* weights, const Wide<T>* biases, bool relu, const T* x, T* y) {
   const auto weight = columns.own(weights);
   const auto bias = columns.own(biases);
   shape.for_each_sample([&](std::int64_t sample) {
     const auto group = shape.own(columns, sample, saved);
     const std::int64_t start = shape.start_of(sample);
-    columns.for_each_row({0, shape.pixels}, [&](std::int64_t at) {
-      const auto values = load<N>(x + start + at);
+    const auto write = [&](std::int64_t at, const auto& values) {
       store_each<N>(y + start + at, [&](int i) {
         const Wide<T> result = group[i].normalised(values[i], weight[i], bias[i]);
         return relu ? math::Relu::value(result) : result;
       });
-    });
+    };
+    columns.for_each_row({0, shape.pixels}, write, x + start);
   });
 }
 
@@ -87,7 +87,7 @@ KernelPointer forward(const ops::GroupNorm& op, const KernelRequest& request) {
 }  // namespace
 
 void add_group_norm_kernels(KernelTable& table) {
-  table.add<ops::GroupNorm>(forward<float>, forward<double>, forward<BFloat16>);
+  table.add<ops::GroupNorm>(forward<float>, forward<double>, forward<BFloat16>, forward<Float16>);
   add_group_norm_gradient_kernels(table);
 }
 

@@ -61,8 +61,8 @@ struct GroupLaunches {
   GroupLaunches(const KernelRequest& request, std::int64_t groups)
       : shape(request.input(0).shape, groups),
         columns(shape.channels),
-        sum(over_samples(request, kReductionBlocksPerMultiprocessor)),
-        map(over_samples(request, kMapBlocksPerMultiprocessor / 2)),
+        sum(over_samples(request)),
+        map(sum),
         per_group(launch_for(request, shape.samples * groups * kWarpSize)) {
     shape.parts = sum.grid.y;
     sum.shared_bytes = sizeof(double) * kWarpsPerBlock * 2 * N * columns.lanes;
@@ -71,10 +71,10 @@ struct GroupLaunches {
   [[nodiscard]] std::size_t partials_bytes() const { return sizeof(double) * shape.partials_at(shape.samples, 0); }
 
  private:
-  [[nodiscard]] Launch over_samples(const KernelRequest& request, int blocks_per_multiprocessor) const {
-    Launch launch = columns.launch(request, shape.pixels, blocks_per_multiprocessor);
-    const std::int64_t room =
-        ceil_div<std::int64_t>(std::int64_t{request.multiprocessors} * blocks_per_multiprocessor, launch.grid.x);
+  [[nodiscard]] Launch over_samples(const KernelRequest& request) const {
+    Launch launch = columns.launch(request, shape.pixels);
+    const std::int64_t room = std::max<std::int64_t>(
+        std::int64_t{request.multiprocessors} * kColumnBlocksPerMultiprocessor / launch.grid.x, 1);
     launch.grid.z = static_cast<unsigned>(std::min(shape.samples, room));
     launch.grid.y = static_cast<unsigned>(std::min<std::int64_t>(launch.grid.y, room / launch.grid.z));
     return launch;

@@ -36,20 +36,19 @@ struct OwnChannels {
 };
 
 template <class T, int N>
-__global__ void sum_gradients(Columns<N> columns, Groups shape, GradientInputs<T> in, double* partials) {
+TUTTI_COLUMN_KERNEL void sum_gradients(Columns<N> columns, Groups shape, GradientInputs<T> in, double* partials) {
   shape.for_each_sample([&](std::int64_t sample) {
     const OwnChannels<T, N> own(columns, shape, in, sample);
     const std::int64_t start = shape.start_of(sample);
     Pack<Pack<Wide<T>, N>, 2> sums{};
-    columns.for_each_row({0, shape.pixels}, [&](std::int64_t at) {
-      const auto gradients = load<N>(in.dy + start + at);
-      const auto values = load<N>(in.x + start + at);
+    const auto add = [&](std::int64_t /*at*/, const auto& gradients, const auto& values) {
       unrolled<N>([&](int i) {
         const Wide<T> gradient = own.masked(gradients[i], values[i], i);
         sums[0][i] += gradient;
         sums[1][i] += gradient * (values[i] - own.group[i].mean);
       });
-    });
+    };
+    columns.for_each_row({0, shape.pixels}, add, in.dy + start, in.x + start);
     store_partials<N, Wide<T>>(columns, sums, partials + shape.partials_at(sample, 0));
   });
 }
@@ -85,20 +84,19 @@ __global__ void store_corrections(Groups shape, const GroupStatistics<T>* saved,
 }
 
 template <class T, int N>
-__global__ void propagate_groups(Columns<N> columns, Groups shape, GradientInputs<T> in,
-                                 const GroupCorrection<Wide<T>>* corrections, T* dx) {
+TUTTI_COLUMN_KERNEL void propagate_groups(Columns<N> columns, Groups shape, GradientInputs<T> in,
+                                          const GroupCorrection<Wide<T>>* corrections, T* dx) {
   shape.for_each_sample([&](std::int64_t sample) {
     const OwnChannels<T, N> own(columns, shape, in, sample);
     const auto correction = shape.own(columns, sample, corrections);
     const std::int64_t start = shape.start_of(sample);
-    columns.for_each_row({0, shape.pixels}, [&](std::int64_t at) {
-      const auto gradients = load<N>(in.dy + start + at);
-      const auto values = load<N>(in.x + start + at);
+    const auto write = [&](std::int64_t at, const auto& gradients, const auto& values) {
       store_each<N>(dx + start + at, [&](int i) {
         return math::group_input_gradient(own.masked(gradients[i], values[i], i), values[i], own.weight[i],
                                           own.group[i], correction[i]);
       });
-    });
+    };
+    columns.for_each_row({0, shape.pixels}, write, in.dy + start, in.x + start);
   });
 }
 
@@ -135,7 +133,7 @@ KernelPointer gradient(const ops::GroupNormGradient& op, const KernelRequest& re
 }  // namespace
 
 void add_group_norm_gradient_kernels(KernelTable& table) {
-  table.add<ops::GroupNormGradient>(gradient<float>, gradient<double>, gradient<BFloat16>);
+  table.add<ops::GroupNormGradient>(gradient<float>, gradient<double>, gradient<BFloat16>, gradient<Float16>);
 }
 
 }  // namespace tutti::cuda

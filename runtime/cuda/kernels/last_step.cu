@@ -62,8 +62,9 @@ KernelPointer last_step_gradient(const ops::LastStepGradient& op, const KernelRe
 }  // namespace
 
 void add_last_step_kernels(KernelTable& table) {
-  table.add<ops::LastStep>(last_step<float>, last_step<double>, last_step<BFloat16>);
-  table.add<ops::LastStepGradient>(last_step_gradient<float>, last_step_gradient<double>, last_step_gradient<BFloat16>);
+  table.add<ops::LastStep>(last_step<float>, last_step<double>, last_step<BFloat16>, last_step<Float16>);
+  table.add<ops::LastStepGradient>(last_step_gradient<float>, last_step_gradient<double>, last_step_gradient<BFloat16>,
+                                   last_step_gradient<Float16>);
 }
 
 }  // namespace tutti::cuda

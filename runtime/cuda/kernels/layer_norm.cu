@@ -111,16 +111,19 @@ struct StoreParameterGradients {
 };
 
 template <class T, int N>
-__global__ void parameter_gradients(Columns<N> columns, double* partials, StoreParameterGradients<Wide<T>> finish,
-                                    std::int64_t rows, math::Divisor width, GradientInputs<T> in) {
+TUTTI_COLUMN_KERNEL void parameter_gradients(Columns<N> columns, double* partials,
+                                             StoreParameterGradients<Wide<T>> finish, std::int64_t rows,
+                                             math::Divisor width, GradientInputs<T> in) {
   using W = Wide<T>;
   Pack<Pack<W, N>, 2> sums{};
-  columns.for_each_row({0, rows}, [&](std::int64_t at) {
-    in.template for_each_value<N>(at, load<2>(in.saved + 2 * width.divide(at).quotient), [&](int i, W dy, W normal) {
-      sums[0][i] += dy * normal;
-      sums[1][i] += dy;
+  const auto add = [&](std::int64_t at, const auto& gradients, const auto& values) {
+    const auto saved = load<2>(in.saved + 2 * width.divide(at).quotient);
+    unrolled<N>([&](int i) {
+      sums[0][i] += gradients[i] * ((values[i] - saved[0]) * saved[1]);
+      sums[1][i] += gradients[i];
     });
-  });
+  };
+  columns.for_each_row({0, rows}, add, in.dy, in.x);
   reduce_columns<2, N, W>(columns, sums, partials, finish);
 }
 
@@ -165,8 +168,8 @@ KernelPointer gradient(const ops::LayerNormGradient& /*op*/, const KernelRequest
 }  // namespace
 
 void add_layer_norm_kernels(KernelTable& table) {
-  table.add<ops::LayerNorm>(forward<float>, forward<double>, forward<BFloat16>);
-  table.add<ops::LayerNormGradient>(gradient<float>, gradient<double>, gradient<BFloat16>);
+  table.add<ops::LayerNorm>(forward<float>, forward<double>, forward<BFloat16>, forward<Float16>);
+  table.add<ops::LayerNormGradient>(gradient<float>, gradient<double>, gradient<BFloat16>, gradient<Float16>);
 }
 
 }  // namespace tutti::cuda

@@ -78,7 +78,7 @@ KernelPointer relayout(const ops::Relayout& /*op*/, const KernelRequest& request
 }  // namespace
 
 void add_layout_kernels(KernelTable& table) {
-  table.add<ops::Relayout>(relayout<float>, relayout<double>, relayout<BFloat16>);
+  table.add<ops::Relayout>(relayout<float>, relayout<double>, relayout<BFloat16>, relayout<Float16>);
 }
 
 }  // namespace tutti::cuda

@@ -5,12 +5,13 @@
 #include <type_traits>
 
 #include "runtime/cuda/kernels/launch.cuh"
-#include "runtime/math/bfloat16.h"
+#include "runtime/math/half.h"
 
 // A pack is a run of neighbouring values that one thread loads or stores in one access.
 namespace tutti::cuda {
 
 using math::BFloat16;
+using math::Float16;
 using math::Wide;
 
 inline constexpr std::size_t kPackBytes = 16;
@@ -36,20 +37,48 @@ __device__ __forceinline__ void unrolled(Body body) {
   for (int i = 0; i < N; ++i) body(i);
 }
 
-// `from` is a multiple of N values into a tensor.
+// A pack as it lies in memory. Pairs of 16-bit values stay whole words, or nvcc takes them apart as soon as they
+// arrive.
+template <class T, int N>
+struct RawPack {
+  static constexpr bool kIsPaired = math::kIsHalf<T> && N % 2 == 0;
+  using Stored = std::conditional_t<kIsPaired, StoredPack<std::uint32_t, (N + 1) / 2>, StoredPack<T, N>>;
+
+  Stored stored;
+
+  // `from` is a multiple of N values into a tensor.
+  __device__ __forceinline__ static RawPack at(const T* from) { return {*reinterpret_cast<const Stored*>(from)}; }
+
+  [[nodiscard]] __device__ __forceinline__ Pack<Wide<T>, N> widened() const {
+    Pack<Wide<T>, N> values;
+    unrolled<N>([&](int i) {
+      if constexpr (kIsPaired) {
+        values[i] = math::same_bits<T>(static_cast<std::uint16_t>(stored.values[i / 2] >> (i % 2 * 16)));
+      } else {
+        values[i] = stored.values[i];
+      }
+    });
+    return values;
+  }
+};
+
 template <int N, class T>
 __device__ __forceinline__ Pack<Wide<T>, N> load(const T* from) {
-  const StoredPack<T, N> stored = *reinterpret_cast<const StoredPack<T, N>*>(from);
-  Pack<Wide<T>, N> values;
-  unrolled<N>([&](int i) { values[i] = stored.values[i]; });
-  return values;
+  return RawPack<T, N>::at(from).widened();
 }
 
-// Stores value(i) for i in [0, N).
+// Stores value(i) for i in [0, N), which it asks for in that order.
 template <int N, class T, class Value>
 __device__ __forceinline__ void store_each(T* to, Value value) {
-  StoredPack<T, N> stored;
-  unrolled<N>([&](int i) { stored.values[i] = T(static_cast<Wide<T>>(value(i))); });
+  typename RawPack<T, N>::Stored stored;
+  if constexpr (RawPack<T, N>::kIsPaired) {
+    unrolled<N / 2>([&](int i) {
+      const auto first = static_cast<float>(value(2 * i));
+      stored.values[i] = T::pair(first, static_cast<float>(value(2 * i + 1)));
+    });
+  } else {
+    unrolled<N>([&](int i) { stored.values[i] = T(static_cast<Wide<T>>(value(i))); });
+  }
   if constexpr (sizeof stored % kPackBytes == 0) {
     // In some loops, nvcc splits a plain assignment into one store a value.
     constexpr int kAccesses = sizeof stored / kPackBytes;
@@ -57,7 +86,7 @@ __device__ __forceinline__ void store_each(T* to, Value value) {
     memcpy(&words, &stored, sizeof stored);
     unrolled<kAccesses>([&](int i) { __stwb(reinterpret_cast<uint4*>(to) + i, words[i]); });
   } else {
-    *reinterpret_cast<StoredPack<T, N>*>(to) = stored;
+    *reinterpret_cast<decltype(stored)*>(to) = stored;
   }
 }
 

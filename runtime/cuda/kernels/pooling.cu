@@ -152,8 +152,9 @@ KernelPointer pool_gradient(const ops::PoolGradient& op, const KernelRequest& re
 }  // namespace
 
 void add_pooling_kernels(KernelTable& table) {
-  table.add<ops::Pool>(pool<float>, pool<double>, pool<BFloat16>);
-  table.add<ops::PoolGradient>(pool_gradient<float>, pool_gradient<double>, pool_gradient<BFloat16>);
+  table.add<ops::Pool>(pool<float>, pool<double>, pool<BFloat16>, pool<Float16>);
+  table.add<ops::PoolGradient>(pool_gradient<float>, pool_gradient<double>, pool_gradient<BFloat16>,
+                               pool_gradient<Float16>);
 }
 
 }  // namespace tutti::cuda

@@ -7,12 +7,13 @@ namespace tutti::cuda {
 namespace {
 
 template <class T, int N>
-__global__ void add_positions(Columns<N> columns, std::int64_t samples, const T* x, const Wide<T>* table, T* y) {
+TUTTI_COLUMN_KERNEL void add_positions(Columns<N> columns, std::int64_t samples, const T* x, const Wide<T>* table,
+                                       T* y) {
   const auto positions = columns.own(table);
-  columns.for_each_row({0, samples}, [&](std::int64_t at) {
-    const auto values = load<N>(x + at);
+  const auto write = [&](std::int64_t at, const auto& values) {
     store_each<N>(y + at, [&](int i) { return values[i] + positions[i]; });
-  });
+  };
+  columns.for_each_row({0, samples}, write, x);
 }
 
 template <class T>
@@ -26,13 +27,13 @@ struct StoreGradient {
 };
 
 template <class T, int N>
-__global__ void sum_samples(Columns<N> columns, double* partials, StoreGradient<Wide<T>> finish, std::int64_t samples,
-                            const T* dy) {
+TUTTI_COLUMN_KERNEL void sum_samples(Columns<N> columns, double* partials, StoreGradient<Wide<T>> finish,
+                                     std::int64_t samples, const T* dy) {
   Pack<Pack<Wide<T>, N>, 1> sums{};
-  columns.for_each_row({0, samples}, [&](std::int64_t at) {
-    const auto values = load<N>(dy + at);
+  const auto add = [&](std::int64_t /*at*/, const auto& values) {
     unrolled<N>([&](int i) { sums[0][i] += values[i]; });
-  });
+  };
+  columns.for_each_row({0, samples}, add, dy);
   reduce_columns<1, N, Wide<T>>(columns, sums, partials, finish);
 }
 
@@ -47,7 +48,7 @@ KernelPointer forward(const ops::PositionEmbedding& /*op*/, const KernelRequest&
   const std::int64_t used = request.input(0).count() / samples;
   return with_pack_width<T>(used, [&]<int N>(Width<N>) {
     const Columns<N> columns(used);
-    return make_kernel([=, launch = columns.map_launch(request, samples)](const Operands& operands) {
+    return make_kernel([=, launch = columns.launch(request, samples)](const Operands& operands) {
       launch(add_positions<T, N>, columns, samples, operands.in<T>(0), operands.in<Wide<T>>(1), operands.out<T>(0));
     });
   });
@@ -75,8 +76,8 @@ KernelPointer gradient(const ops::PositionEmbeddingGradient& /*op*/, const Kerne
 }  // namespace
 
 void add_position_embedding_kernels(KernelTable& table) {
-  table.add<ops::PositionEmbedding>(forward<float>, forward<double>, forward<BFloat16>);
-  table.add<ops::PositionEmbeddingGradient>(gradient<float>, gradient<double>, gradient<BFloat16>);
+  table.add<ops::PositionEmbedding>(forward<float>, forward<double>, forward<BFloat16>, forward<Float16>);
+  table.add<ops::PositionEmbeddingGradient>(gradient<float>, gradient<double>, gradient<BFloat16>, gradient<Float16>);
 }
 
 }  // namespace tutti::cuda

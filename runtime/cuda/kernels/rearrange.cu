@@ -77,9 +77,9 @@ KernelPointer upsample(const ops::Upsample& op, const KernelRequest& request) {
 }  // namespace
 
 void add_rearrange_kernels(KernelTable& table) {
-  table.add<ops::Concat>(copy_parts<float>, copy_parts<double>, copy_parts<BFloat16>);
-  table.add<ops::Slice>(copy_parts<float>, copy_parts<double>, copy_parts<BFloat16>);
-  table.add<ops::Upsample>(upsample<float>, upsample<double>, upsample<BFloat16>);
+  table.add<ops::Concat>(copy_parts<float>, copy_parts<double>, copy_parts<BFloat16>, copy_parts<Float16>);
+  table.add<ops::Slice>(copy_parts<float>, copy_parts<double>, copy_parts<BFloat16>, copy_parts<Float16>);
+  table.add<ops::Upsample>(upsample<float>, upsample<double>, upsample<BFloat16>, upsample<Float16>);
   add_bias_kernels(table);
 }
 

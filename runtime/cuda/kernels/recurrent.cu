@@ -219,8 +219,9 @@ KernelPointer recurrence_gradient(const RecurrenceGradient& op, const KernelRequ
 }  // namespace
 
 void add_recurrent_kernels(KernelTable& table) {
-  table.add<Recurrence>(recurrence<float>, recurrence<double>, recurrence<BFloat16>);
-  table.add<RecurrenceGradient>(recurrence_gradient<float>, recurrence_gradient<double>, recurrence_gradient<BFloat16>);
+  table.add<Recurrence>(recurrence<float>, recurrence<double>, recurrence<BFloat16>, recurrence<Float16>);
+  table.add<RecurrenceGradient>(recurrence_gradient<float>, recurrence_gradient<double>, recurrence_gradient<BFloat16>,
+                                recurrence_gradient<Float16>);
 }
 
 }  // namespace tutti::cuda

@@ -67,8 +67,9 @@ static __global__ void add_block_sums(const double* of_blocks, unsigned blocks, 
 template <int K>
 class GridSum {
  public:
-  GridSum(const KernelRequest& request, std::int64_t threads)
-      : launch_(launch_for(request, threads, kReductionBlocksPerMultiprocessor)) {
+  GridSum(const KernelRequest& request, std::int64_t threads,
+          int blocks_per_multiprocessor = kReductionBlocksPerMultiprocessor)
+      : launch_(launch_for(request, threads, blocks_per_multiprocessor)) {
     launch_.shared_bytes = kBlockSumBytes<K>;
   }
 

@@ -95,11 +95,12 @@ KernelPointer mean_over_time_gradient(const ops::MeanOverTimeGradient& /*op*/, c
 }  // namespace
 
 void add_sequence_kernels(KernelTable& table) {
-  table.add<ops::FindPadding>(find_padding<float>, find_padding<double>, find_padding<BFloat16>);
+  table.add<ops::FindPadding>(find_padding<float>, find_padding<double>, find_padding<BFloat16>, find_padding<Float16>);
   table.add<ops::MaskTargets>(mask_targets<float>, mask_targets<double>);
-  table.add<ops::MeanOverTime>(mean_over_time<float>, mean_over_time<double>, mean_over_time<BFloat16>);
+  table.add<ops::MeanOverTime>(mean_over_time<float>, mean_over_time<double>, mean_over_time<BFloat16>,
+                               mean_over_time<Float16>);
   table.add<ops::MeanOverTimeGradient>(mean_over_time_gradient<float>, mean_over_time_gradient<double>,
-                                       mean_over_time_gradient<BFloat16>);
+                                       mean_over_time_gradient<BFloat16>, mean_over_time_gradient<Float16>);
 }
 
 }  // namespace tutti::cuda

@@ -1,8 +1,7 @@
 #include "runtime/cuda/kernels/kernels.h"
 #include "runtime/cuda/kernels/reduce.cuh"
 #include "runtime/cuda/kernels/terms.cuh"
-#include "runtime/ops/control.h"
-#include "runtime/ops/update.h"
+#include "runtime/ops/loss_scale.h"
 
 namespace tutti::cuda {
 namespace {
@@ -95,6 +94,11 @@ __global__ void drop_if_spoilt(ops::LossTotals* totals, const double* squared_no
   for (std::size_t i = threadIdx.x; i < bytes; i += kBlockSize) statistics[i] = earlier[i];
 }
 
+__global__ void adapt_scale(const double* squared_norm, ops::LossTotals* for_update, ops::LossTotals* totals,
+                            ops::LossScale* scale) {
+  if (threadIdx.x == 0) *for_update = scale->adapt(*totals, *squared_norm);
+}
+
 // Cuts the segments at each multiple of `length`.
 std::vector<ops::DecaySegment> cut(const std::vector<ops::DecaySegment>& segments, std::int64_t length) {
   std::vector<ops::DecaySegment> pieces;
@@ -157,6 +161,13 @@ KernelPointer squared_norm(const ops::SquaredNorm& /*op*/, const KernelRequest& 
       sum.workspace_bytes());
 }
 
+KernelPointer adapt_loss_scale(const ops::AdaptLossScale& /*op*/, const KernelRequest& request) {
+  return make_kernel([launch = launch_for(request, 1)](const Operands& operands) {
+    launch(adapt_scale, operands.in<double>(0), operands.out<ops::LossTotals>(0), operands.out<ops::LossTotals>(1),
+           operands.out<ops::LossScale>(2));
+  });
+}
+
 KernelPointer guard_step(const ops::GuardStep& /*op*/, const KernelRequest& request) {
   const std::size_t bytes = request.node.inputs[0] == kNoTensor ? 0 : request.input(0).bytes();
   return make_kernel([bytes, launch = launch_for(request, 1)](const Operands& operands) {
@@ -169,6 +180,7 @@ KernelPointer guard_step(const ops::GuardStep& /*op*/, const KernelRequest& requ
 
 void add_update_kernels(KernelTable& table) {
   table.add<ops::Update>(update<float>, update<double>);
+  table.add<ops::AdaptLossScale>(nullptr, adapt_loss_scale);
   table.add<ops::GuardStep>(guard_step, guard_step);
   table.add<ops::SquaredNorm>(squared_norm<float>, squared_norm<double>);
 }

@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "runtime/cuda/kernel_table.h"
-#include "runtime/math/bfloat16.h"
+#include "runtime/math/half.h"
 
 // The kernels around a sum over ranks whose values travel as bf16.
 namespace tutti::cuda {

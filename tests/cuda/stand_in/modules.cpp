@@ -1,5 +1,7 @@
 #include "tests/cuda/stand_in/modules.h"
 
+#include <filesystem>
+
 #include "runtime/base/error.h"
 #include "runtime/device/module_loader.h"
 #include "tests/support/devices.h"
@@ -18,13 +20,19 @@ std::unique_ptr<Device> open_stand_in(Communicator& communicator, int seed) {
   return stand_in_module().open(communicator, {}, options_for(seed));
 }
 
+// In the GPU pack, the module lies beside the tests.
+GpuModule& real_module() {
+  const std::string beside = default_gpu_module_path();
+  return load_gpu_module(std::filesystem::exists(beside) ? beside : TUTTI_GPU_MODULE);
+}
+
 std::unique_ptr<Device> open_gpu(Communicator& communicator, int seed) {
-  return load_gpu_module(TUTTI_GPU_MODULE).open(communicator, {}, options_for(seed));
+  return real_module().open(communicator, {}, options_for(seed));
 }
 
 std::string why_no_gpu() {
   try {
-    static_cast<void>(load_gpu_module(TUTTI_GPU_MODULE).visible_gpus());
+    static_cast<void>(real_module().visible_gpus());
     return "";
   } catch (const InputError& error) {
     return error.what();

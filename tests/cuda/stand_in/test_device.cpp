@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "runtime/base/error.h"
+#include "runtime/cuda/versions.h"
 #include "runtime/device/solo_communicator.h"
 #include "runtime/ops/cast.h"
 #include "runtime/ops/collectives.h"
@@ -89,7 +90,9 @@ TEST_CASE("fp32 keeps all its bits unless TF32 is asked for") {
   const double x = 1 + std::ldexp(1, -20);
   for (const bool as_convolution : {false, true}) {
     CHECK(affine_map(*open(), as_convolution, DType::f32, x)[0] == 2 * x + 1);
-    CHECK(affine_map(*open({.tf32 = true, .memory_limit = {}}), as_convolution, DType::f32, x)[0] == 3);
+    // Untimed, so that the stand-in for cuBLASLt comes first: that for cuDNN has no TF32.
+    CHECK(affine_map(*open({.tf32 = true, .deterministic = true, .memory_limit = {}}), as_convolution, DType::f32,
+                     x)[0] == 3);
   }
 }
 
@@ -100,13 +103,19 @@ TEST_CASE("products run in bf16, and with no room for a workspace") {
   }
 }
 
-TEST_CASE("deterministic mode passes over a better algorithm that is not") {
-  Graph graph;
-  const TensorId value = graph.add_tensor({{1, 1, 1}, DType::f32, Layout::channels_last});
-  convolution_of_one_value(graph, value, value, kNoTensor);
-  // Of the stand-in's algorithms that work, only the one that is not deterministic takes a workspace.
-  CHECK(open()->prepare(graph, graph.nodes()[0])->workspace_bytes() > 0);
-  CHECK(open({.deterministic = true, .memory_limit = {}})->prepare(graph, graph.nodes()[0])->workspace_bytes() == 0);
+TEST_CASE("a convolution passes over an engine that fails, and one whose ReLU loses NaN") {
+  const auto device = open();
+  Rig rig(*device, DType::f32);
+  ops::Convolution op({{2}, {1}, {0}, {1}}, 1);
+  op.relu = true;
+  const auto image = [&](std::int64_t length) { return rig.type({1, 1, length}, Layout::channels_last); };
+  const TensorId y = rig.result(image(3));
+  const Node& node =
+      rig.graph().add_node(make_op<ops::Convolution>(op),
+                           {rig.input(image(4), {NAN, -5, 1, 4}), rig.input(image(2), {1, 1}), kNoTensor}, {y});
+  CHECK(device->prepare(rig.graph(), node)->slow_path().empty());
+  rig.run();
+  check_close("output", rig.read(y), {NAN, 0, 5}, 0);
 }
 
 TEST_CASE("NaN passes through a ReLU that is fused into a linear op") {
@@ -133,11 +142,21 @@ TEST_CASE("an op that cannot run is refused by layer, op and dtype") {
   CHECK_THROWS_WITH_AS(prepare(0), Contains("layer head: barrier in fp32 cannot run"), InputError);
   CHECK_NOTHROW(prepare(1));
 
+  if (TUTTI_OLDEST_ARCHITECTURE > 75) {
+    MESSAGE("skipped: the refusal of bf16, since the module was not built for sm_75");
+    return;
+  }
   const ScopedVariable turing("TUTTI_STAND_IN_ARCHITECTURE", "75");
   CHECK_THROWS_WITH_AS(prepare(1), Contains("layer head: cast in bf16 cannot run"), InputError);
+}
+
+TEST_CASE("a GPU that is too old for the module or for cuDNN is refused at once") {
+  CHECK(cuda::why_unsupported(70, 70, 91002).empty());
+  CHECK(cuda::why_unsupported(75, 70, 91900).empty());
+  CHECK(cuda::why_unsupported(70, 70, 91100) == "it is sm_70, which cuDNN dropped in 9.11; use cuDNN 9.10.2");
   if (TUTTI_OLDEST_ARCHITECTURE > 0) {
     const ScopedVariable kepler("TUTTI_STAND_IN_ARCHITECTURE", "35");
-    CHECK_THROWS_WITH_AS(prepare(1), Contains("-DCMAKE_CUDA_ARCHITECTURES=35"), InputError);
+    CHECK_THROWS_WITH_AS(open(), Contains("-DCMAKE_CUDA_ARCHITECTURES=35"), JobError);
   }
 }
 

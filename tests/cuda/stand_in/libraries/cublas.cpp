@@ -32,7 +32,8 @@ struct Matrix {
   explicit Matrix(cublasLtMatrixLayout_t layout, std::int32_t operation = CUBLAS_OP_N) {
     const auto getter = cublasLtMatrixLayoutGetAttribute;
     const auto type = read<std::uint32_t>(getter, layout, CUBLASLT_MATRIX_LAYOUT_TYPE);
-    dtype = type == CUDA_R_64F ? DType::f64 : (type == CUDA_R_16BF ? DType::bf16 : DType::f32);
+    dtype = type == CUDA_R_64F ? DType::f64 : DType::f32;
+    if (type == CUDA_R_16BF || type == CUDA_R_16F) dtype = type == CUDA_R_16BF ? DType::bf16 : DType::f16;
     rows = read<std::uint64_t>(getter, layout, CUBLASLT_MATRIX_LAYOUT_ROWS);
     columns = read<std::uint64_t>(getter, layout, CUBLASLT_MATRIX_LAYOUT_COLS);
     column_step = read<std::int64_t>(getter, layout, CUBLASLT_MATRIX_LAYOUT_LD);
@@ -76,7 +77,7 @@ struct Product {
         d.dtype == DType::f64 ? compute == CUBLAS_COMPUTE_64F && scale == CUDA_R_64F : is_single && scale == CUDA_R_32F,
         "the compute and scale types suit the matrices");
     require(a.dtype == b.dtype && (d.dtype == a.dtype || d.dtype == master_dtype(a.dtype)),
-            "the matrices have one type, or bf16 factors give fp32");
+            "the matrices have one type, or 16-bit factors give fp32");
     require(a.rows == d.rows && a.columns == b.rows && b.columns == d.columns, "the matrices' sizes agree");
   }
 

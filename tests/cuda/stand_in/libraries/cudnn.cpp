@@ -1,84 +1,101 @@
-#include <cudnn.h>
+#include <algorithm>
 
-#include "tests/cuda/stand_in/libraries/convolution.h"
+#include "runtime/cuda/cudnn/engines.h"
+#include "runtime/cuda/kernels/kernels.h"
+#include "runtime/cuda/workspace.h"
+#include "runtime/ops/attention.h"
+#include "runtime/ops/convolution.h"
 #include "tests/cuda/stand_in/libraries/gpu.h"
+
+// Engines made of Tutti's own kernels, with the faults that its choice among them must get past. Whether cuDNN accepts
+// Tutti's graphs is for tests/integration/test_gpu_plans.py.
+namespace tutti::cuda {
+namespace {
+
+using stand_in::setting;
+
+constexpr std::size_t kEngineWorkspace = std::size_t{1} << 16U;
+
+KernelPointer own_attention(const KernelRequest& request) {
+  using Op = ops::AttentionPass;
+  KernelTable table;
+  add_attention_kernels(table);
+  std::shared_ptr<Kernel> own = table.prepare(request);
+  if (request.node.inputs[Op::kMask] == kNoTensor) {
+    return make_kernel([own](const Operands& operands) { own->run(operands); }, own->workspace_bytes());
+  }
+  const auto mask = std::make_shared<std::vector<std::int32_t>>(request.input(Op::kMask).count());
+  const auto run = [own, mask, stream = request.stream](Operands operands) {
+    stream->enqueue([mask, bias = operands.in<float>(Op::kMask)] {
+      std::transform(bias, bias + mask->size(), mask->begin(), [](float term) { return term == 0 ? 1 : 0; });
+    });
+    operands.inputs[Op::kMask] = reinterpret_cast<const std::byte*>(mask->data());
+    own->run(operands);
+  };
+  return make_kernel(run, own->workspace_bytes());
+}
+
+KernelPointer own_convolution(const KernelRequest& request) {
+  Node node = request.node;
+  node.accumulates = {};
+  if (node.outputs.size() > 1) node.outputs[1] = kNoTensor;
+  std::shared_ptr<Kernel> own = direct_convolution({{request.graph, node}, request.device, request.stream, 1});
+  const auto run = [own, has_bias = node.inputs.size() > 2 && node.inputs[2] != kNoTensor](Operands operands) {
+    if (operands.outputs.size() > 1) operands.outputs[1] = nullptr;
+    if (operands.inputs.size() > 2 && !has_bias) operands.inputs[2] = nullptr;
+    own->run(operands);
+  };
+  return make_kernel(run, own->workspace_bytes());
+}
+
+// It leaves NaN in its workspace, and then does `after` to its first output.
+KernelPointer engine(const KernelRequest& request, const std::function<void(std::vector<double>&)>& after = {}) {
+  const bool is_attention = request.node.as<ops::AttentionPass>() != nullptr;
+  const std::shared_ptr<Kernel> own = is_attention ? own_attention(request) : own_convolution(request);
+  const std::size_t bytes = std::max(own->workspace_bytes(), kEngineWorkspace);
+  const auto run = [=, stream = request.stream, type = request.output(0)](Operands operands) {
+    operands.workspace = aligned_workspace(operands);
+    own->run(operands);
+    stream->enqueue([=] {
+      stand_in::use_workspace(operands.workspace, bytes);
+      if (!after) return;
+      std::vector<double> values = stand_in::load(operands.outputs[0], type.count(), type.dtype);
+      after(values);
+      stand_in::store(operands.outputs[0], values, type.dtype);
+    });
+  };
+  return make_kernel(run, with_room_to_align(bytes));
+}
+
+}  // namespace
+
+std::string offer_engines(const CudnnTarget& target, const KernelRequest& request,
+                          const std::function<bool(KernelPointer)>& take) {
+  const int engines = setting("TUTTI_STAND_IN_ENGINES", 3);
+  if (engines == 0) return "the stand-in has no engine";
+  if (target.most_workspace < kEngineWorkspace) return "its engine needs more workspace than there is";
+  const auto broken = [](const Operands&) { throw std::runtime_error("the stand-in's engine does not run"); };
+  if (!take(make_kernel(broken)) || engines == 1) return "";
+
+  const auto* convolution = request.node.as<ops::Convolution>();
+  if (convolution != nullptr && convolution->relu) {
+    take(engine(request, [](auto& values) {
+      std::ranges::replace_if(
+          values, [](double x) { return x != x; }, 0);
+    }));
+    return "";
+  }
+  const bool is_attention = request.node.as<ops::AttentionPass>() != nullptr;
+  if (is_attention && (!take(engine(request, [](auto& values) { values.front() += 100; })) || engines == 2)) return "";
+  take(engine(request));
+  return "";
+}
+
+}  // namespace tutti::cuda
 
 // NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
 
-struct cudnnContext {
-  cudaStream_t stream = nullptr;
-};
-
-namespace tutti::stand_in {
-namespace {
-
-struct Algorithm {
-  bool is_listed_as_working;
-  bool works;
-  cudnnDeterminism_t determinism;
-  std::size_t workspace_bytes;
-};
-
-// Every pass has these, best first. The first three are there to be passed over.
-constexpr std::array kAlgorithms{
-    Algorithm{false, false, CUDNN_DETERMINISTIC, 0}, Algorithm{true, true, CUDNN_DETERMINISTIC, std::size_t{2} << 30U},
-    Algorithm{true, false, CUDNN_DETERMINISTIC, 0}, Algorithm{true, true, CUDNN_NON_DETERMINISTIC, 3000},
-    Algorithm{true, true, CUDNN_DETERMINISTIC, 0}};
-
-template <class Entry>
-cudnnStatus_t rank(const Convolution& convolution, int wanted, int* count, Entry* entries) {
-  *count = 0;
-  for (const cudnnMathType_t math : {CUDNN_DEFAULT_MATH, convolution.math()}) {
-    for (std::size_t id = 0; id < kAlgorithms.size() && *count < wanted; ++id) {
-      const Algorithm& algorithm = kAlgorithms.at(id);
-      const bool works = algorithm.is_listed_as_working && convolution.is_supported();
-      entries[(*count)++] = {static_cast<decltype(Entry::algo)>(id),
-                             works ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_NOT_SUPPORTED,
-                             static_cast<float>(id),
-                             algorithm.workspace_bytes,
-                             algorithm.determinism,
-                             math,
-                             {}};
-    }
-  }
-  return CUDNN_STATUS_SUCCESS;
-}
-
-template <class Entry>
-cudnnStatus_t find(const Convolution& convolution, int wanted, int* count, Entry* entries, const void* workspace,
-                   std::size_t bytes) {
-  if (waits_for_gpu()) return CUDNN_STATUS_EXECUTION_FAILED;
-  require(bytes == 0 || is_device_memory(workspace, bytes), "the workspace for timing lies in device memory");
-  return rank(convolution, wanted, count, entries);
-}
-
-cudnnStatus_t workspace_of(int id, std::size_t* bytes) {
-  *bytes = kAlgorithms.at(id).workspace_bytes;
-  return CUDNN_STATUS_SUCCESS;
-}
-
-cudnnStatus_t launch(cudnnHandle_t handle, const Convolution& convolution, Result result,
-                     const std::array<const void*, 3>& inputs, int id, void* workspace, std::size_t bytes,
-                     const void* alpha, const void* beta, void* output) {
-  if (!convolution.is_supported() || !kAlgorithms.at(id).works) return CUDNN_STATUS_NOT_SUPPORTED;
-  require(bytes >= kAlgorithms.at(id).workspace_bytes, "the workspace is large enough for the algorithm");
-  require(handle->stream != nullptr, "cuDNN is given a stream");
-  const DType dtype = convolution.dtype();
-  handle->stream->enqueue([=, times = read_scale(alpha, dtype), kept = read_scale(beta, dtype)] {
-    use_workspace(workspace, bytes);
-    convolution.compute(result, inputs, times, kept, output);
-  });
-  return CUDNN_STATUS_SUCCESS;
-}
-
-using Image = cudnnTensorDescriptor_t;
-using Filter = cudnnFilterDescriptor_t;
-using Window = cudnnConvolutionDescriptor_t;
-
-}  // namespace
-}  // namespace tutti::stand_in
-
-using namespace tutti::stand_in;
+struct cudnnContext {};
 
 cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) {
   *handle = new cudnnContext;
@@ -86,95 +103,11 @@ cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) {
 }
 
 cudnnStatus_t cudnnDestroy(cudnnHandle_t handle) {
-  waits_for_gpu();
+  tutti::stand_in::waits_for_gpu();
   delete handle;
   return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
-  handle->stream = stream;
-  return CUDNN_STATUS_SUCCESS;
-}
-
-cudnnStatus_t cudnnGetStream(cudnnHandle_t handle, cudaStream_t* stream) {
-  *stream = handle->stream;
-  return CUDNN_STATUS_SUCCESS;
-}
-
-cudnnStatus_t cudnnGetConvolutionForwardAlgorithm_v7(cudnnHandle_t, Image x, Filter weight, Window window, Image y,
-                                                     int wanted, int* count, cudnnConvolutionFwdAlgoPerf_t* entries) {
-  return rank({x, weight, window, y}, wanted, count, entries);
-}
-
-cudnnStatus_t cudnnFindConvolutionForwardAlgorithmEx(cudnnHandle_t, Image x, const void*, Filter weight, const void*,
-                                                     Window window, Image y, void*, int wanted, int* count,
-                                                     cudnnConvolutionFwdAlgoPerf_t* entries, void* workspace,
-                                                     std::size_t bytes) {
-  return find({x, weight, window, y}, wanted, count, entries, workspace, bytes);
-}
-
-cudnnStatus_t cudnnGetConvolutionForwardWorkspaceSize(cudnnHandle_t, Image, Filter, Window, Image,
-                                                      cudnnConvolutionFwdAlgo_t id, std::size_t* bytes) {
-  return workspace_of(id, bytes);
-}
-
-cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t handle, const void* alpha, Image x, const void* first,
-                                      Filter weight, const void* second, Window window, cudnnConvolutionFwdAlgo_t id,
-                                      void* workspace, std::size_t bytes, const void* beta, Image y, void* output) {
-  return launch(handle, {x, weight, window, y}, Result::y, {first, second, nullptr}, id, workspace, bytes, alpha, beta,
-                output);
-}
-
-cudnnStatus_t cudnnGetConvolutionBackwardDataAlgorithm_v7(cudnnHandle_t, Filter weight, Image y, Window window, Image x,
-                                                          int wanted, int* count,
-                                                          cudnnConvolutionBwdDataAlgoPerf_t* entries) {
-  return rank({x, weight, window, y}, wanted, count, entries);
-}
-
-cudnnStatus_t cudnnFindConvolutionBackwardDataAlgorithmEx(cudnnHandle_t, Filter weight, const void*, Image y,
-                                                          const void*, Window window, Image x, void*, int wanted,
-                                                          int* count, cudnnConvolutionBwdDataAlgoPerf_t* entries,
-                                                          void* workspace, std::size_t bytes) {
-  return find({x, weight, window, y}, wanted, count, entries, workspace, bytes);
-}
-
-cudnnStatus_t cudnnGetConvolutionBackwardDataWorkspaceSize(cudnnHandle_t, Filter, Image, Window, Image,
-                                                           cudnnConvolutionBwdDataAlgo_t id, std::size_t* bytes) {
-  return workspace_of(id, bytes);
-}
-
-cudnnStatus_t cudnnConvolutionBackwardData(cudnnHandle_t handle, const void* alpha, Filter weight, const void* first,
-                                           Image y, const void* second, Window window, cudnnConvolutionBwdDataAlgo_t id,
-                                           void* workspace, std::size_t bytes, const void* beta, Image x,
-                                           void* output) {
-  return launch(handle, {x, weight, window, y}, Result::x, {nullptr, first, second}, id, workspace, bytes, alpha, beta,
-                output);
-}
-
-cudnnStatus_t cudnnGetConvolutionBackwardFilterAlgorithm_v7(cudnnHandle_t, Image x, Image y, Window window,
-                                                            Filter weight, int wanted, int* count,
-                                                            cudnnConvolutionBwdFilterAlgoPerf_t* entries) {
-  return rank({x, weight, window, y}, wanted, count, entries);
-}
-
-cudnnStatus_t cudnnFindConvolutionBackwardFilterAlgorithmEx(cudnnHandle_t, Image x, const void*, Image y, const void*,
-                                                            Window window, Filter weight, void*, int wanted, int* count,
-                                                            cudnnConvolutionBwdFilterAlgoPerf_t* entries,
-                                                            void* workspace, std::size_t bytes) {
-  return find({x, weight, window, y}, wanted, count, entries, workspace, bytes);
-}
-
-cudnnStatus_t cudnnGetConvolutionBackwardFilterWorkspaceSize(cudnnHandle_t, Image, Image, Window, Filter,
-                                                             cudnnConvolutionBwdFilterAlgo_t id, std::size_t* bytes) {
-  return workspace_of(id, bytes);
-}
-
-cudnnStatus_t cudnnConvolutionBackwardFilter(cudnnHandle_t handle, const void* alpha, Image x, const void* first,
-                                             Image y, const void* second, Window window,
-                                             cudnnConvolutionBwdFilterAlgo_t id, void* workspace, std::size_t bytes,
-                                             const void* beta, Filter weight, void* output) {
-  return launch(handle, {x, weight, window, y}, Result::weight, {first, nullptr, second}, id, workspace, bytes, alpha,
-                beta, output);
-}
+cudnnStatus_t cudnnSetStream(cudnnHandle_t /*handle*/, cudaStream_t /*stream*/) { return CUDNN_STATUS_SUCCESS; }
 
 // NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)

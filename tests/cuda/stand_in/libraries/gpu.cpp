@@ -7,7 +7,7 @@
 #include <cstring>
 #include <string>
 
-#include "runtime/math/bfloat16.h"
+#include "runtime/math/half.h"
 
 namespace tutti::stand_in {
 

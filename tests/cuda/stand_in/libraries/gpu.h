@@ -12,6 +12,7 @@
 //   TUTTI_STAND_IN_GPUS=N              how many GPUs there are; 1 by default
 //   TUTTI_STAND_IN_ARCHITECTURE=75     their compute capability
 //   TUTTI_STAND_IN_DRIVER=12040        the newest CUDA that the driver supports; 0 for no driver
+//   TUTTI_STAND_IN_ENGINES=N           how many of its engines cuDNN offers: one that fails, a wrong one, a right one
 //   TUTTI_STAND_IN_STALL_RANK=R        on this rank, NCCL's collective number
 //   TUTTI_STAND_IN_STALL_AT=N          N never ends; Tutti's own first one is number 0
 namespace tutti::stand_in {

@@ -88,7 +88,7 @@ cudaError_t cudaFreeHost(void* start) {
   return waits_for_gpu() ? cudaErrorStreamCaptureUnsupported : pinned_blocks.release(start);
 }
 
-cudaError_t cudaMemset(void* start, int value, std::size_t bytes) {
+cudaError_t cudaMemsetAsync(void* start, int value, std::size_t bytes, cudaStream_t /*stream*/) {
   if (spoils_capture()) return cudaErrorStreamCaptureUnsupported;
   if (!is_device_memory(start, bytes)) return cudaErrorInvalidValue;
   // Dropping whole pages zeroes a large workspace without touching it.
@@ -98,17 +98,16 @@ cudaError_t cudaMemset(void* start, int value, std::size_t bytes) {
   return cudaSuccess;
 }
 
-cudaError_t cudaMemcpy(void* destination, const void* source, std::size_t bytes, cudaMemcpyKind direction) {
-  if (waits_for_gpu()) return cudaErrorStreamCaptureUnsupported;
-  if (!is_device_memory(direction == cudaMemcpyHostToDevice ? destination : source, bytes))
-    return cudaErrorInvalidValue;
-  std::memcpy(destination, source, bytes);
-  return cudaSuccess;
-}
-
-// CUDA would take pageable memory too, but then make the host wait.
-cudaError_t cudaMemcpyAsync(void* destination, const void* source, std::size_t bytes, cudaMemcpyKind /*direction*/,
+// A copy that names its direction may take pageable memory, and so make the host wait.
+cudaError_t cudaMemcpyAsync(void* destination, const void* source, std::size_t bytes, cudaMemcpyKind direction,
                             cudaStream_t stream) {
+  if (direction != cudaMemcpyDefault) {
+    if (waits_for_gpu()) return cudaErrorStreamCaptureUnsupported;
+    if (!is_device_memory(direction == cudaMemcpyHostToDevice ? destination : source, bytes))
+      return cudaErrorInvalidValue;
+    std::memcpy(destination, source, bytes);
+    return cudaSuccess;
+  }
   const auto is_reachable = [&](const void* end) {
     return is_device_memory(end, bytes) || is_pinned_memory(end, bytes);
   };

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <set>
+#include <utility>
 
 #include "tests/cuda/stand_in/libraries/gpu.h"
 
@@ -11,6 +12,7 @@
 
 struct CUevent_st {
   std::optional<std::chrono::steady_clock::time_point> time;
+  std::vector<std::function<void()>>* captured = nullptr;  // the graph that it was last recorded in
 };
 
 struct CUgraph_st {
@@ -24,6 +26,7 @@ namespace {
 
 thread_local std::unique_ptr<CUgraph_st> capture;
 thread_local bool capture_is_spoilt = false;
+thread_local std::set<CUstream_st*> forked;  // the streams that events have drawn into the capture
 thread_local std::set<const void*> stalled;  // streams and events
 
 }  // namespace
@@ -45,7 +48,9 @@ void end_stall() { stalled.clear(); }
 
 using namespace tutti::stand_in;
 
-cudaError_t cudaDeviceSynchronize() { return waits_for_gpu() ? cudaErrorStreamCaptureUnsupported : cudaSuccess; }
+cudaError_t cudaStreamSynchronize(cudaStream_t /*stream*/) {
+  return waits_for_gpu() ? cudaErrorStreamCaptureUnsupported : cudaSuccess;
+}
 
 cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
   *least = 0;
@@ -70,6 +75,11 @@ cudaError_t cudaStreamQuery(cudaStream_t stream) {
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
+  if (capture && event->captured == &capture->work) {
+    stream->captured = event->captured;
+    forked.insert(stream);
+    return cudaSuccess;
+  }
   if (spoils_capture()) return cudaErrorStreamCaptureUnsupported;
   if (stalled.contains(event)) stalled.insert(stream);
   return cudaSuccess;
@@ -87,6 +97,8 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  event->captured = stream->captured;
+  if (stream->captured != nullptr) return cudaSuccess;
   if (spoils_capture()) return cudaErrorStreamCaptureUnsupported;
   event->time = std::chrono::steady_clock::now();
   stalled.erase(event);
@@ -122,6 +134,7 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
   if (stream->captured == nullptr) return cudaErrorIllegalState;
   stream->captured = nullptr;
+  for (CUstream_st* other : std::exchange(forked, {})) other->captured = nullptr;
   if (capture_is_spoilt) capture.reset();
   *graph = capture.release();
   return capture_is_spoilt ? cudaErrorStreamCaptureInvalidated : cudaSuccess;

@@ -1,0 +1,58 @@
+// Has the real cuDNN plan a run file's convolutions and attention for a GPU that is only described. Prints a line for
+// each distinct problem: its op, and "planned" or cuDNN's reason.
+//
+//   plan_for_gpu ARCHITECTURE DESCRIPTION RUN_FILE [KEY=VALUE]...
+#include <fmt/core.h>
+
+#include <set>
+#include <span>
+
+#include "runtime/cpu/cpu_device.h"
+#include "runtime/cuda/cudnn/engines.h"
+#include "runtime/device/solo_communicator.h"
+#include "runtime/ops/attention.h"
+#include "runtime/ops/convolution.h"
+#include "trainer/step/training_plan.h"
+
+namespace tutti {
+namespace {
+
+void plan_all(std::span<char*> arguments) {
+  const RunConfig config = read_run_config(arguments[3], {arguments.begin() + 4, arguments.end()});
+  const GpuOptions& gpu = config.device.gpu;
+  const cuda::CudnnTarget target{nullptr,           std::stoi(arguments[1]), gpu.tf32,
+                                 gpu.deterministic, std::size_t{512} << 20U, arguments[2]};
+  SoloCommunicator communicator;
+  const auto device = cpu::make_device(communicator, {"", 1, {}});
+  RunData data(config, {});
+  const TrainingPlan plan = plan_training(config, data, {{}, {.is_host = false}, false});
+  const Graph& graph = plan.stages.begin()->second.graph;
+  std::set<std::string> seen;
+  for (Node node : graph.nodes()) {
+    if (node.as<ops::ConvolutionPass>() == nullptr && node.as<ops::AttentionPass>() == nullptr) continue;
+    if (const auto* op = node.as<ops::Convolution>()) {
+      node.op = make_op<ops::Convolution>(op->window, op->groups);
+      node.inputs[2] = kNoTensor;
+    }
+    const std::string problem = fmt::format("{} {} to {}", node.op->name(), to_string(graph.shape(node.inputs[0])),
+                                            to_string(graph.shape(node.outputs[0])));
+    if (!seen.insert(problem + (node.inputs[1] == kNoTensor ? "" : to_string(graph.shape(node.inputs[1])))).second)
+      continue;
+    const std::string refusal =
+        cuda::offer_engines(target, {{graph, node}, *device, nullptr, 1}, [](const KernelPointer&) { return false; });
+    fmt::print("{}: {}\n", problem, refusal.empty() ? "planned" : refusal);
+  }
+}
+
+}  // namespace
+}  // namespace tutti
+
+int main(int count, char** arguments) {
+  try {
+    if (count < 4) throw std::runtime_error("too few arguments");
+    tutti::plan_all({arguments, static_cast<std::size_t>(count)});
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "plan_for_gpu: error: %s\n", error.what());
+    return 1;
+  }
+}
