@@ -36,9 +36,8 @@ CapturedGraph record(cudaStream_t stream, const std::function<void()>& launches)
 std::function<void()> as_graph(cudaStream_t stream, const std::function<void()>& launches) {
   try {
     const CapturedGraph captured = record(stream, launches);
-    const std::shared_ptr graph =
-        create_handle<RunnableGraph>("instantiate a graph", cudaGraphInstantiateWithFlags, captured.get(),
-                                     getenv("X_NOPRIO") ? 0 : cudaGraphInstantiateFlagUseNodePriority);
+    const std::shared_ptr graph = create_handle<RunnableGraph>("instantiate a graph", cudaGraphInstantiateWithFlags,
+                                                               captured.get(), cudaGraphInstantiateFlagUseNodePriority);
     return [graph, stream] { check(cudaGraphLaunch(graph.get(), stream), "launch a graph"); };
   } catch (const std::exception& error) {
     fail("the step cannot be captured as a CUDA graph ({}); `gpu.graphs: false` runs without one", error.what());

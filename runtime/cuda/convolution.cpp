@@ -36,7 +36,7 @@ KernelPointer choose_kernel(Libraries& libraries, const KernelRequest& request, 
                          });
   };
 
-  const int kMostEngines = getenv("X_ENGINES") ? atoi(getenv("X_ENGINES")) : 8;
+  constexpr int kMostEngines = 8;
   constexpr int kMostFusedEngines = 3;  // each may have to be compiled
   Node plain = request.node;
   if (pass == Pass::forward) {

@@ -84,7 +84,7 @@ class CudaDevice : public Device, public NvtxRanges {
   [[nodiscard]] DeviceTraits traits() const override {
     return {.is_host = false,
             .bucket_bytes = queues_.nccl() != nullptr ? options_.bucket_bytes : 0,
-            .overlaps_kernels = !getenv("X_NOSIDE")};
+            .overlaps_kernels = true};
   }
 
   [[nodiscard]] std::size_t memory_budget() const override { return memory_.budget(); }

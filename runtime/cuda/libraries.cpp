@@ -30,6 +30,7 @@ Libraries::Libraries(Queues& queues, Memory& memory, const GpuOptions& options, 
       architecture_(architecture),
       tf32_(options.tf32 && architecture >= kAmpere),
       deterministic_(options.deterministic),
+      uses_graphs_(options.graphs),
       is_first_rank_(is_first_rank) {
   check(cudnnSetStream(dnn_.get(), queues.stream(Queue::compute)), "use a stream");
   check(cudnnSetStream(side_dnn_.get(), queues.stream(Queue::side)), "use a stream");

@@ -19,6 +19,7 @@ class Libraries {
   [[nodiscard]] Memory& memory() const { return memory_; }
   [[nodiscard]] bool tf32() const { return tf32_; }
   [[nodiscard]] bool deterministic() const { return deterministic_; }
+  [[nodiscard]] bool uses_graphs() const { return uses_graphs_; }
   [[nodiscard]] cublasLtHandle_t blas() const { return blas_.get(); }
   [[nodiscard]] CudnnTarget cudnn(const Node& node) const;
 
@@ -40,7 +41,7 @@ class Libraries {
   Queues& queues_;
   Memory& memory_;
   int architecture_;
-  bool tf32_, deterministic_, is_first_rank_;
+  bool tf32_, deterministic_, uses_graphs_, is_first_rank_;
   Blas blas_ = create_handle<Blas>("start", cublasLtCreate);
   Dnn dnn_ = create_handle<Dnn>("start", cudnnCreate);
   Dnn side_dnn_ = create_handle<Dnn>("start", cudnnCreate);

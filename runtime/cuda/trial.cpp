@@ -14,17 +14,18 @@ namespace {
 
 class Timer {
  public:
-  Timer(Queues& queues, const KernelRequest& request)
+  Timer(const Libraries& libraries, const KernelRequest& request)
       : queue_(queue_of(request.node)),
         stream_(request.stream),
-        begin_(queues.make_event()),
-        end_(queues.make_event()) {}
+        uses_graphs_(libraries.uses_graphs()),
+        begin_(libraries.queues().make_event()),
+        end_(libraries.queues().make_event()) {}
 
   // A short kernel is repeated in a graph, or the host's time to launch it would be all that shows.
   double seconds_for(const std::function<void()>& launch) {
     constexpr double kLongSeconds = 5e-4;
     constexpr int kRepeats = 4;
-    if (const double once = time(launch); once > kLongSeconds) return std::min(once, time(launch));
+    if (const double once = time(launch); once > kLongSeconds || !uses_graphs_) return std::min(once, time(launch));
     const auto repeated = as_graph(stream_, [&] {
       for (int i = 0; i < kRepeats; ++i) launch();
     });
@@ -42,6 +43,7 @@ class Timer {
 
   Queue queue_;
   cudaStream_t stream_;
+  bool uses_graphs_;
   std::unique_ptr<Event> begin_, end_;
 };
 
@@ -84,34 +86,24 @@ KernelPointer best_of(Libraries& libraries, const KernelRequest& request, std::v
   const std::optional<Trial> trial = make_trial(libraries.memory(), request, workspace_bytes);
   if (!trial) return std::move(candidates.front());  // the plan is about to be refused
 
-  Timer timer(libraries.queues(), request);
+  Timer timer(libraries, request);
   KernelPointer best;
   double least = std::numeric_limits<double>::infinity();
-  std::string log;
   for (KernelPointer& candidate : candidates) {
     const auto launch = [&] { candidate->run(trial->operands); };
     try {
       launch();
-      if (passes_nan && !gives_nan(libraries.queues(), request, *candidate, trial->operands)) {
-        log += " nan";
-        continue;
-      }
+      if (passes_nan && !gives_nan(libraries.queues(), request, *candidate, trial->operands)) continue;
       if (libraries.deterministic() || candidates.size() == 1) return std::move(candidate);
       const double seconds = timer.seconds_for(launch);
-      log += fmt::format(" {:.0f}", seconds * 1e6);
       if (seconds >= least) continue;
       least = seconds;
       best = std::move(candidate);
-    } catch (const std::runtime_error& e) {
-      log += std::string(" ERR:") + std::string(e.what()).substr(0, 150);
+    } catch (const std::runtime_error&) {
       forget_last_error();
       libraries.queues().drain();  // throws if it was a fault on the GPU, and not a refusal
     }
   }
-  if (getenv("X_LOG"))
-    fmt::print(stderr, "tune {} {} {} -> {} acc{}: best {:.0f} of{}\n", request.node.op->name(),
-               to_string(request.input(0).shape), to_string(request.input(1).shape), to_string(request.output(0).shape),
-               request.node.accumulates[0] ? 1 : 0, least * 1e6, log);
   return best;
 }
 

@@ -22,7 +22,7 @@ void set_nodes_aside(Graph& graph) {
     if (node.as<ops::Cast>() == nullptr) continue;
     const TensorId x = node.inputs[0];
     if (node.is_aside && usage[x].reads == 1) cast_to_gradients.insert(x);
-    if (region_of(x) == Region::parameters || region_of(x) == Region::frozen) node.is_aside = !getenv("X_NOCASTASIDE");
+    if (region_of(x) == Region::parameters || region_of(x) == Region::frozen) node.is_aside = true;
   }
 }
 

@@ -24,7 +24,7 @@ def summary(tutti, *flags):
 def test_a_large_product_is_estimated_from_the_gpus_rate(tutti, flags, teraflops):
     text = summary(tutti, *flags.split()).assert_done().stdout
     rows = {
-        row[0]: [float(cell) for cell in row[1:]] for row in re.findall(r"(?m)^(\w+)" + r" +([\d.]+)" * 4 + "$", text)
+        row[0]: [float(cell) for cell in row[1:]] for row in re.findall(r"(?m)^(\S+)" + r" +([\d.]+)" * 4 + "$", text)
     }
     launches, gigaflops, _, milliseconds = rows["linear_input_gradient"]
     assert (launches, gigaflops) == (1, round(2 * WIDTH**3 / 1e9, 1))

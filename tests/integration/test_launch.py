@@ -303,11 +303,19 @@ def check_pack(sandbox, *arguments):
     return status, {row[0].strip(): (row[1].strip(), row[3].strip()) for row in rows[4:] if len(row) == 4}
 
 
-def test_the_packs_check_goes_on_after_a_failure_and_never_passes_gpu_steps_on_the_cpu(sandbox):
+def test_the_packs_check_stops_at_a_basic_failure(sandbox):
     sandbox.program("tutti", '[ "$1" = selftest ] || { echo "tutti: error: no"; exit 2; }')
+    assert check_pack(sandbox, "--only=devices", "--only=selftest") == (
+        1,
+        {"devices": ("failed", "status 2: tutti: error: no"), "selftest": ("skipped", "devices failed")},
+    )
+
+
+def test_the_packs_check_goes_on_after_another_failure_and_never_passes_gpu_steps_on_the_cpu(sandbox):
+    sandbox.program("tutti", '[ "$1" = devices ] || { echo "tutti: error: no"; exit 2; }')
     assert check_pack(sandbox, "--only=devices", "--only=selftest", "--only=*nccl", "--only=sanitizer") == (
         1,
-        {"devices": ("failed", "status 2: tutti: error: no"), "selftest": ("passed", "")}
+        {"devices": ("passed", ""), "selftest": ("failed", "status 2: tutti: error: no")}
         | dict.fromkeys(["train-nccl", "sanitizer", "selftest-nccl"], ("skipped", "needs a GPU")),
     )
 

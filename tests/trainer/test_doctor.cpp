@@ -173,6 +173,8 @@ TEST_CASE("doctor: GPU rules") {
   SUBCASE("fp32, if there are tensor cores and they help") {
     m.precision = "fp32";
     CHECK(found(m) == "precision");
+    m.ranks[0].gpu.tf32_gain = 2.5;
+    CHECK(diagnose(m).at(0).evidence.find("gpu.tf32=true is 2.5 times as fast") != std::string::npos);
     m.experiments = {{"--set precision=bf16", 100, 102}};
     CHECK(found(m) == "");
     m.experiments.clear();

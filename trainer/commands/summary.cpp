@@ -65,13 +65,12 @@ void print_totals(const TrainingPlan& plan) {
 void print_estimate(const RunConfig& config, const TrainingPlan& plan, const std::string& gpu) {
   const std::vector<OpEstimate> ops =
       estimate_step(plan.stages.begin()->second.graph, gpu, config.precision, config.device.gpu.tf32);
-  double seconds = 0;
-  for (const OpEstimate& op : ops) seconds += op.seconds;
+  const double seconds = total_seconds(ops);
   fmt::print("\nEstimated step on one {} in {}, without loading or communication: {:.2f} ms, {:.0f} samples/s\n", gpu,
              to_string(config.precision), 1000 * seconds, static_cast<double>(plan.share()) / seconds);
-  fmt::print("{:<28} {:>8} {:>10} {:>10} {:>8}\n", "op", "launches", "GFLOP", "MB", "ms");
+  fmt::print("{:<42} {:>8} {:>10} {:>10} {:>8}\n", "op", "launches", "GFLOP", "MB", "ms");
   for (const OpEstimate& op : ops) {
-    fmt::print("{:<28} {:>8} {:>10.1f} {:>10.1f} {:>8.3f}\n", op.op, op.launches, op.flops / 1e9, op.bytes / 1e6,
+    fmt::print("{:<42} {:>8} {:>10.1f} {:>10.1f} {:>8.3f}\n", op.op, op.launches, op.flops / 1e9, op.bytes / 1e6,
                1000 * op.seconds);
   }
   fmt::print("This is an estimate from the GPU's data sheet, not a measurement.\n");

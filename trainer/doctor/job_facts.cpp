@@ -6,6 +6,7 @@
 #include "runtime/base/resources.h"
 #include "runtime/cpu/vectorize.h"
 #include "trainer/doctor/system.h"
+#include "trainer/profile/roofline.h"
 
 namespace tutti::doctor {
 namespace {
@@ -25,7 +26,7 @@ const char* slow_build() {
 #endif
 }
 
-Gpu gpu_facts(const OpenedDevice& opened) {
+Gpu gpu_facts(const OpenedDevice& opened, const TrainingPlan& plan) {
   if (!opened.gpu) return {};
   Value free = Value::empty(Value::Kind::scalar, "the GPU's free memory");
   free.text = fact(opened, "free_memory");
@@ -34,6 +35,7 @@ Gpu gpu_facts(const OpenedDevice& opened) {
           .capability = opened.gpu->major,
           .visible = opened.visible_gpus,
           .tf32 = fact(opened, "tf32") == "on",
+          .tf32_gain = estimate_tf32_gain(plan.stages.begin()->second.graph, opened.gpu->name),
           .staged = fact(opened, "collectives") == "mpi",
           .cudnn = fact(opened, "cudnn"),
           .total_bytes = static_cast<double>(opened.gpu->total_bytes),
@@ -44,7 +46,7 @@ RankMeasurements rank_facts(const OpenedDevice& opened, const TrainingPlan& plan
   RankMeasurements rank;
   rank.host = host_name();
   rank.pid = getpid();
-  rank.gpu = gpu_facts(opened);
+  rank.gpu = gpu_facts(opened, plan);
   rank.unused_gpu = opened.why_no_gpu;
   rank.slow_build = slow_build();
   if (!opened.gpu) {

@@ -11,8 +11,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Pace, seconds, samples, iteratio
                                                 checkpoint_pause)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(CpuUse, process, helpers, queued, absent, busy, stolen, stops)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Process, pid, name, cpu, cores)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Gpu, name, uuid, capability, visible, tf32, staged, cudnn, total_bytes,
-                                                free_bytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Gpu, name, uuid, capability, visible, tf32, tf32_gain, staged, cudnn,
+                                                total_bytes, free_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RankMeasurements, host, pid, gpu, unused_gpu, gpu_is_usable,
                                                 blis_kernel, vector_level, best_vector_level, slow_build, cpus, cores,
                                                 allotted_cores, quota, threads, budget_bytes, planned_bytes,

@@ -143,8 +143,9 @@ void check_precision(Diagnosis& d) {
          .evidence = gpu.tf32
                          ? fmt::format("the run is in TF32, which has half the speed of bf16 on the {}", gpu.name)
                          : fmt::format("the run is in fp32, which leaves the tensor cores of the {} idle. If bf16 is "
-                                       "too coarse, gpu.tf32=true gives a part of the gain",
-                                       gpu.name),
+                                       "too coarse, gpu.tf32=true is {:.1f} times as fast by estimate. PyTorch's "
+                                       "convolutions use TF32 by default",
+                                       gpu.name, gpu.tf32_gain),
          .fix = fix,
          .likely_gain = gpu.tf32 ? 0.5 : 2,
          .remedy = Remedy::setting});

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <map>
 
 #include "runtime/base/error.h"
@@ -71,6 +72,21 @@ std::vector<OpEstimate> estimate_step(const Graph& graph, std::string_view gpu, 
   for (const auto& [name, estimate] : by_op) ops.push_back(estimate);
   std::ranges::stable_sort(ops, std::greater(), &OpEstimate::seconds);
   return ops;
+}
+
+double total_seconds(const std::vector<OpEstimate>& ops) {
+  double seconds = 0;
+  for (const OpEstimate& op : ops) seconds += op.seconds;
+  return seconds;
+}
+
+double estimate_tf32_gain(const Graph& graph, std::string gpu_name) {
+  for (char& c : gpu_name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  const auto* known =
+      std::ranges::find_if(kGpus, [&](const GpuRates& gpu) { return gpu_name.find(gpu.name) != std::string::npos; });
+  const std::string_view gpu = known == kGpus.end() ? "a100" : known->name;
+  return total_seconds(estimate_step(graph, gpu, DType::f32, false)) /
+         total_seconds(estimate_step(graph, gpu, DType::f32, true));
 }
 
 }  // namespace tutti

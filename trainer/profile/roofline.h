@@ -23,4 +23,10 @@ std::vector<std::string> known_gpus();
 // By op, the longest first. Collectives are left out. Rejects a precision that the GPU lacks.
 std::vector<OpEstimate> estimate_step(const Graph& graph, std::string_view gpu, DType precision, bool tf32);
 
+double total_seconds(const std::vector<OpEstimate>& ops);
+
+// How many times as fast an fp32 step should be with TF32, on a GPU such as "NVIDIA H100 80GB HBM3". An unknown one is
+// taken for an A100.
+double estimate_tf32_gain(const Graph& graph, std::string gpu_name);
+
 }  // namespace tutti

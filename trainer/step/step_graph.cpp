@@ -55,7 +55,7 @@ void add_model(ReplicaGraph& graph, ModelState& state, bool training, bool accum
     fuse_accumulation(graph);
     fuse_gradient_casts(graph);
   }
-  if (!layout.traits.is_host && !getenv("X_NOEPI")) fuse_epilogues(graph);
+  if (!layout.traits.is_host) fuse_epilogues(graph);
   if (layout.traits.overlaps_kernels) set_nodes_aside(graph);
 }
 

@@ -174,8 +174,7 @@ frontend::error_t find_plans(CudnnGraph& graph, const CudnnTarget& target, DType
   if (status.is_bad()) return status;
 
   using enum frontend::NumericalNote_t;
-  std::vector unwanted{DOWN_CONVERT_INPUTS};
-  if (!getenv("X_REDUCED")) unwanted.push_back(REDUCED_PRECISION_REDUCTION);
+  std::vector unwanted{DOWN_CONVERT_INPUTS, REDUCED_PRECISION_REDUCTION};
   if (dtype == DType::f32 && !target.tf32) unwanted.push_back(TENSOR_CORE);
   if (target.deterministic) unwanted.push_back(NONDETERMINISTIC);
   graph->deselect_numeric_notes(unwanted);
