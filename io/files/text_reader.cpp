@@ -29,14 +29,26 @@ constexpr std::array<Signature, 5> kByteOrderMarks{{{"\xEF\xBB\xBF", kUtf8},
                                                     {"\xFF\xFE", "UTF-16LE"},
                                                     {"\xFE\xFF", "UTF-16BE"}}};
 
-constexpr std::array<Signature, 8> kOtherFormats{{{"PK\3\4", "a spreadsheet or another zip archive"},
-                                                  {"\xD0\xCF\x11\xE0", "an Excel or Word file"},
-                                                  {"\x89HDF", "an HDF5 file"},
-                                                  {"\x93NUMPY", "a NumPy file"},
-                                                  {"PAR1\x15", "a Parquet file"},
-                                                  {"%PDF-", "a PDF file"},
-                                                  {"\x89PNG", "a PNG image"},
-                                                  {"\xFF\xD8\xFF", "a JPEG image"}}};
+constexpr std::array<Signature, 14> kOtherFormats{{{"PK\3\4", "a spreadsheet or another zip archive"},
+                                                   {"\xD0\xCF\x11\xE0", "an Excel or Word file"},
+                                                   {"\x89HDF", "an HDF5 file"},
+                                                   {"CDF\1", "a netCDF file"},
+                                                   {"CDF\2", "a netCDF file"},
+                                                   {"MATLAB 5.0 MAT-file", "a MATLAB file"},
+                                                   {"MATLAB 7.3 MAT-file", "a MATLAB file"},
+                                                   {"\x93NUMPY", "a NumPy file"},
+                                                   {"PAR1\x15", "a Parquet file"},
+                                                   {"\xFD\x37zXZ", "compressed with xz"},
+                                                   {"\x28\xB5\x2F\xFD", "compressed with zstd"},
+                                                   {"%PDF-", "a PDF file"},
+                                                   {"\x89PNG", "a PNG image"},
+                                                   {"\xFF\xD8\xFF", "a JPEG image"}}};
+
+template <std::size_t N>
+const Signature* signature_of(std::string_view start, const std::array<Signature, N>& signatures) {
+  const auto* found = std::ranges::find_if(signatures, [&](const Signature& s) { return start.starts_with(s.bytes); });
+  return found == signatures.end() ? nullptr : found;
+}
 
 // UTF-16 without a mark shows in its ASCII characters, of which every other byte is zero.
 const char* unmarked_utf16(std::string_view start) {
@@ -46,13 +58,36 @@ const char* unmarked_utf16(std::string_view start) {
   return zeros[1] > zeros[0] ? "UTF-16LE" : "UTF-16BE";
 }
 
+// The last character may be cut.
+bool is_utf8(std::string_view start) {
+  while (start.size() >= kLongestCharacter) {
+    const Character character = first_character(start);
+    if (character.code == Character::kInvalid) return false;
+    start.remove_prefix(character.bytes);
+  }
+  return true;
+}
+
 bool looks_binary(std::string_view start) {
+  constexpr std::size_t kTarMarkAt = 257;
+  // Text has bells, backspaces, shifts, escapes and record separators.
   const auto controls =
-      std::ranges::count_if(start, [](char c) { return c > 0 && c < '\a'; });  // text has bells and backspaces
-  return controls > 4 && controls * 64 > std::ssize(start);
+      std::ranges::count_if(start, [](char c) { return (c > 0 && c < '\a') || (c >= '\x10' && c < '\x1A'); });
+  if (controls > 4 && controls * 64 > std::ssize(start)) return true;
+  if (start.find('\0') == std::string_view::npos || *unmarked_utf16(start) != 0) return false;
+  // NULs may pad the fields of an export.
+  return !is_utf8(start) || start.find_first_not_of('\0') == std::string_view::npos ||
+         start.substr(std::min(kTarMarkAt, start.size())).starts_with("ustar");
 }
 
 }  // namespace
+
+std::string_view binary_kind(std::string_view start) {
+  if (const Signature* format = signature_of(start, kOtherFormats)) return format->name;
+  const Signature* mark = signature_of(start, kByteOrderMarks);
+  const bool is_wide = mark != nullptr && mark != kByteOrderMarks.data();
+  return !is_wide && looks_binary(start) ? "binary data" : "";
+}
 
 void TextReader::Closer::operator()(void* converter) const { iconv_close(converter); }
 
@@ -83,17 +118,15 @@ void TextReader::use_encoding(const std::string& name) {
 }
 
 void TextReader::read_signature() {
-  const auto starts_file = [&](const Signature& signature) { return raw_.starts_with(signature.bytes); };
-  if (const auto* format = std::ranges::find_if(kOtherFormats, starts_file); format != kOtherFormats.end()) {
-    reject("{} is {}, not text. Save or export it as plain text or CSV", file_.label(), format->name);
+  const std::string_view kind = binary_kind(raw_);
+  if (!kind.empty() && (encoding_.empty() || signature_of(raw_, kOtherFormats) != nullptr)) {
+    reject("{} is {}, not text. Save or export it as plain text or CSV", file_.label(), kind);
   }
-  if (const auto* mark = std::ranges::find_if(kByteOrderMarks, starts_file); mark != kByteOrderMarks.end()) {
+  if (const Signature* mark = signature_of(raw_, kByteOrderMarks)) {
     raw_.erase(0, mark->bytes.size());
     use_encoding(mark->name);
   }
-  const std::string_view start = std::string_view(raw_).substr(0, 4096);
-  if (encoding_.empty()) use_encoding(unmarked_utf16(start));
-  if (encoding_.empty() && looks_binary(start)) reject("{} holds binary data, not text", file_.label());
+  if (encoding_.empty()) use_encoding(unmarked_utf16(std::string_view(raw_).substr(0, 4096)));
 }
 
 // Both decoders move what they can from raw_ to text_, and say whether they stopped for any reason but a bad character.

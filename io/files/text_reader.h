@@ -9,6 +9,9 @@
 
 namespace tutti::io {
 
+// What a file that starts so is, if not text: "a PNG image". Empty for text.
+std::string_view binary_kind(std::string_view start);
+
 // Streams a text file as valid UTF-8 with \n line ends, however it was saved.
 class TextReader {
  public:

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 
 #include "io/data/file_list.h"
 #include "io/files/unicode.h"
@@ -115,9 +116,10 @@ void Classes::note_likely_mistakes() const {
   }
 }
 
-void Classes::begin_labels() {
+void Classes::begin_labels(bool has_gaps) {
   if (known_.empty()) note_likely_mistakes();
   const std::vector<std::string> names = names_in_order();
+  if (names.empty()) reject("no sample has a label. Check --label, or leave it out");
   std::vector<std::string> listed;
   for (std::size_t number = 0; number < names.size(); ++number) {
     Class& each = classes_[names[number]];
@@ -129,13 +131,22 @@ void Classes::begin_labels() {
   if (names.size() > kMostListed) listed.emplace_back("...");
   import_.summarize(fmt::format("{} classes, with their samples: {}", format_count(std::ssize(names)), join(listed)));
   import_.writer().write_texts("classes", names);
-  labels_ = &import_.add_dataset("labels", {}, StoredType::of<std::int32_t>());
+  labels_ = &import_.add_dataset("labels", {}, has_gaps ? StoredType::of<float>() : StoredType::of<std::int32_t>());
 }
 
 void Classes::append_label(std::string_view label) {
   const auto spelling = spelled_.find(label);
   if (spelling == spelled_.end()) reject("the label {} is new: the input changed while it was read", excerpt(label));
-  labels_->append(std::array{spelling->second->number});
+  const std::int32_t number = spelling->second->number;
+  if (labels_->type().kind == StoredType::Kind::floating_point)
+    return labels_->append(std::array{static_cast<float>(number)});
+  labels_->append(std::array{number});
+}
+
+void Classes::append_gap() {
+  if (labels_->type().kind != StoredType::Kind::floating_point)
+    reject("a label is gone: the input changed while it was read");
+  labels_->append(std::array{std::numeric_limits<float>::quiet_NaN()});
 }
 
 }  // namespace tutti::io

@@ -16,13 +16,17 @@ class Classes {
  public:
   explicit Classes(Import& import);
 
+  [[nodiscard]] bool has(std::string_view name) const { return classes_.contains(name); }
+
   // `where` is asked only for a message.
   void count(std::string_view label, std::int64_t samples, const std::function<std::string()>& where);
 
   // Ends the counting, stores the names as `classes`, and begins the dataset `labels`.
-  void begin_labels();
+  // With gaps, that holds floats, so that it can hold NaN.
+  void begin_labels(bool has_gaps = false);
 
   void append_label(std::string_view label);
+  void append_gap();
 
  private:
   struct Class {

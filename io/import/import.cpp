@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "io/files/same_file.h"
 #include "runtime/base/error.h"
 
 namespace tutti::io {
@@ -9,18 +10,26 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool same_file(const fs::path& a, const fs::path& b) {
-  std::error_code absent;
-  return fs::equivalent(a, b, absent);
+// The only kind of file in an input folder that is no input.
+bool is_earlier_import(const std::string& path) { return !Precedent::format_of(path).empty(); }
+
+[[noreturn]] void reject_as_input(const std::string& output, const std::string& input) {
+  reject("--out '{}' would replace one of the inputs, '{}'; name a new file", output, input);
 }
 
 std::string prepare_output(const ImportOptions& options, const std::vector<std::string>& inputs) {
   const fs::path output = options.output;
   if (!output.has_filename()) reject("--out '{}' names no file; give one, such as train.h5", options.output);
   if (std::error_code absent; fs::exists(fs::symlink_status(output, absent))) {
-    const auto is_output = [&](const std::string& input) { return same_file(input, output); };
-    if (!fs::is_regular_file(output, absent) || std::ranges::any_of(inputs, is_output) || is_output(options.like)) {
-      reject("--out '{}' is a folder, a device, a broken link or one of the inputs; name a new file", options.output);
+    if (!fs::is_regular_file(output, absent)) {
+      reject("--out '{}' is a folder, a device or a broken link; name a new file", options.output);
+    }
+    if (same_file(output, options.like)) reject_as_input(options.output, options.like);
+    for (const std::string& input : inputs) {
+      if (same_file(output, input)) reject_as_input(options.output, input);
+      if (lies_in(output, input) && !is_earlier_import(output)) {
+        reject("--out '{}' would replace a file among the inputs in '{}'; name a new file", options.output, input);
+      }
     }
     if (!options.overwrite) reject("'{}' exists. Name another file, or replace it with --overwrite", options.output);
   }
@@ -43,8 +52,10 @@ Import::Import(const std::string& format, const ImportOptions& options, const st
 fs::path Import::folder() const { return fs::absolute(options_.output).parent_path(); }
 
 bool Import::is_output(const fs::path& path) const {
-  return path.filename().string().starts_with(fs::path(options_.output).filename().string()) &&
-         (same_file(path, options_.output) || same_file(path, writer_.temporary_path()));
+  if (path.filename() == writer_.temporary_path().filename()) return same_file(path, writer_.temporary_path());
+  if (!options_.overwrite || !same_file(path, options_.output)) return false;
+  if (!is_earlier_import(options_.output)) reject_as_input(options_.output, path);
+  return true;
 }
 
 hdf5::Writer::Stream& Import::add_dataset(const std::string& name, const Shape& sample, StoredType type) {

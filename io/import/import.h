@@ -26,7 +26,7 @@ class Import {
   // Where the output goes, and so where there is room.
   [[nodiscard]] std::filesystem::path folder() const;
 
-  // Whether an input folder's entry is the output, old or new.
+  // Whether an input folder's entry is the output, old or new. Rejects an input that the output would replace.
   [[nodiscard]] bool is_output(const std::filesystem::path& path) const;
 
   hdf5::Writer::Stream& add_dataset(const std::string& name, const Shape& sample, StoredType type);

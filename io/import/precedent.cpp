@@ -35,13 +35,29 @@ std::vector<std::string> read_texts(const Handle& type, const Handle& space, Rea
 
 }  // namespace
 
-Precedent::Precedent(std::string path, const std::string& format) : path_(std::move(path)) {
+Precedent::Precedent(std::string path) : path_(std::move(path)) {
   const hdf5::Lock lock;
   file_ = hdf5::open_file(path_);
+}
+
+Precedent::Precedent(std::string path, const std::string& format) : Precedent(std::move(path)) {
   if (const std::string found = attribute(kFormatAttribute); found != format) {
     reject("--like '{}' was not written by tutti import {}{}. Name the training file that was", path_, format,
            found.empty() ? "" : " but by " + excerpt(found));
   }
+}
+
+std::string Precedent::format_of(const std::string& path) {
+  try {
+    return Precedent(path).attribute(kFormatAttribute);
+  } catch (const InputError&) {
+    return {};
+  }
+}
+
+bool Precedent::has(const std::string& dataset) const {
+  const hdf5::Lock lock;
+  return H5Lexists(file_.get(), dataset.c_str(), H5P_DEFAULT) != 0;
 }
 
 std::string Precedent::attribute(const std::string& name) const {
@@ -58,7 +74,7 @@ std::string Precedent::attribute(const std::string& name) const {
 
 std::vector<std::string> Precedent::texts(const std::string& dataset) const {
   const hdf5::Lock lock;
-  if (H5Lexists(file_.get(), dataset.c_str(), H5P_DEFAULT) == 0) return {};
+  if (!has(dataset)) return {};
   const Handle handle(H5Dopen2(file_.get(), dataset.c_str(), H5P_DEFAULT));
   const Handle type(H5Dget_type(handle.get()));
   std::vector<std::string> texts = read_texts(type, Handle(H5Dget_space(handle.get())), [&](void* pointers) {
@@ -83,7 +99,7 @@ Shape Precedent::sample_shape(const std::string& dataset, std::size_t axes) cons
 }
 
 void Precedent::reject_as_changed(const std::string& what) const {
-  reject("--like '{}': its '{}' is missing, damaged or changed. Import the training data again", path_, what);
+  reject("the import '{}': its '{}' is missing, damaged or changed. Import that data again", path_, what);
 }
 
 }  // namespace tutti::io

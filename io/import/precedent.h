@@ -16,7 +16,11 @@ class Precedent {
   // Rejects a file that the importer `format` did not write.
   Precedent(std::string path, const std::string& format);
 
+  // The importer that wrote a file. Empty for any other file.
+  static std::string format_of(const std::string& path);
+
   [[nodiscard]] const std::string& path() const { return path_; }
+  [[nodiscard]] bool has(const std::string& dataset) const;
 
   // These two are empty if the file has nothing of that name.
   [[nodiscard]] std::string attribute(const std::string& name) const;
@@ -27,6 +31,8 @@ class Precedent {
   [[noreturn]] void reject_as_changed(const std::string& what) const;
 
  private:
+  explicit Precedent(std::string path);
+
   std::string path_;
   hdf5::Handle file_;
 };

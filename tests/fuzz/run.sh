@@ -26,8 +26,8 @@ launch/install.sh build
 mkdir -p "$work"
 sources=(tests/fuzz/targets.cpp runtime/base/{shape,text}.cpp io/data/slices.cpp io/weights/safetensors.cpp
   io/files/{file,input_file,scratch_file,text_reader,unicode}.cpp io/import/arrays/{array_reader,idx,npy,zip_archive}.cpp
-  io/import/csv/{layout,number,number_reader,row_reader,table}.cpp io/import/images/{image,jpeg,png,resize}.cpp
-  io/import/text/word_splitter.cpp)
+  io/import/csv/{header_search,layout,number,number_reader,row_reader,sample,stray_quotes,table}.cpp
+  io/import/images/{image,jpeg,png,resize}.cpp io/import/text/word_splitter.cpp)
 flags=(-std=c++20 -O1 -g1 -I. -D_GLIBCXX_ASSERTIONS '-fsanitize=fuzzer,address,undefined' -fno-sanitize-recover=all)
 objects=()
 for source in "${sources[@]}"; do

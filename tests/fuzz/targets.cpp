@@ -9,6 +9,7 @@
 #include "io/files/unicode.h"
 #include "io/import/arrays/array_reader.h"
 #include "io/import/arrays/zip_archive.h"
+#include "io/import/csv/number.h"
 #include "io/import/csv/number_reader.h"
 #include "io/import/images/resize.h"
 #include "io/import/listener.h"
@@ -46,6 +47,7 @@ void fuzz_csv(std::string_view input) {
   if (flag(1)) options.header_line = flag(2) ? 2 : 0;
   if (flag(3)) options.data_line = 3;
   if (flag(4)) options.separator = ' ';
+  options.keeps_empty_rows = flag(6);
   const std::vector<std::string> choices(flag(5) ? 1 : 0, "a:b,1");
   Silence silence;
   CsvTable table(as_file(input.substr(input.empty() ? 0 : 1)), options, choices, silence);
@@ -53,7 +55,7 @@ void fuzz_csv(std::string_view input) {
   for (const std::size_t column : table.columns(choices, "--features")) expect(column < width, "columns exist");
   CsvNumberReader numbers(table, flag(6));
   table.for_each_row("", [&](const CsvRow& row) {
-    for (std::size_t column = 0; column + 1 < width; ++column) numbers.survey(row, column);
+    for (std::size_t column = 0; column + 1 < width; ++column) fits_float(numbers.survey(row, column));
   });
   numbers.end_survey(silence);
   table.for_each_row("", [&](const CsvRow& row) {

@@ -152,7 +152,7 @@ BAD = {
     "empty-first-row": (CLEAN.replace("1.5,2,1200.5", ",,"), ["line 2", "column 1", "empty"]),
     "late-word": (CLEAN + table(ROWS[1:]) * 300 + "1,2,n/a,ash\n", ["line 1206", "column 3", "n/a"]),
     "infinity": (CLEAN.replace("33", "inf"), ["line 4", "column 3", "inf"]),
-    "beyond-float32": (CLEAN.replace("33", "1e39"), ["line 4", "column 3", "float64"]),
+    "beyond-float64": (CLEAN.replace("33", "1700000000000000001"), ["line 4", "column 3", "--type float64"]),
     "after-a-cell-of-two-lines": ('kind,x\n"a\nb",1\n"c\nd",5%\ne,1\n', ["line 5", "column 2"]),
     "escape-codes": (CLEAN.replace("33", "\x1b[2J"), ["line 4", r"\x1b[2J"]),
     "units": (table([ROWS[0], ["m", "m", "kg", "-"], *ROWS[1:]]), ["line 2", "column 1", "--data-line"]),
@@ -177,7 +177,7 @@ def test_bad_input(tutti, name):
     assert_refused(tutti, ["csv", "in.csv", "--label", "kind"], *facts)
 
 
-@pytest.mark.parametrize("content", ["0,1,2\n5,6,7\n8,9,4\n", "x\n1,5\n2,5\n", "a,b\nr1,1,2\nr2,3,4\n"])
+@pytest.mark.parametrize("content", ["0,1,2\n5,6,7\n8,9,4\n", "x\n1,5\n2,5\n", "a,b\nr1,1,2\nr1,3,4\n"])
 def test_a_line_that_may_be_a_header_is_not_guessed(tutti, content):
     tutti.write("in.csv", content)
     assert_refused(tutti, ["csv", "in.csv"], "line 1", "--header-line")

@@ -53,8 +53,16 @@ def test_every_kind_of_pixel(tutti):
 def test_sixteen_bits(tutti):
     values = np.random.default_rng(0).integers(0, 65536, (5, 7), np.uint16)
     tutti.write("set/a/deep.png", encoded(Image.fromarray(values)))
-    assert np.array_equal(imported(tutti, "images", "set", "--channels", 1, "--bits", 16)["images"][0, 0], values)
-    assert np.array_equal(imported(tutti, "images", "set")["images"][0, 2], np.round(values / 257))
+    assert np.array_equal(imported(tutti, "images", "set", "--channels", 1)["images"][0, 0], values)
+    rounded = np.round(values / 257)
+    assert np.array_equal(imported(tutti, "images", "set", "--bits", 8, out="train.h5")["images"][0, 2], rounded)
+    assert_refused(tutti, ["images", "set", "--like", "train.h5"], "deep.png", "--bits 8")
+    assert np.array_equal(imported(tutti, "images", "set", "--like", "train.h5", "--bits", 8)["images"][0, 2], rounded)
+
+    tutti.write("set/a/0-first.png", encoded(Image.new("L", (7, 5), 255)))
+    assert np.array_equal(imported(tutti, "images", "set")["images"][:, 0], [np.full((5, 7), 65535), values])
+    (tutti.folder / "set/a/deep.png").rename(tutti.folder / "set/a/deep.jpg")
+    assert_refused(tutti, ["images", "set"], "deep.jpg", "--bits 16")
 
 
 @pytest.mark.parametrize("kind", ["jpeg", "png"])

@@ -28,11 +28,54 @@ def test_bytes_are_cut_into_rows_with_their_successors(tutti, context):
     tutti.write("corpus/part-10.gz", gzip.compress(text[70_000:500_000].tobytes(), 1))
     tutti.write("corpus/.DS_Store", "litter")
     tutti.write("end.txt", text[500_000:].tobytes())
-    data = imported(tutti, "text", "corpus", "end.txt", "--context", context)
+    data = imported(tutti, "text", "corpus", "end.txt", "--context", context, "--binary")
     end = 600_000 // context * context
     assert data["tokens"].dtype == np.uint8
     assert np.array_equal(data["tokens"], text[:end].reshape(-1, context))
     assert np.array_equal(data["next"], text[1 : end + 1].reshape(-1, context))
+
+
+BINARY = {
+    "noise": np.random.default_rng(0).bytes(5000),
+    "floats": np.ones(500, np.float32).tobytes(),
+    "shorts": np.arange(500, dtype=np.int16).tobytes(),
+    "zeros": bytes(500),
+    "after-a-text-header": b"SIMPLE = T".ljust(5760) + np.linspace(0, 1, 500).tobytes(),
+    "pdf": b"%PDF-1.4\n" + b"1 0 obj\n" * 50,
+}
+
+
+@pytest.mark.parametrize("name", BINARY)
+def test_a_binary_file_is_not_text(tutti, name):
+    tutti.write("corpus/a/story.txt", STORY)
+    tutti.write("corpus/a/data", BINARY[name])
+    for words in ("text corpus --context 4", "text corpus --context 4 --tokens words", "documents corpus"):
+        assert_refused(tutti, words.split(), "corpus/a/data", "not text")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-32", "gbk"])
+def test_bytes_may_be_text_in_any_encoding(tutti, encoding):
+    content = STORY.encode(encoding)
+    tutti.write("story.txt", content)
+    assert imported(tutti, "text", "story.txt", "--context", 1)["tokens"].tobytes() == content[:-1]
+
+
+@pytest.mark.parametrize("command", ["text", "documents"])
+@pytest.mark.parametrize("out", ["books/a/one.txt", "books/.notes", "alias/a/one.txt", "linked.txt", "hard.txt"])
+def test_no_input_is_replaced(tutti, command, out):
+    for name in ("books/a/one.txt", "books/a/two.txt", "books/.notes", "linked.txt"):
+        tutti.write(name, STORY * 9)
+    (tutti.folder / "alias").symlink_to("books")
+    (tutti.folder / "books/a/three.txt").symlink_to("../../linked.txt")
+    (tutti.folder / "hard.txt").hardlink_to(tutti.folder / "books/a/two.txt")
+    tutti("import", command, "books", "--out", out, "--overwrite").assert_error(out, "inputs")
+    assert (tutti.folder / out).read_text("utf-8") == STORY * 9
+
+
+def test_an_earlier_import_in_an_input_folder_is_replaced(tutti):
+    tutti.write("books/one.txt", STORY * 9)
+    first, second = (imported(tutti, "text", "books", out="books/all.h5") for _ in range(2))
+    assert np.array_equal(first["tokens"], second["tokens"])
 
 
 def test_the_section_names_the_datasets_of_a_language_model(tutti):

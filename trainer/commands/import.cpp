@@ -70,6 +70,11 @@ void import_data(Communicator& communicator, const ImportArguments& arguments) {
     for (const std::string& line : run_importer(arguments)) fmt::print("{}\n", io::printable(line));
     const std::string& output = arguments.options.output;
     if (!arguments.options.like.empty()) {
+      const io::Precedent written(output, arguments.format);
+      if (!written.has("labels") && !written.has("targets") && !written.has("next")) {
+        fmt::print("\nit has no labels or targets, so it is for: tutti predict RUN --data {}\n", io::printable(output));
+        return;
+      }
       fmt::print("\n# Under data:, beside {}\n{}", io::printable(arguments.options.like), io::validation_key(output));
       return;
     }

@@ -103,8 +103,11 @@ class ImportFlags {
                [&format](std::int64_t line) { format.header_line = line; });
     add_number(app, "--data-line", "The first line of data", 1, 1 << 30,
                [&format](std::int64_t line) { format.data_line = line; });
-    app.add_flag_callback(
+    CLI::Option* no_quotes = app.add_flag_callback(
         "--no-quotes", [&format] { format.quotes = false; }, "Quotes are ordinary text");
+    app.add_flag("--quotes", format.trust_quotes, "Lines in quotes are one cell, even if they look like rows")
+        ->excludes(no_quotes);
+    add_list(app, "--class", format.classes, "NAME", "A label such as NA that names a class; may be repeated");
     add_encoding(app, format.encoding);
   }
 
@@ -138,8 +141,8 @@ class ImportFlags {
     add_list(app, "--target", csv_.targets, "COLUMNS", "Quantities to predict")->excludes(label);
     const Options layout{
         add_list(app, "--features", csv_.features, "COLUMNS", "The inputs. Default: all the others"),
-        add_choice(app, "--type", "Of the features. Default: float32", {"float32", "float64", "int32", "uint8"},
-                   [this](const std::string& type) { csv_.type = type; })};
+        add_choice(app, "--type", "Of the features. Default: float32, or float64 if needed",
+                   {"float32", "float64", "int32", "uint8"}, [this](const std::string& type) { csv_.type = type; })};
     add_list(app, "--ignore", csv_.ignored, "COLUMNS", "Leave these out");
     app.add_flag("--keep-missing", csv_.keep_missing, "Store NaN for empty cells and the likes of NA");
     add_choice(app, "--decimal", "The decimal mark, in place of the one found", {"point", "comma"},
@@ -165,9 +168,9 @@ class ImportFlags {
                          add_choice(app, "--fit", "For other proportions. Default: crop", {"crop", "stretch", "pad"},
                                     [this](const std::string& fit) { images_.fit = fit; }),
                          add_choice(app, "--channels", "Grey or RGB. Default: 3", {"1", "3"},
-                                    [this](const std::string& count) { images_.channels = std::stoi(count); }),
-                         add_choice(app, "--bits", "For each value. Default: 8", {"8", "16"},
-                                    [this](const std::string& count) { images_.bits = std::stoi(count); })};
+                                    [this](const std::string& count) { images_.channels = std::stoi(count); })};
+    add_choice(app, "--bits", "For each value. Default: 8, or 16 if an image has them", {"8", "16"},
+               [this](const std::string& count) { images_.bits = std::stoi(count); });
     app.add_flag("--skip-damaged", images_.skip_damaged, "Leave out images that cannot be read");
     add_like(app, "size and classes", layout);
     add_output(app);
@@ -180,6 +183,7 @@ class ImportFlags {
                [this](std::int64_t tokens) { text_.context = tokens; });
     const Options tokens = add_tokens(app, text_.tokens);
     add_encoding(app, text_.encoding);
+    app.add_flag("--binary", text_.binary, "Take the bytes of files that are not text, too");
     add_like(app, "vocabulary and context", tokens);
     add_output(app);
   }

@@ -3,35 +3,23 @@
 #include <set>
 
 #include "io/data/statistics.h"
-#include "io/import/precedent.h"
-#include "runtime/base/error.h"
+#include "io/import/legend.h"
 #include "trainer/step/run_data.h"
 
 namespace tutti {
-namespace {
-
-std::vector<std::string> imported_names(const std::string& file) {
-  for (const char* importer : {"csv", "images", "documents"}) {
-    try {
-      return io::Precedent(file, importer).texts("classes");
-    } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): another program wrote it
-    }
-  }
-  return {};
-}
-
-}  // namespace
 
 void record_imported_classes(RunConfig& config, const io::Split& train) {
   const io::Field& target = train.fields()[RunData::kTarget];
   const io::FieldSpec& spec = target.spec();
   if (!spec.holds_classes || !spec.class_names.empty() || spec.dataset != "labels" || spec.first_class != 0) return;
-  const std::vector<std::string> names = imported_names(target.source().parts().front().array.file);
+  const std::optional<io::Legend> legend = io::read_legend(target.source().parts().front().array.file, spec.dataset);
+  if (!legend) return;
+  const std::vector<std::string>& names = legend->names;
   const std::set<std::string_view> distinct(names.begin(), names.end());
   const auto room = static_cast<std::size_t>(std::max<std::int64_t>(target.use().classes, 2));
   // A run file with such a list could not be read again.
   if (distinct.size() != names.size() || distinct.contains("")) return;
-  if (names.empty() || names.size() > std::min(room, io::kMostClassNames)) return;
+  if (names.size() > std::min(room, io::kMostClassNames)) return;
 
   Value& list = Setting(config.document, "").at("data").at("target").get("classes", "[]").value();
   list.children.clear();

@@ -1,55 +1,14 @@
 #include "io/import/csv/layout.h"
 
 #include <algorithm>
-#include <map>
-#include <set>
-#include <tuple>
 
 #include "io/files/unicode.h"
+#include "io/import/csv/header_search.h"
 #include "io/import/csv/number.h"
-#include "io/import/csv/row_reader.h"
 #include "runtime/base/error.h"
 
 namespace tutti::io {
 namespace {
-
-constexpr std::size_t kSampleRows = 400;
-constexpr std::size_t kSampleBytes = std::size_t{16} << 20U;
-
-bool is_comment(const CsvRow& row) { return row[0].starts_with('#') || row[0].starts_with('%'); }
-
-// A file's first rows under one separator, and what most of them have in common.
-struct Sample {
-  std::vector<CsvRow> rows;
-  std::string error;       // what ended the reading
-  std::size_t size = 0;    // the commonest number of cells
-  std::size_t votes = 0;   // how many rows have it
-  std::size_t extent = 0;  // how many of those cells are ever filled
-
-  Sample(const std::string& path, const CsvOptions& options, char separator, std::int64_t first_line) {
-    CsvRowReader reader(path, options.encoding, separator, options.quotes);
-    try {
-      reader.skip_to(first_line);
-      std::size_t bytes = 0;
-      for (CsvRow row; rows.size() < kSampleRows && (bytes < kSampleBytes || rows.size() < 4) && reader.next(row);) {
-        bytes += row.bytes();
-        rows.push_back(row);
-      }
-    } catch (const InputError& caught) {
-      error = caught.what();
-    }
-    std::map<std::size_t, std::size_t> counts;
-    const bool all_comments = std::ranges::all_of(rows, is_comment);
-    for (const CsvRow& row : rows) {
-      if (is_comment(row) && !all_comments) continue;
-      const std::size_t count = ++counts[row.size()];
-      if (count > votes || (count == votes && row.size() > size)) std::tie(size, votes) = std::pair(row.size(), count);
-    }
-    for (const CsvRow& row : rows) extent = std::max(extent, row.size() == size ? row.extent() : 0);
-  }
-
-  [[nodiscard]] bool fits(const CsvRow& row) const { return row.size() >= extent && row.extent() <= size; }
-};
 
 // Excel's way to name the separator.
 std::optional<char> announced_separator(const std::string& path, const CsvOptions& options) {
@@ -61,135 +20,56 @@ std::optional<char> announced_separator(const std::string& path, const CsvOption
   return line[4];
 }
 
-char find_separator(const std::string& path, const CsvOptions& options, std::int64_t first_line) {
-  // A tie goes to the rarer character, so that "1,5;2,5" has two cells.
-  char best = 0;
-  std::size_t most_votes = 0;
-  for (const char separator : {'\t', ';', '|', ','}) {
-    const Sample sample(path, options, separator, first_line);
-    if (sample.size > 1 && sample.votes > most_votes) std::tie(best, most_votes) = std::pair(separator, sample.votes);
-  }
-  if (best != 0) return best;
-  // Columns of numbers between spaces, as NumPy's savetxt writes them.
-  const Sample spaced(path, options, ' ', first_line);
-  return spaced.size > 1 && is_number(spaced.rows.back()[0]) && 2 * spaced.votes > spaced.rows.size() ? ' ' : ',';
+std::size_t most_keys_in_a_row(const CsvSample& sample, const std::set<std::string>& keys) {
+  std::size_t most = 0;
+  for (const CsvRow& row : sample.rows) most = std::max(most, keys_in(row, keys));
+  return most;
 }
 
-// Tells the header from a title above it and from the data below it.
-class HeaderSearch {
- public:
-  HeaderSearch(const std::string& path, const Sample& sample) : path_(path), sample_(sample) {
-    std::vector<const CsvRow*> rows;
-    for (const CsvRow& row : sample.rows) {
-      if (sample.fits(row)) rows.push_back(&row);
-    }
-    rows.erase(rows.begin(), rows.begin() + std::ssize(rows) / 2);  // the later half is surely data
-    for (std::size_t column = 0; column < sample.extent; ++column) {
-      std::size_t present = 0;
-      std::size_t numbers = 0;
-      for (const CsvRow* row : rows) {
-        present += is_missing((*row)[column]) ? 0 : 1;
-        numbers += is_number((*row)[column]) ? 1 : 0;
-      }
-      if (present > 0) used_.push_back(column);
-      if (2 * numbers > present) numeric_.push_back(column);
-    }
-  }
+// As "1.5 2.5" is, but not "1 250".
+bool is_several_numbers(std::string_view cell) {
+  const std::size_t blank = cell.find_first_of(" \t");
+  return blank != std::string_view::npos && !is_number(cell) && is_number(cell.substr(0, blank)) &&
+         is_number(cell.substr(cell.find_last_of(" \t") + 1));
+}
 
-  // Null for a table without a header.
-  [[nodiscard]] const CsvRow* find(const std::vector<std::string>& names) const {
-    if (const CsvRow* named = row_with_most(names)) return named;
-    for (const CsvRow& row : sample_.rows) {
-      if (!sample_.fits(row) || (is_comment(row) && !is_full(row))) continue;
-      if (numeric_.empty() && is_full(row)) return text_header(row);
-      if (std::ranges::any_of(numeric_, [&](std::size_t column) { return is_number(row[column]); }) && is_full(row)) {
-        if (counts_columns(row)) reject_as_ambiguous(row);
-        return nullptr;
-      }
-      if (is_full(row) && has_words_above_numbers(row) && !is_comment(row)) return &row;
-      if (is_data(row)) return nullptr;
-    }
-    return nullptr;
+// Whether runs of blanks set the columns apart, and not the separator of `other`, the best of the rest.
+bool is_spaced(const CsvSample& spaced, const CsvSample& other, const std::vector<std::string>& names) {
+  const auto rows = static_cast<std::size_t>(std::ranges::count(spaced.rows, false, &CsvRow::is_comment));
+  if (spaced.size < 2 || 2 * spaced.votes < rows + (rows > 2 ? 1 : 0)) return false;
+  const std::set<std::string> keys = keys_of(names);
+  const std::size_t named = most_keys_in_a_row(spaced, keys);
+  const std::size_t named_otherwise = most_keys_in_a_row(other, keys);
+  if (named < named_otherwise) return false;
+  if (other.size < 2) {
+    if (!other.error.empty()) return spaced.error.empty();
+    return named > named_otherwise || (named == 0 && !spaced.numeric.empty()) || is_number(spaced.rows.back()[0]);
   }
-
- private:
-  [[nodiscard]] const CsvRow* row_with_most(const std::vector<std::string>& names) const {
-    std::set<std::string> keys;
-    for (const std::string& name : names) {
-      if (!is_number(name)) keys.insert(column_key(name));
-    }
-    const CsvRow* best = nullptr;
-    std::size_t most = 0;
-    for (const CsvRow& row : sample_.rows) {
-      if (keys.empty() || !sample_.fits(row)) continue;
-      std::set<std::string> found;
-      std::size_t filled = 0;
-      for (std::size_t column = 0; column < row.size(); ++column) {
-        filled += row[column].empty() ? 0 : 1;
-        if (std::string key = column_key(row[column]); keys.contains(key)) found.insert(std::move(key));
-      }
-      // A title may hold such a name too, but seldom beside a name for most other columns.
-      if (found.size() > most && 2 * filled > used_.size()) std::tie(best, most) = std::pair(&row, found.size());
-      if (is_data(row) && is_full(row)) break;
-    }
-    return best;
+  if (spaced.votes < other.votes || spaced.rows.back()[0].ends_with(other.separator) ||
+      spaced.rows.back()[1] == std::string{other.separator}) {
+    return false;
   }
+  const CsvRow& last = other.rows.back();
+  return named > named_otherwise || (!spaced.numeric.empty() && spaced.votes > other.votes + 1) ||
+         std::ranges::any_of(other.used, [&](std::size_t column) { return is_several_numbers(last[column]); });
+}
 
-  // The first column may be an index without a name.
-  [[nodiscard]] bool is_full(const CsvRow& row) const {
-    return std::ranges::none_of(used_, [&](std::size_t column) { return column != used_[0] && row[column].empty(); });
+char find_separator(const std::string& path, const CsvOptions& options, std::int64_t first_line,
+                    const std::vector<std::string>& names) {
+  // A tie goes to the rarer character, so that "1,5;2,5" has two cells.
+  CsvSample best(path, options, ',', first_line);
+  for (const char separator : {'|', ';', '\t'}) {
+    CsvSample sample(path, options, separator, first_line);
+    if (sample.size > 1 && (best.size < 2 || sample.votes >= best.votes)) best = std::move(sample);
   }
-
-  [[nodiscard]] bool has_words_above_numbers(const CsvRow& row) const {
-    return std::ranges::any_of(numeric_, [&](std::size_t column) { return !is_missing(row[column]); });
-  }
-
-  // Numbers or gaps wherever numbers belong. With gaps, only a row that has a number or is full.
-  [[nodiscard]] bool is_data(const CsvRow& row) const {
-    const auto suits = [&](std::size_t column) { return is_number(row[column]) || is_missing(row[column]); };
-    const auto is_filled = [&](std::size_t column) { return !row[column].empty(); };
-    return std::ranges::all_of(numeric_, suits) && std::ranges::any_of(numeric_, is_filled);
-  }
-
-  // 0, 1, 2, ...: what pandas writes for columns without names.
-  [[nodiscard]] bool counts_columns(const CsvRow& row) const {
-    std::size_t count = 0;
-    for (const std::size_t column : numeric_) {
-      if (!row[column].empty() && row[column] != std::to_string(count++)) return false;
-    }
-    return count > 2;
-  }
-
-  // Among text alone, a row that shares a value with a later one is data.
-  [[nodiscard]] const CsvRow* text_header(const CsvRow& first) const {
-    const auto is_truth = [&](std::size_t column) { return parse_truth(first[column]).has_value(); };
-    if (std::ranges::any_of(used_, is_truth)) return nullptr;
-    for (const CsvRow* row = &first + 1; row != sample_.rows.data() + sample_.rows.size(); ++row) {
-      if (std::ranges::any_of(used_, [&](std::size_t column) { return (*row)[column] == first[column]; })) return {};
-    }
-    if (&first == &sample_.rows.back()) return &first;
-    reject_as_ambiguous(first);
-  }
-
-  [[noreturn]] void reject_as_ambiguous(const CsvRow& row) const {
-    const std::size_t column = used_.empty() ? 0 : used_[0];
-    reject(
-        "'{}', line {}, column {}: {} may be a column's name or its first value. Add --header-line {} if this is the "
-        "header, or --header-line 0 if there is none",
-        path_, row.line(), column + 1, excerpt(row[column]), row.line());
-  }
-
-  const std::string& path_;
-  const Sample& sample_;
-  std::vector<std::size_t> used_;
-  std::vector<std::size_t> numeric_;
-};
+  return is_spaced(CsvSample(path, options, ' ', first_line), best, names) ? ' ' : best.separator;
+}
 
 // Without a header, only comments may come first: anything else could be data, or the header of a misread table.
-const CsvRow* first_row_without_header(const std::string& path, const Sample& sample, bool is_sure) {
+const CsvRow* first_row_without_header(const std::string& path, const CsvSample& sample, bool is_sure) {
   const auto first = std::ranges::find_if_not(sample.rows, [&](const CsvRow& row) {
-    const bool starts_with_text = !is_number(sample.rows.back()[0]);
-    return is_comment(row) && !(starts_with_text && sample.fits(row));
+    const bool starts_with_text = sample.numeric.empty() || sample.numeric[0] != 0;
+    return row.is_comment() && !(starts_with_text && sample.fits(row));
   });
   if (first == sample.rows.end()) return nullptr;
   if (!is_sure && !sample.fits(*first)) {
@@ -203,10 +83,12 @@ const CsvRow* first_row_without_header(const std::string& path, const Sample& sa
 
 }  // namespace
 
-std::string column_key(std::string_view name) {
-  if (name.starts_with('#')) name.remove_prefix(1);
-  return lower_case(composed(trimmed(name)));
+std::string column_name(std::string_view cell) {
+  if (cell.size() > 1 && cell.starts_with('#')) cell.remove_prefix(1);
+  return composed(trimmed(cell));
 }
+
+std::string column_key(std::string_view name) { return lower_case(column_name(name)); }
 
 CsvLayout find_layout(const std::string& path, const CsvOptions& options, const std::vector<std::string>& names) {
   require_regular_file(path, "table");
@@ -220,14 +102,14 @@ CsvLayout find_layout(const std::string& path, const CsvOptions& options, const 
   CsvLayout layout;
   layout.separator = options.separator ? *options.separator
                      : announced       ? *announced
-                                       : find_separator(path, options, start);
-  const Sample sample(path, options, layout.separator, start);
+                                       : find_separator(path, options, start, names);
+  const CsvSample sample(path, options, layout.separator, start);
   if (!sample.error.empty()) throw InputError(sample.error);
   if (sample.rows.empty())
     reject("'{}' holds no rows{}", path, start > 1 ? fmt::format(" from line {} on", start) : "");
 
   const CsvRow* header = given_header > 0 ? sample.rows.data() : nullptr;
-  if (!options.header_line) header = HeaderSearch(path, sample).find(names);
+  if (!options.header_line) header = find_header(path, sample, names);
   const CsvRow* first =
       header != nullptr ? header + 1 : first_row_without_header(path, sample, options.header_line.has_value());
   const CsvRow* end = sample.rows.data() + sample.rows.size();
@@ -236,16 +118,23 @@ CsvLayout find_layout(const std::string& path, const CsvOptions& options, const 
   layout.header_line = header != nullptr ? header->line() : 0;
   layout.has_title = header != nullptr && header != sample.rows.data();
   layout.data_line = options.data_line.value_or(first->line());
+  layout.body_line = options.data_line.value_or(first == sample.rows.data() ? start : (first - 1)->end_line());
   if (layout.data_line <= layout.header_line) {
     reject("--data-line {} is not below the header of '{}', on line {}", layout.data_line, path, layout.header_line);
   }
+  layout.has_row_names = header != nullptr && leaves_out_row_names(sample, *header, true);
+  const std::size_t shift = layout.has_row_names ? 1 : 0;
   // Under a header that the user chose, it alone says how wide the table is.
-  const std::size_t named = header != nullptr ? header->extent() : 0;
+  const std::size_t named = header != nullptr ? header->extent() + shift : 0;
   const bool header_rules = given_header > 0 && !sample.fits(sample.rows[0]);
   layout.columns.resize(header_rules ? named : std::max(sample.extent, named));
-  for (std::size_t column = 0; column < layout.columns.size(); ++column) {
-    if (header != nullptr) layout.columns[column].name = composed((*header)[column]);
-    layout.columns[column].is_blank = std::all_of(first, end, [&](const CsvRow& row) { return row[column].empty(); });
+  for (std::size_t index = 0; index < layout.columns.size(); ++index) {
+    CsvLayout::Column& column = layout.columns[index];
+    if (header != nullptr && index >= shift) {
+      column.name = index == 0 ? column_name((*header)[0]) : composed((*header)[index - shift]);
+    }
+    column.is_blank = std::all_of(first, end, [&](const CsvRow& row) { return row[index].empty(); });
+    column.is_numeric = std::ranges::binary_search(sample.numeric, index);
   }
   return layout;
 }

@@ -1,10 +1,13 @@
 #include "io/import/csv/number.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>
 #include <cstdlib>
+#include <limits>
 #include <string>
 
 #include "io/files/unicode.h"
@@ -13,6 +16,7 @@ namespace tutti::io {
 namespace {
 
 constexpr std::size_t kLongestNumber = 1100;  // a double, written out in full
+constexpr double kFirstGapInDoubles = 0x1p53;
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
@@ -65,6 +69,22 @@ std::optional<double> parse_number(std::string_view text, char mark) {
   return parse_plain(plain.append(text));
 }
 
+bool fits_float(double value) {
+  if (std::abs(value) > std::numeric_limits<float>::max()) return false;
+  const auto narrow = static_cast<float>(value);
+  if (narrow == value || std::isnan(value)) return true;
+  if (value == std::trunc(value) && std::abs(value) < kFirstGapInDoubles) return false;
+  std::array<char, 32> text{};
+  const char* end = std::to_chars(text.begin(), text.end(), narrow, std::chars_format::scientific).ptr;
+  return parse_plain({text.data(), end}) == value;
+}
+
+bool is_rounded_whole_number(std::string_view text, double value) {
+  if (!(std::abs(value) >= kFirstGapInDoubles)) return false;
+  if (!take(text, "-")) take(text, "+");
+  return leading_digits(text) == text.size() && !text.ends_with(fmt::format("{:.0f}", std::abs(value)));
+}
+
 std::optional<bool> parse_truth(std::string_view text) {
   if (text.size() != 4 && text.size() != 5) return std::nullopt;
   const std::string word = lower_case(text);
@@ -72,8 +92,9 @@ std::optional<bool> parse_truth(std::string_view text) {
 }
 
 bool is_missing(std::string_view text) {
-  constexpr std::array kWords{"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "?", "-", "\\n"};
-  return text.size() <= 4 && std::ranges::count(kWords, lower_case(text)) > 0;
+  constexpr std::array kWords{"",     "na",   "n/a",  "n.a.", "n.a", "#n/a", "#na", "<na>",    "nan",    "-nan",
+                              "+nan", "null", "none", "?",    "-",   ".",    "\\n", "1.#qnan", "-1.#ind"};
+  return text.size() <= 7 && std::ranges::count(kWords, lower_case(text)) > 0;
 }
 
 }  // namespace tutti::io

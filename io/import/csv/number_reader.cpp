@@ -17,28 +17,23 @@ const char* name_of(char mark) { return mark == '.' ? "point" : "comma"; }
 CsvNumberReader::CsvNumberReader(const CsvTable& table, bool keep_missing)
     : table_(table), keep_missing_(keep_missing), mark_(table.options().decimal_mark), evidence_("--decimal") {}
 
-void CsvNumberReader::survey(const CsvRow& row, std::size_t column) {
+double CsvNumberReader::survey(const CsvRow& row, std::size_t column) {
   const std::string_view cell = row[column];
-  if (mark_ || cell.find_first_of(".,") == std::string_view::npos) {
-    static_cast<void>(read(row, column));
-    return;
-  }
+  if (mark_ || cell.find_first_of(".,") == std::string_view::npos) return read(row, column);
   const std::optional<double> point = parse_number(cell, '.');
   const std::optional<double> comma = parse_number(cell, ',');
-  if (!point && !comma) {
-    static_cast<void>(read_word(row, column));
-    return;
-  }
+  if (!point && !comma) return read_word(row, column);
   if (!point || !comma) {
     mark_ = point ? '.' : ',';
     evidence_ = fmt::format("{} on line {}", excerpt(cell), row.line(column));
-    return;
+    return read(row, column);
   }
   const bool has_comma = cell.find(',') != std::string_view::npos;
   if (open_question_.empty() || (has_comma && !question_has_comma_)) {
     open_question_ = fmt::format("{}: {} may be {} or {}", table_.where(row, column), excerpt(cell), *point, *comma);
     question_has_comma_ = has_comma;
   }
+  return *point;
 }
 
 void CsvNumberReader::end_survey(ImportListener& listener) {

@@ -12,8 +12,8 @@ class CsvNumberReader {
  public:
   CsvNumberReader(const CsvTable& table, bool keep_missing);
 
-  // The first pass. Once the mark is known, it has nothing more to learn.
-  void survey(const CsvRow& row, std::size_t column);
+  // The first pass. A cell that reads both ways, and so has six digits at most, gives either number.
+  double survey(const CsvRow& row, std::size_t column);
   [[nodiscard]] bool knows_mark() const { return mark_.has_value(); }
 
   // Rejects a file that left the mark open where it matters.

@@ -82,9 +82,16 @@ bool CsvRowReader::read_cell(CsvRow& row) {
   const std::int64_t line = line_;
   skip_blanks();
   if (quotes_ && peek() == '"') {
+    row.has_quotes_ = true;
     read_quoted(row);
   } else {
     read_plain(row);
+    // The mark of a comment is no cell of its own, as in the header that NumPy writes: "# mass span".
+    if (separator_ == ' ' && row.cells_.empty() && (row.text_ == "#" || row.text_ == "%")) {
+      skip_blanks();
+      row.text_ += ' ';
+      read_plain(row);
+    }
   }
   const std::string_view cell = trimmed(std::string_view(row.text_).substr(begin));
   row.cells_.push_back(
@@ -98,14 +105,23 @@ bool CsvRowReader::read_cell(CsvRow& row) {
   return after != '\n';
 }
 
+bool CsvRowReader::next_of_any(CsvRow& row) {
+  if (peek() == kEnd) return false;
+  row.text_.clear();
+  row.cells_.clear();
+  row.has_quotes_ = false;
+  while (read_cell(row)) {
+  }
+  const CsvRow::Cell& last = row.cells_.back();
+  row.end_line_ = std::max(line_, last.line + 1);
+  const bool is_dos_end_mark = row.size() == 1 && row[0] == "\x1A";
+  if (is_dos_end_mark) row.cells_[0].size = 0;
+  return true;
+}
+
 bool CsvRowReader::next(CsvRow& row) {
-  while (peek() != kEnd) {
-    row.text_.clear();
-    row.cells_.clear();
-    while (read_cell(row)) {
-    }
-    const bool is_dos_end_mark = row.size() == 1 && row[0] == "\x1A";
-    if (row.extent() > 0 && !is_dos_end_mark) return true;
+  while (next_of_any(row)) {
+    if (row.extent() > 0) return true;
   }
   return false;
 }

@@ -23,6 +23,12 @@ class CsvRow {
   // The line on which a cell starts.
   [[nodiscard]] std::int64_t line(std::size_t column = 0) const { return cells_[std::min(column, size() - 1)].line; }
 
+  // The line after the row's last.
+  [[nodiscard]] std::int64_t end_line() const { return end_line_; }
+
+  [[nodiscard]] bool has_quotes() const { return has_quotes_; }
+  [[nodiscard]] bool is_comment() const { return (*this)[0].starts_with('#') || (*this)[0].starts_with('%'); }
+
   [[nodiscard]] std::size_t bytes() const { return text_.size() + size() * sizeof(Cell); }
 
  private:
@@ -36,6 +42,8 @@ class CsvRow {
 
   std::string text_;
   std::vector<Cell> cells_;
+  std::int64_t end_line_ = 0;
+  bool has_quotes_ = false;
 };
 
 // Cuts a file into rows and cells, with RFC 4180's quotes.
@@ -49,6 +57,9 @@ class CsvRowReader {
 
   // The next row that is not blank. False at the end.
   bool next(CsvRow& row);
+
+  // The same, blank or not.
+  bool next_of_any(CsvRow& row);
 
   [[nodiscard]] const TextReader& text() const { return reader_; }
 

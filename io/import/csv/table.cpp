@@ -4,6 +4,8 @@
 #include <charconv>
 
 #include "io/files/unicode.h"
+#include "io/import/csv/number.h"
+#include "io/import/csv/stray_quotes.h"
 #include "io/import/listener.h"
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
@@ -43,6 +45,12 @@ CsvTable::CsvTable(std::string path, CsvOptions options, const std::vector<std::
   }
   if (layout_.has_title) {
     listener.on_note(fmt::format("took line {} for the header, and left out what is above it", layout_.header_line));
+  }
+  const auto is_called_by_number = [](const CsvLayout::Column& column) { return is_number(column.name); };
+  if (!options_.header_line && std::ranges::any_of(layout_.columns, is_called_by_number)) {
+    listener.on_note(
+        fmt::format("took the numbers on line {} for names of columns; if they are data, add --header-line 0",
+                    layout_.header_line));
   }
   if (layout_.header_line == 0 && !options_.header_line) {
     listener.on_note(
@@ -108,41 +116,70 @@ std::vector<std::size_t> CsvTable::columns(const std::vector<std::string>& choic
 
 // As in files that were joined with cat.
 bool CsvTable::repeats_header(const CsvRow& row) const {
-  if (layout_.header_line == 0) return false;
-  for (std::size_t column = 0; column < layout_.columns.size(); ++column) {
-    if (row[column] != layout_.columns[column].name) return false;
+  const std::size_t shift = layout_.has_row_names ? 1 : 0;
+  if (layout_.header_line == 0 || row.extent() + shift > layout_.columns.size()) return false;
+  for (std::size_t column = shift; column < layout_.columns.size(); ++column) {
+    const std::string_view cell = row[column - shift];
+    const std::string& name = layout_.columns[column].name;
+    if (cell != name && column_name(cell) != name) return false;
   }
-  return true;
+  // Under a header such as 0,1, the same numbers are a sample.
+  return layout_.columns.size() > 2 || !is_number(row[0]) || !is_number(row[row.size() - 1]);
+}
+
+void CsvTable::check_width(const CsvRow& row) const {
+  const std::size_t width = layout_.columns.size();
+  if (row.size() >= width && row.extent() <= width) return;
+  const std::size_t cells = row.size() < width ? row.size() : row.extent();
+  reject("{}: the row ends with cell {}, but the table has {} columns. {}", where(row, std::min(cells, width)), cells,
+         width, cells < width ? "Complete or remove it" : "Put a cell that holds the separator in quotes");
 }
 
 void CsvTable::for_each_row(std::string_view stage, const std::function<void(const CsvRow&)>& visit) {
   constexpr std::size_t kBytesBetweenReports = std::size_t{1} << 18U;
+  const bool checks_quotes = !has_been_read_ && !options_.trust_quotes;
+  StrayQuotes stray_quotes(path_, layout_.separator);
   CsvRowReader reader(path_, options_.encoding, layout_.separator, options_.quotes);
-  reader.skip_to(layout_.data_line);
-  const std::size_t width = layout_.columns.size();
+  CsvRow row;
+  reader.skip_to(layout_.header_line);
+  if (layout_.header_line > 0 && reader.next(row) && checks_quotes) stray_quotes.look_at(row);
+  reader.skip_to(layout_.body_line);
+
   std::int64_t rows = 0;
-  std::int64_t headers = 0;
+  std::map<std::string_view, std::int64_t> left_out;
+  CsvRow blank_line;
+  std::int64_t blank_lines = 0;  // which are the gaps of a lone column, unless they end the file
   std::size_t bytes = kBytesBetweenReports;
-  for (CsvRow row; reader.next(row);) {
-    if (row.size() < width || row.extent() > width) {
-      const std::size_t cells = row.size() < width ? row.size() : row.extent();
-      reject("{}: the row ends with cell {}, but the table has {} columns. {}", where(row, std::min(cells, width)),
-             cells, width, cells < width ? "Complete or remove it" : "Put a cell that holds the separator in quotes");
-    }
-    if (repeats_header(row)) {
-      ++headers;
+  while (reader.next_of_any(row)) {
+    if (checks_quotes) stray_quotes.look_at(row);
+    const bool is_empty = row.extent() == 0;
+    if (is_empty && row.size() < layout_.columns.size()) continue;
+    if (is_empty && row.size() == 1 && !row.has_quotes()) {
+      if (options_.keeps_empty_rows && blank_lines++ == 0) blank_line = row;
       continue;
     }
-    visit(row);
-    ++rows;
+    for (; blank_lines > 0; --blank_lines) visit(blank_line);
+    if (is_empty && !options_.keeps_empty_rows) {
+      ++left_out["rows of empty cells"];
+    } else if (!is_empty && repeats_header(row)) {
+      ++left_out["rows that repeat the header"];
+    } else if (layout_.columns[0].is_numeric && row[0].starts_with("# ")) {
+      ++left_out["comments"];
+    } else {
+      check_width(row);
+      visit(row);
+      ++rows;
+    }
     if (bytes += row.bytes(); bytes >= kBytesBetweenReports) {
       listener_.on_progress(stage, reader.text().file().fraction_read());
       bytes = 0;
     }
   }
+  stray_quotes.finish();
   if (rows == 0) reject("'{}' has no rows of data from line {} on", path_, layout_.data_line);
   if (std::exchange(has_been_read_, true)) return;
-  if (headers > 0) listener_.on_note(fmt::format("left out rows that repeat the header: {}", format_count(headers)));
+  for (const auto& [what, count] : left_out)
+    listener_.on_note(fmt::format("left out {}: {}", what, format_count(count)));
   if (reader.text().guessed_encoding()) {
     listener_.on_note(fmt::format("'{}' is not UTF-8, and was read as Windows-1252; --encoding names another", path_));
   }

@@ -28,6 +28,7 @@ class CsvTable {
   // Each choice is a name, a number, FIRST:LAST, or several of those between commas. `flag` is for messages.
   [[nodiscard]] std::vector<std::size_t> columns(const std::vector<std::string>& choices, std::string_view flag) const;
   [[nodiscard]] std::size_t column(const std::string& choice, std::string_view flag) const;
+  [[nodiscard]] bool has_column(const std::string& choice) const { return find(choice, "--like").has_value(); }
 
   // One pass over the data, shown as `stage`. Rejects a row with too few or too many cells.
   void for_each_row(std::string_view stage, const std::function<void(const CsvRow&)>& visit);
@@ -41,6 +42,7 @@ class CsvTable {
  private:
   [[nodiscard]] std::optional<std::size_t> find(std::string_view choice, std::string_view flag) const;
   [[nodiscard]] bool repeats_header(const CsvRow& row) const;
+  void check_width(const CsvRow& row) const;
 
   std::string path_;
   CsvOptions options_;

@@ -1,6 +1,7 @@
 #include "io/import/images/image.h"
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <fstream>
 
@@ -76,6 +77,12 @@ int exif_orientation(std::span<const std::uint8_t> exif) {
     return code >= 1 && code <= 8 ? static_cast<int>(code) : 1;
   }
   return 1;
+}
+
+bool is_png_of_16_bits(const std::string& path) {
+  std::array<char, 25> start{};  // up to the depth
+  std::ifstream(path, std::ios::binary).read(start.data(), start.size());
+  return std::string_view(start.data(), start.size()).starts_with("\x89PNG") && start.back() == 16;
 }
 
 Bitmap read_image(const std::string& path, std::int64_t enough) {

@@ -21,6 +21,7 @@ struct Bitmap {
   ImageSize size;
   int channels = 0;  // 1 or 3
   std::vector<std::uint16_t> values;
+  int bits = 8;         // or 16: what holds a value of the file
   int orientation = 1;  // EXIF's code for how to turn it upright
 
   // The file's own size. A decoder may shrink the image by a power of two, `reduction`, rounding its size up.
@@ -38,6 +39,9 @@ Bitmap decode_png(std::span<const std::uint8_t> file);
 
 // Goes by the file's first bytes, as many a .jpg is a PNG. Turns the image upright.
 Bitmap read_image(const std::string& path, std::int64_t enough);
+
+// By its header alone. False for a file that cannot be read.
+bool is_png_of_16_bits(const std::string& path);
 
 // Rejects an image above the limit.
 void check_image_size(ImageSize size);

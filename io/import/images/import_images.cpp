@@ -43,14 +43,26 @@ ImageImport completed(const Import& import, ImageImport request) {
   request.channels = static_cast<int>(sample[0]);
   request.size = ImageSize{sample[1], sample[2]};
   request.fit = import.like()->attribute("fit");
-  request.bits = import.like()->attribute("type") == "uint16" ? 16 : 8;
   return request;
+}
+
+int bits_for(const Import& import, const ImageImport& request, const ClassFolders& folders) {
+  if (import.like()) {
+    const int bits = import.like()->attribute("type") == "uint16" ? 16 : 8;
+    if (request.bits.value_or(bits) == bits) return bits;
+    reject("--like '{}' has {} bits a value, so --bits can only repeat that", import.like()->path(), bits);
+  }
+  const auto is_deep = [&](const ClassFolders::Sample& sample) {
+    return lower_case(sample.path).ends_with(".png") && is_png_of_16_bits(fs::path(request.folder) / sample.path);
+  };
+  return request.bits ? *request.bits : std::ranges::any_of(folders.samples(), is_deep) ? 16 : 8;
 }
 
 // One file, as a sample or as the reason why it is none.
 struct Outcome {
   std::vector<std::byte> sample;
   ImageSize size;
+  int bits_in_file = 0;
   std::string error;
 };
 
@@ -77,7 +89,7 @@ void set_channels(std::vector<float>& planes, int present, int wanted) {
   for (int plane = present; plane < wanted; ++plane) std::copy_n(planes.data(), pixels, &planes[plane * pixels]);
 }
 
-Outcome convert_file(const fs::path& path, const ImageImport& request) {
+Outcome convert_file(const fs::path& path, const ImageImport& request, int bits) {
   try {
     // The decoder's own shrinking is coarse, so it leaves the last halving to the filter.
     const Bitmap image =
@@ -88,13 +100,13 @@ Outcome convert_file(const fs::path& path, const ImageImport& request) {
                                                     : ImageFit::crop;
     std::vector<float> planes = resize(image, size, fit);
     set_channels(planes, image.channels, request.channels);
-    return {request.bits == 8 ? quantize<std::uint8_t>(planes) : quantize<std::uint16_t>(planes), size, {}};
+    return {bits == 8 ? quantize<std::uint8_t>(planes) : quantize<std::uint16_t>(planes), size, image.bits, {}};
   } catch (const InputError& error) {
-    return {{}, {}, error.what()};
+    return {{}, {}, 0, error.what()};
   }
 }
 
-std::vector<Outcome> convert_all(std::span<const ClassFolders::Sample> samples, const ImageImport& request) {
+std::vector<Outcome> convert_all(std::span<const ClassFolders::Sample> samples, const ImageImport& request, int bits) {
   std::vector<Outcome> outcomes(samples.size());
   std::atomic<std::size_t> next = 0;
   std::vector<std::future<void>> threads(std::min(usable_cores(), samples.size()));
@@ -102,7 +114,7 @@ std::vector<Outcome> convert_all(std::span<const ClassFolders::Sample> samples, 
     // Deferred if the system has no thread to give.
     thread = std::async(std::launch::async | std::launch::deferred, [&] {
       for (std::size_t i = next++; i < samples.size(); i = next++) {
-        outcomes[i] = convert_file(fs::path(request.folder) / samples[i].path, request);
+        outcomes[i] = convert_file(fs::path(request.folder) / samples[i].path, request, bits);
       }
     });
   }
@@ -110,8 +122,8 @@ std::vector<Outcome> convert_all(std::span<const ClassFolders::Sample> samples, 
   return outcomes;
 }
 
-void check_sample_size(const ImageImport& request, ImageSize size) {
-  if (size.height * size.width * request.channels * request.bits / 8 > kLargestSample) {
+void check_sample_size(const ImageImport& request, ImageSize size, int bits) {
+  if (size.height * size.width * request.channels * bits / 8 > kLargestSample) {
     reject("{} x {} pixels pass the limit of 1 GiB a sample. Give a smaller --size", size.height, size.width);
   }
 }
@@ -119,7 +131,7 @@ void check_sample_size(const ImageImport& request, ImageSize size) {
 // Takes the outcomes in the order of the files.
 class ImageWriter {
  public:
-  ImageWriter(Import& import, const ImageImport& request) : import_(import), request_(request) {}
+  ImageWriter(Import& import, const ImageImport& request, int bits) : import_(import), request_(request), bits_(bits) {}
 
   void add(const ClassFolders::Sample& file, const Outcome& outcome) {
     const std::string path = fs::path(request_.folder) / file.path;
@@ -130,10 +142,14 @@ class ImageWriter {
       }
       reject("cannot read the image '{}': {}. Replace or convert it, or add --skip-damaged", path, outcome.error);
     }
+    if (outcome.bits_in_file > bits_ && !request_.bits) {
+      reject("'{}' has 16 bits a value, but the others have 8. Add --bits 8 to round it, or import {} with --bits 16",
+             path, import_.like() ? "the training data again" : "them all");
+    }
     if (images_ == nullptr) {
       size_ = outcome.size;
-      check_sample_size(request_, size_);
-      const StoredType type{StoredType::Kind::unsigned_integer, static_cast<std::size_t>(request_.bits / 8)};
+      check_sample_size(request_, size_, bits_);
+      const StoredType type{StoredType::Kind::unsigned_integer, static_cast<std::size_t>(bits_ / 8)};
       images_ = &import_.add_dataset("images", {request_.channels, size_.height, size_.width}, type);
       import_.writer().set_attribute("type", type.name());
       import_.writer().set_attribute("fit", request_.fit);
@@ -156,6 +172,7 @@ class ImageWriter {
  private:
   Import& import_;
   const ImageImport& request_;
+  int bits_;
   hdf5::Writer::Stream* images_ = nullptr;
   ImageSize size_;
   std::size_t sample_bytes_ = 0;
@@ -166,13 +183,14 @@ class ImageWriter {
 
 void convert(Import& import, const ImageImport& given) {
   const ImageImport request = completed(import, given);
-  if (request.size) check_sample_size(request, *request.size);
   const ClassFolders folders(import, request.folder, "images", is_image);
+  const int bits = bits_for(import, request, folders);
+  if (request.size) check_sample_size(request, *request.size, bits);
 
-  ImageWriter writer(import, request);
+  ImageWriter writer(import, request, bits);
   for (std::span<const ClassFolders::Sample> left = folders.samples(); !left.empty();) {
     const auto batch = left.first(std::min(writer.batch_size(), left.size()));
-    const std::vector<Outcome> outcomes = convert_all(batch, request);
+    const std::vector<Outcome> outcomes = convert_all(batch, request, bits);
     for (std::size_t i = 0; i < batch.size(); ++i) writer.add(batch[i], outcomes[i]);
     left = left.subspan(batch.size());
     import.progress("writing", 1 - static_cast<double>(left.size()) / static_cast<double>(folders.samples().size()));

@@ -14,7 +14,7 @@ struct ImageImport {
   std::optional<ImageSize> size;  // without one, all images must have the same
   std::string fit = "crop";       // or stretch, or pad
   int channels = 3;               // or 1
-  int bits = 8;                   // or 16
+  std::optional<int> bits;        // 8 or 16; by default, what the images need
   bool skip_damaged = false;
 };
 

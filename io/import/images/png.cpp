@@ -29,6 +29,7 @@ class PngReader {
     Bitmap image;
     image.size = image.full_size = {png_get_image_height(png_, info_), png_get_image_width(png_, info_)};
     check_image_size(image.size);
+    image.bits = std::max<int>(png_get_bit_depth(png_, info_), 8);
 
     png_set_expand_16(png_);  // palettes, few bits and transparent colours too
     if (std::endian::native == std::endian::little) png_set_swap(png_);

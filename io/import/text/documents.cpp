@@ -4,7 +4,7 @@
 #include "io/files/text_reader.h"
 #include "io/files/unicode.h"
 #include "io/import/class_folders.h"
-#include "io/import/csv/table.h"
+#include "io/import/csv/label_column.h"
 #include "io/import/text/tokenizer.h"
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
@@ -107,10 +107,9 @@ void import_folder(Import& import, const DocumentImport& request, DocumentWriter
 
 void import_table(Import& import, DocumentImport request, DocumentWriter& documents) {
   require_regular_file(request.path, "table or folder");
-  if (import.like() && request.text_columns.empty()) {
-    request.text_columns = import.like()->texts("text_columns");
-    if (request.label_column.empty()) request.label_column = import.like()->attribute("label_column");
-  }
+  const bool inherits_label = import.like() && request.text_columns.empty() && request.label_column.empty();
+  if (import.like() && request.text_columns.empty()) request.text_columns = import.like()->texts("text_columns");
+  if (inherits_label) request.label_column = import.like()->attribute("label_column");
   if (request.text_columns.empty()) {
     reject("name the columns of '{}' that hold the text and the class, as in --text review --label stars",
            request.path);
@@ -120,6 +119,7 @@ void import_table(Import& import, DocumentImport request, DocumentWriter& docume
   CsvTable table(request.path, request.format, choices, import.listener());
   const std::vector<std::size_t> texts = table.columns(request.text_columns, "--text");
   std::optional<std::size_t> label;
+  if (inherits_label && !table.has_column(request.label_column)) request.label_column.clear();
   if (!request.label_column.empty()) label = table.column(request.label_column, "--label");
   if (std::ranges::count(texts, label) > 0) reject("--text and --label choose the same column of '{}'", request.path);
 
@@ -132,23 +132,23 @@ void import_table(Import& import, DocumentImport request, DocumentWriter& docume
     }
     documents.end_document();
   };
-  Classes classes(import);
+  std::optional<LabelColumn> labels;
+  if (label) labels.emplace(import, table, *label, false);
   table.for_each_row("checking", [&](const CsvRow& row) {
     feed_row(row);
-    if (label) classes.count(table.text(row, *label), 1, [&] { return table.where(row, *label); });
+    if (labels) labels->count(row);
   });
 
   documents.begin_rows();
   import.writer().write_texts("text_columns", table.names_of(texts));
-  if (label) {
-    import.writer().set_attribute("label_column", table.name_of(*label));
-    classes.begin_labels();
+  if (labels) {
+    labels->begin();
   } else {
     import.note("the documents have no classes; to train, name their column with --label");
   }
   table.for_each_row("writing", [&](const CsvRow& row) {
     feed_row(row);
-    if (label) classes.append_label(row[*label]);
+    if (labels) labels->append(row);
   });
 }
 

@@ -21,6 +21,7 @@ struct TokenOptions {
 struct TextImport {
   std::vector<std::string> paths;  // files, and folders of them
   std::string encoding;
+  bool binary = false;  // whether bytes may come from files that are not text
   TokenOptions tokens;
   std::optional<std::int64_t> context;
 };

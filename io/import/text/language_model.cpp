@@ -16,7 +16,8 @@ constexpr const char* kRole = "text file";
 // The files of a text, read as one.
 class Corpus {
  public:
-  Corpus(Import& import, const TextImport& request) : import_(import), encoding_(request.encoding) {
+  Corpus(Import& import, const TextImport& request)
+      : import_(import), encoding_(request.encoding), takes_binary_(request.binary) {
     for (const std::string& path : request.paths) {
       if (std::error_code absent; !fs::is_directory(path, absent)) {
         add(path);
@@ -49,8 +50,12 @@ class Corpus {
         if (reader.guessed_encoding()) guessed_.push_back(files_[i]);
       } else {
         InputFile file(files_[i], kRole);
-        while (feed_piece({block_.data(), file.read(block_.data(), block_.size())}, file)) {
+        const auto read = [&] { return std::string_view(block_.data(), file.read(block_.data(), block_.size())); };
+        std::string_view piece = read();
+        if (const std::string_view kind = binary_kind(piece); !kind.empty() && !takes_binary_) {
+          reject("{} is {}, not text. Leave it out, or add --binary to take its bytes", file.label(), kind);
         }
+        while (feed_piece(piece, file)) piece = read();
       }
       tokenizer.end_text();
       after_piece();
@@ -66,6 +71,7 @@ class Corpus {
 
   Import& import_;
   std::string encoding_;
+  bool takes_binary_;
   std::vector<std::string> files_;
   std::vector<std::string> guessed_;
   std::vector<double> sizes_;
