@@ -29,6 +29,7 @@ constexpr std::array kFree{"device",
                            "sync.timeout",
                            "sync.overlap",
                            "sync.shard_optimizer",
+                           "data.imported",
                            "data.sample_shapes",
                            "data.split_rows"};
 constexpr std::array kScoring{"train.metric", "data.validation"};

@@ -13,6 +13,7 @@
 #include "trainer/doctor/examination.h"
 #include "trainer/document/yaml.h"
 #include "trainer/inference/imported_classes.h"
+#include "trainer/inference/imported_files.h"
 #include "trainer/inference/saved_run.h"
 #include "trainer/listeners/metrics_listener.h"
 #include "trainer/listeners/progress_listener.h"
@@ -164,6 +165,7 @@ class Job {
     plan();
     report_phase(RankPhase::reading_data);
     if (measure_data(config_, run_->data().train(), communicator_)) plan();
+    check_and_record_imports(config_, communicator_);
     together(communicator_, [&] { data_signature_ = io::fingerprint(run_->data().train()); });
     require_same(communicator_, data_signature_, "the training data");
   }

@@ -178,7 +178,7 @@ io::ShuffleSettings read_shuffle(const Setting& data) {
 DataConfig read_data(const Setting& data, const ops::LossSettings& loss) {
   data.allow({"train", "validation", "samples", "groups", "input", "target", "batch_size", "batch_size_per_rank",
               "augment", "shuffle", "shuffle_window", "shuffle_block", "shuffle_lanes", "memory", "threads", "prefetch",
-              "sample_shapes", "split_rows"});
+              "sample_shapes", "split_rows", "imported"});
   DataConfig config;
   config.train = read_files(data.at("train"));
   if (const auto validation = data.find("validation")) config.validation = read_validation(*validation);

@@ -4,6 +4,7 @@
 #include "runtime/base/error.h"
 #include "runtime/base/resources.h"
 #include "runtime/device/solo_communicator.h"
+#include "trainer/inference/imported_files.h"
 #include "trainer/step/run_data.h"
 
 namespace tutti {
@@ -77,6 +78,7 @@ InferenceData::InferenceData(const InferenceModel& model, const DataRequest& req
   specs_[kTarget].deviation = {1};
   specs_.resize(entries.size());
   sources_ = io::survey(entries, specs_, communicator);
+  check_imports(model.config(), sources_, communicator);
 
   const std::int64_t rows = sources_[kInput]->rows();
   const bool is_same = communicator.minimum(rows) == -communicator.minimum(-rows);
