@@ -18,6 +18,9 @@ struct Augmentation {
   Pixels cutout{};
   double fill = 0;  // of padding and cutouts, before normalisation
 
+  // Outside training, samples with a target for each pixel are covered by crops, rather than cut to the central one.
+  bool tiles = true;
+
   [[nodiscard]] bool moves_pixels() const { return crop_size || padding != Pixels{} || flips[0] || flips[1]; }
   [[nodiscard]] bool changes_pixels() const { return moves_pixels() || cutout != Pixels{}; }
 };

@@ -10,18 +10,6 @@
 #include "runtime/math/random.h"
 
 namespace tutti::io {
-namespace {
-
-// The first of the two axes that have an image's size, if nothing but axes of length 1 follows.
-std::optional<std::size_t> height_axis(const Shape& shape, Pixels size) {
-  for (std::size_t end = shape.size(); end >= 2; --end) {
-    if (Pixels{shape[end - 2], shape[end - 1]} == size) return end - 2;
-    if (shape[end - 1] != 1) break;
-  }
-  return std::nullopt;
-}
-
-}  // namespace
 
 Split::Split(const Sources& sources, const std::vector<FieldSpec>& specs, const Subset& subset, BatchOrder order,
              const LoadSettings& settings)
@@ -53,6 +41,9 @@ void Split::find_images() {
       images_[field] = Image{element_count(shape) / (size[0] * size[1]), size, 0};
     }
   }
+  // A split without a target has only its settings to go by.
+  if (settings_.is_training || !settings_.augmentation.tiles || !images_.back()) return;
+  order_.tiles = tiling_.emplace(size, crop).count();
 }
 
 Shape Split::sample_shape(std::size_t field) const {
@@ -110,26 +101,38 @@ ImageChange Split::change_for(std::size_t field, std::int64_t epoch, std::int64_
   return change;
 }
 
+// The target is missing where another tile owns the pixel, so that each counts once.
+void Split::deliver_tile(std::size_t field, const Image& image, const Tiling& tiling, std::int64_t tile,
+                         const std::byte* values, std::byte* place) const {
+  if (field == 0) return tiling.crop(tile).apply(image, values, blanks_[field].data(), place);
+  std::memcpy(place, blanks_[field].data(), delivered_bytes(field));
+  tiling.cut(tile, image, values, place);
+}
+
 void Split::fill(std::int64_t index, Batch& batch) {
+  const std::int64_t tile = index % order_.tiles;
+  index /= order_.tiles;
   batch.positions = order_.share(index);
   const std::int64_t epoch = index / order_.batches_per_epoch();
-  const std::span share = store_->acquire(index);
+  if (tile == 0) share_ = store_->acquire(index);
   const Stopwatch watch;
   for (std::size_t field = 0; field < fields_.size(); ++field) {
     const std::size_t bytes = delivered_bytes(field);
     const std::optional<Image>& image = images_[field];
     std::byte* place = batch.tensors[field].get();
-    for (const SampleStream::Held& held : share) {
-      if (image) {
+    for (const SampleStream::Held& held : share_) {
+      if (image && tiling_) {
+        deliver_tile(field, *image, *tiling_, tile, store_->values(field, held), place);
+      } else if (image) {
         change_for(field, epoch, held.sample).apply(*image, store_->values(field, held), blanks_[field].data(), place);
       } else {
         std::memcpy(place, store_->values(field, held), bytes);
       }
       place += bytes;
     }
-    std::fill_n(place, (static_cast<std::size_t>(order_.largest_share()) - share.size()) * bytes, std::byte{});
+    std::fill_n(place, (static_cast<std::size_t>(order_.largest_share()) - share_.size()) * bytes, std::byte{});
   }
-  const LoadCost cost = store_->release();
+  const LoadCost cost = tile + 1 == order_.tiles ? store_->release() : LoadCost{};
   batch.seconds = cost.seconds;
   const double seconds = watch.seconds();
   batch.seconds.transform += seconds;

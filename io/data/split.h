@@ -8,8 +8,10 @@
 #include "io/data/batch_order.h"
 #include "io/data/field.h"
 #include "io/data/load_settings.h"
+#include "io/data/sample_stream.h"
 #include "io/data/subset.h"
 #include "io/data/survey.h"
+#include "io/data/tiling.h"
 
 namespace tutti::io {
 
@@ -18,7 +20,7 @@ class SampleStore;
 // The training or the validation samples: fields of equal length, read in a batch order. The first is the input.
 class Split : public BatchSource {
  public:
-  // Fills in the order's sample count.
+  // Fills in the order's counts of samples and tiles.
   Split(const Sources& sources, const std::vector<FieldSpec>& specs, const Subset& subset, BatchOrder order,
         const LoadSettings& settings);
   Split(Split&& other) noexcept;
@@ -58,6 +60,8 @@ class Split : public BatchSource {
   void find_images();
   [[nodiscard]] std::size_t delivered_bytes(std::size_t field) const;
   [[nodiscard]] ImageChange change_for(std::size_t field, std::int64_t epoch, std::int64_t sample) const;
+  void deliver_tile(std::size_t field, const Image& image, const Tiling& tiling, std::int64_t tile,
+                    const std::byte* values, std::byte* place) const;
 
   std::vector<Field> fields_;
   Subset subset_;
@@ -65,7 +69,9 @@ class Split : public BatchSource {
   LoadSettings settings_;
   std::vector<std::optional<Image>> images_;  // of the fields that augmentation changes
   std::vector<std::vector<std::byte>> blanks_;
+  std::optional<Tiling> tiling_;
   std::unique_ptr<SampleStore> store_;
+  std::span<const SampleStream::Held> share_;  // held from a batch's first tile to its last
   std::int64_t chunks_decoded_ = 0;
 };
 

@@ -129,8 +129,19 @@ class Tutti:
         path.write_bytes(content.encode() if isinstance(content, str) else content)
 
     def write_job(self, config):
+        """Validation on `train.h5` gets a copy of it, since Tutti refuses one file for both."""
+        data = config.get("data")
+        if isinstance(data, dict) and data.get("train") == data.get("validation") == "train.h5":
+            config = config | {"data": data | {"validation": self.copy_of("train.h5")}}
         # The trip through JSON keeps PyYAML from writing anchors and tuples.
         self.write("job.yaml", yaml.safe_dump(json.loads(json.dumps(config)), sort_keys=False, allow_unicode=True))
+
+    def copy_of(self, name):
+        """A copy that is up to date is left alone, so that a resumed run finds it unchanged."""
+        original, copy = self.folder / name, self.folder / f"copy-of-{name}"
+        if original.exists() and not (copy.exists() and copy.read_bytes() == original.read_bytes()):
+            copy.write_bytes(original.read_bytes())
+        return copy.name
 
     def write_data(self, features, labels, name="train.h5", **storage):
         with h5py.File(self.folder / name, "w") as file:

@@ -116,13 +116,13 @@ def test_every_layout_in_input_order(tutti, clean, name):
     np.testing.assert_allclose(found, clean, atol=1e-4)
 
 
-def test_probabilities_of_pixels_under_a_centred_crop(tutti):
+def test_probabilities_of_pixels_after_training_on_crops(tutti):
     images = classified(5, (3, 6, 7))[0]
     augment = {"crop": {"size": [4, 3], "padding": 1}, "flip": "horizontal", "cutout": 2}
     target = {"dataset": "labels", "classes": ["sea", "land", "ice"]}
     run = train_identity(tutti, images, images.argmax(1), {"augment": augment, "target": target})
     found = predict(tutti, run.output, "--probabilities")
-    np.testing.assert_allclose(found, softmax(images[..., 1:5, 2:5], 1), atol=1e-6)
+    np.testing.assert_allclose(found, softmax(images, 1), atol=1e-6)
     with h5py.File(tutti.folder / "predicted.h5") as file:
         assert (file.attrs["outputs"], list(file["classes"].asstr())) == ("probabilities", target["classes"])
 
@@ -242,4 +242,4 @@ def test_outputs_that_overflow_are_pointed_out(tutti):
     tutti.write_data(features, labels)
     result = tutti("predict", run.output, "--data", "train.h5", "--out", "p.h5").assert_done()
     assert "infinity in 2 of their rows, first in row 4" in result.stderr
-    tutti("evaluate", run.output).assert_error("infinity")
+    tutti("evaluate", run.output, "--data", "train.h5").assert_error("infinity")

@@ -1,6 +1,7 @@
 #include "trainer/config/data_config.h"
 
 #include <set>
+#include <tuple>
 
 #include "runtime/base/error.h"
 
@@ -71,7 +72,10 @@ void read_layout(const Setting& data, const Setting& field, io::FieldSpec& spec)
   }
   if (const auto transpose = field.find("transpose")) spec.transpose = transpose->integers(kFewestAxis);
   if (const auto shape = field.find("shape")) spec.shape = shape->integers(1);
-  spec.channel_axis = field.get("channel_axis", "0").integer(kFewestAxis);
+  const bool gives_axis = field.find("channel_axis").has_value();
+  const Setting axis = field.get("channel_axis", "0");
+  if (!gives_axis) axis.value().where = kImpliedByModel;
+  spec.channel_axis = axis.integer(kFewestAxis);
   if (const auto fill = field.find("fill")) spec.fill = fill->number(kAnyNumber);
 }
 
@@ -173,15 +177,22 @@ io::ShuffleSettings read_shuffle(const Setting& data) {
   return {count("shuffle_window"), count("shuffle_block"), count("shuffle_lanes")};
 }
 
+// A stored run that records its rows but no split_seed drew them with its seed.
+std::uint64_t read_split_seed(const Setting& data, std::uint64_t seed) {
+  if (const auto given = data.find("split_seed")) return given->integer(0, std::numeric_limits<std::int64_t>::max());
+  return data.find("split_rows") ? seed : 0;
+}
+
 }  // namespace
 
-DataConfig read_data(const Setting& data, const ops::LossSettings& loss) {
+DataConfig read_data(const Setting& data, const ops::LossSettings& loss, std::uint64_t seed) {
   data.allow({"train", "validation", "samples", "groups", "input", "target", "batch_size", "batch_size_per_rank",
               "augment", "shuffle", "shuffle_window", "shuffle_block", "shuffle_lanes", "memory", "threads", "prefetch",
-              "sample_shapes", "split_rows", "imported"});
+              "sample_shapes", "split_rows", "split_seed", "imported"});
   DataConfig config;
   config.train = read_files(data.at("train"));
   if (const auto validation = data.find("validation")) config.validation = read_validation(*validation);
+  config.split_seed = read_split_seed(data, seed);
   read_fields(data, loss, config);
   config.batch_size = data.one_of("batch_size", "batch_size_per_rank").integer(1);
   config.batch_is_per_rank = !data.find("batch_size");
@@ -192,6 +203,19 @@ DataConfig read_data(const Setting& data, const ops::LossSettings& loss) {
   config.loading.shuffle = read_shuffle(data);
   if (const auto augment = data.find("augment")) config.loading.augmentation = read_augmentation(*augment);
   return config;
+}
+
+void inherit_data_choices(Value& now, Value& earlier) {
+  const Setting data = Setting(now, "").at("data");
+  const Setting before = Setting(earlier, "").at("data");
+  if (before.find("split_rows")) std::ignore = before.get("split_seed", Setting(earlier, "").at("seed").value().text);
+  for (const char* key : {"split_rows", "split_seed"}) {
+    if (const auto stored = before.find(key)) std::ignore = data.get(key, stored->value().text);
+  }
+  for (const char* field : {"input", "target"}) {
+    Value& axis = data.at(field).at("channel_axis").value();
+    if (axis.where == kImpliedByModel) axis.text = before.at(field).at("channel_axis").value().text;
+  }
 }
 
 }  // namespace tutti

@@ -29,12 +29,20 @@ struct Measured {
   [[nodiscard]] bool any() const { return mean || deviation; }
 };
 
+// Where a field's channel_axis comes from.
+enum class AxisOrigin : std::uint8_t { given, model, unknown };
+
+// Stands for a line of the run file, as the place of a channel_axis that it does not give.
+inline constexpr const char* kImpliedByModel = "the model's layers";
+
 struct DataConfig {
   DataFiles train;
   std::optional<DataFiles> validation;
   io::FieldSpec input;
   io::FieldSpec target;
   std::array<Measured, 2> measured;  // of the input and the target
+  std::array<AxisOrigin, 2> channel_axes{};
+  std::uint64_t split_seed = 0;  // chooses the samples of a validation fraction
   std::int64_t batch_size = 1;
   bool batch_is_per_rank = false;
   bool shuffle = true;
@@ -42,6 +50,10 @@ struct DataConfig {
   io::LoadSettings loading;
 };
 
-DataConfig read_data(const Setting& data, const ops::LossSettings& loss);
+DataConfig read_data(const Setting& data, const ops::LossSettings& loss, std::uint64_t seed);
+
+// A run that goes on keeps its held-out samples and the axes of its statistics, unless `now` states others. Both are
+// documents that have been read.
+void inherit_data_choices(Value& now, Value& earlier);
 
 }  // namespace tutti

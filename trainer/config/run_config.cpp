@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "trainer/config/model_data.h"
 #include "trainer/config/overrides.h"
 #include "trainer/config/profile_config.h"
 #include "trainer/document/setting.h"
@@ -11,6 +12,8 @@ namespace tutti {
 namespace {
 
 constexpr std::int64_t kMostIterations = 1'000'000'000'000;
+
+std::uint64_t read_seed(const Setting& seed) { return seed.integer(0, std::numeric_limits<std::int64_t>::max()); }
 
 ops::LossSettings read_loss(const Setting& loss) {
   using ops::LossKind;
@@ -66,6 +69,9 @@ RunConfig read_run_config(const std::string& path, const std::vector<std::string
 
 RunConfig read_run_config(Value document, const std::vector<std::string>& overrides) {
   const std::string path = document.where;
+  // Another seed on the command line leaves a stored run's validation fraction as it was.
+  std::optional<Value> stored_seed;
+  if (const Value* seed = document.find("seed")) stored_seed = *seed;
   for (const std::string& assignment : overrides) apply_override(document, assignment);
   const Setting run(document, "");
   run.allow({"seed", "device", "gpu", "precision", "data", "model", "loss", "optimizer", "schedule", "sync", "train",
@@ -73,7 +79,7 @@ RunConfig read_run_config(Value document, const std::vector<std::string>& overri
 
   RunConfig config;
   config.path = path;
-  config.seed = static_cast<std::uint64_t>(run.get("seed", "0").integer(0, std::numeric_limits<std::int64_t>::max()));
+  config.seed = read_seed(run.get("seed", "0"));
   config.device = read_device(run);
   config.precision =
       run.get("precision", "fp32")
@@ -81,8 +87,10 @@ RunConfig read_run_config(Value document, const std::vector<std::string>& overri
   const Setting data = run.at("data");
   config.loss = read_loss(run.at("loss"));
   config.loss_name = run.at("loss").at("type").text();
-  config.data = read_data(data, config.loss);
+  const bool was_stored = stored_seed && data.find("split_rows");
+  config.data = read_data(data, config.loss, was_stored ? read_seed({*stored_seed, "seed"}) : config.seed);
   config.model = read_layers(run.at("model"));
+  fit_data_to_model(run, config.precision, config.data);
   config.optimizer = read_optimizer(run.at("optimizer"));
   config.schedule = read_schedule(run.get("schedule", "{}"), config.optimizer.learning_rate);
   const Setting sync = run.get("sync", "{}");

@@ -48,6 +48,10 @@ struct RunConfig {
   std::string output;
 
   Value document;  // with every default filled in
+
+  [[nodiscard]] double optimizer_steps(std::int64_t iterations) const {
+    return static_cast<double>(iterations) / static_cast<double>(sync.average == Average::gradients ? sync.every : 1);
+  }
 };
 
 RunConfig read_run_config(const std::string& path, const std::vector<std::string>& overrides);

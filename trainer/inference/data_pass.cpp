@@ -7,6 +7,7 @@
 #include "runtime/base/text.h"
 #include "runtime/cpu/threads.h"
 #include "runtime/device/watch.h"
+#include "trainer/inference/prediction_layout.h"
 
 namespace tutti {
 namespace {
@@ -32,9 +33,12 @@ std::int64_t fast_room(const InferenceModel& model, const Device& device) {
   return room < kTileRows ? room : room / kTileRows * kTileRows;
 }
 
-std::int64_t choose_room(const InferenceModel& model, const Device& device, std::int64_t largest_share, int ranks) {
+// `output_bytes` are those of a whole sample, which may be many tiles.
+std::int64_t choose_room(const InferenceModel& model, const Device& device, std::int64_t largest_share,
+                         std::int64_t output_bytes, int ranks) {
   const std::optional<std::int64_t> given = given_room(model.config(), ranks);
-  std::int64_t room = std::min(given ? *given : fast_room(model, device), largest_share);
+  const std::int64_t usual = std::min(fast_room(model, device), ceil_div(256 * kMebibyte, output_bytes));
+  std::int64_t room = std::min(given.value_or(usual), largest_share);
   const ModelState& state = model.state();
   const std::size_t weights = state.parameter_bytes() + state.statistic_bytes() + state.table_bytes();
   const std::size_t budget = device.memory_budget();
@@ -55,12 +59,14 @@ DataPass::DataPass(const InferenceModel& model, const InferenceData& data, Commu
   constexpr std::int64_t kRoundBytes = 4 * kMebibyte;
   constexpr std::int64_t kMostRoundBatches = 8;
   Device& device = *opened_.device;
+  const std::int64_t output_bytes =
+      element_count(PredictionLayout(model, data).shape()) * std::int64_t(size_of(model.prediction_dtype()));
   std::int64_t room = 0;
-  together(communicator, [&] { room = choose_room(model, device, data.largest_share(), communicator.place().ranks); });
+  together(communicator,
+           [&] { room = choose_room(model, device, data.largest_share(), output_bytes, communicator.place().ranks); });
   room = communicator.minimum(room);
   batches_ = ceil_div(data.largest_share(), room);
-  const auto output_bytes = room * element_count(model.output_shape()) * std::int64_t(size_of(model.dtype()));
-  round_batches_ = std::clamp<std::int64_t>(kRoundBytes / output_bytes, 1, kMostRoundBatches);
+  round_batches_ = std::clamp<std::int64_t>(kRoundBytes / (room * output_bytes), 1, kMostRoundBatches);
 
   report_phase(RankPhase::reading_checkpoint);
   weights_.emplace(model, device, communicator);
@@ -83,14 +89,16 @@ void DataPass::run(const Visit& visit, const std::function<void(double)>& end_ro
   for (std::int64_t first = 0; first < batches_; first += round_batches_) {
     const std::int64_t end = std::min(first + round_batches_, batches_);
     together(communicator_, [&] {
-      for (std::int64_t batch = first; batch < std::min(end, own_batches); ++batch) run_batch(visit);
+      for (std::int64_t batch = first; batch < std::min(end, own_batches); ++batch) {
+        for (std::int64_t tile = 0; tile < split_->order().tiles; ++tile) run_batch(visit, tile);
+      }
     });
     end_round(static_cast<double>(end) / static_cast<double>(batches_));
   }
 }
 
 // NOLINTBEGIN(bugprone-unchecked-optional-access): a rank that has batches has a prefetcher and a replica
-void DataPass::run_batch(const Visit& visit) {
+void DataPass::run_batch(const Visit& visit, std::int64_t tile) {
   const io::Batch& batch = prefetcher_->front();
   const std::int64_t samples = batch.positions.size();
   std::memcpy(replica_->input(), batch.tensors[InferenceData::kInput].get(), replica_->input_bytes() * samples);
@@ -104,7 +112,7 @@ void DataPass::run_batch(const Visit& visit) {
   if (samples == 0) return;
   replica_->run(samples);
   if (replica_->mask() != nullptr) mask_targets();
-  visit({samples, {replica_->output(), replica_->output_bytes() * samples}, targets_});
+  visit({samples, {replica_->output(), replica_->output_bytes() * samples}, targets_, tile});
 }
 
 void DataPass::mask_targets() {

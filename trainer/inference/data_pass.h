@@ -15,6 +15,7 @@ struct OutputBatch {
   std::int64_t samples = 0;
   std::span<std::byte> outputs;        // in the model's dtype
   std::span<const std::byte> targets;  // as InferenceData gives them, and missing at padded steps
+  std::int64_t tile = 0;               // if the samples are covered by crops, whose batches follow each other
 };
 
 // Runs a model over all samples, with each rank on its own part. All methods are collective.
@@ -32,7 +33,7 @@ class DataPass {
   [[nodiscard]] const std::vector<std::string>& notes() const { return opened_.notes; }
 
  private:
-  void run_batch(const Visit& visit);
+  void run_batch(const Visit& visit, std::int64_t tile);
   void mask_targets();
 
   const InferenceModel& model_;

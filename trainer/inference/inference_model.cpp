@@ -3,6 +3,7 @@
 #include <cmath>
 #include <utility>
 
+#include "io/data/tiling.h"
 #include "runtime/base/error.h"
 #include "runtime/ops/cast.h"
 #include "runtime/ops/control.h"
@@ -37,6 +38,24 @@ Normalisation normalisation_of(const io::FieldSpec& spec, const Shape& shape) {
   return result;
 }
 
+std::optional<PixelMap> find_pixel_map(const SavedRun& run, const Shape& output) {
+  const std::optional<io::Pixels>& crop = run.config.data.loading.augmentation.crop_size;
+  if (!crop) return std::nullopt;
+  const bool has_labels = run.config.loss.kind == ops::LossKind::cross_entropy;
+  const bool classes_last = has_labels && output.size() <= 2;
+  if (const auto axis = io::height_axis(output, *crop); axis && !classes_last) return PixelMap{output, *axis};
+  const auto axis = io::height_axis(run.target_shape, *crop);
+  if (!axis || (has_labels && !classes_last)) return std::nullopt;
+  const Shape shape = classes_last ? concatenate(run.target_shape, {output.back()}) : run.target_shape;
+  return element_count(shape) == element_count(output) ? std::optional(PixelMap{shape, *axis}) : std::nullopt;
+}
+
+// Whether the mean and std change from pixel to pixel, so that they fit only the central crop.
+bool varies_over_pixels(const Normalisation& normalisation, const PixelMap& map) {
+  return normalisation.mean.size() > 1 &&
+         normalisation.channel_length < element_count(axes_from(map.shape, map.height_axis));
+}
+
 template <class T>
 void take_softmax(T* values, ClassAxis axis) {
   const std::int64_t end = axis.length * axis.stride;
@@ -48,6 +67,13 @@ void take_softmax(T* values, ClassAxis axis) {
 }
 
 }  // namespace
+
+bool Normalisation::needs_fp64() const {
+  for (std::size_t c = 0; c < mean.size(); ++c) {
+    if (std::abs(mean[c]) > 0x1p8 * deviation[c] || deviation[c] > 0x1p100 || deviation[c] < 0x1p-100) return true;
+  }
+  return false;
+}
 
 InferenceModel::InferenceModel(SavedRun run) : run_(std::move(run)), input_shape_(run_.input_shape) {
   // As in training, the input is taken for values until a layer says otherwise.
@@ -70,6 +96,14 @@ InferenceModel::InferenceModel(SavedRun run) : run_(std::move(run)), input_shape
   const bool fits = !run_.target_shape.empty() && element_count(run_.target_shape) == element_count(output_shape_);
   target_normalisation_ = normalisation_of(config().data.target, fits ? run_.target_shape : output_shape_);
   if (ids_ && is_one_number) input_shape_.clear();
+
+  pixel_map_ = find_pixel_map(run_, output_shape_);
+  if (pixel_map_ && varies_over_pixels(target_normalisation_, *pixel_map_)) {
+    run_.notes.emplace_back(
+        "data.target's mean and std differ from pixel to pixel, so only the central crop is covered");
+    pixel_map_.reset();
+  }
+  run_.config.data.loading.augmentation.tiles = pixel_map_.has_value();
 }
 
 ClassAxis InferenceModel::class_axis() const {
@@ -107,11 +141,20 @@ InferenceGraph InferenceModel::graph(std::int64_t room, GraphOptions options) co
   return result;
 }
 
-void InferenceModel::finish(std::byte* outputs, std::int64_t samples, bool probabilities) const {
+void InferenceModel::finish(const std::byte* outputs, std::int64_t samples, bool probabilities, DType result_dtype,
+                            void* results) const {
   const std::int64_t count = samples * element_count(output_shape_);
   const ops::LossKind loss = config().loss.kind;
-  with_float_type(dtype(), [&]<class T>(T) {
-    T* values = reinterpret_cast<T*>(outputs);
+  with_float_type(result_dtype, [&]<class T>(T) {
+    T* values = static_cast<T*>(results);
+    with_float_type(dtype(), [&]<class Output>(Output) {
+      const auto* raw = reinterpret_cast<const Output*>(outputs);
+      if (target_normalisation_.is_identity()) {
+        std::transform(raw, raw + count, values, [](Output value) { return static_cast<T>(value); });
+      } else {
+        for (std::int64_t i = 0; i < count; ++i) values[i] = static_cast<T>(target_normalisation_.undo(raw[i], i));
+      }
+    });
     if (probabilities && loss == ops::LossKind::cross_entropy) {
       const ClassAxis axis = class_axis();
       for (std::int64_t position = 0; position < count / axis.length; ++position) {
@@ -119,8 +162,6 @@ void InferenceModel::finish(std::byte* outputs, std::int64_t samples, bool proba
       }
     } else if (probabilities && loss == ops::LossKind::binary_cross_entropy) {
       for (std::int64_t i = 0; i < count; ++i) values[i] = static_cast<T>(1 / (1 + std::exp(-double{values[i]})));
-    } else if (!target_normalisation_.is_identity()) {
-      for (std::int64_t i = 0; i < count; ++i) values[i] = static_cast<T>(target_normalisation_.undo(values[i], i));
     }
   });
 }

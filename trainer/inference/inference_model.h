@@ -17,6 +17,9 @@ struct Normalisation {
 
   [[nodiscard]] bool is_identity() const { return mean == std::vector{0.0} && deviation == std::vector{1.0}; }
 
+  // Whether fp32 would keep the raw values to fewer than 16 bits of their spread.
+  [[nodiscard]] bool needs_fp64() const;
+
   // These take a value's row-major index in a sample, or in a batch.
   [[nodiscard]] std::size_t channel(std::int64_t index) const {
     return mean.size() == 1 ? 0 : static_cast<std::size_t>(index / channel_length) % mean.size();
@@ -40,6 +43,12 @@ struct ClassAxis {
   [[nodiscard]] std::int64_t offset(std::int64_t position) const {
     return position / stride * length * stride + position % stride;
   }
+};
+
+// An output with values for each pixel of a crop.
+struct PixelMap {
+  Shape shape;  // the output's, or if that is flat, with the target's axes
+  std::size_t height_axis = 0;
 };
 
 struct GraphOptions {
@@ -74,11 +83,17 @@ class InferenceModel {
   [[nodiscard]] const Shape& input_shape() const { return input_shape_; }
   [[nodiscard]] const Shape& output_shape() const { return output_shape_; }
 
+  // Set if the model was trained on crops, and whole samples are to be covered with them.
+  [[nodiscard]] const std::optional<PixelMap>& pixel_map() const { return pixel_map_; }
+
   // Set if the input holds ids, which the caller must keep within these rows: no kernel checks them.
   [[nodiscard]] const std::optional<IdRange>& ids() const { return ids_; }
 
   // Of the weights, the output, and an input of values: f32 or f64.
   [[nodiscard]] DType dtype() const { return master_dtype(run_.config.precision); }
+
+  // What keeps the digits of the predictions: f32 or f64.
+  [[nodiscard]] DType prediction_dtype() const { return target_normalisation_.needs_fp64() ? DType::f64 : dtype(); }
 
   [[nodiscard]] const Normalisation& input_normalisation() const { return input_normalisation_; }
   [[nodiscard]] const Normalisation& target_normalisation() const { return target_normalisation_; }
@@ -87,9 +102,10 @@ class InferenceModel {
 
   [[nodiscard]] InferenceGraph graph(std::int64_t room, GraphOptions options = {}) const;
 
-  // Turns a graph's output, in dtype(), into predictions in place: undoes the target's normalisation, or with
-  // `probabilities` takes the softmax or the sigmoid.
-  void finish(std::byte* outputs, std::int64_t samples, bool probabilities) const;
+  // Turns a graph's output, in dtype(), into predictions of `result_dtype`: undoes the target's
+  // normalisation, or with `probabilities` takes the softmax or the sigmoid.
+  void finish(const std::byte* outputs, std::int64_t samples, bool probabilities, DType result_dtype,
+              void* results) const;
 
  private:
   SavedRun run_;
@@ -98,6 +114,7 @@ class InferenceModel {
   std::optional<IdRange> ids_;
   Shape input_shape_;
   Shape output_shape_;
+  std::optional<PixelMap> pixel_map_;
   Normalisation input_normalisation_;
   Normalisation target_normalisation_;
 };

@@ -6,6 +6,7 @@
 #include "runtime/base/text.h"
 #include "runtime/math/finite.h"
 #include "trainer/inference/data_pass.h"
+#include "trainer/inference/prediction_layout.h"
 #include "trainer/inference/take_turns.h"
 
 namespace tutti {
@@ -42,16 +43,17 @@ std::string checked_destination(const SavedRun& run, const PredictionOptions& op
 // Each rank's predictions arrive in order, and go to its own share of the rows.
 class PredictionFile {
  public:
-  PredictionFile(const InferenceModel& model, const PredictionOptions& options, const InferenceData& data, int ranks)
+  PredictionFile(const InferenceModel& model, const PredictionOptions& options, const InferenceData& data,
+                 const Shape& sample, int ranks)
       : writer_(checked_destination(model.run(), options, data)),
         on_signal_(writer_.temporary_path()),
-        dtype_(model.dtype()),
-        sample_bytes_(element_count(model.output_shape()) * size_of(dtype_)) {
+        dtype_(model.prediction_dtype()),
+        sample_bytes_(element_count(sample) * size_of(dtype_)) {
     for (int rank = 0; rank < ranks; ++rank) next_rows_.push_back(share_of(data.samples(), rank, ranks).begin);
     const bool has_classes = model.config().loss.has_accuracy();
     writer_.set_attribute("outputs", has_classes ? (options.probabilities ? "probabilities" : "logits") : "values");
     if (!model.class_names().empty()) writer_.write_texts("classes", model.class_names());
-    writer_.begin_dataset("predictions", concatenate({data.samples()}, model.output_shape()),
+    writer_.begin_dataset("predictions", concatenate({data.samples()}, sample),
                           dtype_ == DType::f64 ? io::Element::f64 : io::Element::f32);
   }
 
@@ -93,18 +95,25 @@ PredictionReport predict_run(const SavedRun& run, const PredictionOptions& optio
     model = std::make_unique<InferenceModel>(run);
   });
   const InferenceData data(*model, {{options.data}, std::nullopt}, communicator);
+  const PredictionLayout layout(*model, data);
   std::unique_ptr<PredictionFile> file;
-  on_first_rank(communicator,
-                [&] { file = std::make_unique<PredictionFile>(*model, options, data, communicator.place().ranks); });
+  on_first_rank(communicator, [&] {
+    file = std::make_unique<PredictionFile>(*model, options, data, layout.shape(), communicator.place().ranks);
+  });
   DataPass pass(*model, data, communicator);
 
   const Stopwatch clock;
+  const DType dtype = model->prediction_dtype();
+  std::vector<std::byte> parts;
+  std::vector<std::byte> whole;
   std::vector<std::byte> unsent;
   pass.run(
       [&](const OutputBatch& batch) {
-        model->finish(batch.outputs.data(), batch.samples, options.probabilities);
-        if (file) return file->append(0, batch.outputs);
-        unsent.insert(unsent.end(), batch.outputs.begin(), batch.outputs.end());
+        parts.resize(batch.samples * element_count(model->output_shape()) * size_of(dtype));
+        model->finish(batch.outputs.data(), batch.samples, options.probabilities, dtype, parts.data());
+        if (!layout.assemble(batch.tile, batch.samples, parts, whole)) return;
+        if (file) return file->append(0, whole);
+        unsent.insert(unsent.end(), whole.begin(), whole.end());
       },
       [&](double fraction) {
         take_turns(communicator, unsent, [&](int rank, std::span<const std::byte> bytes) {
@@ -114,7 +123,7 @@ PredictionReport predict_run(const SavedRun& run, const PredictionOptions& optio
         options.on_progress(fraction);
       });
 
-  PredictionReport report{concatenate({data.samples()}, model->output_shape()), clock.seconds(), run.notes};
+  PredictionReport report{concatenate({data.samples()}, layout.shape()), clock.seconds(), model->run().notes};
   report.notes.insert(report.notes.end(), pass.notes().begin(), pass.notes().end());
   on_first_rank(communicator, [&] { file->commit(options.overwrite, report.notes); });
   return report;

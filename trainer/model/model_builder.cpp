@@ -53,10 +53,20 @@ TensorId ModelBuilder::apply(const std::vector<Layer>& layers, TensorId x) {
   return x;
 }
 
+std::string ModelBuilder::claim_name(const std::string& name) {
+  const auto [owner, is_new] = tensor_owners_.try_emplace(scope_ + "." + name, scope_);
+  // A model that has been trained with such names holds one tensor for both.
+  if (!is_new && options_.training) {
+    reject("its parameter {} has the same name as one of layer {}; rename one of the two layers", owner->first,
+           owner->second);
+  }
+  return owner->first;
+}
+
 TensorId ModelBuilder::declare(const std::string& name, const TensorType& type, Region region, Initial initial,
                                ParameterRole role) {
   const Place place =
-      state_.declare({scope_ + "." + name, type, {frozen() ? Region::frozen : region}, initial, role}).place;
+      state_.declare({claim_name(name), type, {frozen() ? Region::frozen : region}, initial, role}).place;
   if (role.is_statistic) return graph_.add_tensor(type, place);
   parameters_ += type.count();
   if (place.region == Region::frozen) {
@@ -100,7 +110,7 @@ TensorId ModelBuilder::tied_weight(const std::string& layer, const TensorType& t
   if (frozen() != state_.freezing().covers(layer)) {
     reject("it is tied to layer {}, but only one of the two is frozen; freeze both, or neither", layer);
   }
-  state_.add_alias(scope_ + ".weight", layer + ".weight");
+  state_.add_alias(claim_name("weight"), layer + ".weight");
   return ops::cast(graph_, table->second.weight, type.dtype);
 }
 

@@ -42,6 +42,8 @@ class ModelBuilder {
     int ranks = 1;
     DType precision = DType::f32;
     TensorId input = kNoTensor;
+    bool shares_differ = false;    // some ranks get one sample less than the tensors have room for
+    bool is_lone_sample = false;   // a batch has no other, on any rank
     bool input_is_scalar = false;  // its samples have shape [1] as values, and no axis as ids
   };
 
@@ -64,7 +66,13 @@ class ModelBuilder {
   TensorId ids(TensorId x, std::int64_t rows);
 
   // From here on, the steps of a sequence at which `mask` [N, T] (i32) is 0 are padding.
-  void mask_steps(TensorId mask) { mask_ = mask; }
+  void mask_steps(TensorId mask) {
+    mask_ = mask;
+    has_masked_ |= mask != kNoTensor;
+  }
+
+  // For a layer that leaves no time steps.
+  void end_mask() { mask_ = kNoTensor; }
 
   // Rejects an `x` that is not [N, T, features], or has not the mask's steps. Gives kNoTensor if nothing is masked.
   [[nodiscard]] TensorId step_mask(TensorId x) const;
@@ -74,6 +82,11 @@ class ModelBuilder {
   [[nodiscard]] bool frozen() const { return state_.freezing().covers(scope_); }
   [[nodiscard]] DType precision() const { return options_.precision; }
   [[nodiscard]] TensorId mask() const { return mask_; }
+  [[nodiscard]] bool has_masked() const { return has_masked_; }
+  [[nodiscard]] bool is_lone_sample() const { return options_.is_lone_sample; }
+  [[nodiscard]] std::int64_t smallest_share(TensorId x) const {
+    return graph_.shape(x)[0] - (options_.shares_differ ? 1 : 0);
+  }
   [[nodiscard]] const std::optional<IdRange>& id_range() const { return id_range_; }
   [[nodiscard]] int ranks() const { return options_.ranks; }
   [[nodiscard]] TensorId control() const { return options_.control; }
@@ -86,6 +99,9 @@ class ModelBuilder {
     bool sparse;
   };
 
+  // Gives the full name of one of this layer's tensors. Rejects one that another layer has taken.
+  std::string claim_name(const std::string& name);
+
   // In `region`, unless the layer is frozen.
   TensorId declare(const std::string& name, const TensorType& type, Region region, Initial initial, ParameterRole role);
 
@@ -95,11 +111,13 @@ class ModelBuilder {
   std::string scope_;
   int depth_ = 0;
   TensorId mask_ = kNoTensor;
+  bool has_masked_ = false;
   std::int64_t parameters_ = 0;
   std::int64_t frozen_parameters_ = 0;
   std::optional<IdRange> id_range_;
   std::map<std::string, Table> tables_;  // by layer
   std::set<std::string> names_;
+  std::map<std::string, std::string> tensor_owners_;
   std::vector<LayerSummary> summaries_;
 };
 

@@ -15,7 +15,7 @@ inline constexpr std::int64_t kOnnxOpset = 17;
 inline constexpr std::int64_t kOnnxIrVersion = 8;
 
 // With ONNX's own numbers.
-enum class OnnxType : std::uint8_t { f32 = 1, i32 = 6, i64 = 7, boolean = 9 };
+enum class OnnxType : std::uint8_t { f32 = 1, i32 = 6, i64 = 7, boolean = 9, f64 = 11 };
 
 // A graph's input or output, which has a free batch axis before `sample`.
 struct OnnxPort {

@@ -78,7 +78,16 @@ std::string raw_output(Translation& onnx, const InferenceModel& model, const std
   const auto constant = [&](const std::vector<double>& values) {
     return per_channel(onnx, norm, model.output_shape(), [&](std::size_t c) { return values[c]; });
   };
-  return onnx.add("Add", {onnx.add("Mul", {y, constant(norm.deviation)}), constant(norm.mean)});
+  const std::string scaled = onnx.add("Mul", {y, constant(norm.deviation)});
+  if (!norm.needs_fp64()) return onnx.add("Add", {scaled, constant(norm.mean)});
+  // Constants are fp32, and three of them add up to any fp64 mean.
+  std::string sum = onnx.cast(scaled, OnnxType::f64);
+  std::vector<double> rest = norm.mean;
+  for (int part = 0; part < 3; ++part) {
+    sum = onnx.add("Add", {sum, onnx.cast(constant(rest), OnnxType::f64)});
+    for (double& value : rest) value -= static_cast<float>(value);
+  }
+  return sum;
 }
 
 void translate_nodes(Translation& onnx) {
@@ -122,7 +131,8 @@ OnnxModel to_onnx(const InferenceModel& model) {
   OnnxModel result = onnx.take();
   result.nodes.back().outputs = {kOutput};
   result.input = {kInput, model.ids() ? OnnxType::i64 : OnnxType::f32, model.input_shape()};
-  result.output = {kOutput, OnnxType::f32, model.output_shape()};
+  result.output = {kOutput, model.target_normalisation().needs_fp64() ? OnnxType::f64 : OnnxType::f32,
+                   model.output_shape()};
   if (!model.class_names().empty()) {
     result.metadata["classes"] =
         nlohmann::json(model.class_names()).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);

@@ -14,6 +14,20 @@ std::size_t training_memory(std::size_t memory) { return memory - memory / 8; }
 
 bool is_byte(double value) { return value >= 0 && value <= 255 && value == std::floor(value); }
 
+// The first axis is a safe guess only for what looks like an image with its channels first.
+bool has_doubtful_channels(const Shape& shape) {
+  const auto long_axes = std::ranges::count_if(shape, [](std::int64_t extent) { return extent > 1; });
+  return long_axes > 1 && (shape.size() == 2 || shape.front() > shape.back());
+}
+
+[[noreturn]] void ask_for_channel_axis(const RunConfig& config, const io::Field& field) {
+  reject(
+      "{0}: 'auto' measures each channel of {1}, but the model does not show which axis of its shape {2} holds them. "
+      "Set "
+      "{1}.channel_axis, to -1 for [steps, features]; or for a single channel, put a 1 in front of {1}.shape",
+      config.path, field.spec().key, to_string(field.sample_shape()));
+}
+
 }  // namespace
 
 bool same_values(Shape a, Shape b) {
@@ -36,7 +50,7 @@ RunData::RunData(const RunConfig& config, RankPlace place) : config_(config) {
     return files.sources.empty() ? io::survey(files.entries, fields) : files.sources;
   };
   io::Sources sources = sources_of(data.train);
-  io::Subset subset{sources[kInput]->rows(), held_out_rows(data, *sources[kInput]), false, config.seed};
+  io::Subset subset{sources[kInput]->rows(), held_out_rows(data, *sources[kInput]), false, data.split_seed};
   io::BatchOrder order{.batch_size = data.batch_size * (data.batch_is_per_rank ? place.ranks : 1),
                        .shuffle = data.shuffle,
                        .seed = config.seed,
@@ -46,6 +60,13 @@ RunData::RunData(const RunConfig& config, RankPlace place) : config_(config) {
   settings.memory = training_memory(settings.memory);
   splits_.emplace_back(sources, fields, subset, order, settings);
   splits_[0].limit_batch_to_samples();
+  for (const std::size_t index : {kInput, kTarget}) {
+    const io::Field& field = train().fields()[index];
+    if (data.measured.at(index).any() && data.channel_axes.at(index) == AxisOrigin::unknown &&
+        has_doubtful_channels(field.sample_shape())) {
+      ask_for_channel_axis(config, field);
+    }
+  }
   if (data.validation) {
     subset.is_held_out = true;
     if (subset.held_out == 0) {
@@ -75,9 +96,11 @@ ModelInput RunData::model_input() const {
   const io::Field& field = train().fields()[kInput];
   const bool is_one_id = field.use().dtype == DType::i32 && field.is_scalar() && field.spec().shape.empty();
   const Shape sample = is_one_id ? Shape{} : train().sample_shape(kInput);
-  return {{concatenate({train().order().largest_share()}, sample), field.use().dtype},
+  const io::BatchOrder& order = train().order();
+  return {{concatenate({order.largest_share()}, sample), field.use().dtype},
           make_op<ops::Normalize>(field.mean(), field.gain()),
-          config_.precision};
+          config_.precision,
+          order.batch_size % order.ranks != 0};
 }
 
 TensorId ModelInput::convert(Graph& graph, TensorId delivered) const {
@@ -126,6 +149,13 @@ void RunData::fit_targets(const TensorType& output) {
     }
     check_target_fits(split, wanted_sample, classes);
     target.set_use({wanted.dtype, classes, loss.kind == ops::LossKind::binary_cross_entropy, loss.ignored_class});
+  }
+  // Such as [H, W] for an output of [1, H, W], whose rows are no channels.
+  const io::Field& trained = train().fields()[kTarget];
+  if (config_.data.measured[kTarget].any() && config_.data.channel_axes[kTarget] == AxisOrigin::model &&
+      trained.sample_shape().size() > 1 && trained.sample_shape().size() != wanted_sample.size() &&
+      trained.channels() > 1) {
+    ask_for_channel_axis(config_, trained);
   }
   if (classes == 1) {
     reject("{} gives one class, whose cross_entropy is always 0. Give it more, or use binary_cross_entropy",

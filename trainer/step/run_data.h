@@ -14,6 +14,7 @@ struct ModelInput {
   TensorType type;  // of the largest share
   OpPointer normalize;
   DType precision = DType::f32;
+  bool shares_differ = false;  // by one sample, in a full batch
 
   TensorId convert(Graph& graph, TensorId delivered) const;
 };

@@ -36,7 +36,7 @@ void add_model(ReplicaGraph& graph, ModelState& state, bool training, bool accum
   const TensorId input = layout.input.convert(graph, graph.fixed(exchange.input));
   ModelBuilder builder(graph, state,
                        {training, config.seed, graph.control, layout.own_gradient_offset(), layout.place.ranks,
-                        config.precision, input});
+                        config.precision, input, layout.input.shares_differ});
   const TensorId result = builder.apply(config.model, input);
   TensorId output = ops::loss_input(graph, result, config.loss.kind);
   const ops::Loss loss(config.loss, ops::class_count(graph.shape(output)));

@@ -1,5 +1,6 @@
 #include "trainer/step/training_plan.h"
 
+#include <cmath>
 #include <utility>
 
 #include "runtime/base/error.h"
@@ -13,17 +14,21 @@ namespace tutti {
 namespace {
 
 // The loss can leave out padded steps only if they lie on the output's first axis, with the features behind.
-void check_loss_mask(const RunConfig& config, const std::vector<LayerSummary>& layers, const Shape& output,
-                     std::int64_t steps) {
-  const auto pools = [](const LayerSummary& layer) {
-    return layer.kind == "mean_over_time" || layer.kind == "last_step" || layer.kind.starts_with("global_");
-  };
+void check_loss_mask(const RunConfig& config, const Shape& output, std::int64_t steps) {
   const bool is_maskable = output.size() == 2 && output[0] == steps;
-  if (is_maskable || std::ranges::count(output, steps) == 0 || std::ranges::any_of(layers, pools)) return;
+  if (is_maskable || std::ranges::count(output, steps) == 0) return;
   reject(
       "{}: padding is masked, but the loss cannot find the {} steps in samples of shape {}; end the model with "
       "[steps, features], for example by transpose or reshape",
       config.model.back().where, steps, to_string(output));
+}
+
+// The rate must last for half of the run or, where its length is only a limit, until it could first stop early.
+void check_schedule(const RunConfig& config, std::int64_t iterations, std::int64_t batches_per_epoch) {
+  const RunSteps run{std::llround(config.optimizer_steps(iterations)), config.optimizer_steps(batches_per_epoch)};
+  double step = static_cast<double>(run.all) / 2;
+  if (const auto patience = config.stop.patience) step = std::min(step, static_cast<double>(*patience) * run.per_epoch);
+  config.schedule.check_lasts_until(static_cast<std::int64_t>(step), run, config.path);
 }
 
 // A first pass over the layers, for what the real graphs must know beforehand: the parameters, whether the input holds
@@ -38,6 +43,7 @@ TensorType survey_model(const RunConfig& config, RunData& data, TrainingPlan& pl
                        {.control = control,
                         .precision = config.precision,
                         .input = x,
+                        .is_lone_sample = data.train().order().batch_size == 1,
                         .input_is_scalar = data.train().fields()[RunData::kInput].is_scalar()});
   const TensorId output = builder.apply(config.model, x);
   if (const std::optional<IdRange>& ids = builder.id_range(); ids && input.type.dtype != DType::i32) {
@@ -51,7 +57,7 @@ TensorType survey_model(const RunConfig& config, RunData& data, TrainingPlan& pl
     return survey_model(config, data, plan);
   }
 
-  if (builder.mask() != kNoTensor && data.normalises_input()) {
+  if (builder.has_masked() && data.normalises_input()) {
     reject(
         "{}: mask_padding would not find its value once data.input's mean and std have changed it; remove them, and "
         "store the sequences normalised",
@@ -64,7 +70,7 @@ TensorType survey_model(const RunConfig& config, RunData& data, TrainingPlan& pl
   plan.layers = builder.summaries();
   check_freezing(plan.layout.state, plan.layers, config.path);
   if (builder.mask() != kNoTensor) {
-    check_loss_mask(config, plan.layers, axes_from(graph.shape(output), 1), graph.shape(builder.mask())[1]);
+    check_loss_mask(config, axes_from(graph.shape(output), 1), graph.shape(builder.mask())[1]);
   }
   if (plan.layout.state.parameter_count() == 0) {
     reject("{}: the model has no parameters to train; add a layer such as linear", config.model.front().where);
@@ -170,6 +176,7 @@ TrainingPlan plan_training(const RunConfig& config, RunData& data, const RankSet
   static_cast<RankSetting&>(plan.layout) = setting;
   plan.layout.dtype = master_dtype(config.precision);
   plan.iterations = total_iterations(config, data.train().order());
+  if (first_iteration == 0) check_schedule(config, plan.iterations, data.train().order().batches_per_epoch());
   const TensorType output = survey_model(config, data, plan);
   data.fit_targets(output);
   const TensorType target = ops::target_type(output, config.loss.kind);

@@ -23,6 +23,7 @@ BuildLayer linear(const Setting& options) {
   const bool has_bias = options.get("bias", "true").boolean();
   const std::optional<Setting> tied = options.find("tied_to");
   return [=, table = tied ? tied->text() : ""](ModelBuilder& model, TensorId x) {
+    if (model.graph().shape(x).size() == 2) model.end_mask();  // it mixes all the steps of a flattened sequence
     const TensorType type{{units, model.graph().shape(x).back()}, model.graph().type(x).dtype};
     const auto [weight, bias] = table.empty()
                                     ? weight_and_bias(model, type, has_bias)

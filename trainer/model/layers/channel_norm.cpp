@@ -1,3 +1,4 @@
+#include "runtime/base/error.h"
 #include "runtime/ops/batch_norm.h"
 #include "runtime/ops/group_norm.h"
 #include "trainer/model/layers/spatial.h"
@@ -25,7 +26,14 @@ BuildLayer batch_norm(const Setting& options) {
                                     model.statistic("running_var", type, {1})};
     ops::BatchNorm op = settings;
     op.training = model.training() && !model.frozen();
-    op.sync = settings.sync && model.ranks() > 1;
+    // A single value is its own mean, and would leave nothing but the bias.
+    const std::int64_t values = element_count(axes_from(model.graph().shape(x), 2));
+    if (op.training && values == 1 && model.is_lone_sample()) {
+      reject(
+          "a batch of one sample gives it a single value for each channel, which it would normalise to nothing; raise "
+          "data.batch_size, or use layer_norm");
+    }
+    op.sync = (settings.sync || (values == 1 && model.smallest_share(x) <= 1)) && model.ranks() > 1;
     return ops::batch_norm(model.graph(), x, state, model.control(), op);
   };
 }
@@ -34,6 +42,9 @@ BuildLayer group_norm(const Setting& options) {
   options.allow({"groups", "eps", "name"});
   const ops::GroupNorm op{options.at("groups").integer(1), options.get("eps", "1e-5").number(kPositive)};
   return [=](ModelBuilder& model, TensorId x) {
+    if (model.training() && element_count(axes_from(model.graph().shape(x), 1)) == op.groups) {
+      reject("each of its groups holds a single value, which it would normalise to nothing; use fewer groups");
+    }
     const auto [weight, bias] = scale_and_shift(model, per_channel(model.graph().type(x)));
     return ops::group_norm(model.graph(), x, weight, bias, op);
   };

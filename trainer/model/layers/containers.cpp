@@ -23,23 +23,24 @@ BuildLayer repeat(const Setting& options) {
   };
 }
 
-// A padding mask that one branch sets holds after the join, but not in the other branches.
+// A padding mask that one branch ends with holds after the join. Each branch starts with the one that entered.
 class Branching {
  public:
   explicit Branching(ModelBuilder& model) : model_(model), entering_(model.mask()) {}
 
   template <class Build>
   TensorId add(Build build) {
-    const TensorId joined = model_.mask();
     model_.mask_steps(entering_);
     const TensorId y = build();
-    if (joined != kNoTensor) model_.mask_steps(joined);
+    if (joined_ == kNoTensor) joined_ = model_.mask();
+    model_.mask_steps(joined_);
     return y;
   }
 
  private:
   ModelBuilder& model_;
   TensorId entering_;
+  TensorId joined_ = kNoTensor;
 };
 
 BuildLayer residual(const Setting& options) {

@@ -42,7 +42,11 @@ BuildLayer mask_padding(const Setting& options) {
 
 BuildLayer mean_over_time(const Setting& options) {
   options.allow({"name"});
-  return [](ModelBuilder& model, TensorId x) { return ops::mean_over_time(model.graph(), x, model.step_mask(x)); };
+  return [](ModelBuilder& model, TensorId x) {
+    const TensorId mask = model.step_mask(x);
+    model.end_mask();
+    return ops::mean_over_time(model.graph(), x, mask);
+  };
 }
 
 }  // namespace

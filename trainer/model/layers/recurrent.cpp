@@ -38,7 +38,9 @@ BuildLayer recurrent(const Setting& options) {
 BuildLayer last_step(const Setting& options) {
   options.allow({"bidirectional", "name"});
   return [bidirectional = options.get("bidirectional", "false").boolean()](ModelBuilder& model, TensorId x) {
-    return ops::last_step(model.graph(), x, model.step_mask(x), bidirectional);
+    const TensorId mask = model.step_mask(x);
+    model.end_mask();
+    return ops::last_step(model.graph(), x, mask, bidirectional);
   };
 }
 

@@ -74,7 +74,10 @@ BuildLayer pool(const Setting& options) {
 template <PoolKind kKind>
 BuildLayer global_pool(const Setting& options) {
   options.allow({"name"});
-  return [](ModelBuilder& model, TensorId x) { return ops::global_pool(model.graph(), x, kKind); };
+  return [](ModelBuilder& model, TensorId x) {
+    model.end_mask();
+    return ops::global_pool(model.graph(), x, kKind);
+  };
 }
 
 }  // namespace
