@@ -15,6 +15,7 @@ struct BatchOrder {
   std::uint64_t seed = 0;
   int rank = 0;
   int ranks = 1;
+  std::int64_t tiles = 1;  // a split delivers each batch this many times in a row, with another crop of its samples
 
   [[nodiscard]] std::int64_t batches_per_epoch() const { return ceil_div(samples, batch_size); }
 

@@ -78,6 +78,7 @@ void Field::store(const StoredSample& sample, std::span<double> values, std::int
     store_labels(sample, values, reinterpret_cast<std::int32_t*>(destination) + first);
     return;
   }
+  if (spec_.padding) spec_.padding->settle(sample.part->array.record.scalar, values);
   with_float_type(use_.dtype, [&]<class T>(T) {
     T* results = reinterpret_cast<T*>(destination) + first;
     normalise(values, first, results);

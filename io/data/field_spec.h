@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "io/data/padding_mark.h"
 #include "io/data/slices.h"
 #include "runtime/base/dtype.h"
 
@@ -30,6 +31,7 @@ struct FieldSpec {
   std::int64_t channel_axis = 0;
   std::vector<double> mean{0};
   std::vector<double> deviation{1};
+  std::optional<PaddingMark> padding;
 
   bool holds_classes = false;
   bool one_hot = false;

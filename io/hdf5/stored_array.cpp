@@ -8,6 +8,7 @@
 #include <optional>
 #include <sstream>
 
+#include "io/hdf5/identity.h"
 #include "io/hdf5/storage_checks.h"
 #include "io/hdf5/value_type.h"
 #include "runtime/base/error.h"
@@ -118,6 +119,7 @@ StoredArray describe(const Handle& dataset, const std::string& path, const std::
   array.file = path;
   array.name = name;
   array.member = member;
+  array.identity = identity_of(dataset);
   check_storage(dataset, array.label());
   array.shape = shape_of(dataset, array.label());
   const ValueType type(dataset, array);

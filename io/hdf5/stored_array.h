@@ -40,6 +40,7 @@ struct StoredArray {
   std::string file;
   std::string name;
   std::string member;  // of a compound type
+  std::uint64_t identity = 0;
   Shape shape;
   Shape inner_shape;  // of an array type, whose axes follow the dataset's
   Shape chunk;        // empty if it is not chunked

@@ -82,6 +82,7 @@ def test_every_rank_gets_the_error_and_can_train_again(tutti):
     tutti.write_job(table_job())
     faults = {
         "optimizer.rate=1": ("bad input", "optimizer.rate"),
+        "source leak": ("bad input", "TrainingOptions::validation", "the training source"),
         "source:empty": ("bad input", "the training source", "no samples"),
         "source:shape": ("bad input", "the training source", "[2, -3]"),
         "source:label": ("bad input", "the training source", "row 7", "99"),

@@ -150,6 +150,8 @@ int main(int argc, char** argv) {
       run->options.train = &run->source.emplace("train.bin", word.substr(std::min(word.size(), sizeof "source")));
     } else if (word == "validation") {
       run->options.validation = &run->validation.emplace("test.bin", "");
+    } else if (word == "leak") {
+      run->options.validation = run->options.train;
     } else if (word.find('=') != std::string::npos) {
       run->options.set.push_back(word);
     } else {

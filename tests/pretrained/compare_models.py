@@ -43,7 +43,9 @@ class Job:
 
     def train(self, *settings: str) -> float:
         """Gives the last validation loss."""
-        paths = {"init.weights": self.weights, "data.train": self.data, "data.validation": self.data}
+        copy = self.data.with_stem("validation")
+        copy.write_bytes(self.data.read_bytes())
+        paths = {"init.weights": self.weights, "data.train": self.data, "data.validation": copy}
         assignments = [f"{key}={json.dumps(str(path))}" for key, path in (paths | {"output": self.output}).items()]
         flags = [f"--set={assignment}" for assignment in (*assignments, "checkpoint=false", *settings)]
         tutti("train", self.run_file, "--overwrite", *flags)

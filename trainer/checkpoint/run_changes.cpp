@@ -6,6 +6,7 @@
 #include <map>
 #include <span>
 
+#include "trainer/config/data_config.h"
 #include "trainer/config/sync_config.h"
 
 namespace tutti {
@@ -96,6 +97,7 @@ void inherit_measurements(Value& now, Value& earlier, Value& given) {
     inherit(nullptr, {"shuffle_window", "shuffle_block", "shuffle_lanes"});
   }
   for (const char* field : {"input", "target"}) inherit(field, {"mean", "std", "classes"});
+  inherit_data_choices(now, earlier);
 
   const auto max_share = [](Value& document) {
     const Value* share = document.find("sync")->find("max_share");

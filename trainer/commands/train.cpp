@@ -24,6 +24,7 @@
 #include "trainer/model/weights.h"
 #include "trainer/profile/job_profiler.h"
 #include "trainer/scaling/step_trial.h"
+#include "trainer/step/held_out.h"
 
 namespace tutti {
 namespace {
@@ -157,6 +158,9 @@ class Job {
     if (host_ != nullptr) config_.data.train.sources = host_->train;
     if (host_ != nullptr && config_.data.validation) config_.data.validation->sources = host_->validation;
     survey_data(config_.data, communicator_);
+    on_first_rank(communicator_, [&] {
+      check_held_out(config_, checkpoint() != nullptr ? checkpoint()->header().run_file : "", notes_);
+    });
     const auto plan = [&] {
       run_ = std::make_unique<TrainingRun>(config_, communicator_, *opened_.device, start_);
       require_same(communicator_, data_layout(run_->data()), "the size or type of the data");

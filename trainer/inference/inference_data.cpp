@@ -94,7 +94,7 @@ InferenceData::InferenceData(const InferenceModel& model, const DataRequest& req
     }
     available_samples_ = chosen > 0 ? chosen : rows;
     if (chosen == 0 && request.most_samples.value_or(rows) < rows) chosen = request.most_samples.value_or(0);
-    subset_ = {rows, chosen, chosen > 0, model.config().seed};
+    subset_ = {rows, chosen, chosen > 0, data.split_seed};
     choose_uses();
   });
 }

@@ -200,6 +200,7 @@ void record_split_rows(RunConfig& config, const io::Split& train) {
   if (!config.data.validation || config.data.validation->fraction == 0) return;
   const std::string rows = std::to_string(train.fields()[RunData::kInput].source().rows());
   std::ignore = Setting(config.document, "").at("data").get(kRowsKey, rows);
+  std::ignore = Setting(config.document, "").at("data").get("split_seed", std::to_string(config.data.split_seed));
 }
 
 }  // namespace tutti

@@ -117,8 +117,7 @@ class Worker {
     const std::int64_t samples = gather();
     if (samples == 0) return;
     replica_.run(samples);
-    model_.finish(replica_.output(), samples, false);
-    with_float_type(model_.dtype(), [&]<class T>(T) { scatter(reinterpret_cast<const T*>(replica_.output())); });
+    scatter(replica_.output());
   }
 
   // A piece with a bad value takes no place in the batch.
@@ -137,18 +136,16 @@ class Worker {
     return samples;
   }
 
-  template <class T>
-  void scatter(const T* outputs) const {
+  void scatter(const std::byte* outputs) const {
     const std::int64_t length = element_count(model_.output_shape());
     for (const Calls::Piece& piece : batch_) {
       if (piece.error) continue;
-      const T* end = outputs + piece.samples.size() * length;
       const auto deliver = [&]<class Raw, class Result>(const Arrays<Raw, Result>& call) {
-        std::transform(outputs, end, call.results + piece.samples.begin * length,
-                       [](T value) { return static_cast<Result>(value); });
+        model_.finish(outputs, piece.samples.size(), false, std::is_same_v<Result, double> ? DType::f64 : DType::f32,
+                      call.results + piece.samples.begin * length);
       };
       std::visit(deliver, *piece.payload);
-      outputs = end;
+      outputs += piece.samples.size() * replica_.output_bytes();
     }
   }
 

@@ -70,6 +70,12 @@ class RawSamples {
         reject("value {} of sample {} is {}, which is {}", (first + i) % length_, first / length_, value,
                std::isfinite(value) ? "too large for the run's precision" : "not a finite number");
       }
+      if (const std::optional<io::PaddingMark>& padding = model_.config().data.input.padding) {
+        const auto stored = static_cast<double>(
+            static_cast<std::conditional_t<std::is_same_v<Raw, float>, float, double>>(padding->value));
+        for (std::int64_t i = 0; i < run; ++i)
+          results[i] = static_cast<T>(padding->settled(filled(values[first + i]), stored));
+      }
     }
   }
 

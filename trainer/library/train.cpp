@@ -81,6 +81,8 @@ class HostedJob {
     together(communicator, [&] {
       if (std::ranges::count(options_.listeners, nullptr) > 0)
         reject("TrainingOptions::listeners holds a null pointer");
+      if (options_.train != nullptr && options_.train == options_.validation)
+        reject("TrainingOptions::validation is the training source, whose samples are trained on; give it another");
       host_ = {sources_of(options_.train, "the training source"),
                sources_of(options_.validation, "the validation source"),
                [this, place] { return std::make_unique<ProgramListeners>(options_.listeners, threads_, place.rank); }};

@@ -27,7 +27,8 @@ ops::StepControl StepPlan::control_for(std::int64_t iteration) const {
   const Range window = window_of(iteration);
   return {.samples = share.size(),
           .first_sample = share.begin,
-          .learning_rate = config_.schedule.learning_rate(step - 1, steps_before(iterations_)),
+          .learning_rate = config_.schedule.learning_rate(
+              step - 1, {steps_before(iterations_), config_.optimizer_steps(order_.batches_per_epoch())}),
           .optimizer_step = static_cast<double>(step),
           .replica_weight = replica_weight(window),
           .window_step = iteration - window.begin,

@@ -193,7 +193,7 @@ ValidationReport TrainingLoop::validate(std::int64_t iterations_done) {
   report_phase(RankPhase::validating, iterations_done);
   const Feed& feed = parts_.validation;
   ops::LossTotals totals;
-  for (std::int64_t index = 0; index < feed.order.batches_per_epoch(); ++index) {
+  for (std::int64_t index = 0; index < feed.order.batches_per_epoch() * feed.order.tiles; ++index) {
     const io::Batch* batch = nullptr;
     unless_failed([&] { batch = &feed.batches->front(); });
     if (batch == nullptr) break;
