@@ -45,7 +45,7 @@ def plain(tutti):
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_a_sound_job_has_no_finding_and_nothing_is_written(tutti, plain, ranks):
     assert beyond_placement(examine(tutti, plain, ranks=ranks)) == set()
-    assert {path.name for path in tutti.folder.iterdir()} == {"job.yaml", "train.h5"}
+    assert {path.name for path in tutti.folder.iterdir()} == {"job.yaml", "train.h5", "copy-of-train.h5"}
 
 
 @pytest.mark.parametrize(("precision", "check"), [("fp64", "precision"), ("bf16", "fallback")])

@@ -49,7 +49,7 @@ def assert_same_weights(tutti, output, expected):
 @pytest.mark.parametrize(("ranks", "start"), [(1, ""), (2, ""), (2, "mpi")], ids=["alone", "mpirun", "own MPI_Init"])
 def test_files_and_sources_train_as_the_program_does_again_and_again(tutti, ranks, start):
     write_tables(tutti)
-    field = {"dataset": "features", "transpose": [1, 0], "mean": "auto", "std": "auto"}
+    field = {"dataset": "features", "transpose": [1, 0], "mean": "auto", "std": "auto", "channel_axis": 0}
     expected = tutti.train(table_job({"validation": "test.h5", "input": field}), ranks=ranks)
     sourced = "source validation data.input.dataset=null data.target=null"
     lines = host(tutti, f"{start} output=a train {sourced} output=b train source output=c train", ranks=ranks)
