@@ -84,7 +84,7 @@ Names texts_of_share(const Split& split, std::size_t index, RankPlace place) {
       const hdf5::Scalar& scalar = sample.part->array.record.scalar;
       sample.for_each_run([&](const std::byte* first, std::int64_t stride, std::int64_t count) {
         for (std::int64_t i = 0; i < count && scalar.is_text(); ++i) {
-          const std::string_view name = hdf5::text_at(scalar, first + i * stride);
+          const std::string_view name = sample.part->array.text(first + i * stride);
           if (name.size() > kLongestName) {
             reject("{}: the label is longer than {} bytes", sample.part->label(sample.row), kLongestName);
           }

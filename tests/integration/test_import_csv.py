@@ -100,7 +100,8 @@ def test_choosing_columns_and_keeping_gaps(tutti):
         data = imported(tutti, "csv", "in.csv", "--target", "y", "--keep-missing", *choice)
         assert np.array_equal(data["features"], [[1, np.nan, 3], [0, np.nan, 6]], equal_nan=True)
     result = tutti("import", "csv", "in.csv", "--target", "y", "--keep-missing", *choice, "--out", "other.h5")
-    assert (section(result)["input"]["fill"], section(result)["target"]) == (0, {"dataset": "targets"})
+    assert section(result)["input"]["fill"] == "mean"
+    assert section(result)["target"] == {"dataset": "targets", "mean": "auto", "std": "auto"}
 
 
 @pytest.mark.parametrize(

@@ -161,12 +161,12 @@ def test_the_models_cover_every_kind_of_layer(tutti):
     assert [kind for kind in kinds if f'"{kind}"' not in text] == []
 
 
-@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp64"])
-def test_the_normalisation_is_included(tutti, precision):
+@pytest.mark.parametrize(("precision", "fill"), [("fp32", 0.5), ("bf16", 0.5), ("fp64", 0.5), ("fp32", "mean")])
+def test_the_normalisation_is_included(tutti, precision, fill):
     x = (values(3, 4, 3) * [[[1]], [[50]], [[0.01]]] + [[[0]], [[-20]], [[3000.1]]]).astype("f4")
     x[0, 0, 1, 2] = np.nan
     auto = {"mean": "auto", "std": "auto"}
-    data = {"input": {"dataset": "features", "fill": 0.5} | auto, "target": {"dataset": "labels"} | auto}
+    data = {"input": {"dataset": "features", "fill": fill} | auto, "target": {"dataset": "labels"} | auto}
     targets = values(2, 4, 3) * [[[10]], [[0.1]]] + [[[-5]], [[40]]]
     regression(tutti, x, [layer("conv2d", channels=2, kernel=1)], targets, data, precision=precision)
     assert_predicts_alike(tutti, x)

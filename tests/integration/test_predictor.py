@@ -31,7 +31,9 @@ def images():
 
 def measurements():
     features, _ = classified(ROWS, (6, 4))
-    data = {"input": {"dataset": "features", "fill": 2}, "target": {"dataset": "labels", "mean": "auto", "std": "auto"}}
+    features[1, 2, 3] = features[2, 1, 0] = np.nan
+    source = {"dataset": "features", "fill": "mean", "channel_axis": -1}
+    data = {"input": source, "target": {"dataset": "labels", "mean": "auto", "std": "auto"}}
     model = [{"lstm": {"units": 5}}, "last_step", {"linear": {"units": 2}}]
     return job(data, model=model, loss="mse", precision="fp64"), features, 100 + 10 * features[:, 0, :2]
 

@@ -94,7 +94,14 @@ void inherit_measurements(Value& now, Value& earlier, Value& given) {
   if (now.find("data")->find("shuffle")->text == earlier.find("data")->find("shuffle")->text) {
     inherit(nullptr, {"shuffle_window", "shuffle_block", "shuffle_lanes"});
   }
-  for (const char* field : {"input", "target"}) inherit(field, {"mean", "std", "classes"});
+  for (const char* field : {"input", "target"}) inherit(field, {"mean", "std", "classes", "dimensions"});
+  const auto fill_of = [](Value& document) { return document.find("data")->find("input")->find("fill"); };
+  const auto is_mean = [&](Value& document) {
+    return fill_of(document) != nullptr && fill_of(document)->text == "mean";
+  };
+  if (is_mean(now) && fill_of(earlier) != nullptr && (&given == &earlier || is_mean(given))) {
+    *fill_of(now) = *fill_of(earlier);
+  }
 
   const auto max_share = [](Value& document) {
     const Value* share = document.find("sync")->find("max_share");

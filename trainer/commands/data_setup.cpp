@@ -45,9 +45,14 @@ bool measure_data(RunConfig& config, const io::Split& train, Communicator& commu
       for (const Setting& name : classes.one_or_more()) spec.class_names.push_back(name.text());
       any = true;
     }
+    if (const auto names = train.fields()[field].source().dimensions(); spec.dimensions.empty() && names.size() > 1) {
+      for (const Setting& name : put(section, "dimensions", names).items()) spec.dimensions.push_back(name.text());
+      any = true;
+    }
     if (const Measured measured = std::exchange(data.measured.at(field), {}); measured.any()) {
       const io::Moments moments = io::measure_moments(train, field, communicator);
       if (measured.mean) spec.mean = put(section, "mean", moments.mean).numbers(kAnyNumber);
+      if (measured.fill) spec.fill = put(section, "fill", moments.mean).numbers(kAnyNumber);
       if (measured.deviation) spec.deviation = put(section, "std", moments.deviation).numbers(kPositive);
       any = true;
     }

@@ -72,13 +72,17 @@ void read_layout(const Setting& data, const Setting& field, io::FieldSpec& spec)
   if (const auto transpose = field.find("transpose")) spec.transpose = transpose->integers(kFewestAxis);
   if (const auto shape = field.find("shape")) spec.shape = shape->integers(1);
   spec.channel_axis = field.get("channel_axis", "0").integer(kFewestAxis);
-  if (const auto fill = field.find("fill")) spec.fill = fill->number(kAnyNumber);
+  if (const auto fill = field.find("fill")) {
+    spec.fill = is_word(*fill, "mean") ? std::vector{0.0} : fill->numbers(kAnyNumber);
+  }
+  if (const auto dimensions = field.find("dimensions")) spec.dimensions = read_texts(*dimensions);
 }
 
 Measured read_normalisation(const Setting& field, io::FieldSpec& spec) {
   const Setting mean = field.get("mean", "0");
   const Setting deviation = field.get("std", "1");
-  const Measured measured{is_word(mean, "auto"), is_word(deviation, "auto")};
+  const bool fills_with_mean = !spec.is_target && !spec.fill.empty() && is_word(field.at("fill"), "mean");
+  const Measured measured{is_word(mean, "auto"), is_word(deviation, "auto"), fills_with_mean};
   if (!measured.mean) spec.mean = mean.numbers(kAnyNumber);
   if (!measured.deviation) spec.deviation = deviation.numbers(kPositive);
   return measured;
@@ -112,8 +116,8 @@ void refuse_class_keys(const Setting& target) {
 }
 
 void read_fields(const Setting& data, const ops::LossSettings& loss, DataConfig& config) {
-  std::vector<std::string> keys{"dataset", "field", "samples", "sample_axis", "select",      "transpose",
-                                "shape",   "fill",  "mean",    "std",         "channel_axis"};
+  std::vector<std::string> keys{"dataset", "field", "samples", "sample_axis", "select",       "transpose",
+                                "shape",   "fill",  "mean",    "std",         "channel_axis", "dimensions"};
   const Setting input = data.at("input");
   input.allow(keys);
   config.input.key = "data.input";

@@ -25,8 +25,9 @@ struct DataFiles {
 struct Measured {
   bool mean = false;
   bool deviation = false;
+  bool fill = false;
 
-  [[nodiscard]] bool any() const { return mean || deviation; }
+  [[nodiscard]] bool any() const { return mean || deviation || fill; }
 };
 
 struct DataConfig {

@@ -16,13 +16,14 @@ namespace {
 static_assert(sizeof(ops::StepControl) <= kInputOffset);
 
 Normalisation normalisation_of(const io::FieldSpec& spec, const Shape& shape) {
-  Normalisation result{spec.mean, spec.deviation};
-  const std::size_t entries = std::max(spec.mean.size(), spec.deviation.size());
+  Normalisation result{spec.mean, spec.deviation, spec.fill};
+  const std::size_t entries = std::max({spec.mean.size(), spec.deviation.size(), spec.fill.size()});
   if (entries == 1) return result;
   const std::int64_t axes = std::ssize(shape);
   const std::int64_t axis = spec.channel_axis < 0 ? spec.channel_axis + axes : spec.channel_axis;
   const std::int64_t channels = axis >= 0 && axis < axes ? shape[axis] : 0;
-  for (std::vector<double>* list : {&result.mean, &result.deviation}) {
+  for (std::vector<double>* list : {&result.mean, &result.deviation, &result.fill}) {
+    if (list->empty()) continue;
     if (list->size() == 1) list->resize(entries, double{list->front()});
     const std::int64_t surplus = std::ssize(*list) - channels;
     // A crop may have cut the channel axis, from both ends.

@@ -13,6 +13,7 @@ namespace tutti {
 struct Normalisation {
   std::vector<double> mean{0};
   std::vector<double> deviation{1};
+  std::vector<double> fill;  // stands in for NaN; may be empty
   std::int64_t channel_length = 1;
 
   [[nodiscard]] bool is_identity() const { return mean == std::vector{0.0} && deviation == std::vector{1.0}; }

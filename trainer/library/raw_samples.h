@@ -13,8 +13,7 @@ namespace tutti {
 // Turns a caller's values into a replica's input, and rejects those that training would have rejected in a file.
 class RawSamples {
  public:
-  explicit RawSamples(const InferenceModel& model)
-      : model_(model), length_(element_count(model.input_shape())), fill_(model.config().data.input.fill) {}
+  explicit RawSamples(const InferenceModel& model) : model_(model), length_(element_count(model.input_shape())) {}
 
   // `values` are those of the whole call, and the first of `samples` goes to `destination`.
   template <class Raw>
@@ -29,16 +28,17 @@ class RawSamples {
 
  private:
   template <class Raw>
-  [[nodiscard]] double filled(Raw raw) const {
+  [[nodiscard]] double filled(Raw raw, std::int64_t index) const {
+    const Normalisation& scale = model_.input_normalisation();
     const auto value = static_cast<double>(raw);
-    return fill_ && std::isnan(value) ? *fill_ : value;
+    return std::isnan(value) && !scale.fill.empty() ? scale.fill[scale.channel(index)] : value;
   }
 
   template <class Raw>
   void copy_ids(const Raw* values, Range range, const IdRange& table, std::int32_t* ids) const {
     constexpr double kFirstAmbiguousFloat = 0x1p24;
     for (std::int64_t i = range.begin; i < range.end; ++i) {
-      const double id = filled(values[i]);
+      const double id = filled(values[i], i);
       if (id < 0 || id >= static_cast<double>(table.rows) || id != std::floor(id)) {  // as NaN is
         reject("sample {} holds the id {}, but layer {} (embedding) has {} rows, so ids are whole numbers from 0 to {}",
                i / length_, values[i], table.layer, table.rows, table.rows - 1);
@@ -64,7 +64,7 @@ class RawSamples {
         all_finite &= static_cast<int>(is_finite(results[i]));
       }
       for (std::int64_t i = 0; all_finite == 0 && i < run; ++i) {
-        const double value = filled(values[first + i]);
+        const double value = filled(values[first + i], first + i);
         results[i] = static_cast<T>((value - mean) * gain);
         if (is_finite(results[i])) continue;
         reject("value {} of sample {} is {}, which is {}", (first + i) % length_, first / length_, value,
@@ -75,7 +75,6 @@ class RawSamples {
 
   const InferenceModel& model_;
   std::int64_t length_;
-  std::optional<double> fill_;
 };
 
 }  // namespace tutti

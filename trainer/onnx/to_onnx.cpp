@@ -57,12 +57,12 @@ std::string per_channel(Translation& onnx, const Normalisation& normalisation, c
 std::string normalised_input(Translation& onnx, const InferenceModel& model) {
   std::string x = kInput;
   if (model.ids()) return x;
-  if (const std::optional<double>& fill = model.config().data.input.fill) {
-    x = onnx.add("Where", {onnx.add("IsNaN", {x}), onnx.scalar(narrow(*fill, "data.input.fill")), x});
-  }
   const Normalisation& norm = model.input_normalisation();
-  if (norm.is_identity()) return x;
   const auto constant = [&](auto value) { return per_channel(onnx, norm, model.input_shape(), value); };
+  if (!norm.fill.empty()) {
+    x = onnx.add("Where", {onnx.add("IsNaN", {x}), constant([&](std::size_t c) { return norm.fill[c]; }), x});
+  }
+  if (norm.is_identity()) return x;
   x = onnx.add("Sub", {x, constant([&](std::size_t c) { return norm.mean[c]; })});
   // Far from zero, rounding the mean to fp32 would shift all values by a good part of their spread.
   const auto rest = [&](std::size_t c) { return norm.mean[c] - static_cast<float>(norm.mean[c]); };
