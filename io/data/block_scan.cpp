@@ -2,6 +2,9 @@
 
 #include <atomic>
 
+#include "io/data/loader_thread.h"
+#include "io/data/memory_plan.h"
+
 namespace tutti::io {
 namespace {
 
@@ -29,7 +32,8 @@ BlockScan::BlockScan(const Field& field, const Subset& subset, int threads, std:
     : field_(field), subset_(subset) {
   const std::int64_t rows = field.source().block_rows(kBlockBytes);
   blocks_ = field.source().blocks(rows);
-  readers_ = fit_readers({&field}, {threads, rows}, bytes);
+  const LoaderRoom room = fit_address_space({bytes, threads});
+  readers_ = fit_readers({&field}, {room.threads, rows}, room.bytes);
 }
 
 void BlockScan::run(Range range, std::int64_t tasks, const Visit& visit) const {
@@ -64,7 +68,9 @@ void BlockScan::run(Range range, std::int64_t tasks, const Visit& visit) const {
   };
   {
     std::vector<std::jthread> helpers;
-    while (std::ssize(helpers) + 1 < std::min<std::int64_t>(readers_.threads, range.size())) helpers.emplace_back(work);
+    while (std::ssize(helpers) + 1 < std::min<std::int64_t>(readers_.threads, range.size())) {
+      helpers.push_back(start_loader_thread<std::jthread>(work));
+    }
     work();
   }
   if (error) std::rethrow_exception(error);

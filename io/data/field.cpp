@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "runtime/base/error.h"
+#include "runtime/base/text.h"
 
 namespace tutti::io {
 namespace {
@@ -37,13 +38,17 @@ Field::Field(std::shared_ptr<const Source> source, FieldSpec spec)
   channels_ = shape_[axis];
   channel_length_ = element_count(axes_from(shape_, axis + 1));
 
-  const std::size_t entries = std::max(spec_.mean.size(), spec_.deviation.size());
+  const std::size_t entries = std::max({spec_.mean.size(), spec_.deviation.size(), spec_.fill.size()});
   for (const auto& [name, list] : {std::pair{"mean", &spec_.mean}, {"std", &spec_.deviation}}) {
     if (list->size() != 1 && std::ssize(*list) != channels_) {
       reject("{}.{} has {} values, but samples of shape {} have {} channels. Give one value, or one for each channel",
              spec_.key, name, list->size(), to_string(shape_), channels_);
     }
     list->resize(entries, double{list->front()});
+  }
+  if (spec_.fill.size() > 1 && std::ssize(spec_.fill) != channels_) {
+    reject("{}.fill has {} values, but samples of shape {} have {} channels. Give one value, or one for each channel",
+           spec_.key, spec_.fill.size(), to_string(shape_), channels_);
   }
   for (const double deviation : spec_.deviation) gain_.push_back(1 / deviation);
 
@@ -52,6 +57,13 @@ Field::Field(std::shared_ptr<const Source> source, FieldSpec spec)
   length_ = element_count(shape_);
 
   for (const Part& part : source_->parts()) {
+    if (are_reordered(part.array.dimensions, spec_.dimensions)) {
+      reject(
+          "{} has the dimensions ({}), but the model is trained on ({}), as {}.dimensions says. Store it in that "
+          "order, as with ncpdq -a {}",
+          part.array.label(), join(part.array.dimensions), join(spec_.dimensions), spec_.key,
+          join(spec_.dimensions, ","));
+    }
     if (part.array.record.scalar.is_text() && !spec_.holds_classes) {
       reject("{} holds text, which only class labels may be. Store {} as numbers", part.array.label(), spec_.key);
     }
@@ -63,9 +75,12 @@ Field::Field(std::shared_ptr<const Source> source, FieldSpec spec)
 }
 
 bool Field::holds_plain_bytes() const {
+  const auto is_byte = [](double value) { return value >= 0 && value <= 255 && value == std::floor(value); };
+  const bool fills_with_byte = spec_.fill.empty() || (spec_.fill.size() == 1 && is_byte(spec_.fill[0]));
   return (gain_.size() == 1 || channels_ * channel_length_ == length_) &&
-         std::ranges::all_of(source_->parts(), [](const Part& part) {
-           return part.array.record.scalar.is_byte() && part.array.packing.is_plain();
+         std::ranges::all_of(source_->parts(), [&](const Part& part) {
+           return part.array.record.scalar.is_byte() && part.array.packing.is_plain() &&
+                  (fills_with_byte || !part.array.may_have_holes);
          });
 }
 
@@ -77,19 +92,20 @@ bool Field::holds_names() const {
 
 void Field::read_values(const StoredSample& sample, const std::byte* first, std::int64_t stride, std::int64_t count,
                         double* values) const {
-  const hdf5::Scalar& scalar = sample.part->array.record.scalar;
-  if (scalar.is_text()) {
-    for (std::int64_t i = 0; i < count; ++i) values[i] = class_named(sample, hdf5::text_at(scalar, first + i * stride));
+  const hdf5::StoredArray& array = sample.part->array;
+  if (array.record.scalar.is_text()) {
+    for (std::int64_t i = 0; i < count; ++i) values[i] = class_named(sample, array.text(first + i * stride));
   } else {
-    hdf5::widen(scalar, first, stride, count, values);
+    hdf5::widen(array.record.scalar, first, stride, count, values);
+  }
+  for (std::int64_t i = 0; sample.holes != nullptr && i < count; ++i) {
+    if (sample.holes->has(first + i * stride)) values[i] = kMissing;
   }
 }
 
 void Field::unpack(const StoredSample& sample, std::span<double> values) const {
   const hdf5::StoredArray& array = sample.part->array;
-  for (const double mark : array.packing.missing_marks) {
-    for (double& value : values) value = value == mark ? kMissing : value;
-  }
+  array.packing.mask(values);
   if (const double scale = array.packing.scale, offset = array.packing.offset; scale != 1 || offset != 0) {
     for (double& value : values) value = value * scale + offset;
   }

@@ -75,7 +75,9 @@ class Field {
   void unpack(const StoredSample& sample, std::span<double> values) const;
   [[nodiscard]] double class_named(const StoredSample& sample, std::string_view name) const;
 
+  void convert_bytes(const StoredSample& sample, std::byte* destination) const;
   void convert_one_hot(const StoredSample& sample, std::byte* destination) const;
+  void fill_in(std::span<double> values, std::int64_t first) const;
   void store(const StoredSample& sample, std::span<double> values, std::int64_t first, std::byte* destination) const;
   void store_labels(const StoredSample& sample, std::span<const double> values, std::int32_t* labels) const;
   template <class T>

@@ -12,20 +12,29 @@ namespace tutti::io {
 
 void Field::convert(const StoredSample& sample, std::byte* destination) const {
   if (use_.dtype == DType::u8) {
-    sample.for_each_run([&](const std::byte* first, std::int64_t stride, std::int64_t count) {
-      if (stride == 1) {
-        std::memcpy(destination, first, count);
-      } else {
-        for (std::int64_t i = 0; i < count; ++i) destination[i] = first[i * stride];
-      }
-      destination += count;
-    });
+    convert_bytes(sample, destination);
   } else if (spec_.one_hot) {
     convert_one_hot(sample, destination);
   } else {
     for_each_stretch(sample,
                      [&](std::span<double> values, std::int64_t first) { store(sample, values, first, destination); });
   }
+}
+
+void Field::convert_bytes(const StoredSample& sample, std::byte* destination) const {
+  sample.for_each_run([&](const std::byte* first, std::int64_t stride, std::int64_t count) {
+    if (stride == 1) {
+      std::memcpy(destination, first, count);
+    } else {
+      for (std::int64_t i = 0; i < count; ++i) destination[i] = first[i * stride];
+    }
+    for (std::int64_t i = 0; sample.holes != nullptr && i < count; ++i) {
+      if (!sample.holes->has(first + i * stride)) continue;
+      if (spec_.fill.empty()) reject_missing(sample);
+      destination[i] = static_cast<std::byte>(static_cast<int>(spec_.fill[0]));
+    }
+    destination += count;
+  });
 }
 
 std::vector<std::byte> Field::blank_sample(double value) const {
@@ -54,7 +63,7 @@ void Field::convert_one_hot(const StoredSample& sample, std::byte* destination) 
   for_each_stretch(sample, [&](std::span<double> values, std::int64_t first) {
     for (std::int64_t i = first; const double value : values) {
       const std::int64_t index = i++;
-      if (value == 0 || (std::isnan(value) && spec_.fill)) continue;
+      if (value == 0 || (std::isnan(value) && !spec_.fill.empty())) continue;
       if (std::isnan(value)) reject_missing(sample);
       if (value != 1) refuse(fmt::format("the value {}", value));
       std::int32_t& label = labels[index / (channel_length_ * channels_) * channel_length_ + index % channel_length_];
@@ -64,16 +73,24 @@ void Field::convert_one_hot(const StoredSample& sample, std::byte* destination) 
     }
   });
   for (std::int32_t& label : labels) {
-    if (label == kUnset && !spec_.fill) refuse("no 1, and no 'fill' leaves it out of the loss");
+    if (label == kUnset && spec_.fill.empty()) refuse("no 1, and no 'fill' leaves it out of the loss");
     if (label == kUnset) label = math::kNoLabel;
+  }
+}
+
+void Field::fill_in(std::span<double> values, std::int64_t first) const {
+  if (spec_.fill.size() == 1) {
+    for (const double fill = spec_.fill[0]; double& value : values) value = std::isnan(value) ? fill : value;
+    return;
+  }
+  for (std::int64_t i = 0; i < std::ssize(values); ++i) {
+    if (std::isnan(values[i])) values[i] = spec_.fill[(first + i) / channel_length_ % channels_];
   }
 }
 
 void Field::store(const StoredSample& sample, std::span<double> values, std::int64_t first,
                   std::byte* destination) const {
-  if (spec_.fill && !spec_.is_target) {
-    for (const double fill = *spec_.fill; double& value : values) value = std::isnan(value) ? fill : value;
-  }
+  if (!spec_.fill.empty() && !spec_.is_target) fill_in(values, first);
   if (use_.dtype == DType::i32) {
     store_labels(sample, values, reinterpret_cast<std::int32_t*>(destination) + first);
     return;
@@ -93,7 +110,7 @@ void Field::store_labels(const StoredSample& sample, std::span<const double> val
     const double index = value - lowest;
     if (index >= 0 && index < classes && static_cast<std::int32_t>(index) == index && value != ignored) [[likely]] {
       *labels++ = static_cast<std::int32_t>(index);
-    } else if (value == ignored || (std::isnan(value) && spec_.fill)) {
+    } else if (value == ignored || (std::isnan(value) && !spec_.fill.empty())) {
       *labels++ = math::kNoLabel;
     } else if (std::isnan(value)) {
       reject_missing(sample);
@@ -139,7 +156,7 @@ void Field::check(const StoredSample& sample, std::span<const double> values, st
   for (std::size_t i = 0; i < values.size(); ++i) all_valid &= valid(results[i]);
   if (all_valid != 0) return;
   for (std::int64_t i = 0; i < std::ssize(values); ++i) {
-    if (valid(results[i]) != 0 || (std::isnan(values[i]) && spec_.fill)) continue;
+    if (valid(results[i]) != 0 || (std::isnan(values[i]) && !spec_.fill.empty())) continue;
     if (std::isnan(values[i])) reject_missing(sample);
     const char* problem = use_.probabilities ? "is not from 0 to 1" : "is too large for the run's precision";
     reject("{}: value {} of the sample is {}, which {}. Correct or remove the sample", sample.part->label(sample.row),
@@ -148,13 +165,29 @@ void Field::check(const StoredSample& sample, std::span<const double> values, st
 }
 
 void Field::reject_missing(const StoredSample& sample) const {
-  const hdf5::StoredArray& array = sample.part->array;
-  std::string mark = array.record.scalar.is_text() ? "an empty text" : "NaN";
-  if (!array.packing.missing_marks.empty()) {
-    mark = fmt::format("its _FillValue or missing_value ({}) or NaN", join(array.packing.missing_marks));
+  const char* remedy = spec_.is_target ? "0 to leave such targets out of the loss"
+                                       : "mean, or to the value that stands in for what is missing";
+  const std::string place = sample.part->label(sample.row);
+  bool has_hole = false;
+  sample.for_each_run([&](const std::byte* first, std::int64_t stride, std::int64_t count) {
+    for (std::int64_t i = 0; sample.holes != nullptr && i < count; ++i)
+      has_hole |= sample.holes->has(first + i * stride);
+  });
+  if (has_hole) {
+    reject("{}: was never written, in whole or in part, so it is missing. Complete the file, or set {}.fill to {}",
+           place, spec_.key, remedy);
   }
-  reject("{}: holds {}, which marks missing data. Set {}.fill to {}", sample.part->label(sample.row), mark, spec_.key,
-         spec_.is_target ? "0 to leave such targets out of the loss" : "the value that stands in for it");
+  const hdf5::Packing& packing = sample.part->array.packing;
+  std::vector<std::string> marks{sample.part->array.record.scalar.is_text() ? "an empty text" : "NaN"};
+  for (const std::string& text : packing.missing_texts) marks.push_back("'" + text + "'");
+  if (!packing.missing_marks.empty()) {
+    marks.push_back(
+        fmt::format("its missing_value or _FillValue, given or netCDF's default ({})", join(packing.missing_marks)));
+  }
+  if (packing.has_limits()) {
+    marks.push_back(fmt::format("a number outside its valid_range ({} to {})", packing.lowest, packing.highest));
+  }
+  reject("{}: holds {}, which marks missing data. Set {}.fill to {}", place, join(marks, " or "), spec_.key, remedy);
 }
 
 }  // namespace tutti::io

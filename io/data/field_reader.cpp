@@ -68,8 +68,12 @@ FieldReader::Stretch FieldReader::read_front(std::span<const WantedRow> rows) {
 
   const hdf5::Box box = field_.view().box(part, {first, last + 1});
   const hdf5::Values values = reader_.read(part.array, box, part.axis);
-  return {count, &part, first, field_.view().locate(part, box, values, walk_),
-          part.axis ? values.strides[*part.axis] : 0};
+  return {count,
+          &part,
+          first,
+          field_.view().locate(part, box, values, walk_),
+          part.axis ? values.strides[*part.axis] : 0,
+          values.holes};
 }
 
 }  // namespace tutti::io

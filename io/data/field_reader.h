@@ -29,7 +29,8 @@ class FieldReader {
       const Stretch stretch = read_front(rows);
       for (const WantedRow& wanted : rows.first(stretch.count)) {
         const std::int64_t step = wanted.row - rows.front().row;
-        visit(StoredSample{stretch.part, stretch.row + step, stretch.first + step * stretch.stride, &walk_},
+        visit(StoredSample{stretch.part, stretch.row + step, stretch.first + step * stretch.stride, &walk_,
+                           stretch.holes},
               wanted.slot);
       }
       rows = rows.subspan(stretch.count);
@@ -46,6 +47,7 @@ class FieldReader {
     std::int64_t row;
     const std::byte* first;
     std::int64_t stride;
+    const hdf5::Holes* holes = nullptr;
   };
 
   Stretch read_front(std::span<const WantedRow> rows);

@@ -20,13 +20,14 @@ struct FieldSpec {
   SampleUnit unit = SampleUnit::row;
   std::string groups = "*";
   std::int64_t sample_axis = 0;
+  std::vector<std::string> dimensions;  // netCDF's, in the order that the files must have
 
   std::vector<Slice> select;
   Shape transpose;
   Shape shape;  // of one sample; empty for what the above give
 
   bool is_target = false;
-  std::optional<double> fill;  // in a target, lets missing values through as missing
+  std::vector<double> fill;  // none, one, or one for each channel; in a target, any lets missing values through
   std::int64_t channel_axis = 0;
   std::vector<double> mean{0};
   std::vector<double> deviation{1};

@@ -1,8 +1,12 @@
 #include "io/data/memory_plan.h"
 
+#include <malloc.h>
+#include <pthread.h>
+
 #include <bit>
 
 #include "io/data/block_scan.h"
+#include "runtime/base/resources.h"
 
 namespace tutti::io {
 namespace {
@@ -27,7 +31,32 @@ std::int64_t choose_lanes(std::int64_t window_blocks, std::int64_t batch_size) {
   return lanes;
 }
 
+std::size_t stack_bytes() {
+  pthread_attr_t attributes;
+  std::size_t bytes = 0;
+  pthread_attr_init(&attributes);
+  pthread_attr_getstacksize(&attributes, &bytes);
+  pthread_attr_destroy(&attributes);
+  return bytes;
+}
+
 }  // namespace
+
+// Half is left for the threads' stacks, the libraries and checkpoints.
+LoaderRoom fit_address_space(LoaderRoom wanted, std::size_t promised) {
+  const std::optional<std::size_t> space = available_address_space();
+  if (!space) return wanted;
+  mallopt(M_ARENA_MAX, 1);  // or each new thread would set 64 MiB of it aside for a heap of its own
+  const std::size_t half = (*space - std::min(*space, promised)) / 2;
+  return {std::min(wanted.bytes, half),
+          static_cast<int>(std::clamp<std::size_t>(half / 8 / stack_bytes(), 1, wanted.threads))};
+}
+
+std::size_t fit_prefetch(const std::vector<Field>& fields, std::int64_t batch_samples, std::size_t wanted) {
+  std::size_t batch_bytes = kHugePage;  // which aligning may waste
+  for (const Field& field : fields) batch_bytes += field.sample_bytes() * static_cast<std::size_t>(batch_samples);
+  return std::max<std::size_t>(1, fit_address_space({wanted * batch_bytes}).bytes / batch_bytes);
+}
 
 MemoryPlan::MemoryPlan(const std::vector<Field>& fields, std::int64_t samples, std::size_t budget)
     : widest(&*std::ranges::max_element(fields, {}, [](const Field& field) { return field.source().row_bytes(); })),

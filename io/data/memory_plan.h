@@ -8,6 +8,17 @@
 
 namespace tutti::io {
 
+struct LoaderRoom {
+  std::size_t bytes;
+  int threads = 1;
+};
+
+// Less, if this process's address space is limited (ulimit -v). Others will still take `promised` bytes of it.
+LoaderRoom fit_address_space(LoaderRoom wanted, std::size_t promised = 0);
+
+// How many of the wanted batches the address space has room for, and at least one.
+std::size_t fit_prefetch(const std::vector<Field>& fields, std::int64_t batch_samples, std::size_t wanted);
+
 // How a split divides a node's memory budget. It knows nothing of ranks, so the order may follow from it.
 struct MemoryPlan {
   MemoryPlan(const std::vector<Field>& fields, std::int64_t samples, std::size_t budget);

@@ -11,12 +11,13 @@ template <class Copy, class T>
 void transfer(Copy& copy, T& value) {
   if constexpr (std::is_same_v<T, Part>) {
     // A binding of all members, so that a new one cannot be forgotten.
-    auto& [file, name, member, shape, inner_shape, chunk, access, is_virtual, address, filters, record, packing,
-           enum_values, enum_names] = value.array;
-    auto& [scale, offset, missing_marks] = packing;
+    auto& [file, name, member, shape, extent, inner_shape, chunk, access, is_virtual, may_have_holes, ends_in_letters,
+           address, filters, record, packing, enum_values, enum_names, dimensions] = value.array;
+    auto& [scale, offset, lowest, highest, missing_marks, missing_texts] = packing;
     [&](auto&... members) { (transfer(copy, members), ...); }(
-        file, name, member, shape, inner_shape, chunk, access, is_virtual, address, filters, record, scale, offset,
-        missing_marks, enum_values, enum_names, value.axis, value.rows);
+        file, name, member, shape, extent, inner_shape, chunk, access, is_virtual, may_have_holes, ends_in_letters,
+        address, filters, record, scale, offset, lowest, highest, missing_marks, missing_texts, enum_values, enum_names,
+        dimensions, value.axis, value.rows);
   } else if constexpr (std::is_trivially_copyable_v<T>) {
     copy(&value, sizeof value);
   } else {

@@ -1,11 +1,13 @@
 #include "io/data/prefetcher.h"
 
+#include "io/data/loader_thread.h"
+
 namespace tutti::io {
 
 Prefetcher::Prefetcher(BatchSource& source, std::size_t depth, Device& device, std::int64_t first)
     : source_(source), ring_(depth), filled_(first), popped_(first) {
   for (Batch& batch : ring_) batch = source.make_batch(device);
-  thread_ = std::thread(&Prefetcher::fill_ring, this);
+  thread_ = start_loader_thread<std::thread>([this] { fill_ring(); });
 }
 
 Prefetcher::~Prefetcher() {

@@ -23,10 +23,12 @@ SampleStore::SampleStore(const std::vector<Field>& fields, const BatchOrder& ord
       order_(order),
       subset_(subset),
       settings_(settings),
-      budget_(budget),
+      // Each rank maps all of a shared cache.
+      budget_(
+          static_cast<std::size_t>(communicator.minimum(static_cast<std::int64_t>(fit_address_space({budget}).bytes)))),
       own_caches_(fields.size()) {
-  const MemoryPlan plan(fields, order.samples, budget);
-  room_ = budget - plan.reader_bytes;
+  const MemoryPlan plan(fields, order.samples, budget_);
+  room_ = budget_ - plan.reader_bytes;
   for (const Field& field : fields) places_.push_back({.sample_bytes = field.sample_bytes()});
   const Supplier* supplier = fields.front().source().supplier();
   // Targets first: they are small, so a bad one shows at once.
@@ -45,7 +47,7 @@ SampleStore::SampleStore(const std::vector<Field>& fields, const BatchOrder& ord
       share_.reserve(order.largest_share());
     } else {
       start_stream(plan, communicator.place());
-      bytes_ = budget;
+      bytes_ = budget_;
     }
   });
 }
@@ -109,7 +111,8 @@ void SampleStore::start_stream(const MemoryPlan& plan, RankPlace place) {
   const std::int64_t block_rows = std::max(plan.block_rows, std::min(settings_.shuffle.block, subset_.rows));
   stream.blocks = plan.widest->source().blocks(block_rows);
   const std::size_t own_reader_bytes = plan.reader_bytes / place.local_ranks;
-  stream.readers = fit_readers(stream.fields, {settings_.threads, block_rows}, own_reader_bytes);
+  const int threads = fit_address_space({budget_, settings_.threads}, budget_ - bytes_).threads;
+  stream.readers = fit_readers(stream.fields, {threads, block_rows}, own_reader_bytes);
 
   // The batches that should load together: a full permutation gains from as many as fit, and file order from few.
   std::int64_t wanted = order_.batches_per_epoch();
@@ -149,7 +152,7 @@ void SampleStore::note_slow_shuffle(const StreamPlan& stream, std::int64_t block
                     (stream.lanes && shuffle.block < block_rows / 2))) {
     const char* remedy =
         budget_ < settings_.memory
-            ? "The node cannot spare all of data.memory: lower it, or free some memory"
+            ? "The node cannot spare all of data.memory: lower it, free some memory, or raise ulimit -v"
             : "Raise data.memory, leave data.shuffle_window and data.shuffle_block on auto, or store smaller chunks";
     notes_.push_back(fmt::format("each chunk is decoded several times an epoch, which is slow. {}", remedy));
   } else if (in_chunks && stream.lanes && shuffle.lanes < order_.ranks) {

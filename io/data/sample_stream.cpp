@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "io/data/loader_thread.h"
 #include "runtime/base/span_log.h"
 #include "runtime/base/stopwatch.h"
 
@@ -19,11 +20,12 @@ SampleStream::SampleStream(StreamPlan plan) : plan_(std::move(plan)), memory_(pl
     each.samples.reserve(plan_.window_batches * share);
     each.rows.reserve(plan_.window_batches * share);
   }
+  threads_.reserve(plan_.readers.threads);
   try {
     for (int thread = 0; thread < plan_.readers.threads; ++thread) {
       std::deque<FieldReader>& readers = readers_.emplace_back();
       for (const Field* field : plan_.fields) readers.emplace_back(*field, plan_.readers.most_rows);
-      threads_.emplace_back(&SampleStream::work, this, std::ref(readers));
+      threads_.push_back(start_loader_thread<std::thread>([this, &readers] { work(readers); }));
     }
   } catch (const std::exception&) {
     stop();

@@ -41,6 +41,7 @@ SampleView::SampleView(const Source& source, const FieldSpec& spec) {
 hdf5::Box SampleView::box(const Part& part, Range rows) const {
   hdf5::Box box;
   if (part.axis) box[*part.axis] = rows;
+  if (part.array.ends_in_letters) box[part.array.shape.size() - 1] = {0, part.array.shape.back()};
   for (std::size_t axis = 0; axis < picks_.size() && dataset_axis(part, axis) < part.array.shape.size(); ++axis) {
     const std::size_t place = dataset_axis(part, axis);
     const AxisPick& pick = picks_[axis];

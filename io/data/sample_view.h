@@ -21,6 +21,7 @@ struct StoredSample {
   std::int64_t row;  // in the part's dataset
   const std::byte* first;
   const Walk* walk;
+  const hdf5::Holes* holes = nullptr;
 
   // Calls visit(first, stride, count) for each turn of the innermost loop.
   template <class Visit>

@@ -14,8 +14,9 @@ constexpr std::int64_t kMostBlocks = std::int64_t{1} << 24;
 void check_size(const Part& part) {
   const Shape shape = part.sample_shape();
   const std::int64_t records = element_count(shape) / std::max<std::int64_t>(1, element_count(part.array.inner_shape));
-  if (records == 0) reject("{} is empty: its samples have shape {}", part.array.label(), to_string(shape));
-  if (records > kLargestSampleBytes / part.array.record.bytes) {
+  if (records == 0 || part.row_bytes() == 0)
+    reject("{} is empty: its samples have shape {}", part.array.label(), to_string(shape));
+  if (records > kLargestSampleBytes / std::max(part.array.record.bytes, part.array.record.scalar.bytes)) {
     reject("{} has samples of shape {}, but a sample may take at most {}. Check sample_axis, or store smaller samples",
            part.array.label(), to_string(shape), format_bytes(kLargestSampleBytes));
   }
@@ -23,8 +24,16 @@ void check_size(const Part& part) {
 
 }  // namespace
 
+bool are_reordered(std::vector<std::string> first, std::vector<std::string> second) {
+  if (first == second) return false;
+  std::erase_if(first, [&](const std::string& name) { return std::ranges::count(second, name) == 0; });
+  std::erase_if(second, [&](const std::string& name) { return std::ranges::count(first, name) == 0; });
+  return first != second && std::ranges::is_permutation(first, second);
+}
+
 Shape Part::sample_shape() const {
   Shape shape = concatenate(array.shape, array.inner_shape);
+  if (array.ends_in_letters) shape.pop_back();
   if (axis) shape.erase(shape.begin() + static_cast<std::ptrdiff_t>(*axis));
   return shape;
 }
@@ -55,7 +64,14 @@ Source::Source(std::vector<Part> parts, std::shared_ptr<const Supplier> supplier
   std::erase_if(parts_, [](const Part& part) { return part.rows.size() == 0; });
   if (parts_.empty()) reject("{} is empty: it has no samples", all);
   const Shape shape = sample_shape();
+  const hdf5::StoredArray* named = nullptr;
   for (const Part& part : parts_) {
+    if (named == nullptr && !part.array.dimensions.empty()) named = &part.array;
+    if (named != nullptr && are_reordered(part.array.dimensions, named->dimensions)) {
+      reject("{0} has the dimensions ({1}), but {2} has ({3}). Store them in one order, as with ncpdq -a {4}",
+             part.array.label(), join(part.array.dimensions), named->label(), join(named->dimensions),
+             join(named->dimensions, ","));
+    }
     if (part.sample_shape() != shape) {
       reject("samples of {} have shape {}, but those of {} have shape {}. All samples need one shape; pad or crop them",
              part.array.label(), to_string(part.sample_shape()), parts_.front().array.label(), to_string(shape));
@@ -71,6 +87,11 @@ Source::Source(std::vector<Part> parts, std::shared_ptr<const Supplier> supplier
 
 std::size_t Source::part_of(std::int64_t row) const {
   return std::ranges::upper_bound(starts_, row) - starts_.begin() - 1;
+}
+
+std::vector<std::string> Source::dimensions() const {
+  const auto named = std::ranges::find_if(parts_, [](const Part& part) { return !part.array.dimensions.empty(); });
+  return named == parts_.end() ? std::vector<std::string>{} : named->array.dimensions;
 }
 
 std::string Source::label() const {

@@ -14,6 +14,9 @@ inline constexpr std::int64_t kLargestSampleBytes = std::int64_t{1} << 32;
 
 struct Supplier;
 
+// Whether two lists of dimensions have the names that they share in different orders.
+bool are_reordered(std::vector<std::string> first, std::vector<std::string> second);
+
 // The samples that one dataset gives.
 struct Part {
   hdf5::StoredArray array;
@@ -33,7 +36,7 @@ struct Part {
 // Where a field's samples are stored: parts end to end, whose rows count on from one to the next.
 class Source {
  public:
-  // Drops empty parts. Rejects parts that disagree in shape, and having no sample.
+  // Drops empty parts. Rejects parts that disagree in shape or in the order of their dimensions, and having no sample.
   explicit Source(std::vector<Part> parts, std::shared_ptr<const Supplier> supplier = nullptr);
 
   // Null for files. Else the only part just describes the supplier's values.
@@ -45,6 +48,9 @@ class Source {
   [[nodiscard]] std::size_t part_of(std::int64_t row) const;
   [[nodiscard]] Shape sample_shape() const { return parts_.front().sample_shape(); }
   [[nodiscard]] std::string label() const;
+
+  // netCDF's names of the axes, in the first part that has them.
+  [[nodiscard]] std::vector<std::string> dimensions() const;
 
   // The largest of any part.
   [[nodiscard]] std::int64_t row_bytes() const { return row_bytes_; }

@@ -5,6 +5,7 @@
 
 #include "io/data/file_list.h"
 #include "io/data/part_codec.h"
+#include "io/hdf5/storage_checks.h"
 #include "io/hdf5/virtual_dataset.h"
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
@@ -30,7 +31,7 @@ std::vector<FileSet> list_files(const FileEntries& entries) {
 }
 
 std::size_t sample_axis_of(const hdf5::StoredArray& array, const FieldSpec& spec) {
-  const std::int64_t axes = std::ssize(array.shape);
+  const std::int64_t axes = std::ssize(array.shape) - (array.ends_in_letters ? 1 : 0);
   if (axes == 0)
     reject("{} has no axis to count the samples. For one sample a file, set 'samples: files'", array.label());
   if (spec.sample_axis < -axes || spec.sample_axis >= axes) {
@@ -40,18 +41,28 @@ std::size_t sample_axis_of(const hdf5::StoredArray& array, const FieldSpec& spec
   return (spec.sample_axis + axes) % axes;
 }
 
+// The library does not tell which places of a virtual dataset it made up.
+void add_whole(const Handle& dataset, Part part, std::vector<Part>& parts) {
+  if (part.array.is_virtual && hdf5::has_holes(dataset)) {
+    reject(
+        "{} is virtual, and some of it has no source, or one that was never written in full. Complete it, or give "
+        "what is incomplete a fill value",
+        part.array.label());
+  }
+  parts.push_back(std::move(part));
+}
+
 // Reading the sources themselves lets their chunks be decoded once, and keeps few of them open.
 void add_rows(const Handle& dataset, const Part& whole, std::size_t axis, std::vector<Part>& parts) {
   const auto pieces = whole.array.is_virtual ? hdf5::pieces_along(dataset, axis, whole.array.label()) : std::nullopt;
-  if (!pieces || pieces->empty()) {
-    parts.push_back(whole);
-    return;
-  }
+  if (!pieces || pieces->empty() || whole.array.ends_in_letters) return add_whole(dataset, whole, parts);
   for (const hdf5::VirtualPiece& piece : *pieces) {
     const Handle source = hdf5::open_dataset(hdf5::open_file(piece.path), piece.path, piece.name);
-    parts.push_back({hdf5::describe(source, piece.path, piece.name, whole.array.member),
+    hdf5::Dimensions dimensions;
+    parts.push_back({hdf5::describe(source, piece.path, piece.name, whole.array.member, dimensions, !piece.rows),
                      piece.rows ? whole.axis : std::nullopt, piece.rows.value_or(Range{0, 1})});
     parts.back().array.packing = whole.array.packing;
+    parts.back().array.record.scalar.kind = whole.array.record.scalar.kind;
   }
 }
 
@@ -60,6 +71,7 @@ void add_groups(const Handle& file, const std::string& path, const FieldSpec& sp
   if (groups.empty())
     reject("'{}' has no group that matches '{}'. Check data.samples and data.groups", path, spec.groups);
   std::ranges::sort(groups, naturally_before);
+  hdf5::Dimensions dimensions;
   for (const std::string& group : groups) {
     const std::string name = fmt::format("{}{}{}", group, spec.dataset.starts_with('/') ? "" : "/", spec.dataset);
     Handle dataset;
@@ -68,7 +80,7 @@ void add_groups(const Handle& file, const std::string& path, const FieldSpec& sp
     } catch (const InputError& error) {
       reject("{}. If '{}' is not a sample, give data.groups a pattern that leaves it out", error.what(), group);
     }
-    parts.push_back({hdf5::describe(dataset, path, name, spec.member), std::nullopt});
+    add_whole(dataset, {hdf5::describe(dataset, path, name, spec.member, dimensions, true), std::nullopt}, parts);
   }
 }
 
@@ -80,9 +92,11 @@ std::int64_t add_parts(const Handle& file, const std::string& path, const FieldS
     return std::ssize(parts) - before;
   }
   const Handle dataset = hdf5::open_dataset(file, path, spec.dataset);
-  Part whole{hdf5::describe(dataset, path, spec.dataset, spec.member), std::nullopt};
-  if (spec.unit == SampleUnit::file) {
-    parts.push_back(whole);
+  const bool is_one_sample = spec.unit == SampleUnit::file;
+  hdf5::Dimensions dimensions;
+  Part whole{hdf5::describe(dataset, path, spec.dataset, spec.member, dimensions, is_one_sample), std::nullopt};
+  if (is_one_sample) {
+    add_whole(dataset, whole, parts);
   } else {
     const std::size_t axis = sample_axis_of(whole.array, spec);
     whole.axis = axis;
@@ -119,7 +133,23 @@ PartLists survey_share(const std::vector<FileSet>& sets, const std::vector<Field
   return lists;
 }
 
-Sources make_sources(PartLists lists) {
+// On a square grid, no shape shows that a target lies the other way round than its input.
+void check_orientation(const Part& input, const Part& target) {
+  const auto names_in_sample = [](const Part& part) {
+    std::vector<std::string> names = part.array.dimensions;
+    if (part.axis && !names.empty()) names.erase(names.begin() + static_cast<std::ptrdiff_t>(*part.axis));
+    return names;
+  };
+  const Shape grid = target.sample_shape();
+  const Shape sample = input.sample_shape();
+  if (grid.size() < 2 || sample.size() < 2 || !std::equal(grid.end() - 2, grid.end(), sample.end() - 2)) return;
+  if (are_reordered(names_in_sample(input), names_in_sample(target))) {
+    reject("samples of {} have the dimensions ({}), but those of {} have ({}). Turn one with 'transpose'",
+           input.array.label(), join(names_in_sample(input)), target.array.label(), join(names_in_sample(target)));
+  }
+}
+
+Sources make_sources(PartLists lists, const std::vector<FieldSpec>& specs) {
   Sources sources;
   for (std::vector<Part>& parts : lists) {
     sources.push_back(std::make_shared<const Source>(std::move(parts)));
@@ -127,13 +157,16 @@ Sources make_sources(PartLists lists) {
     const Source& last = *sources.back();
     if (last.rows() != first.rows()) reject_counts(first.label(), first.rows(), last.label(), last.rows());
   }
+  if (std::ranges::all_of(specs, [](const FieldSpec& spec) { return spec.transpose.empty(); })) {
+    check_orientation(sources.front()->parts().front(), sources.back()->parts().front());
+  }
   return sources;
 }
 
 }  // namespace
 
 Sources survey(const FileEntries& entries, const std::vector<FieldSpec>& specs) {
-  return make_sources(survey_share(list_files(entries), specs, 0, 1));
+  return make_sources(survey_share(list_files(entries), specs, 0, 1), specs);
 }
 
 // Not across nodes: each may have copies of its own, with other addresses inside.
@@ -160,7 +193,7 @@ Sources survey(const FileEntries& entries, const std::vector<FieldSpec>& specs, 
     }
   }
   Sources sources;
-  together(communicator, [&] { sources = make_sources(std::move(lists)); });
+  together(communicator, [&] { sources = make_sources(std::move(lists), specs); });
   return sources;
 }
 

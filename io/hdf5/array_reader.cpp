@@ -71,6 +71,42 @@ void for_each_common_run(const StoredArray& array, const Box& from, const Box& t
   }
 }
 
+Box first_chunk_of(const StoredArray& array, const Box& box) {
+  Box chunk;
+  for (std::size_t axis = 0; axis < array.shape.size(); ++axis) {
+    const std::int64_t begin = box[axis].begin - box[axis].begin % array.chunk[axis];
+    chunk[axis] = {begin, begin + array.chunk[axis]};
+  }
+  return chunk;
+}
+
+template <class Visit>
+void for_each_chunk(const StoredArray& array, const Box& box, Visit visit) {
+  const std::size_t axes = array.shape.size();
+  const Box first = first_chunk_of(array, box);
+  Box chunk = first;
+  for (std::size_t axis = axes; axis > 0;) {
+    visit(chunk);
+    for (axis = axes; axis > 0 && chunk[axis - 1].end >= box[axis - 1].end; --axis) chunk[axis - 1] = first[axis - 1];
+    if (axis > 0) chunk[axis - 1] = {chunk[axis - 1].end, chunk[axis - 1].end + array.chunk[axis - 1]};
+  }
+}
+
+// Nothing if all of the box lies beyond the dataset's extent.
+std::optional<Box> within_extent(const StoredArray& array, Box box) {
+  for (std::size_t axis = 0; axis < array.shape.size(); ++axis) {
+    if (box[axis].begin >= array.extent[axis]) return std::nullopt;
+    box[axis].end = std::min(box[axis].end, array.extent[axis]);
+  }
+  return box;
+}
+
+Extents origin_of(const StoredArray& array, const Box& box) {
+  Extents origin{};
+  for (std::size_t axis = 0; axis < array.shape.size(); ++axis) origin[axis] = box[axis].begin;
+  return origin;
+}
+
 }  // namespace
 
 void ArrayReader::reserve(std::size_t box_bytes, std::size_t chunk_bytes) {
@@ -84,6 +120,8 @@ Values ArrayReader::read(const StoredArray& array, const Box& box, std::optional
   Stopwatch watch;
   free_texts();
   row_axis_ = row_axis;
+  // The library caches the chunks that it made up, and from then on takes them for stored ones.
+  if (std::exchange(holes_, {}).marks != nullptr) array_ = nullptr;
   if (&array != array_) open(array);
   cost_.read_seconds += watch.lap();
   if (array.access == Access::raw_chunks) return read_chunks(box);
@@ -93,12 +131,51 @@ Values ArrayReader::read(const StoredArray& array, const Box& box, std::optional
   if (array.access == Access::by_address) {
     read_by_address(box, memory);
   } else {
-    read_through_library(box, box, memory_type_, memory);
+    if (array.may_have_holes) find_holes(box);
+    read_through_library(box, memory);
     if (array.record.scalar.kind == Scalar::Kind::text_pointer) texts_ = bytes / array.record.scalar.bytes;
-    if (array.is_virtual) close();  // or it would keep open every source that it has touched
   }
+  const Values values = finish(memory, box);
+  if (array.is_virtual) close();  // or it would keep open every source that it has touched
   cost_.read_seconds += watch.lap();
-  return {memory + array.record.offset, strides_of(array, box)};
+  return values;
+}
+
+Values ArrayReader::finish(const std::byte* memory, const Box& in_memory) {
+  const StoredArray& array = *array_;
+  for (std::size_t axis = 0; axis < array.shape.size(); ++axis) {
+    if (std::min(in_memory[axis].end, array.shape[axis]) <= array.extent[axis]) continue;
+    Box beyond = in_memory;
+    beyond[axis].begin = std::max(beyond[axis].begin, array.extent[axis]);
+    mark_hole(beyond, in_memory);
+  }
+  holes_.values = memory;
+  return {memory + array.record.offset, strides_of(array, in_memory), holes_.marks != nullptr ? &holes_ : nullptr};
+}
+
+void ArrayReader::find_holes(const Box& box) {
+  if (array_->chunk.empty()) return mark_hole(box, box);
+  for_each_chunk(*array_, box, [&](const Box& chunk) {
+    if (stored_bytes_of(chunk) == 0) mark_hole(chunk, box);
+  });
+}
+
+void ArrayReader::mark_hole(const Box& hole, const Box& in_memory) {
+  if (holes_.marks == nullptr) {
+    const std::int64_t bytes = bytes_of(*array_, in_memory);
+    holes_.marks = static_cast<std::byte*>(std::memset(hole_marks_.reserve(bytes), 0, bytes));
+  }
+  for_each_common_run(*array_, hole, in_memory, [&](std::int64_t /*source*/, std::int64_t target, std::int64_t bytes) {
+    std::memset(hole_marks_.data() + target, 1, bytes);
+  });
+}
+
+// 0 if it was never written, and also if the file is damaged, which reading it through the library then shows.
+std::size_t ArrayReader::stored_bytes_of(const Box& chunk) const {
+  if (!within_extent(*array_, chunk)) return 0;
+  const Lock lock;
+  hsize_t bytes = 0;
+  return H5Dget_chunk_storage_size(dataset_.get(), origin_of(*array_, chunk).data(), &bytes) < 0 ? 0 : bytes;
 }
 
 void ArrayReader::open(const StoredArray& array) {
@@ -146,20 +223,20 @@ void ArrayReader::read_by_address(const Box& box, std::byte* destination) {
   });
 }
 
-// `in_memory` starts where `box` does, and may be larger.
-void ArrayReader::read_through_library(const Box& box, const Box& in_memory, const Handle& type,
-                                       std::byte* destination) {
+void ArrayReader::read_through_library(const Box& in_memory, std::byte* destination) {
+  std::memset(destination, 0, bytes_of(*array_, in_memory));  // what was never written may be left untouched
+  const std::optional<Box> in_dataset = within_extent(*array_, in_memory);
+  if (!in_dataset) return;
+  const Box& box = *in_dataset;
   const std::size_t axes = array_->shape.size();
   const Extents origin{};
-  Extents start{};
+  const Extents start = origin_of(*array_, box);
   Extents count{};
   Extents room{};
   for (std::size_t axis = 0; axis < axes; ++axis) {
-    start[axis] = box[axis].begin;
     count[axis] = box[axis].size();
     room[axis] = in_memory[axis].size();
   }
-  std::memset(destination, 0, bytes_of(*array_, in_memory));  // what was never written may be left untouched
   const Lock lock;
   const Handle file_space(H5Dget_space(dataset_.get()));
   const Handle memory_space(H5Screate_simple(static_cast<int>(axes), room.data(), nullptr));
@@ -168,7 +245,7 @@ void ArrayReader::read_through_library(const Box& box, const Box& in_memory, con
     H5Sselect_hyperslab(memory_space.get(), H5S_SELECT_SET, origin.data(), nullptr, count.data(), nullptr);
   }
   errno = 0;
-  if (H5Dread(dataset_.get(), type.get(), memory_space.get(), file_space.get(), H5P_DEFAULT, destination) < 0) {
+  if (H5Dread(dataset_.get(), memory_type_.get(), memory_space.get(), file_space.get(), H5P_DEFAULT, destination) < 0) {
     unreadable(box, last_error());
   }
   // HDF5 takes a source that it cannot open for one that is not written yet.
@@ -180,16 +257,12 @@ void ArrayReader::read_through_library(const Box& box, const Box& in_memory, con
 Values ArrayReader::read_chunks(const Box& box) {
   const StoredArray& array = *array_;
   const std::size_t axes = array.shape.size();
-  Box first;
+  const Box first = first_chunk_of(array, box);
   bool one_chunk = true;
-  for (std::size_t axis = 0; axis < axes; ++axis) {
-    const std::int64_t begin = box[axis].begin - box[axis].begin % array.chunk[axis];
-    first[axis] = {begin, begin + array.chunk[axis]};
-    one_chunk = one_chunk && box[axis].end <= first[axis].end;
-  }
+  for (std::size_t axis = 0; axis < axes; ++axis) one_chunk = one_chunk && box[axis].end <= first[axis].end;
   if (one_chunk) {
-    load_chunk(first);
-    Values values{decoder_.data() + array.record.offset, strides_of(array, first)};
+    load_chunk(first, first);
+    Values values = finish(decoder_.data(), first);
     for (std::size_t axis = 0; axis < axes; ++axis) {
       values.first += (box[axis].begin - first[axis].begin) * values.strides[axis];
     }
@@ -197,47 +270,40 @@ Values ArrayReader::read_chunks(const Box& box) {
   }
 
   std::byte* memory = box_memory_.reserve(bytes_of(array, box));
-  Box chunk = first;
-  for (std::size_t axis = axes; axis > 0;) {
-    load_chunk(chunk);
+  for_each_chunk(array, box, [&](const Box& chunk) {
+    load_chunk(chunk, box);
     const Stopwatch watch;
     for_each_common_run(array, chunk, box, [&](std::int64_t source, std::int64_t target, std::int64_t bytes) {
       std::memcpy(memory + target, decoder_.data() + source, bytes);
     });
     cost_.decode_seconds += watch.seconds();
-    for (axis = axes; axis > 0 && chunk[axis - 1].end >= box[axis - 1].end; --axis) chunk[axis - 1] = first[axis - 1];
-    if (axis > 0) chunk[axis - 1] = {chunk[axis - 1].end, chunk[axis - 1].end + array.chunk[axis - 1]};
-  }
-  return {memory + array.record.offset, strides_of(array, box)};
+  });
+  return finish(memory, box);
 }
 
-void ArrayReader::load_chunk(const Box& chunk) {
+// `in_memory` is the box that the read will give.
+void ArrayReader::load_chunk(const Box& chunk, const Box& in_memory) {
   if (decoded_ && std::ranges::equal(*decoded_, chunk, {}, &Range::begin, &Range::begin)) return;
   decoded_.reset();
   Stopwatch watch;
-  Extents origin{};
-  Box in_dataset;
-  for (std::size_t axis = 0; axis < array_->shape.size(); ++axis) {
-    origin[axis] = chunk[axis].begin;
-    in_dataset[axis] = {chunk[axis].begin, std::min(chunk[axis].end, array_->shape[axis])};
-  }
   const auto chunk_bytes = static_cast<std::size_t>(bytes_of(*array_, chunk));
   std::byte* memory = decoder_.reserve(chunk_bytes);
-  hsize_t stored_bytes = 0;
+  std::size_t stored_bytes = 0;
   std::uint32_t skipped = 0;
   bool is_raw = false;
   {
     const Lock lock;
-    is_raw = H5Dget_chunk_storage_size(dataset_.get(), origin.data(), &stored_bytes) >= 0 && stored_bytes > 0 &&
-             stored_bytes <= ChunkDecoder::room_for(chunk_bytes) &&
-             H5Dread_chunk(dataset_.get(), H5P_DEFAULT, origin.data(), &skipped, memory) >= 0;
+    stored_bytes = stored_bytes_of(chunk);
+    is_raw = stored_bytes > 0 && stored_bytes <= ChunkDecoder::room_for(chunk_bytes) &&
+             H5Dread_chunk(dataset_.get(), H5P_DEFAULT, origin_of(*array_, chunk).data(), &skipped, memory) >= 0;
   }
-  // The library knows the values of a chunk that was never written, and what is wrong with any other.
-  if (!is_raw) read_through_library(in_dataset, chunk, memory_type_, memory);
+  // The library knows the fill value of a chunk that was never written, and what is wrong with any other.
+  if (!is_raw) read_through_library(chunk, memory);
+  if (stored_bytes == 0 && array_->may_have_holes) mark_hole(chunk, in_memory);
   cost_.read_seconds += watch.lap();
   if (is_raw) {
     if (const char* fault = decoder_.decode(array_->filters, skipped, stored_bytes, chunk_bytes)) {
-      unreadable(in_dataset, fault);
+      unreadable(within_extent(*array_, chunk).value_or(chunk), fault);
     }
     cost_.decode_seconds += watch.lap();
     ++cost_.chunks;

@@ -4,6 +4,7 @@
 
 #include "io/files/file.h"
 #include "io/hdf5/filters.h"
+#include "io/hdf5/other_formats.h"
 #include "runtime/base/error.h"
 
 namespace tutti::io::hdf5 {
@@ -62,10 +63,7 @@ Handle open_file(const std::string& path) {
   if (!std::filesystem::is_regular_file(path)) reject("'{}' is not a regular file, as HDF5 needs", path);
   const Handle access = lock_free_access();
   Handle file(H5Fopen(path.c_str(), H5F_ACC_RDONLY, access.get()));
-  if (!file) {
-    reject("'{}' is not an HDF5 file, or is damaged or cut short ({}). Copy it again, or convert it with tutti import",
-           path, last_error());
-  }
+  if (!file) reject("'{}' {}", path, why_file_is_unreadable(path, last_error()));
   return file;
 }
 

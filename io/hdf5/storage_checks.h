@@ -10,4 +10,10 @@ namespace tutti::io::hdf5 {
 // as zeros.
 void check_storage(const Handle& dataset, const std::string& label);
 
+// Whether its writer said what the places that were never written hold. In netCDF they are always missing.
+bool has_chosen_fill(const Handle& dataset);
+
+// Whether some of it was never written, and has no chosen fill. This goes through all its chunks.
+bool has_holes(const Handle& dataset);
+
 }  // namespace tutti::io::hdf5

@@ -5,9 +5,9 @@
 
 #include <algorithm>
 #include <array>
-#include <optional>
 #include <sstream>
 
+#include "io/hdf5/other_formats.h"
 #include "io/hdf5/storage_checks.h"
 #include "io/hdf5/value_type.h"
 #include "runtime/base/error.h"
@@ -21,49 +21,52 @@ std::vector<std::string> some_datasets(const Handle& file) {
   std::vector<std::string> names;
   const auto collect = [](hid_t group, const char* name, const auto* link, void* list) -> herr_t {
     auto& found = *static_cast<std::vector<std::string>*>(list);
-    if (link->type == H5L_TYPE_HARD && Handle(H5Dopen2(group, name, H5P_DEFAULT))) found.emplace_back(name);
+    const Handle dataset(link->type == H5L_TYPE_HARD ? H5Dopen2(group, name, H5P_DEFAULT) : -1);
+    if (dataset && !is_bare_dimension(dataset)) found.emplace_back(name);
     return found.size() < kMostNames ? 0 : 1;
   };
   H5Lvisit(file.get(), H5_INDEX_NAME, H5_ITER_INC, collect, &names);
   return names;
 }
 
-Shape shape_of(const Handle& dataset, const std::string& label) {
+Shape extent_of(const Handle& dataset, const std::string& label) {
   const Handle space(H5Dget_space(dataset.get()));
   std::array<hsize_t, H5S_MAX_RANK> extents{};
   const int rank = H5Sget_simple_extent_dims(space.get(), extents.data(), nullptr);
   if (rank < 0 || H5Sget_simple_extent_type(space.get()) == H5S_NULL) reject("{} holds no values", label);
-  double count = 1;
-  for (int axis = 0; axis < rank; ++axis) count *= std::max(1.0, static_cast<double>(extents[axis]));
-  if (count > static_cast<double>(kMaxElements)) reject("{} has more than 2^46 values", label);
   return {extents.begin(), extents.begin() + rank};
 }
 
-// Empty if the attribute is absent, and nothing if it is not a few numbers.
-std::optional<std::vector<double>> numbers_of(const Handle& dataset, const char* name) {
-  constexpr hssize_t kMostNumbers = 16;
-  if (H5Aexists(dataset.get(), name) <= 0) return std::vector<double>{};
-  const Handle attribute(H5Aopen(dataset.get(), name, H5P_DEFAULT));
-  const hssize_t count = H5Sget_simple_extent_npoints(Handle(H5Aget_space(attribute.get())).get());
-  if (count < 1 || count > kMostNumbers) return std::nullopt;
-  std::vector<double> numbers(count);
-  return H5Aread(attribute.get(), H5T_NATIVE_DOUBLE, numbers.data()) < 0 ? std::nullopt : std::optional(numbers);
+void describe_axes(const Handle& dataset, Dimensions& dimensions, StoredArray& array) {
+  array.shape = array.extent = extent_of(dataset, array.label());
+  for (std::size_t axis = 0; const Dimension& dimension : dimensions.of(dataset, array.name)) {
+    array.dimensions.push_back(dimension.name);
+    array.shape[axis] = std::max(array.shape[axis], dimension.unlimited_length);
+    ++axis;
+  }
+  double count = 1;
+  for (const std::int64_t length : array.shape) count *= static_cast<double>(std::max<hsize_t>(length, 1));
+  if (count > static_cast<double>(kMaxElements)) reject("{} has more than 2^46 values", array.label());
 }
 
-Packing packing_of(const Handle& dataset, const StoredArray& array) {
-  const auto one_number = [&](const char* name) {
-    const auto numbers = numbers_of(dataset, name);
-    if (!numbers || numbers->size() > 1) reject("{}: its attribute '{}' must be one number", array.label(), name);
-    return numbers->empty() ? std::nullopt : std::optional(numbers->front());
-  };
-  Packing packing{one_number("scale_factor").value_or(1), one_number("add_offset").value_or(0),
-                  numbers_of(dataset, "missing_value").value_or(std::vector<double>{})};
-  if (const auto mark = one_number("_FillValue")) packing.missing_marks.push_back(*mark);
-  // A mark such as 1e20 is often given as a double, and stored as a float.
-  if (array.record.scalar.kind == Scalar::Kind::floating && array.record.scalar.bytes == sizeof(float)) {
-    for (double& mark : packing.missing_marks) mark = static_cast<float>(mark);
+// netCDF moves a variable aside if a dimension has its name.
+Handle open_namesake(const Handle& file, const std::string& path, const std::string& name) {
+  const std::string moved = std::string(name).insert(name.rfind('/') + 1, "_nc4_non_coord_");
+  Handle variable(H5Dopen2(file.get(), moved.c_str(), H5P_DEFAULT));
+  if (!variable) reject("'{}': '{}' is a netCDF dimension without a variable, so it holds no values", path, name);
+  return variable;
+}
+
+// Does nothing if the name leads nowhere.
+void explain_other_object(const Handle& file, const std::string& path, const std::string& name) {
+  if (H5Oexists_by_name(file.get(), name.c_str(), H5P_DEFAULT) <= 0) return;
+  const std::string label = fmt::format("'{}', dataset '{}'", path, name);
+  const Handle object(H5Oopen(file.get(), name.c_str(), H5P_DEFAULT));
+  if (!object) reject("{} {}", label, why_object_is_unreadable(last_error()));
+  refuse_matlab_object(object, label);
+  if (H5Lexists(object.get(), "indptr", H5P_DEFAULT) > 0) {
+    reject("{} is a sparse matrix. Store it as a dense array, which compression keeps small", label);
   }
-  return packing;
 }
 
 // Gives whether ChunkDecoder can decode all chunks.
@@ -104,22 +107,25 @@ std::string StoredArray::label() const { return fmt::format("'{}', dataset '{}'"
 
 Handle open_dataset(const Handle& file, const std::string& path, const std::string& name) {
   Handle dataset(H5Dopen2(file.get(), name.c_str(), H5P_DEFAULT));
-  if (dataset) return dataset;
+  if (dataset) return is_bare_dimension(dataset) ? open_namesake(file, path, name) : std::move(dataset);
   const std::string cause = last_error();
+  explain_other_object(file, path, name);
   const std::vector<std::string> names = some_datasets(file);
   if (names.empty()) reject("'{}' has no dataset '{}' ({}), and no other that can be opened", path, name, cause);
   reject("'{}' has no dataset '{}' ({}). Did you mean '{}'? Its datasets include: {}", path, name, cause,
          nearest(name, names), join(names));
 }
 
-StoredArray describe(const Handle& dataset, const std::string& path, const std::string& name,
-                     const std::string& member) {
+StoredArray describe(const Handle& dataset, const std::string& path, const std::string& name, const std::string& member,
+                     Dimensions& dimensions, bool holds_one_sample) {
   StoredArray array;
   array.file = path;
   array.name = name;
   array.member = member;
-  check_storage(dataset, array.label());
-  array.shape = shape_of(dataset, array.label());
+  const std::string label = array.label();
+  refuse_matlab_object(dataset, label);
+  check_storage(dataset, label);
+  describe_axes(dataset, dimensions, array);
   const ValueType type(dataset, array);
   array.inner_shape = type.inner_shape();
   type.list_enum(array.enum_values, array.enum_names);
@@ -134,7 +140,14 @@ StoredArray describe(const Handle& dataset, const std::string& path, const std::
     array.access = StoredArray::Access::by_address;
   }
   array.record = array.access == StoredArray::Access::library ? type.in_memory() : type.in_file();
-  if (!array.record.scalar.is_text()) array.packing = packing_of(dataset, array);
+  array.packing = packing_of(dataset, array.record.scalar, label);
+  const bool is_unallocated = layout == H5D_CONTIGUOUS && H5Dget_storage_size(dataset.get()) == 0;
+  array.may_have_holes = (layout == H5D_CHUNKED || is_unallocated) && !has_chosen_fill(dataset);
+  array.ends_in_letters = array.shape.size() > (holds_one_sample ? 0 : 1) && holds_letters(dataset);
+  if (array.ends_in_letters) {
+    array.record.scalar.bytes = array.shape.back();
+    if (!array.dimensions.empty()) array.dimensions.pop_back();
+  }
   return array;
 }
 

@@ -5,7 +5,8 @@
 
 #include "io/hdf5/chunk_decoder.h"
 #include "io/hdf5/library.h"
-#include "io/hdf5/scalar.h"
+#include "io/hdf5/netcdf.h"
+#include "io/hdf5/packing.h"
 #include "runtime/base/shape.h"
 
 namespace tutti::io::hdf5 {
@@ -20,15 +21,6 @@ struct Record {
   std::int64_t offset = 0;
 };
 
-// netCDF's conventions.
-struct Packing {
-  double scale = 1;
-  double offset = 0;
-  std::vector<double> missing_marks;  // as stored
-
-  [[nodiscard]] bool is_plain() const { return scale == 1 && offset == 0 && missing_marks.empty(); }
-};
-
 // All that reading a dataset needs, as plain values: it holds no file open.
 struct StoredArray {
   enum class Access : std::uint8_t {
@@ -41,20 +33,29 @@ struct StoredArray {
   std::string name;
   std::string member;  // of a compound type
   Shape shape;
+  Shape extent;       // the dataset's, which is less than `shape` where a netCDF variable lacks records
   Shape inner_shape;  // of an array type, whose axes follow the dataset's
   Shape chunk;        // empty if it is not chunked
   Access access = Access::library;
   bool is_virtual = false;
+  bool may_have_holes = false;   // places that were never written, and for which the writer chose no value
+  bool ends_in_letters = false;  // the last axis spells one text, as long as `record.scalar` says
   std::int64_t address = 0;
   std::vector<Filter> filters;
   Record record;
   Packing packing;
   std::vector<double> enum_values;  // ascending
   std::vector<std::string> enum_names;
+  std::vector<std::string> dimensions;  // netCDF's names of the axes
 
   // "'train.h5', dataset 'images'"
   [[nodiscard]] std::string label() const;
   [[nodiscard]] std::int64_t chunk_bytes() const { return chunk.empty() ? 0 : element_count(chunk) * record.bytes; }
+
+  // Empty if it is missing.
+  [[nodiscard]] std::string_view text(const std::byte* place) const {
+    return packing.masked(text_at(record.scalar, place));
+  }
 };
 
 // These need a Lock.
@@ -62,9 +63,10 @@ struct StoredArray {
 // Rejects a missing one, with the names that the file has.
 Handle open_dataset(const Handle& file, const std::string& path, const std::string& name);
 
-// Rejects what cannot be read as numbers or text.
-StoredArray describe(const Handle& dataset, const std::string& path, const std::string& name,
-                     const std::string& member);
+// Rejects what cannot be read as numbers or text. `dimensions` are those of its file. Unless it `holds_one_sample`, its
+// only axis counts samples, and never letters.
+StoredArray describe(const Handle& dataset, const std::string& path, const std::string& name, const std::string& member,
+                     Dimensions& dimensions, bool holds_one_sample);
 
 // The groups whose paths match a pattern such as "runs/*", in no order.
 std::vector<std::string> find_groups(const Handle& file, const std::string& pattern);

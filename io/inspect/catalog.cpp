@@ -3,11 +3,14 @@
 #include <hdf5.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <span>
 
 #include "io/data/file_list.h"
 #include "io/files/unicode.h"
+#include "io/hdf5/attributes.h"
+#include "io/hdf5/other_formats.h"
 #include "io/import/precedent.h"
 #include "io/inspect/dataset_entry.h"
 #include "runtime/base/error.h"
@@ -57,13 +60,34 @@ std::vector<Names> series_of(const Names& names) {
   return series;
 }
 
+// SciPy's, AnnData's and MATLAB's arrays of one matrix, whose names may share a prefix.
+bool is_part_of_sparse_matrix(const Handle& group, const std::string& name) {
+  using Parts = std::array<std::string_view, 3>;
+  const auto is_among = [&](const Parts& parts) {
+    return std::ranges::any_of(parts, [&](std::string_view own) {
+      return name.ends_with(own) && std::ranges::all_of(parts, [&](std::string_view part) {
+               const std::string sibling = name.substr(0, name.size() - own.size()).append(part);
+               return H5Lexists(group.get(), sibling.c_str(), H5P_DEFAULT) > 0;
+             });
+    });
+  };
+  return hdf5::has_attribute(group, "MATLAB_sparse") || is_among({"data", "indices", "indptr"}) ||
+         is_among({"data", "row", "col"});
+}
+
+// pandas and AnnData keep a frame's row index and column names beside its values.
+bool labels_a_frame(const Handle& group, const std::string& name) {
+  if (!hdf5::has_attribute(group, "pandas_type")) return name == hdf5::text_attribute(group, "_index");
+  return name.starts_with("axis") || name.starts_with("index") || name.find("_items") != std::string::npos;
+}
+
 class Walk {
  public:
   explicit Walk(const std::string& path) {
     const Handle file = hdf5::open_file(path);
     const Handle root = open_child(file, "/");
     if (!root) reject("'{}' is damaged: its root group cannot be read ({}). Copy it again", path, hdf5::last_error());
-    catalog_.importer = text_attribute(root, Precedent::kFormatAttribute);
+    catalog_.importer = hdf5::text_attribute(root, Precedent::kFormatAttribute);
     seen_.emplace(identity_of(root), "/");
     visit_group(root, "");
     if (links_ > kMostLinks) remark("only the first {} objects were looked at", kMostLinks);
@@ -116,7 +140,12 @@ class Walk {
     const std::string path = prefix + name;
     const Handle object = open_child(group, name);
     if (!object) {
-      remark("'{}' is a broken link, or is damaged ({})", path, hdf5::last_error());
+      const std::string cause = hdf5::last_error();
+      if (H5Oexists_by_name(group.get(), name.c_str(), H5P_DEFAULT) > 0) {
+        remark("'{}' {}", path, hdf5::why_object_is_unreadable(cause));
+      } else {
+        remark("'{}' is a broken link ({})", path, cause);
+      }
       return;
     }
     if (is_group(object)) {
@@ -128,8 +157,12 @@ class Walk {
       open_groups_.push_back(open_child(group, name));  // a linked file that is closed comes back with a new identity
       visit_group(object, path + "/");
     } else if (H5Iget_type(object.get()) == H5I_DATASET) {
-      DatasetEntry& entry = catalog_.datasets.emplace_back(describe_dataset(object));
-      entry.path = path;
+      DatasetEntry& entry = catalog_.datasets.emplace_back(describe_dataset(object, path, dimensions_));
+      entry.is_axis = entry.is_axis || labels_a_frame(group, name);
+      if (is_part_of_sparse_matrix(group, name)) {
+        entry.problem = "it is a part of a sparse matrix, and holds no samples. Store the matrix as a dense array";
+        catalog_.has_sparse_matrix = true;
+      }
       if (!in_sample_group_) sample_values(object, entry, kValuesSampled, budget_);
     }
   }
@@ -161,14 +194,14 @@ class Walk {
       // A share, so that large inputs leave some for the labels after them.
       double budget = budget_ / static_cast<double>(catalog_.datasets.size() - before);
       for (std::int64_t i = 0; i < sampled && entry.problem.empty(); ++i) {
-        sample_group(parent, series[i * (groups - 1) / (sampled - 1)], entry, kValuesSampled / sampled, budget);
+        sample_group(parent, prefix, series[i * (groups - 1) / (sampled - 1)], entry, kValuesSampled / sampled, budget);
       }
     }
     budget_ /= 2;
   }
 
-  static void sample_group(const Handle& parent, const std::string& group, DatasetEntry& entry, std::int64_t values,
-                           double& budget) {
+  void sample_group(const Handle& parent, const std::string& prefix, const std::string& group, DatasetEntry& entry,
+                    std::int64_t values, double& budget) {
     constexpr double kCostOfOpening = 1 << 16;
     if (budget <= 0) {
       for (Variable& variable : entry.variables) variable.values.is_all = false;
@@ -176,7 +209,8 @@ class Walk {
     }
     budget -= kCostOfOpening;
     const Handle dataset(H5Dopen2(parent.get(), (group + "/" + entry.path).c_str(), H5P_DEFAULT));
-    const DatasetEntry other = dataset ? describe_dataset(dataset) : DatasetEntry{};
+    const DatasetEntry other =
+        dataset ? describe_dataset(dataset, prefix + group + "/" + entry.path, dimensions_) : DatasetEntry{};
     const auto agree = [](const Variable& a, const Variable& b) {
       return a.shape == b.shape && a.member == b.member && (a.type == "text") == (b.type == "text");
     };
@@ -185,11 +219,13 @@ class Walk {
     } else if (!std::ranges::equal(entry.variables, other.variables, agree)) {
       entry.problem = fmt::format("in the group '{}' it has another shape or type: {}", group, to_string(other.shape));
     } else if (entry.problem = other.problem; entry.problem.empty()) {
+      entry.has_holes = entry.has_holes || other.has_holes;
       sample_values(dataset, entry, values, budget);
     }
   }
 
   Catalog catalog_;
+  hdf5::Dimensions dimensions_;
   std::map<std::string, std::string> seen_;  // the groups' paths, by identity
   std::vector<Handle> open_groups_;
   std::size_t links_ = 0;

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "io/hdf5/packing.h"
 #include "runtime/base/range.h"
 #include "runtime/base/shape.h"
 
@@ -18,9 +19,12 @@ struct ValueSample {
   double lowest = std::numeric_limits<double>::infinity();
   double highest = -std::numeric_limits<double>::infinity();
   bool are_whole = true;
-  std::int64_t missing = 0;  // NaN and _FillValue
+  std::int64_t missing = 0;
   std::int64_t infinite = 0;
-  std::optional<Range> one_hot;  // the columns that hold exactly one 1 in each row
+  std::optional<Range> one_hot;      // the columns that hold exactly one 1 in each row
+  bool first_column_counts = false;  // the rows, as an index does
+  bool last_column_counts = false;
+  bool are_distinct = false;  // whole numbers, one in each row
   std::set<std::string> texts;
 };
 
@@ -33,6 +37,8 @@ struct Variable {
   std::string type;
   Kind kind = Kind::other;
   std::int64_t enum_size = 0;
+  std::size_t unsigned_bits = 0;  // of signed numbers that are meant as unsigned
+  hdf5::Packing packing;
   ValueSample values;
 };
 
@@ -45,9 +51,9 @@ struct DatasetEntry {
   std::string layout;
   Shape chunk;
   std::vector<std::string> filters;
-  bool is_axis = false;    // netCDF's coordinates
-  bool is_packed = false;  // by scale_factor or add_offset
-  std::optional<double> fill_value;
+  std::int64_t letters = 0;  // the length of a further, last axis, which spells texts
+  bool is_axis = false;      // netCDF's coordinates, and pandas' index and column names
+  bool has_holes = false;
   std::string problem;  // why it cannot be read
   std::vector<Variable> variables;
 
@@ -57,6 +63,7 @@ struct DatasetEntry {
 struct Catalog {
   std::string importer;  // of a file that tutti import wrote
   std::vector<DatasetEntry> datasets;
+  bool has_sparse_matrix = false;
   std::vector<std::string> remarks;  // on broken links, and on what was passed over
 };
 

@@ -38,13 +38,19 @@ Keys locate(const Role& role) {
   Keys keys{"dataset: " + as_yaml(role.dataset->path)};
   if (!role.variable->member.empty()) keys.push_back("field: " + as_yaml(role.variable->member));
   if (role.sample_axis > 0) keys.emplace_back("sample_axis: -1");
-  if (role.variable->values.missing > 0 || role.dataset->fill_value) keys.emplace_back("fill: 0");
   return keys;
+}
+
+bool may_lack_values(const Role& role) {
+  const Variable& variable = *role.variable;
+  return variable.values.missing > 0 || variable.values.texts.contains("") ||
+         (!variable.values.is_all && variable.packing.marks_missing());
 }
 
 bool holds_tokens(const Role& role) {
   return role.variable->kind == Variable::Kind::integer && role.variable->values.lowest >= 0 &&
-         !role.dataset->is_packed && role.sample_shape().size() <= 1 && role.is_called({"token", "id", "text", "word"});
+         !role.variable->packing.is_scaled() && role.sample_shape().size() <= 1 &&
+         role.is_called({"token", "id", "text", "word"});
 }
 
 bool has_channels_last(const Shape& sample) {
@@ -58,6 +64,28 @@ void add_channels_first(const Shape& sample, Keys& keys) {
   std::iota(order.begin() + 1, order.end(), 0);
   order[0] = std::ssize(sample) - 1;
   keys.push_back("transpose: " + to_string(order));
+}
+
+// Puts the channels where models take them, and measures each.
+void add_normalisation(const Role& role, bool may_transpose, bool fills, Keys& keys) {
+  const Shape sample = role.sample_shape();
+  const bool is_picture = sample.size() == 2 && (role.is_called({"image", "img", "pixel"}) || sample[0] == sample[1]);
+  const bool is_sequence = sample.size() == 2 && !is_picture && sample[1] < sample[0];
+  const bool transposes = may_transpose && has_channels_last(sample);
+  if (transposes) add_channels_first(sample, keys);
+  if (is_picture) keys.push_back("shape: " + to_string(concatenate({1}, sample)));
+  if (is_sequence) keys.emplace_back("channel_axis: -1");
+  const std::int64_t channels = sample.empty() || is_picture ? 1
+                                : transposes || is_sequence  ? sample.back()
+                                                             : sample[0];
+  if (channels <= kMostChannels) {
+    if (fills) keys.emplace_back("fill: mean");
+    keys.insert(keys.end(), {"mean: auto", "std: auto"});
+  } else if (const ValueSample& values = role.variable->values; fills && values.lowest <= values.highest) {
+    const hdf5::Packing& packing = role.variable->packing;
+    keys.push_back(
+        fmt::format("fill: {:#.6g}", std::midpoint(values.lowest, values.highest) * packing.scale + packing.offset));
+  }
 }
 
 // The length of one of the lists of names that tutti import stores.
@@ -78,6 +106,10 @@ class Section {
       split_table();
     }
     describe_input();
+    if (!target_keys_.empty() && may_lack_values(pairing.target.value_or(input_))) {
+      target_keys_.emplace_back("fill: 0");
+      comments_.emplace_back("The target's fill stands in for nothing: it leaves missing targets out of the loss.");
+    }
   }
 
   [[nodiscard]] std::string text(const std::string& path) const {
@@ -112,22 +144,15 @@ class Section {
   }
 
   void describe_input() {
-    const Shape sample = input_.sample_shape();
     if (holds_tokens(input_)) {
+      if (input_.variable->values.missing > 0) input_keys_.emplace_back("fill: 0");
       const bool is_sure = !catalog_.importer.empty() && catalog_.importer != "numpy";
       comments_.insert(comments_.begin(),
                        fmt::format("The first layer is an embedding with {}{} rows{}.", is_sure ? "" : "at least ",
                                    token_count(input_), catalog_.importer == "documents" ? " and padding_id: 0" : ""));
       return;
     }
-    const bool is_picture =
-        sample.size() == 2 && (input_.is_called({"image", "img", "pixel"}) || sample[0] == sample[1]);
-    if (has_channels_last(sample) && catalog_.importer != "images") add_channels_first(sample, input_keys_);
-    if (is_picture) input_keys_.push_back("shape: " + to_string(concatenate({1}, sample)));
-    const bool is_sequence = sample.size() == 2 && !is_picture && sample[1] < sample[0];
-    if (is_sequence) input_keys_.emplace_back("channel_axis: -1");
-    if (!sample.empty() && sample[is_sequence ? 1 : 0] > kMostChannels) return;
-    input_keys_.insert(input_keys_.end(), {"mean: auto", "std: auto"});
+    add_normalisation(input_, catalog_.importer != "images", may_lack_values(input_), input_keys_);
   }
 
   void advise_classes(std::int64_t count, bool is_sure) {
@@ -152,7 +177,7 @@ class Section {
       advise_classes(std::max(variable.enum_size, std::ssize(values.texts)), variable.enum_size > 0 || values.is_all);
       return;
     }
-    const bool may_be_classes = catalog_.importer != "csv" && !target.dataset->is_packed;
+    const bool may_be_classes = catalog_.importer != "csv" && !variable.packing.is_scaled();
     const Range one_hot = values.one_hot.value_or(Range{});
     if (may_be_classes && one_hot.size() > 0 && sample.size() == 1 && target.sample_axis.value_or(0) == 0) {
       if (one_hot.size() < sample[0]) target_keys_.push_back(selection(one_hot));
@@ -166,8 +191,12 @@ class Section {
       advise_classes(std::max<std::int64_t>(static_cast<std::int64_t>(values.highest) + 1 - first, 2), values.is_all);
       return;
     }
-    if (has_channels_last(sample)) add_channels_first(sample, target_keys_);
     const bool is_multi_label = may_be_classes && values.are_whole && values.lowest == 0 && values.highest == 1;
+    if (!is_multi_label) {
+      add_normalisation(target, true, false, target_keys_);
+    } else if (has_channels_last(sample)) {
+      add_channels_first(sample, target_keys_);
+    }
     const std::int64_t count = element_count(sample);
     comments_.push_back(fmt::format("With loss: {}, the last layer gives {} value{}.",
                                     is_multi_label ? "binary_cross_entropy" : "mse", count, count == 1 ? "" : "s"));
@@ -196,18 +225,22 @@ class Section {
   // A lone table may hold its own target, in its last columns.
   void split_table() {
     const Shape sample = input_.sample_shape();
-    if (sample.size() != 1 || sample[0] < 2 || holds_tokens(input_)) return;
-    const std::optional<Range>& one_hot = input_.variable->values.one_hot;
-    const bool has_classes = one_hot && one_hot->begin > 0;
-    const Range columns = has_classes ? *one_hot : Range{sample[0] - 1, sample[0]};
+    if (sample.size() != 1 || holds_tokens(input_)) return;
+    const ValueSample& values = input_.variable->values;
+    const Range useful{values.first_column_counts ? 1 : 0, sample[0] - (values.last_column_counts ? 1 : 0)};
+    if (useful.size() < 2) return;
+    const bool has_classes = values.one_hot && values.one_hot->begin > useful.begin;
+    const Range columns = has_classes ? *values.one_hot : Range{useful.end - 1, useful.end};
     target_keys_ = input_keys_;
     target_keys_.push_back(selection(columns));
-    input_keys_.push_back(selection({0, columns.begin}));
+    input_keys_.push_back(selection({useful.begin, columns.begin}));
     if (has_classes) {
       target_keys_.emplace_back("one_hot: true");
       advise_classes(columns.size(), true);
     } else {
-      comments_.emplace_back("The file has no other target, so the last column is taken: with loss: mse, 1 value.");
+      target_keys_.insert(target_keys_.end(), {"mean: auto", "std: auto"});
+      comments_.emplace_back("The file has no other target, so a column is taken.");
+      comments_.emplace_back("With loss: mse, the last layer gives 1 value.");
     }
   }
 

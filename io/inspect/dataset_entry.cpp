@@ -5,7 +5,10 @@
 #include <array>
 #include <map>
 
+#include "io/hdf5/attributes.h"
+#include "io/hdf5/other_formats.h"
 #include "io/hdf5/storage_checks.h"
+#include "io/hdf5/value_type.h"
 #include "runtime/base/error.h"
 
 namespace tutti::io {
@@ -14,7 +17,7 @@ namespace {
 using hdf5::Handle;
 
 constexpr int kMostMembers = 200;
-constexpr std::size_t kLongestAttribute = 4096;
+constexpr double kMostChunksCounted = 200'000;
 
 std::string take_text(char* text) {
   std::string copy = text == nullptr ? "" : text;
@@ -110,34 +113,45 @@ void describe_storage(const Handle& dataset, DatasetEntry& entry) {
   hdf5::check_storage(dataset, "it");
 }
 
-Handle single_attribute(const Handle& object, const char* name) {
-  if (H5Aexists(object.get(), name) <= 0) return Handle();
-  Handle attribute(H5Aopen(object.get(), name, H5P_DEFAULT));
-  const Handle space(H5Aget_space(attribute.get()));
-  return H5Sget_simple_extent_npoints(space.get()) == 1 ? std::move(attribute) : Handle();
+void describe_packing(const Handle& dataset, Variable& variable) {
+  hdf5::StoredArray array;
+  array.member = variable.member;
+  const hdf5::Scalar stored = hdf5::ValueType(dataset, array).in_file().scalar;
+  hdf5::Scalar meant = stored;
+  variable.packing = hdf5::packing_of(dataset, meant, "it cannot be read");
+  if (meant.kind == stored.kind) return;
+  variable.unsigned_bits = 8 * stored.bytes;
+  variable.type = fmt::format("u{}", variable.type);
 }
 
-std::optional<double> number_attribute(const Handle& object, const char* name) {
-  const Handle attribute = single_attribute(object, name);
-  double value = 0;
-  return attribute && H5Aread(attribute.get(), H5T_NATIVE_DOUBLE, &value) >= 0 ? std::optional(value) : std::nullopt;
+bool has_few_chunks(const DatasetEntry& entry) {
+  double chunks = 1;
+  for (std::size_t axis = 0; axis < entry.chunk.size(); ++axis) {
+    chunks *= static_cast<double>(ceil_div(entry.shape[axis], entry.chunk[axis]));
+  }
+  return chunks <= kMostChunksCounted;
+}
+
+// As training sees it: with the records that it lacks, and with texts in place of letters.
+void describe_netcdf_axes(const Handle& dataset, hdf5::Dimensions& dimensions, DatasetEntry& entry) {
+  for (std::size_t axis = 0; const hdf5::Dimension& dimension : dimensions.of(dataset, entry.path)) {
+    entry.has_holes = entry.has_holes || dimension.unlimited_length > entry.shape[axis];
+    for (Variable& each : entry.variables) each.shape[axis] = std::max(each.shape[axis], dimension.unlimited_length);
+    ++axis;
+  }
+  if (entry.shape.size() < 2 || entry.shape.back() == 0 || !hdf5::holds_letters(dataset)) return;
+  entry.letters = entry.shape.back();
+  entry.value_bytes = entry.letters;
+  for (Shape* shape : {&entry.shape, &entry.chunk, &entry.variables.at(0).shape}) {
+    if (!shape->empty()) shape->pop_back();
+  }
 }
 
 }  // namespace
 
-std::string text_attribute(const Handle& object, const char* name) {
-  const Handle attribute = single_attribute(object, name);
-  const Handle type(H5Aget_type(attribute.get()));
-  if (H5Tget_class(type.get()) != H5T_STRING || H5Tget_size(type.get()) >= kLongestAttribute) return {};
-  if (char* text = nullptr; H5Tis_variable_str(type.get()) > 0) {
-    return H5Aread(attribute.get(), type.get(), static_cast<void*>(&text)) < 0 ? "" : take_text(text);
-  }
-  std::array<char, kLongestAttribute> text{};
-  return H5Aread(attribute.get(), type.get(), text.data()) < 0 ? "" : text.data();
-}
-
-DatasetEntry describe_dataset(const Handle& dataset) {
+DatasetEntry describe_dataset(const Handle& dataset, const std::string& path, hdf5::Dimensions& dimensions) {
   DatasetEntry entry;
+  entry.path = path;
   const Handle space(H5Dget_space(dataset.get()));
   std::array<hsize_t, H5S_MAX_RANK> extents{};
   const int rank = std::max(H5Sget_simple_extent_dims(space.get(), extents.data(), nullptr), 0);
@@ -147,15 +161,25 @@ DatasetEntry describe_dataset(const Handle& dataset) {
   Handle type(H5Dget_type(dataset.get()));
   entry.value_bytes = H5Tget_size(type.get());
   entry.variables = variables_of(std::move(type), entry.shape);
-  entry.is_axis = text_attribute(dataset, "CLASS") == "DIMENSION_SCALE";
-  entry.is_packed = number_attribute(dataset, "scale_factor") || number_attribute(dataset, "add_offset");
-  entry.fill_value = number_attribute(dataset, "_FillValue");
+  entry.is_axis = hdf5::text_attribute(dataset, "CLASS") == "DIMENSION_SCALE";
+  if (hdf5::is_bare_dimension(dataset)) {
+    entry.variables.assign(1, {});
+    entry.variables[0].shape = entry.shape;
+    entry.variables[0].type = "dimension";
+    return entry;
+  }
   try {
     describe_storage(dataset, entry);
     for (const Variable& variable : entry.variables) {
       double count = 1;
       for (const std::int64_t extent : variable.shape) count *= static_cast<double>(std::max<hsize_t>(extent, 1));
       if (count > kMaxElements) reject("it passes the limit of 2^46 values; its header may be damaged");
+    }
+    hdf5::refuse_matlab_object(dataset, "it");
+    entry.has_holes = has_few_chunks(entry) && hdf5::has_holes(dataset);
+    describe_netcdf_axes(dataset, dimensions, entry);
+    for (Variable& variable : entry.variables) {
+      if (variable.kind != Variable::Kind::other) describe_packing(dataset, variable);
     }
   } catch (const InputError& error) {
     entry.problem = error.what();

@@ -42,6 +42,16 @@ struct Candidate {
   double as_target;
 };
 
+bool is_called_target(const Role& role) {
+  return role.is_called({"y", "label", "target", "class", "next", "mask", "output", "category", "truth"});
+}
+
+bool is_row_index(const Role& role) {
+  const ValueSample& values = role.variable->values;
+  return values.are_distinct && !is_called_target(role) &&
+         (values.first_column_counts || role.is_called({"id", "idx", "index", "indices", "row", "number"}));
+}
+
 Candidate rate(const Role& role) {
   const Variable& variable = *role.variable;
   const std::string path = role.dataset->full_path();
@@ -51,8 +61,7 @@ Candidate rate(const Role& role) {
   if (has_word(path, {"test", "testing"})) candidate.split = "test";
   if (has_word(path, {"train", "training"})) candidate.split = "train";
 
-  const bool says_target =
-      role.is_called({"y", "label", "target", "class", "next", "mask", "output", "category", "truth"});
+  const bool says_target = is_called_target(role);
   const bool says_input = role.is_called({"x", "data", "image", "img", "input", "feature", "token", "pixel", "signal"});
   const bool says_neither =
       role.is_called({"id", "index", "name", "file", "filename", "path", "time", "weight", "grid"});
@@ -77,7 +86,8 @@ bool is_usable(const DatasetEntry& dataset, const Variable& variable) {
   if (!dataset.problem.empty() || dataset.is_axis || variable.kind == Variable::Kind::other) return false;
   const ValueSample& values = variable.values;
   const bool names_each_sample = std::ssize(values.texts) == values.count && values.count > 1;
-  return element_count(variable.shape) > 0 && !names_each_sample && !dataset.path.starts_with("#refs#");
+  return element_count(variable.shape) > 0 && !names_each_sample && !dataset.path.starts_with("#refs#") &&
+         !dataset.path.starts_with("#subsystem#");
 }
 
 std::vector<Candidate> candidates_in(const Catalog& catalog, bool by_rows) {
@@ -85,7 +95,9 @@ std::vector<Candidate> candidates_in(const Catalog& catalog, bool by_rows) {
   for (const DatasetEntry& dataset : catalog.datasets) {
     for (const Variable& variable : dataset.variables) {
       if (!is_usable(dataset, variable) || found.size() >= kMostRoles) continue;
-      if (!catalog.importer.empty() && catalog.importer != "numpy" && variable.type == "text") continue;
+      // The other importers were told which column is what.
+      const bool is_guessed = catalog.importer.empty() || catalog.importer == "numpy";
+      if (is_guessed ? is_row_index({&dataset, &variable, std::nullopt}) : variable.type == "text") continue;
       const Shape& shape = dataset.shape;
       if (!by_rows || dataset.groups > 0) {
         found.push_back(rate({&dataset, &variable, std::nullopt}));
@@ -137,6 +149,9 @@ bool Role::is_called(std::initializer_list<std::string_view> words) const {
 
 std::optional<Pairing> find_pairing(const Catalog& catalog) {
   std::vector<Candidate> by_rows = candidates_in(catalog, true);
+  // Beside a sparse matrix, single numbers only annotate its rows.
+  const auto is_wide = [](const Candidate& each) { return element_count(each.role.sample_shape()) > 1; };
+  if (catalog.has_sparse_matrix && std::ranges::none_of(by_rows, is_wide)) return std::nullopt;
   if (std::optional<Pairing> pair = best_pair(by_rows)) return pair;
   // Nothing counts the same samples as anything else, so the file may be one sample.
   if (catalog.importer.empty()) {

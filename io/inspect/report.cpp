@@ -15,7 +15,7 @@ constexpr double kMiB = 1 << 20;
 
 using Row = std::array<std::string, 5>;
 
-std::string describe_values(const DatasetEntry& dataset, const Variable& variable) {
+std::string describe_values(const Variable& variable) {
   const ValueSample& values = variable.values;
   if (values.count == 0) return values.is_all ? "" : "not read";
   std::vector<std::string> facts;
@@ -24,7 +24,7 @@ std::string describe_values(const DatasetEntry& dataset, const Variable& variabl
     const int digits = values.are_whole ? 15 : 6;
     facts.push_back(fmt::format("{:.{}g} to {:.{}g}", values.lowest, digits, values.highest, digits));
   }
-  if (dataset.is_packed) facts.emplace_back("before unpacking");
+  if (variable.packing.is_scaled()) facts.emplace_back("before unpacking");
   if (values.missing > 0) facts.push_back(format_count(values.missing) + " missing");
   if (values.infinite > 0) facts.push_back(format_count(values.infinite) + " infinite");
   return join(facts) + (values.is_all ? "" : fmt::format(" (in a sample of {})", format_count(values.count)));
@@ -44,7 +44,7 @@ std::string table_of(const Catalog& catalog) {
     if (is_compound) rows.push_back({path, times + to_string(dataset.shape), "compound", storage, ""});
     for (const Variable& variable : dataset.variables) {
       rows.push_back({is_compound ? "  ." + printable(variable.member) : path, times + to_string(variable.shape),
-                      variable.type, is_compound ? "" : storage, describe_values(dataset, variable)});
+                      variable.type, is_compound ? "" : storage, describe_values(variable)});
     }
   }
   constexpr std::size_t kWidestColumn = 60;
@@ -106,6 +106,8 @@ std::string warnings_of(const Catalog& catalog, const std::optional<Pairing>& pa
       if (!warning.empty()) text += printable(fmt::format("warning: '{}': {}", dataset.full_path(), warning)) + "\n";
     };
     warn(dataset.problem);
+    if (dataset.has_holes)
+      warn("some of it was never written. Training takes that for missing, and refuses it without 'fill'");
     if (!is_one_sample) warn(chunk_warning(dataset, sample_axis_of(dataset, pairing)));
     if (std::ranges::any_of(dataset.variables, [](const Variable& each) { return each.values.infinite > 0; })) {
       warn("it holds infinities, which training refuses");

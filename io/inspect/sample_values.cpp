@@ -73,6 +73,26 @@ std::optional<Range> find_one_hot(const std::vector<double>& values, std::int64_
   return widest;
 }
 
+std::vector<double> column_of(const std::vector<double>& values, std::int64_t width, std::int64_t column) {
+  std::vector<double> result;
+  for (std::int64_t i = column; i < std::ssize(values); i += width) result.push_back(values[i]);
+  return result;
+}
+
+bool are_distinct(std::vector<double> column) {
+  const auto is_whole = [](double value) { return value == std::trunc(value); };
+  if (std::ssize(column) < kFewestRows || !std::ranges::all_of(column, is_whole)) return false;
+  std::ranges::sort(column);
+  return std::ranges::adjacent_find(column) == column.end();
+}
+
+// Row numbers ascend, perhaps with gaps, or are all there in any order.
+bool counts_rows(const std::vector<double>& column) {
+  if (!are_distinct(column)) return false;
+  const auto [lowest, highest] = std::ranges::minmax(column);
+  return std::ranges::is_sorted(column) || highest - lowest + 1 == static_cast<double>(column.size());
+}
+
 class VariableReader {
  public:
   VariableReader(const Handle& dataset, const DatasetEntry& entry, Variable& variable)
@@ -104,6 +124,10 @@ class VariableReader {
       }
       is_text ? read_texts(start, block) : read_numbers(start, block, numbers);
     }
+    if (const std::size_t bits = variable_.unsigned_bits; bits > 0) {
+      for (double& number : numbers) number += number < 0 ? std::ldexp(1, static_cast<int>(bits)) : 0;
+    }
+    variable_.packing.mask(numbers);
     note_numbers(numbers, concatenate(block, own_shape_));
   }
 
@@ -119,8 +143,12 @@ class VariableReader {
       H5Tinsert(compound.get(), variable_.member.c_str(), 0, type.get());
       type = std::move(compound);
     }
-    const std::vector<hsize_t> first(start.begin(), start.end());
-    const std::vector<hsize_t> count(block.begin(), block.end());
+    std::vector<hsize_t> first(start.begin(), start.end());
+    std::vector<hsize_t> count(block.begin(), block.end());
+    if (entry_.letters > 0) {
+      first.push_back(0);
+      count.push_back(entry_.letters);
+    }
     const Handle in_file(H5Dget_space(dataset_.get()));
     if (!block.empty())
       H5Sselect_hyperslab(in_file.get(), H5S_SELECT_SET, first.data(), nullptr, count.data(), nullptr);
@@ -145,7 +173,7 @@ class VariableReader {
       type = Handle(H5Tget_member_type(type.get(), H5Tget_member_index(type.get(), variable_.member.c_str())));
     }
     const bool is_variable = H5Tis_variable_str(type.get()) > 0;
-    const std::size_t size = H5Tget_size(type.get());
+    const std::size_t size = entry_.letters > 0 ? entry_.value_bytes : H5Tget_size(type.get());
     std::vector<char> bytes(element_count(block) * size);
     read(start, block, std::move(type), bytes.data());
     for (std::size_t at = 0; at < bytes.size(); at += size, ++variable_.values.count) {
@@ -163,7 +191,7 @@ class VariableReader {
     if (numbers.empty()) return;
     ValueSample& sample = variable_.values;
     for (const double value : numbers) {
-      if (std::isnan(value) || value == entry_.fill_value) {
+      if (std::isnan(value)) {
         ++sample.missing;
       } else if (std::isinf(value)) {
         ++sample.infinite;
@@ -176,6 +204,13 @@ class VariableReader {
     const bool has_whole_rows = !block.empty() && block.size() <= 2 && block.back() == variable_.shape.back();
     if (sample.count == 0 || sample.one_hot) {
       sample.one_hot = has_whole_rows ? find_one_hot(numbers, block.back()) : std::nullopt;
+    }
+    if (const std::int64_t width = block.size() == 2 ? block[1] : 1; block.size() == 1 || has_whole_rows) {
+      // MATLAB keeps a column as one row.
+      const std::int64_t columns = variable_.shape[0] == 1 ? 1 : width;
+      sample.first_column_counts = counts_rows(column_of(numbers, columns, 0));
+      sample.last_column_counts = counts_rows(column_of(numbers, columns, columns - 1));
+      sample.are_distinct = columns == 1 && are_distinct(numbers);
     }
     sample.count += std::ssize(numbers);
   }
@@ -191,7 +226,8 @@ class VariableReader {
 void sample_values(const Handle& dataset, DatasetEntry& entry, std::int64_t most_values, double& budget) {
   try {
     for (Variable& variable : entry.variables) {
-      if (!entry.problem.empty() || variable.kind == Variable::Kind::other || element_count(variable.shape) == 0)
+      if (!entry.problem.empty() || variable.kind == Variable::Kind::other || element_count(variable.shape) == 0 ||
+          element_count(entry.shape) == 0)
         continue;
       VariableReader(dataset, entry, variable).sample(most_values, budget);
     }

@@ -62,8 +62,23 @@ LAYOUTS = {
     "text-labels": ({"x": TABLE, "kind": np.array([b"a", b"b"])[LABELS % 2]}, {"dataset": "x"}, {"dataset": "kind"}),
     "gaps": (
         {"x": np.where(TABLE > 1, np.nan, TABLE), "energy": TABLE[:, :2]},
-        {"dataset": "x", "fill": 0},
-        {"dataset": "energy"},
+        {"dataset": "x", "fill": "mean"},
+        {"dataset": "energy"} | AUTO,
+    ),
+    "row-index": (
+        {"x": TABLE, "n": np.arange(COUNT), "event_id": RANDOM.permutation(999)[:COUNT], "energy": TABLE[:, 0]},
+        {"dataset": "x"},
+        {"dataset": "energy"} | AUTO,
+    ),
+    "index-columns": (
+        {"table": np.column_stack([np.arange(COUNT), TABLE, 2 * np.arange(COUNT)]), "n": np.arange(COUNT)},
+        {"dataset": "table", "select": "1:7"},
+        {"dataset": "table", "select": "7:8"} | AUTO,
+    ),
+    "beside-a-sparse-matrix": (
+        {f"X/{name}": IMAGES.ravel()[:COUNT] for name in ("data", "indices", "indptr")} | {"a": TABLE, "b": LABELS},
+        {"dataset": "a"},
+        {"dataset": "b"},
     ),
     "one-table": (
         {"jets": np.hstack([TABLE, ONE_HOT, np.zeros((COUNT, 1))])},
@@ -80,7 +95,7 @@ LAYOUTS = {
     "one-sample": (
         {"full": RANDOM.normal(size=(8, 8, 8, 4)), "parameters": TABLE[0, :4]},
         {"dataset": "full", "transpose": [3, 0, 1, 2]},
-        {"dataset": "parameters"},
+        {"dataset": "parameters"} | AUTO,
         {"samples": "files"},
     ),
     "odd-names": ({'a: "b" #\\\x1b[2J\n': TABLE, "no": LABELS}, {"dataset": 'a: "b" #\\\x1b[2J\n'}, {"dataset": "no"}),
@@ -106,6 +121,20 @@ def test_the_section_trains_as_it_is_printed(tutti, name):
     rest += "optimizer: {type: sgd, lr: 0.001}\ntrain: {epochs: 1}\n"
     tutti.write("job.yaml", text[text.index("\ndata:\n") :] + rest)
     tutti("train", "job.yaml").assert_done()
+
+
+def test_a_sparse_matrix_is_no_input(tutti):
+    write(tutti, {"X/data": TABLE.ravel(), "X/indices": np.arange(168) % 7, "X/indptr": np.arange(25) * 7, "y": LABELS})
+    text = tutti("inspect", "in.h5").assert_done().stdout
+    assert "sparse matrix" in text
+    assert "\ndata:\n" not in text
+
+
+def test_the_index_of_a_pandas_frame_is_no_target(tutti):
+    write(tutti, {"df/axis1": LABELS, "df/block0_values": TABLE})
+    with h5py.File(tutti.folder / "in.h5", "a") as file:
+        file["df"].attrs["pandas_type"] = np.bytes_("frame")
+    assert section(tutti("inspect", "in.h5"))["target"]["dataset"] == "df/block0_values"
 
 
 def line_of(text, start):

@@ -112,7 +112,7 @@ Handle in_compound(hid_t type, std::size_t padding) {
   return compound;
 }
 
-// Leaves the last rows unwritten now and then. Gives what H5Dread reads.
+// Leaves the last rows to a fill value now and then. Gives what H5Dread reads.
 Values write_random_dataset(Dice& dice, const std::string& path, const Shape& shape, bool compound) {
   const io::hdf5::Lock lock;
   const Handle file_creation(H5Pcreate(H5P_FILE_CREATE));
@@ -128,8 +128,10 @@ Values write_random_dataset(Dice& dice, const std::string& path, const Shape& sh
   }
   std::vector<hsize_t> extents = extents_of(shape);
   const Handle space(H5Screate_simple(static_cast<int>(shape.size()), extents.data(), nullptr));
-  const Handle dataset(H5Dcreate2(file.get(), "x", stored.get(), space.get(), H5P_DEFAULT,
-                                  random_storage(dice, shape).get(), H5P_DEFAULT));
+  const Handle storage = random_storage(dice, shape);
+  constexpr std::array<std::byte, 32> kZeros{};
+  H5Pset_fill_value(storage.get(), stored.get(), kZeros.data());
+  const Handle dataset(H5Dcreate2(file.get(), "x", stored.get(), space.get(), H5P_DEFAULT, storage.get(), H5P_DEFAULT));
   Values values(element_count(shape));
   const std::int64_t range = dice.one_in(2) ? 8 : 120'000;
   for (double& value : values) value = static_cast<double>(2 * dice.below(range) - range) / 4;
