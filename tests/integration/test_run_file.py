@@ -1,9 +1,13 @@
 """Run files as people write them: other spellings work, and mistakes are refused with their line."""
 
+import re
+
+import numpy as np
 import pytest
 
 from harness import Run, Tutti
-from jobs import IMAGE, classified
+from jobs import IMAGE, classified, job
+from trained import evaluate
 from weights import assert_same_bits
 
 CLEAN = """\
@@ -34,6 +38,7 @@ SPELLINGS = {
     "bom": "\ufeff" + CLEAN,
     "crlf": CLEAN.replace("\n", "\r\n"),
     "bom-crlf-comment": "\ufeff# größe\r\n" + CLEAN.replace("\n", "\r\n"),
+    "pasted-comment": CLEAN + "#\u00a0\u201cso\u201d\n",
     "exponent": CLEAN.replace("0.001", "1e-3"),
     "underscore": CLEAN.replace("10000", "10_000"),
     "anchor": CLEAN.replace(HEAD, "&head {units: 3}\n  - tanh\n  - linear: *head"),
@@ -109,6 +114,16 @@ MISTAKES = [
     ("- tanh", "- max_pool2d: {kernel: 2, name: pool}", "pool"),
     ("- relu", "- max_pool2d: {kernel: 2, padding: 2, name: pool}", "pool"),
     ("- tanh", "- residual: {name: block, layers: [{linear: {units: 9}}]}", "block"),
+    # Pasted from elsewhere.
+    ("  lr: 0.001", "\u00a0\u00a0lr: 0.001", "U+00A0 no-break"),
+    ("lr: 0.001", "lr:\u00a00.001", "U+00A0"),
+    ("train.h5", "train.h5\u200b", "U+200B"),
+    ("kernel: 3", "kernel: [3,\u202f3]", "U+202F"),
+    ("{dataset: labels}", "{dataset: labels}\u00a0", "U+00A0"),
+    ("- flatten", "- flat\u00adten", "U+00AD"),
+    ("lr: 0.001", "lr: 1e\u22123", "U+2212"),
+    (LAST, "output: \u201cout\u201d", "U+201C curly"),
+    ("{dataset: labels}", "{dataset: \u2018labels\u2019}", "U+2018"),
     # Not YAML.
     ("lr: 0.001", "lr: 0.001: 2", ""),
     ("lr: 0.001", "lr: *nowhere", ""),
@@ -148,6 +163,7 @@ NOT_RUN_FILES = {
     "too-long": CLEAN + ("#" * 1023 + "\n") * 17 * 1024,
     "too-deep": CLEAN.replace("- relu", "- " + "{sequential: {layers: [" * 200 + "relu" + "]}}" * 200),
     "too-many-aliases": CLEAN.replace("  - relu\n", "  - &a0 relu\n" + ALIASES),
+    "too-much-aliased-text": CLEAN + f"a: &a {'x' * 2**20}\nb: [{'*a, ' * 100_000}]\n",
     "circular": CLEAN.replace("- relu", "- &loop {sequential: {layers: [*loop]}}"),
 }
 
@@ -204,6 +220,32 @@ def test_what_is_no_run_file_is_refused(tutti, name):
 def test_lines_are_counted_after_a_bom_and_with_crlf(tutti):
     text, place = edit("lr: 0.001", "lr: fast")
     attempt(tutti, "\ufeff" + text.replace("\n", "\r\n")).assert_error(place)
+
+
+def test_invisible_characters_may_be_part_of_a_name(tutti):
+    tutti.write_data(*classified(20, IMAGE), "a\u202fb.h5")
+    text = CLEAN.replace("train.h5", "a\u202fb.h5").replace(LAST, 'output: "out\u00a0"')
+    attempt(tutti, text).assert_done()
+    assert evaluate(tutti, "out\u00a0", "--data", "train.h5")["samples"] == 20
+
+
+def test_control_characters_in_names_are_escaped(tutti):
+    name = "a\x1b[2J\x07\x9b"
+    tutti.write_data(*classified(20), f"{name}.h5")
+    config = job({"train": f"{name}.h5"}, model=[{"linear": {"units": 3, "name": name}}], output=name)
+    results = [tutti.attempt(config).assert_done(), tutti.attempt(config).assert_done(), tutti("summary", "job.yaml")]
+    results.append(tutti.attempt(job({"train": f"{name}.h5", "input": {"dataset": name}})))
+    assert [result.text for result in results if re.search("[\x1b\x07\x9b]", result.text)] == []
+    assert all("a\\x1b[2J\\x07\\u009b" in result.text for result in results[1:])
+
+
+def test_a_record_of_any_size_can_be_read(tutti):
+    names = np.array([f"{index:01000}" for index in range(17_000)], "S")
+    tutti.write_data(np.zeros((len(names), 1)), names)
+    run = tutti.train(job(model=[{"linear": {"units": len(names)}}], train={"iterations": 1}))
+    assert (run.output / "run.yaml").stat().st_size > 2**24
+    tutti.write_data(np.zeros((2, 1)), names[:2], "test.h5")
+    assert evaluate(tutti, run.output, "--data", "test.h5")["samples"] == 2
 
 
 def test_a_nested_layer_is_named_in_full(tutti):

@@ -7,6 +7,7 @@
 
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
+#include "trainer/document/lookalikes.h"
 #include "trainer/document/yaml.h"
 
 namespace tutti {
@@ -31,6 +32,11 @@ std::string spell(double number) {
 
 std::string shortened(const std::string& text) { return text.size() > 80 ? text.substr(0, 77) + "..." : text; }
 
+std::string hint_for_lookalike(const std::string& text) {
+  const Lookalike lookalike = first_lookalike(text);
+  return lookalike ? fmt::format(", which holds {}", lookalike.name) : "";
+}
+
 // In {lr: 0,001} and {lr:0.001}, a piece of the value turns up as a key.
 std::string hint_for_key(const std::string& key) {
   if (key.find_first_of(":=") != std::string::npos) return " Write 'key: value', with a colon and a space.";
@@ -53,7 +59,8 @@ void Setting::complain(const std::string& complaint) const {
 }
 
 void Setting::expected(const std::string& what) const {
-  const std::array<std::string, 4> found{"empty", "'" + shortened(value_->text) + "'", "a list", "a map"};
+  const std::array<std::string, 4> found{
+      "empty", "'" + shortened(value_->text) + "'" + hint_for_lookalike(value_->text), "a list", "a map"};
   complain(fmt::format("must be {}, but is {}", what, found.at(static_cast<std::size_t>(value_->kind))));
 }
 
@@ -67,8 +74,9 @@ void Setting::allow(const std::vector<std::string>& keys) const {
   for (const Value& entry : value_->children) {
     if (std::ranges::find(keys, entry.key) != keys.end()) continue;
     const std::string key = shortened(entry.key);
-    reject("{}: unknown key '{}'{}.{} Did you mean '{}'? The keys here are: {}", entry.where, key,
-           path_.empty() ? "" : " in " + path_, hint_for_key(key), nearest(key, keys), join(keys));
+    reject("{}: unknown key '{}'{}{}.{} Did you mean '{}'? The keys here are: {}", entry.where, key,
+           path_.empty() ? "" : " in " + path_, hint_for_lookalike(key), hint_for_key(key), nearest(key, keys),
+           join(keys));
   }
 }
 
@@ -190,8 +198,8 @@ std::size_t Setting::index_in(const std::vector<std::string>& names) const {
   const auto name = std::ranges::find(names, value_->text);
   if (name == names.end()) {
     const std::string given = shortened(value_->text);
-    complain(fmt::format("cannot be '{}'. Did you mean '{}'? The choices are: {}", given, nearest(given, names),
-                         join(names)));
+    complain(fmt::format("cannot be '{}'{}. Did you mean '{}'? The choices are: {}", given, hint_for_lookalike(given),
+                         nearest(given, names), join(names)));
   }
   return static_cast<std::size_t>(name - names.begin());
 }

@@ -6,10 +6,11 @@
 
 namespace tutti {
 
-// Expands aliases and merges, and rejects repeated keys.
+// Expands aliases and merges, and rejects repeated keys. A `run.yaml` may have any size, since it holds what training
+// measured.
 Value read_yaml_file(const std::string& path);
 
-// For a short text that is not in a file: all its values get the same `where`.
+// For a text that is not in a file: all its values get the same `where`.
 Value parse_yaml_value(const std::string& text, const std::string& where);
 
 std::string to_yaml(const Value& value);

@@ -3,8 +3,10 @@
 #include <yaml-cpp/parser.h>
 
 #include <array>
+#include <filesystem>
 #include <fstream>
 #include <functional>
+#include <limits>
 #include <map>
 #include <optional>
 #include <set>
@@ -14,6 +16,7 @@
 
 #include "io/files/file.h"
 #include "runtime/base/error.h"
+#include "trainer/document/lookalikes.h"
 #include "trainer/document/yaml.h"
 
 namespace tutti {
@@ -22,8 +25,36 @@ namespace {
 constexpr std::size_t kLargestFile = std::size_t{16} << 20U;
 constexpr std::size_t kDeepestNesting = 100;
 constexpr std::size_t kMostValues = 1'000'000;
+constexpr std::size_t kMostCopiedBytes = std::size_t{64} << 20U;
+constexpr std::size_t kAnySize = std::numeric_limits<std::size_t>::max();
 
 using Locate = std::function<std::string(const YAML::Mark&)>;
+
+// The place of the first line, from `mark` on, that holds the character: a value may take several.
+YAML::Mark find_from(const std::string& text, YAML::Mark mark, const Lookalike& lookalike) {
+  std::istringstream lines(text);
+  std::string line;
+  for (int number = 0; std::getline(lines, line); ++number) {
+    if (number < mark.line || line.find(lookalike.bytes) == std::string::npos) continue;
+    mark.line = number;
+    break;
+  }
+  return mark;
+}
+
+// What may have caused a syntax error, which often shows only lines later.
+std::string suspect_before(const std::string& text, const YAML::Mark& error, const Locate& locate) {
+  if (text.find('\0') != std::string::npos) return "";  // UTF-16
+  std::istringstream lines(text.substr(text.starts_with("\uFEFF") ? 3 : 0));
+  YAML::Mark mark;
+  for (std::string line; mark.line <= error.line && std::getline(lines, line); ++mark.line) {
+    if (line.ends_with('\r')) line.pop_back();
+    if (const Lookalike lookalike = first_lookalike(line.substr(0, line.find('#')))) {
+      return fmt::format(". {} holds {}", locate(mark), lookalike.name);
+    }
+  }
+  return "";
+}
 
 // A map's own keys win over those that `<<` brings, and earlier merges over later ones.
 void finish_map(Value& map) {
@@ -46,7 +77,8 @@ void finish_map(Value& map) {
 // Builds from events, not from yaml-cpp's nodes, to keep the limits while aliases expand.
 class TreeBuilder : public YAML::EventHandler {
  public:
-  explicit TreeBuilder(Locate locate) : locate_(std::move(locate)) {}
+  TreeBuilder(const std::string& source, Locate locate, std::size_t most_values)
+      : source_(source), locate_(std::move(locate)), most_values_(most_values) {}
 
   Value take_root() { return std::exchange(root_, {}); }
 
@@ -54,8 +86,14 @@ class TreeBuilder : public YAML::EventHandler {
   void OnDocumentEnd() override {}
   void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override { add(start(Value::Kind::null, mark), anchor); }
 
-  void OnScalar(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
+  void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& text) override {
+    if (const Lookalike lookalike = tag == "?" ? misplaced_lookalike(text) : Lookalike{}) {
+      reject(
+          "{}: holds {}, as text from a web page or a word processor often does. Type the line again with plain "
+          "spaces and quotes; if the character is part of a name, put the name in straight quotes",
+          locate_(find_from(source_, mark, lookalike)), lookalike.name);
+    }
     Value value = start(Value::Kind::scalar, mark);
     value.text = text;
     add(std::move(value), anchor);
@@ -64,7 +102,7 @@ class TreeBuilder : public YAML::EventHandler {
   void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
     const auto anchored = anchors_.find(anchor);
     if (anchored == anchors_.end()) reject("{}: an alias cannot stand inside its own anchor", locate_(mark));
-    count_tree(anchored->second, open_.size(), mark);
+    count_copy(anchored->second, open_.size(), locate_(mark));
     add(anchored->second, YAML::NullAnchor);
   }
 
@@ -92,19 +130,24 @@ class TreeBuilder : public YAML::EventHandler {
     std::optional<Value> key;
   };
 
-  void count_value(std::size_t depth, const YAML::Mark& mark) {
-    if (depth > kDeepestNesting) reject("{}: nested more than {} levels deep", locate_(mark), kDeepestNesting);
-    if (++values_ > kMostValues) reject("{}: more than a million values, with aliases expanded", locate_(mark));
+  void count_value(std::size_t depth, const std::string& where) {
+    if (depth > kDeepestNesting) reject("{}: nested more than {} levels deep", where, kDeepestNesting);
+    if (++values_ > most_values_) reject("{}: more than a million values, with aliases expanded", where);
   }
 
-  void count_tree(const Value& value, std::size_t depth, const YAML::Mark& mark) {
-    count_value(depth, mark);
-    for (const Value& child : value.children) count_tree(child, depth + 1, mark);
+  // Copies are limited in any text, since its size does not bound them.
+  void count_copy(const Value& value, std::size_t depth, const std::string& where) {
+    count_value(depth, where);
+    copied_bytes_ += value.key.size() + value.text.size();
+    if (++copies_ > kMostValues) reject("{}: more than a million values, with aliases expanded", where);
+    if (copied_bytes_ > kMostCopiedBytes) reject("{}: anchors and aliases expand to more than 64 MiB of text", where);
+    for (const Value& child : value.children) count_copy(child, depth + 1, where);
   }
 
   Value start(Value::Kind kind, const YAML::Mark& mark) {
-    count_value(open_.size(), mark);
-    return Value::empty(kind, locate_(mark));
+    Value value = Value::empty(kind, locate_(mark));
+    count_value(open_.size(), value.where);
+    return value;
   }
 
   void close() {
@@ -114,7 +157,10 @@ class TreeBuilder : public YAML::EventHandler {
   }
 
   void add(Value value, YAML::anchor_t anchor) {
-    if (anchor != YAML::NullAnchor) anchors_[anchor] = value;
+    if (anchor != YAML::NullAnchor) {
+      count_copy(value, open_.size(), value.where);
+      anchors_[anchor] = value;
+    }
     if (open_.empty()) {
       root_ = std::move(value);
       return;
@@ -133,18 +179,22 @@ class TreeBuilder : public YAML::EventHandler {
     parent.value.children.push_back(std::move(value));
   }
 
+  const std::string& source_;
   Locate locate_;
+  std::size_t most_values_;
   Value root_;
   std::vector<OpenContainer> open_;
   std::map<YAML::anchor_t, Value> anchors_;
   std::size_t values_ = 0;
+  std::size_t copies_ = 0;
+  std::size_t copied_bytes_ = 0;
 };
 
-Value parse(const std::string& text, const Locate& locate) {
+Value parse(const std::string& text, const Locate& locate, std::size_t most_values) {
   std::istringstream stream(text);
   try {
     YAML::Parser parser(stream);
-    TreeBuilder builder(locate);
+    TreeBuilder builder(text, locate, most_values);
     parser.HandleNextDocument(builder);
     Value root = builder.take_root();
     parser.HandleNextDocument(builder);
@@ -153,8 +203,8 @@ Value parse(const std::string& text, const Locate& locate) {
     }
     return root;
   } catch (const YAML::Exception& error) {
-    reject("{}: not valid YAML: {}. Check the brackets and quotes, and indent with spaces", locate(error.mark),
-           error.msg);
+    reject("{}: not valid YAML: {}. Check the brackets and quotes, and indent with spaces{}", locate(error.mark),
+           error.msg, suspect_before(text, error.mark, locate));
   }
 }
 
@@ -162,21 +212,28 @@ Value parse(const std::string& text, const Locate& locate) {
 
 Value read_yaml_file(const std::string& path) {
   io::require_readable(path, "run file");
+  const bool is_record = std::filesystem::path(path).filename() == "run.yaml" && std::filesystem::is_regular_file(path);
   std::ifstream file(path, std::ios::binary);
   std::string text;
   for (std::array<char, 4096> block{}; file.read(block.data(), block.size()).gcount() > 0;) {
     text.append(block.data(), static_cast<std::size_t>(file.gcount()));
     if (text.starts_with("\x89HDF")) reject("'{}' is an HDF5 file; give the YAML run file that names it", path);
-    if (text.size() > kLargestFile) reject("the run file '{}' is larger than the limit of 16 MiB", path);
+    if (!is_record && text.size() > kLargestFile) {
+      reject("the run file '{}' is larger than the limit of 16 MiB. If training wrote it, keep its name, run.yaml",
+             path);
+    }
   }
   if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');  // yaml-cpp knows only LF and CRLF
-  Value root = parse(text, [&](const YAML::Mark& mark) { return fmt::format("{}:{}", path, mark.line + 1); });
+  Value root = parse(
+      text, [&](const YAML::Mark& mark) { return fmt::format("{}:{}", path, mark.line + 1); },
+      is_record ? kAnySize : kMostValues);
   root.where = path;
   return root;
 }
 
 Value parse_yaml_value(const std::string& text, const std::string& where) {
-  Value value = parse(text, [&](const YAML::Mark&) { return where; });
+  Value value = parse(
+      text, [&](const YAML::Mark&) { return where; }, kAnySize);
   value.where = where;
   return value;
 }

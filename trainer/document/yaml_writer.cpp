@@ -1,5 +1,6 @@
 #include <yaml-cpp/emitter.h>
 
+#include "trainer/document/lookalikes.h"
 #include "trainer/document/setting.h"
 #include "trainer/document/yaml.h"
 
@@ -23,7 +24,7 @@ bool fits_on_a_line(const Value& value) {
 
 void emit(YAML::Emitter& out, const Value& value) {
   if (value.kind == Value::Kind::scalar) {
-    if (value.is_text && !is_plain_word(value.text)) out << YAML::DoubleQuoted;
+    if (value.is_text ? !is_plain_word(value.text) : bool{misplaced_lookalike(value.text)}) out << YAML::DoubleQuoted;
     out << value.text;
     return;
   }
@@ -31,7 +32,9 @@ void emit(YAML::Emitter& out, const Value& value) {
   out << (fits_on_a_line(value) ? YAML::Flow : YAML::Block) << (is_map ? YAML::BeginMap : YAML::BeginSeq);
   for (const Value& child : value.children) {
     if (child.kind == Value::Kind::null) continue;
-    if (is_map) out << YAML::Key << child.key << YAML::Value;
+    if (is_map)
+      out << YAML::Key << (misplaced_lookalike(child.key) ? YAML::DoubleQuoted : YAML::Auto) << child.key
+          << YAML::Value;
     emit(out, child);
   }
   out << (is_map ? YAML::EndMap : YAML::EndSeq);

@@ -1,13 +1,18 @@
 #include "trainer/listeners/console.h"
 
+#include <fmt/core.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <initializer_list>
 #include <string>
+
+#include "io/files/unicode.h"
+#include "trainer/document/lookalikes.h"
 
 namespace tutti {
 namespace {
@@ -39,6 +44,14 @@ bool mpirun_has_terminal() {
   return false;
 }
 
+std::string printable_lines(std::string_view text) {
+  std::string result;
+  for (std::size_t end = 0; (end = text.find('\n')) != std::string_view::npos; text.remove_prefix(end + 1)) {
+    result += io::printable(text.substr(0, end)) + "\n";
+  }
+  return result + io::printable(text);
+}
+
 }  // namespace
 
 bool output_reaches_terminal() {
@@ -47,7 +60,15 @@ bool output_reaches_terminal() {
   return std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr || mpirun_has_terminal();
 }
 
-void Console::print(std::string_view line) const { write_out({has_bar_ ? kEraseLine : "", line, "\n", bar_.view()}); }
+void print_problem(std::string_view kind, std::string_view text) {
+  std::fputs(fmt::format("tutti: {}: {}\n", kind, revealed(text)).c_str(), stderr);
+}
+
+void Console::print(std::string_view line) const {
+  // A step's lines are plain, and must not allocate.
+  const bool is_plain = std::ranges::all_of(line, [](char c) { return c >= ' ' && c <= '~'; });
+  write_out({has_bar_ ? kEraseLine : "", is_plain ? line : std::string_view(printable_lines(line)), "\n", bar_.view()});
+}
 
 void Console::show_bar(const Line& bar) {
   if (bar.view().empty() && bar_.view().empty()) return;
