@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "io/data/memory_plan.h"
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
 #include "runtime/cpu/threads.h"
@@ -69,7 +70,7 @@ DataPass::DataPass(const InferenceModel& model, const InferenceData& data, Commu
   together(communicator, [&] {
     if (!split_) return;
     opened_.notes.insert(opened_.notes.end(), split_->notes().begin(), split_->notes().end());
-    prefetcher_.emplace(*split_, model.config().data.prefetch, device);
+    prefetcher_.emplace(*split_, io::fit_prefetch(split_->fields(), room, model.config().data.prefetch), device);
     const io::BatchOrder& order = split_->order();
     std::vector rooms{room, order.share(order.batches_per_epoch() - 1).size()};
     if (rooms.back() == 0 || rooms.back() == room) rooms.pop_back();

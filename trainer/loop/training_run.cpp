@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "io/data/memory_plan.h"
 #include "runtime/base/resources.h"
 #include "runtime/base/stopwatch.h"
 #include "runtime/base/text.h"
@@ -34,7 +35,8 @@ void TrainingRun::prepare() {
   make_replica();
   report_phase(RankPhase::reading_data);
   const Stopwatch caching;
-  data_->prepare(communicator_, available_memory() / 4 * 3);
+  // Aligned to huge pages, a batch may take twice its size in address space.
+  data_->prepare(communicator_, io::fit_address_space({available_memory() / 4 * 3}, 2 * plan_.prefetch_bytes).bytes);
   caching_seconds_ = caching.seconds();
 }
 
