@@ -16,6 +16,7 @@
 #include "trainer/commands/report.h"
 #include "trainer/commands/scaling.h"
 #include "trainer/config/profile_config.h"
+#include "trainer/listeners/console.h"
 #include "trainer/profile/roofline.h"
 
 namespace tutti {
@@ -141,7 +142,7 @@ Command parse_command_line(Communicator& communicator, int argc, char** argv, Ou
 
 void report(const char* message) {
   std::fflush(stdout);
-  std::fprintf(stderr, "tutti: error: %s\n", message);
+  print_problem("error", message);
 }
 
 int run(Communicator& communicator, int argc, char** argv) {

@@ -1,5 +1,6 @@
 #include "trainer/commands/export.h"
 
+#include "io/files/unicode.h"
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
 #include "trainer/onnx/onnx_file.h"
@@ -23,14 +24,14 @@ void export_model(Communicator& communicator, const ExportArguments& arguments) 
       reject("'{}' holds the run's weights or settings. Name another file", arguments.onnx_file);
     }
     const OnnxFile file(arguments.onnx_file, arguments.overwrite);
-    for (const std::string& note : model.run().notes) fmt::print("note: {}\n", note);
+    for (const std::string& note : model.run().notes) fmt::print("note: {}\n", io::printable(note));
     OnnxModel onnx = to_onnx(model);
     const std::string ports = describe(onnx.input) + "; " + describe(onnx.output);
     if (const auto data_file = file.write(std::move(onnx))) {
       fmt::print("note: the weights are over 2 GB, so they are in '{}'. Keep it beside the model\n",
-                 data_file->string());
+                 io::printable(data_file->string()));
     }
-    fmt::print("wrote '{}'; opset {}; {}\n", arguments.onnx_file, kOnnxOpset, ports);
+    fmt::print("wrote '{}'; opset {}; {}\n", io::printable(arguments.onnx_file), kOnnxOpset, ports);
   });
 }
 

@@ -58,7 +58,7 @@ void write_page(const ReportArguments& arguments) {
   file.write(page.html);
   file.flush();
   pending.commit();
-  for (const std::string& note : page.notes) fmt::print("note: {}\n", note);
+  for (const std::string& note : page.notes) fmt::print("note: {}\n", io::printable(note));
   fmt::print("wrote '{}' ({})\n", io::printable(destination.string()), format_bytes(page.html.size()));
 }
 

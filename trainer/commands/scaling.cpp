@@ -1,5 +1,6 @@
 #include "trainer/commands/scaling.h"
 
+#include "io/files/unicode.h"
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
 #include "runtime/device/watch.h"
@@ -90,7 +91,8 @@ void scaling(Communicator& communicator, const RunArguments& arguments, const Sc
       try {
         predictions.push_back(predict_scaling(config, run->plan(), cluster, ranks));
       } catch (const InputError& error) {
-        fmt::print(stderr, "tutti: warning: {} ranks or more cannot run this: {}\n", ranks, error.what());
+        fmt::print(stderr, "tutti: warning: {} ranks or more cannot run this: {}\n", ranks,
+                   io::printable(error.what()));
         break;
       }
     }

@@ -2,6 +2,7 @@
 #include <array>
 #include <filesystem>
 
+#include "io/files/unicode.h"
 #include "runtime/base/text.h"
 #include "trainer/commands/commands.h"
 #include "trainer/model/weights.h"
@@ -25,7 +26,8 @@ void print_layers(const TrainingPlan& plan) {
   std::vector<Row> rows{{"layer", "kind", "output", "parameters", "forward FLOPs"},
                         {"", "input", to_string(axes_from(plan.layout.exchange.input.type.shape, 1)), "", ""}};
   for (const LayerSummary& layer : plan.layers) {
-    rows.push_back({layer.name, std::string(2 * static_cast<std::size_t>(layer.depth), ' ') + kind_of(layer),
+    rows.push_back({io::printable(layer.name),
+                    std::string(2 * static_cast<std::size_t>(layer.depth), ' ') + kind_of(layer),
                     to_string(layer.output), format_count(layer.parameters), format_flops(layer.flops)});
   }
   std::array<std::size_t, 5> widths{};
@@ -82,9 +84,10 @@ void print_initial_weights(const RunConfig& config, const TrainingPlan& plan) {
   if (!config.initial_weights) return;
   const std::string& path = *config.initial_weights;
   std::error_code error;
-  fmt::print("\ninit.weights: {}\n", std::filesystem::exists(path, error)
-                                         ? check_initial_weights(plan.layout.state, path, config.weight_rules)
-                                         : fmt::format("there is no file '{}' yet", path));
+  fmt::print("\ninit.weights: {}\n",
+             io::printable(std::filesystem::exists(path, error)
+                               ? check_initial_weights(plan.layout.state, path, config.weight_rules)
+                               : fmt::format("there is no file '{}' yet", path)));
 }
 
 }  // namespace

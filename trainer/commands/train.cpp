@@ -1,6 +1,7 @@
 #include <memory>
 
 #include "io/data/fingerprint.h"
+#include "io/files/unicode.h"
 #include "runtime/base/text.h"
 #include "runtime/device/watch.h"
 #include "trainer/checkpoint/checkpointer.h"
@@ -14,6 +15,7 @@
 #include "trainer/document/yaml.h"
 #include "trainer/inference/imported_classes.h"
 #include "trainer/inference/saved_run.h"
+#include "trainer/listeners/console.h"
 #include "trainer/listeners/metrics_listener.h"
 #include "trainer/listeners/progress_listener.h"
 #include "trainer/listeners/tensorboard_listener.h"
@@ -81,7 +83,7 @@ class Job {
     on_first_rank(communicator_, [&] {
       notes_ = folder_.emplace(config_, overwrite).notes();
       for (const std::string& warning : folder_->warnings())
-        fmt::print(stderr, "tutti: warning: {}; using the one before\n", warning);
+        print_problem("warning", warning + "; using the one before");
     });
     set_collective_timeout(config_.device.gpu.timeout_seconds);
     take_up_checkpoint();
@@ -260,7 +262,7 @@ class Job {
       fmt::print(
           "the run in '{}' is already finished, after {} iterations. Raise train.{} to go on, or start again with "
           "--overwrite\n",
-          config_.output, start_.iteration,
+          io::printable(config_.output), start_.iteration,
           is_out_of_patience(config_.stop, start_) ? "early_stopping.patience"
                                                    : (config_.length_is_epochs ? "epochs" : "iterations"));
     });

@@ -3,6 +3,7 @@
 #include "io/files/file.h"
 #include "trainer/doctor/json.h"
 #include "trainer/doctor/rules.h"
+#include "trainer/listeners/console.h"
 
 namespace tutti::doctor {
 
@@ -60,7 +61,7 @@ std::string record_findings(const Examination& examination, Communicator& commun
     file.flush();
     pending.commit();
   } catch (const std::exception& error) {
-    fmt::print(stderr, "tutti: warning: {}\n", error.what());  // advice is no reason to end a run
+    print_problem("warning", error.what());  // advice is no reason to end a run
   }
   return findings.empty() ? "" : "doctor: " + describe(findings.front());
 }

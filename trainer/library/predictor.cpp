@@ -14,6 +14,7 @@
 #include "trainer/library/batch_queue.h"
 #include "trainer/library/errors.h"
 #include "trainer/library/raw_samples.h"
+#include "trainer/listeners/console.h"
 
 namespace tutti {
 namespace {
@@ -57,7 +58,7 @@ struct LoadedModel {
         weights(model, *opened.device),
         threads(options.threads > 0 ? options.threads : std::max(1, cpu::thread_count() / options.replicas)),
         max_batch(options.max_batch > 0 ? options.max_batch : usual_batch(model)) {
-    for (const std::string& note : model.run().notes) std::fprintf(stderr, "tutti: note: %s\n", note.c_str());
+    for (const std::string& note : model.run().notes) print_problem("note", note);
   }
 
   static std::unique_ptr<LoadedModel> load(const std::string& folder, const PredictorOptions& options) {

@@ -15,6 +15,7 @@
 #include "trainer/config/run_config.h"
 #include "trainer/document/yaml.h"
 #include "trainer/library/errors.h"
+#include "trainer/listeners/console.h"
 
 namespace tutti {
 namespace {
@@ -94,7 +95,7 @@ class HostedJob {
     } catch (const std::exception& error) {
       if (place.ranks == 1) throw;
       // The others know nothing of it, and are somewhere in a collective.
-      std::fprintf(stderr, "tutti: error: %s\n", error.what());
+      print_problem("error", error.what());
       abort_mpi_world(EXIT_FAILURE);
     }
     return result;
