@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "io/files/latin1.h"
 #include "runtime/base/error.h"
 
 namespace tutti::io {
@@ -113,7 +114,8 @@ void Field::unpack(const StoredSample& sample, std::span<double> values) const {
 
 double Field::class_named(const StoredSample& sample, std::string_view name) const {
   if (name.empty()) return kMissing;
-  const auto entry = class_of_name_.find(name);
+  auto entry = class_of_name_.find(name);
+  if (entry == class_of_name_.end()) entry = class_of_name_.find(as_utf8(name));
   if (entry == class_of_name_.end()) {
     reject("{}: the label '{}' is not one of the run's {} classes. Correct it, or list all classes in {}.classes",
            sample.part->label(sample.row), name.substr(0, 80), class_of_name_.size(), spec_.key);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <filesystem>
 #include <fstream>
 #include <memory>
@@ -48,7 +49,13 @@ std::vector<std::string> matches_of(const std::string& pattern) {
   if (std::error_code absent; fs::exists(pattern, absent)) return {pattern};
   glob_t found{};
   const std::unique_ptr<glob_t, decltype(&globfree)> owner(&found, globfree);
-  if (glob(pattern.c_str(), GLOB_NOSORT, nullptr, &found) != 0) return {};
+  // A folder that cannot be listed must not look empty. One that is barred is passed over, as by a shell.
+  const auto is_fatal = [](const char* /*folder*/, int error) -> int {
+    return error != ENOENT && error != ENOTDIR && error != EACCES && error != ELOOP && error != ENAMETOOLONG;
+  };
+  const int status = glob(pattern.c_str(), GLOB_NOSORT, is_fatal, &found);
+  if (status == GLOB_ABORTED) fail("cannot list a folder of '{}'. Try again once it can be read", pattern);
+  if (status != 0) return {};
   std::vector<std::string> paths(found.gl_pathv, found.gl_pathv + found.gl_pathc);
   std::ranges::sort(paths, naturally_before);
   return paths;

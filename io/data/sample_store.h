@@ -22,6 +22,7 @@ class SampleStore {
   // Of the node's budget.
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
   [[nodiscard]] const std::vector<std::string>& notes() const { return notes_; }
+  [[nodiscard]] bool is_cached(std::size_t field) const { return places_[field].cached; }
 
   // This rank's share of a batch, until release().
   std::span<const SampleStream::Held> acquire(std::int64_t batch);

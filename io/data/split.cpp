@@ -90,6 +90,8 @@ std::size_t Split::prepare(Communicator& communicator, std::size_t budget) {
   return store_->bytes();
 }
 
+bool Split::is_cached(std::size_t field) const { return store_->is_cached(field); }
+
 const std::vector<std::string>& Split::notes() const { return store_->notes(); }
 
 Batch Split::make_batch(Device& device) const {

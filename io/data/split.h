@@ -45,6 +45,9 @@ class Split : public BatchSource {
   // and gives how many. The order follows the settings' memory instead.
   std::size_t prepare(Communicator& communicator, std::size_t budget);
 
+  // After prepare(): whether the field's files are read no more.
+  [[nodiscard]] bool is_cached(std::size_t field) const;
+
   // What the user should know about speed and memory.
   [[nodiscard]] const std::vector<std::string>& notes() const;
 

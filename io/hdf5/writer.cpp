@@ -5,6 +5,7 @@
 #include <array>
 #include <bit>
 
+#include "io/hdf5/close_file.h"
 #include "io/hdf5/selection.h"
 #include "runtime/base/error.h"
 
@@ -164,7 +165,7 @@ void Writer::commit(bool replace) {
   check(H5Fflush(file_.get(), H5F_SCOPE_LOCAL) >= 0);
   for (Stream& stream : streams_) stream.dataset_ = Handle();
   dataset_ = Handle();
-  file_ = Handle();
+  check(close_file(file_));
   pending_.commit(replace);
 }
 

@@ -233,7 +233,7 @@ def test_local_optimizer_state_is_merged_into_its_mean(tutti):
         assert own.std(0).max() > 1e-4
         np.testing.assert_allclose(file["optimizer/0.weight/exp_avg"], own.mean(0), atol=1e-7)
     rewind(tutti)
-    assert tutti.train(config | {"sync": LOCAL | LOW_RANK}, ranks=2).column("iteration") == list(range(1, 12))
+    assert tutti.train(config | {"sync": LOCAL | LOW_RANK}, "--resume", ranks=2).column("iteration") == list(range(1, 12))
 
 
 @pytest.mark.parametrize("sync", [SHARDED, LOCAL | OUTER | LOW_RANK], ids=str)
@@ -263,7 +263,7 @@ def test_auto_is_kept_when_a_later_job_turns_it_on(tutti):
     tutti.write_data(*classified())
     for epochs, every, chooses in ((1, 1, False), (2, "auto", True), (3, "auto", False)):
         config = job(sync={"average": "parameters", "every": every}, train={"epochs": epochs}, output="out")
-        assert ("auto chose" in tutti.train(config, **on("01")).result.stdout) == chooses
+        assert ("auto chose" in tutti.train(config, "--resume", **on("01")).result.stdout) == chooses
 
 
 @pytest.mark.parametrize(

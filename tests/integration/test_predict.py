@@ -242,4 +242,4 @@ def test_outputs_that_overflow_are_pointed_out(tutti):
     tutti.write_data(features, labels)
     result = tutti("predict", run.output, "--data", "train.h5", "--out", "p.h5").assert_done()
     assert "infinity in 2 of their rows, first in row 4" in result.stderr
-    tutti("evaluate", run.output).assert_error("infinity")
+    tutti("evaluate", run.output, "--data", "train.h5").assert_error("infinity")

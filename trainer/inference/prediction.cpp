@@ -114,6 +114,7 @@ PredictionReport predict_run(const SavedRun& run, const PredictionOptions& optio
         options.on_progress(fraction);
       });
 
+  data.require_unchanged();
   PredictionReport report{concatenate({data.samples()}, model->output_shape()), clock.seconds(), run.notes};
   report.notes.insert(report.notes.end(), pass.notes().begin(), pass.notes().end());
   on_first_rank(communicator, [&] { file->commit(options.overwrite, report.notes); });

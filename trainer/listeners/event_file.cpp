@@ -8,6 +8,7 @@
 #include <fstream>
 #include <map>
 
+#include "io/files/lookup.h"
 #include "runtime/base/error.h"
 
 namespace tutti {
@@ -96,8 +97,7 @@ std::uint64_t step_of(std::string_view event) {
 // By the time in their names.
 std::map<std::int64_t, fs::path> own_files(const fs::path& folder) {
   std::map<std::int64_t, fs::path> files;
-  std::error_code absent;
-  for (const fs::path& path : fs::directory_iterator(folder, absent)) {
+  for (const fs::path& path : io::entries_of(folder)) {
     const std::string name = path.filename();
     if (!name.starts_with(kPrefix)) continue;
     std::int64_t time = 0;
@@ -128,6 +128,7 @@ std::uintmax_t bytes_up_to(const fs::path& path, std::uint64_t step) {
          sum == checksum({event.data(), size}) && step_of({event.data(), size}) <= step) {
     kept += sizeof size + size + 2 * sizeof sum;
   }
+  if (!file.is_open() || file.bad()) fail("cannot read '{}', and so left it as it is", path.string());
   return kept;
 }
 

@@ -5,6 +5,8 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "io/files/lookup.h"
+#include "runtime/base/error.h"
 #include "runtime/base/resources.h"
 #include "trainer/listeners/line.h"
 
@@ -58,7 +60,8 @@ class Record {
 void rewind_metrics(const std::filesystem::path& path, std::int64_t iteration) {
   constexpr std::string_view kKey = R"(,"iteration":)";
   std::ifstream file(path, std::ios::binary);
-  if (!file) return;
+  if (!io::is_there(path)) return;
+  if (!file) fail("cannot read '{}', and so left it as it is", path.string());
   std::uintmax_t kept = 0;
   // A line that the end of the file cuts short is not kept.
   for (std::string line; iteration > 0 && std::getline(file, line) && !file.eof() && line.ends_with('}');
@@ -66,6 +69,7 @@ void rewind_metrics(const std::filesystem::path& path, std::int64_t iteration) {
     const std::size_t key = line.find(kKey);
     if (key != std::string::npos && std::strtoll(&line[key + kKey.size()], nullptr, 10) > iteration) break;
   }
+  if (file.bad()) fail("cannot read '{}', and so left it as it is", path.string());
   std::filesystem::resize_file(path, kept);
 }
 
