@@ -1,3 +1,6 @@
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
 #include <cstdio>
 #include <functional>
@@ -44,11 +47,15 @@ Command parse_command_line(Communicator& communicator, int argc, char** argv, Ou
 
   RunArguments run;
   bool overwrite = false;
+  bool resume = false;
   std::optional<int> ranks;
 
   CLI::App* train_command = app.add_subcommand("train", "Train the model of a run file");
   add_run_arguments(*train_command, run);
-  train_command->add_flag("--overwrite", overwrite, "Replace a run that is in the output folder");
+  CLI::Option* overwrite_flag =
+      train_command->add_flag("--overwrite", overwrite, "Replace a run that is in the output folder");
+  train_command->add_flag("--resume", resume, "Go on with that run under changes that alter its result")
+      ->excludes(overwrite_flag);
   train_command->add_flag_callback(
       "--profile", [&run] { run.overrides.emplace_back(kProfileOverride); }, "Time each op, and write a trace");
 
@@ -121,7 +128,9 @@ Command parse_command_line(Communicator& communicator, int argc, char** argv, Ou
     }
     reject("{}. See {} --help", error.what(), words);
   }
-  if (train_command->parsed()) return [=, &communicator, &outcome] { outcome = train(communicator, run, overwrite); };
+  if (train_command->parsed()) {
+    return [=, &communicator, &outcome] { outcome = train(communicator, run, earlier_run(overwrite, resume)); };
+  }
   if (summary_command->parsed()) return [=, &communicator] { summary(communicator, run, ranks, gpu); };
   if (scaling_command->parsed()) return [=, &communicator] { scaling(communicator, run, cluster); };
   if (inference_flags.parsed()) return inference_flags.command(communicator);
@@ -142,6 +151,13 @@ Command parse_command_line(Communicator& communicator, int argc, char** argv, Ou
 void report(const char* message) {
   std::fflush(stdout);
   std::fprintf(stderr, "tutti: error: %s\n", message);
+}
+
+// Or else the first file that is opened would take a closed stream's number, and get all that is printed.
+void fill_closed_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", stream == STDERR_FILENO ? O_WRONLY : O_RDONLY);
+  }
 }
 
 int run(Communicator& communicator, int argc, char** argv) {
@@ -166,6 +182,7 @@ int run(Communicator& communicator, int argc, char** argv) {
 }  // namespace tutti
 
 int main(int argc, char** argv) {
+  tutti::fill_closed_streams();
   // Without a launcher there is one rank, and starting MPI for it would only cost time.
   const bool launched = !tutti::is_help_query(argc, argv) && tutti::started_by_launcher();
   const std::unique_ptr<tutti::Communicator> communicator =

@@ -36,6 +36,7 @@ struct CheckpointHeader {
   std::string data_signature;
   std::string run_file;
   std::string given_run_file;  // before anything was measured
+  std::string record;          // what record.json held; the first release wrote none
 };
 
 class DamagedCheckpoint : public InputError {
@@ -64,7 +65,8 @@ class CheckpointWriter {
   std::uint32_t checksum_ = 0;
 };
 
-// Throws DamagedCheckpoint for damage, and rejects a newer format.
+// Throws DamagedCheckpoint for damage, and rejects a newer format. An error of the system is no damage: it is tried
+// again, and then thrown as a SystemFailure.
 class CheckpointReader {
  public:
   explicit CheckpointReader(std::string path);
@@ -80,7 +82,9 @@ class CheckpointReader {
   void read(const std::string& name, const Shape& shape, DType dtype, Range rows, void* destination) const;
 
  private:
+  void open();
   void verify(const std::string& name) const;
+  void read_once(const std::string& name, const Shape& shape, DType dtype, Range rows, void* destination) const;
   [[nodiscard]] std::string text(const char* name) const;
   void get(const hdf5::Handle& object, const char* name, std::int64_t type, void* value) const;
   void check(bool succeeded, const std::string& what) const;

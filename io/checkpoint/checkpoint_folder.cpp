@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "io/files/lookup.h"
 #include "runtime/base/text.h"
 
 namespace tutti::io {
@@ -20,6 +21,13 @@ std::int64_t iteration_in(const fs::path& path) {
   return iteration;
 }
 
+// ".damaged", or PendingFile's ".PID.partial".
+bool is_left_over(std::string_view suffix) {
+  const std::size_t end = suffix.find_first_not_of("0123456789", 1);
+  return suffix == ".damaged" ||
+         (suffix.starts_with('.') && end > 1 && end < suffix.size() && suffix.substr(end) == ".partial");
+}
+
 }  // namespace
 
 fs::path CheckpointFolder::file(std::int64_t iteration) const {
@@ -28,13 +36,24 @@ fs::path CheckpointFolder::file(std::int64_t iteration) const {
 
 std::vector<fs::path> CheckpointFolder::all_files() const {
   std::vector<fs::path> files;
-  std::error_code absent;
-  for (const fs::path& path : fs::directory_iterator(folder(), absent)) {
-    const bool is_left_over = path.extension() == ".partial" || path.extension() == ".damaged";
-    if (iteration_in(path) > 0 && (is_left_over || path == file(iteration_in(path)))) files.push_back(path);
+  for (const fs::path& path : entries_of(folder())) {
+    const std::string whole = file(iteration_in(path));
+    if (iteration_in(path) <= 0 || !path.native().starts_with(whole)) continue;
+    if (path == whole || is_left_over(std::string_view(path.native()).substr(whole.size()))) files.push_back(path);
   }
-  if (fs::is_symlink(best_link(), absent)) files.push_back(best_link());
+  if (has_own_best_link()) files.push_back(best_link());
   return files;
+}
+
+// A copy that follows links, such as cp -rL's, has turned it into a checkpoint.
+bool CheckpointFolder::has_own_best_link() const {
+  if (!is_there(best_link())) return false;
+  if (fs::is_symlink(best_link())) return iteration_in(fs::read_symlink(best_link())) > 0;
+  try {
+    return fs::is_regular_file(best_link()) && CheckpointReader(best_link()).header().progress.iteration > 0;
+  } catch (const InputError&) {
+    return false;
+  }
 }
 
 std::vector<std::int64_t> CheckpointFolder::newest_first() const {
@@ -48,13 +67,15 @@ std::vector<std::int64_t> CheckpointFolder::newest_first() const {
 
 CheckpointFolder::Newest CheckpointFolder::find_newest() const {
   std::vector<std::string> warnings;
+  std::vector<fs::path> damaged;
   for (const std::int64_t iteration : newest_first()) {
     try {
       auto checkpoint = std::make_unique<CheckpointReader>(file(iteration));
       checkpoint->verify();
-      return {std::move(checkpoint), file(iteration), warnings};
+      return {std::move(checkpoint), file(iteration), warnings, damaged};
     } catch (const DamagedCheckpoint& damage) {
       warnings.emplace_back(damage.what());
+      damaged.push_back(file(iteration));
     }
   }
   if (warnings.empty()) return {};
@@ -63,11 +84,22 @@ CheckpointFolder::Newest CheckpointFolder::find_newest() const {
       join(warnings, "; "));
 }
 
-void CheckpointFolder::tidy(std::int64_t iteration) const {
+std::unique_ptr<CheckpointReader> CheckpointFolder::find(std::int64_t iteration) const {
+  if (!is_there(file(iteration))) return nullptr;
+  try {
+    auto checkpoint = std::make_unique<CheckpointReader>(file(iteration));
+    checkpoint->verify();
+    return checkpoint;
+  } catch (const DamagedCheckpoint&) {
+    return nullptr;
+  }
+}
+
+void CheckpointFolder::tidy(const Newest& newest) const {
   for (const fs::path& path : all_files()) {
     if (path.extension() == ".partial") fs::remove(path);
-    if (path.extension() == ".h5" && iteration_in(path) > iteration) fs::rename(path, path.string() + ".damaged");
   }
+  for (const fs::path& path : newest.damaged) fs::rename(path, path.string() + ".damaged");
 }
 
 void CheckpointFolder::prune(std::int64_t keep, std::int64_t best_iteration) const {
@@ -75,7 +107,7 @@ void CheckpointFolder::prune(std::int64_t keep, std::int64_t best_iteration) con
   std::error_code ignored;
   const fs::path best = file(best_iteration).lexically_relative(output_);
   if (fs::read_symlink(best_link(), ignored) != best) {
-    if (fs::is_symlink(best_link(), ignored)) fs::remove(best_link(), ignored);
+    if (has_own_best_link()) fs::remove(best_link());
     if (fs::exists(file(best_iteration))) fs::create_symlink(best, best_link(), ignored);
   }
   for (const std::int64_t iteration : newest_first()) {

@@ -17,6 +17,7 @@ class CheckpointFolder {
     std::unique_ptr<CheckpointReader> checkpoint;  // verified; null if the folder has none
     std::filesystem::path path;
     std::vector<std::string> warnings;  // of newer ones that are damaged
+    std::vector<std::filesystem::path> damaged;
   };
 
   explicit CheckpointFolder(std::filesystem::path output) : output_(std::move(output)) {}
@@ -27,17 +28,22 @@ class CheckpointFolder {
   // Every file that Tutti made here.
   [[nodiscard]] std::vector<std::filesystem::path> all_files() const;
 
+  [[nodiscard]] std::vector<std::int64_t> newest_first() const;
+
   // Changes nothing. Rejects a folder in which all are damaged.
   [[nodiscard]] Newest find_newest() const;
 
-  // Before going on from `iteration`: renames the damaged ones after it, and removes half-written ones.
-  void tidy(std::int64_t iteration) const;
+  // Verified. Null if it is missing or damaged.
+  [[nodiscard]] std::unique_ptr<CheckpointReader> find(std::int64_t iteration) const;
+
+  // Before going on from `newest`: renames the ones that were found damaged, and removes half-written ones.
+  void tidy(const Newest& newest) const;
 
   // Links to the best one, unless that is 0, and removes all but it and the last `keep`.
   void prune(std::int64_t keep, std::int64_t best_iteration) const;
 
  private:
-  [[nodiscard]] std::vector<std::int64_t> newest_first() const;
+  [[nodiscard]] bool has_own_best_link() const;
   [[nodiscard]] std::filesystem::path best_link() const { return output_ / "best-checkpoint.h5"; }
 
   std::filesystem::path output_;

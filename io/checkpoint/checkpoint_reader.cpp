@@ -1,9 +1,13 @@
 #include <libdeflate.h>
 
+#include <cerrno>
+#include <cstring>
 #include <vector>
 
 #include "io/checkpoint/fields.h"
+#include "io/files/lookup.h"
 #include "io/hdf5/selection.h"
+#include "runtime/base/text.h"
 
 namespace tutti::io {
 namespace {
@@ -18,11 +22,33 @@ Shape shape_of(const Handle& dataset) {
   return {extents.begin(), extents.end()};
 }
 
+// HDF5 fails alike on bad bytes and on a failed system call, and only errno tells them apart.
+template <class Work>
+auto attempt(Work work) {
+  return with_retries([&] {
+    const Lock lock;
+    errno = 0;
+    return work();
+  });
+}
+
+void require_no_system_error(const std::string& path) {
+  // These come of the library's own searches, and of addresses in a damaged file.
+  if (errno == 0 || errno == ENOENT || errno == ENOTTY || errno == EINVAL || errno == EOVERFLOW) return;
+  throw SystemFailure(
+      fmt::format("cannot read the checkpoint '{}': {}. It stays as it is; try again once it can be read", path,
+                  last_system_error()));
+}
+
 }  // namespace
 
 CheckpointReader::CheckpointReader(std::string path) : path_(std::move(path)) {
   require_readable(path_, "checkpoint");
-  const Lock lock;
+  attempt([&] { open(); });
+}
+
+void CheckpointReader::open() {
+  file_ = Handle();
   file_ = Handle(H5Fopen(path_.c_str(), H5F_ACC_RDONLY, hdf5::lock_free_access().get()));
   check(bool(file_), "it is cut short, or no HDF5 file");
   std::int64_t format = 0;
@@ -34,21 +60,28 @@ CheckpointReader::CheckpointReader(std::string path) : path_(std::move(path)) {
   }
   checkpoint::for_each_field(
       header_, [&](const char* name, hid_t type, void* value) { get(file_, name, type, value); },
-      [&](const char* name, std::string& value) { value = text(name); });
+      [&](const char* name, std::string& value) {
+        const htri_t present =
+            std::strcmp(name, checkpoint::kRecord) == 0 ? H5Lexists(file_.get(), name, H5P_DEFAULT) : 1;
+        check(present >= 0, "its list of tensors is unreadable");
+        if (present > 0) value = text(name);
+      });
   check(header_.progress.iteration > 0 && header_.progress.optimizer_step > 0 && header_.batch_size > 0,
         "its iteration or batch size is below 1");
 }
 
 void CheckpointReader::verify() const {
-  const Lock lock;
   std::vector<std::string> names;
   const auto collect = [](hid_t, const char* name, const auto*, void* list) -> herr_t {
     static_cast<std::vector<std::string>*>(list)->emplace_back(name);
     return 0;
   };
-  check(H5Lvisit(file_.get(), H5_INDEX_NAME, H5_ITER_NATIVE, collect, &names) >= 0,
-        "its list of tensors is unreadable");
-  for (const std::string& name : names) verify(name);
+  attempt([&] {
+    names.clear();
+    check(H5Lvisit(file_.get(), H5_INDEX_NAME, H5_ITER_NATIVE, collect, &names) >= 0,
+          "its list of tensors is unreadable");
+  });
+  for (const std::string& name : names) attempt([&] { verify(name); });
 }
 
 void CheckpointReader::verify(const std::string& name) const {
@@ -66,7 +99,7 @@ void CheckpointReader::verify(const std::string& name) const {
   for (std::int64_t row = 0; row < shape[0]; row += step) {
     const Range rows{row, std::min(row + step, shape[0])};
     piece.resize(rows.size() * row_length * size_of(dtype));
-    read(name, shape, dtype, rows, piece.data());
+    read_once(name, shape, dtype, rows, piece.data());
     checksum = libdeflate_crc32(checksum, piece.data(), piece.size());
   }
   std::uint32_t stored = 0;
@@ -75,13 +108,20 @@ void CheckpointReader::verify(const std::string& name) const {
 }
 
 bool CheckpointReader::contains(const std::string& name) const {
-  const Lock lock;
-  return bool(Handle(H5Dopen2(file_.get(), name.c_str(), H5P_DEFAULT)));
+  return attempt([&] {
+    const Handle dataset(H5Dopen2(file_.get(), name.c_str(), H5P_DEFAULT));
+    if (!dataset) require_no_system_error(path_);
+    return bool(dataset);
+  });
 }
 
 void CheckpointReader::read(const std::string& name, const Shape& shape, DType dtype, Range rows,
                             void* destination) const {
-  const Lock lock;
+  attempt([&] { read_once(name, shape, dtype, rows, destination); });
+}
+
+void CheckpointReader::read_once(const std::string& name, const Shape& shape, DType dtype, Range rows,
+                                 void* destination) const {
   const Handle dataset(H5Dopen2(file_.get(), name.c_str(), H5P_DEFAULT));
   check(dataset && shape_of(dataset) == shape, fmt::format("it has no {} of shape {}", name, to_string(shape)));
   const hdf5::RowSelection selection(dataset, shape, rows);
@@ -114,7 +154,9 @@ void CheckpointReader::get(const Handle& object, const char* name, hid_t type, v
 }
 
 void CheckpointReader::check(bool succeeded, const std::string& what) const {
-  if (!succeeded) throw DamagedCheckpoint(fmt::format("the checkpoint '{}' is damaged: {}", path_, what));
+  if (succeeded) return;
+  require_no_system_error(path_);
+  throw DamagedCheckpoint(fmt::format("the checkpoint '{}' is damaged: {}", path_, what));
 }
 
 }  // namespace tutti::io

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "io/checkpoint/fields.h"
+#include "io/hdf5/close_file.h"
 #include "io/hdf5/selection.h"
 
 namespace tutti::io {
@@ -41,7 +42,6 @@ void CheckpointWriter::write(const std::string& name, const Shape& shape, DType 
   check(H5Dwrite(dataset_.get(), type, selection.in_memory(), selection.in_file(), H5P_DEFAULT, values.data()) >= 0);
   if (rows.end < shape[0]) return;
   set(dataset_, checkpoint::kChecksumAttribute, H5T_NATIVE_UINT32, &checksum_);
-  check(H5Dflush(dataset_.get()) >= 0);  // a failure in closing it would go unseen
 }
 
 void CheckpointWriter::commit() {
@@ -49,7 +49,7 @@ void CheckpointWriter::commit() {
     const Lock lock;
     check(H5Fflush(file_.get(), H5F_SCOPE_LOCAL) >= 0);
     dataset_ = Handle();
-    file_ = Handle();
+    check(hdf5::close_file(file_));
   }
   pending_.commit();
 }

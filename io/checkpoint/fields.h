@@ -9,6 +9,7 @@ namespace tutti::io::checkpoint {
 
 inline constexpr const char* kFormatAttribute = "format_version";
 inline constexpr const char* kChecksumAttribute = "crc32";
+inline constexpr const char* kRecord = "record";  // the only text that may be absent
 
 inline hid_t native_type(DType dtype) { return dtype == DType::f64 ? H5T_NATIVE_DOUBLE : H5T_NATIVE_FLOAT; }
 
@@ -28,6 +29,7 @@ void for_each_field(Header& header, Number number, Text text) {
   text("data_signature", header.data_signature);
   text("run_file", header.run_file);
   text("given_run_file", header.given_run_file);
+  text(kRecord, header.record);
 }
 
 }  // namespace tutti::io::checkpoint

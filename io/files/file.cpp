@@ -34,6 +34,16 @@ void replace_handlers(void (*from)(int), void (*to)(int)) {
   }
 }
 
+// False, with errno set, if the file may not have reached the disk. NFS can report that as late as on closing.
+bool store(const fs::path& path, int flags) {
+  const int descriptor = open(path.c_str(), flags | O_CLOEXEC);
+  if (descriptor < 0) return false;
+  const int error = fsync(descriptor) == 0 || errno == EINVAL || errno == ENOTSUP ? 0 : errno;
+  const bool closed = close(descriptor) == 0;
+  if (error != 0) errno = error;
+  return closed && error == 0;
+}
+
 }  // namespace
 
 void require_readable(const fs::path& path, std::string_view role) {
@@ -81,19 +91,19 @@ PendingFile::~PendingFile() {
 }
 
 void PendingFile::commit(bool replace) {
-  const int descriptor = open(temporary_.c_str(), O_WRONLY | O_CLOEXEC);
-  const bool stored = descriptor >= 0 && fsync(descriptor) == 0;
-  if (descriptor >= 0) close(descriptor);
-  if (stored && !replace) {
-    // Unlike a rename, a link never replaces. A file system without links gets the rename.
-    if (link(temporary_.c_str(), destination_.c_str()) == 0) return;
-    if (errno == EEXIST || fs::exists(destination_)) {
+  const auto check = [&](bool succeeded) {
+    if (!succeeded) fail("cannot write '{}': {}", destination_.string(), last_system_error());
+  };
+  check(store(temporary_, O_WRONLY));
+  // Unlike a rename, a link never replaces. A file system without links gets the rename.
+  if (replace || link(temporary_.c_str(), destination_.c_str()) != 0) {
+    if (!replace && (errno == EEXIST || fs::exists(destination_))) {
       reject("'{}' has appeared in the meantime, and was kept. Name another file", destination_.string());
     }
+    check(std::rename(temporary_.c_str(), destination_.c_str()) == 0);
   }
-  if (!stored || std::rename(temporary_.c_str(), destination_.c_str()) != 0) {
-    fail("cannot write '{}': {}", destination_.string(), last_system_error());
-  }
+  // The new name must outlast a power cut, since the caller may now remove what the file succeeds.
+  check(store(destination_.parent_path() / ".", O_RDONLY) || errno == EACCES);
 }
 
 RemoveOnSignal::RemoveOnSignal(const fs::path& path) : path_(path) {

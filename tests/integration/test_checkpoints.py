@@ -173,7 +173,7 @@ def test_moved_data_and_a_new_learning_rate_are_taken_up(tutti):
     tutti.train(config)
     go_back_to(tutti, 8)
     tutti.write_data(*classified(27, IMAGE), name="moved.h5", compression="gzip")
-    run = tutti.train(config, "--set=data.train=moved.h5", "--set=optimizer.lr=0.002")
+    run = tutti.train(config, "--set=data.train=moved.h5", "--set=optimizer.lr=0.002", "--resume")
     assert "optimizer.lr: 0.01 -> 0.002" in run.result.stdout
     assert run.column("lr") == [0.01] * 8 + [0.002] * 6
 
@@ -266,7 +266,7 @@ def test_early_stopping_ends_the_run_and_more_patience_goes_on(tutti):
 def test_another_metric_is_not_compared_with_the_earlier_one(tutti):
     config = overfitting_job(tutti, early_stopping={"patience": 2})
     tutti.train(config, "--set=train.epochs=1", "--set=train.metric=accuracy")
-    losses = tutti.train(config).column("loss", "validation")[1:]
+    losses = tutti.train(config, "--resume").column("loss", "validation")[1:]
     assert np.argmin(losses) == len(losses) - 3
 
 
@@ -303,7 +303,7 @@ def test_settings_that_cannot_work_are_refused(tutti, change, facts):
 
 def test_an_output_folder_of_format_version_1_goes_on(tutti):
     """The folder holds iterations 1 to 6 of 12, from two ranks. Its files must never change."""
-    shutil.copytree(ROOT / "tests" / "formats" / "version-1", tutti.folder, symlinks=True, dirs_exist_ok=True)
+    shutil.copytree(ROOT / "tests" / "formats" / "version-1" / "sparse-table", tutti.folder, symlinks=True, dirs_exist_ok=True)
     run = Run(tutti("train", "job.yaml").assert_done(), tutti.folder / "out")
     assert run.events("start")[-1]["resumed_from"] == 6
     assert run.column("iteration") == list(range(1, 13))

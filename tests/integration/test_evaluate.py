@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from harness import Tutti
+from harness import Run, Tutti
 from jobs import classified, job
 from trained import evaluate, predict, softmax, train_identity
 
@@ -195,6 +195,8 @@ def test_the_validation_files_are_found_from_another_directory(tutti):
     run = tutti.train(job({"validation": "train.h5"}, output="runs/first"))
     assert_validation_loss(evaluate(Tutti(tutti.folder / "runs"), "first/"), run)
     shutil.move(run.output, tutti.folder / "runs" / "moved")
+    assert_validation_loss(evaluate(Tutti(tutti.folder / "runs"), "moved"), Run(None, tutti.folder / "runs" / "moved"))
+    (tutti.folder / "train.h5").unlink()
     Tutti(tutti.folder / "runs")("evaluate", "moved").assert_error("train.h5", "--data")
 
 

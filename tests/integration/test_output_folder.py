@@ -4,9 +4,9 @@ import pytest
 
 from harness import Run
 from jobs import classified, job
-from weights import assert_same_bits
+from weights import assert_same_bits, encode
 
-OWN_FILES = ["findings.json", "metrics/rank-0.jsonl", "model.safetensors", "run.yaml"]
+OWN_FILES = ["findings.json", "metrics/rank-0.jsonl", "model.safetensors", "record.json", "run.yaml"]
 CHECKPOINT = "checkpoints/iteration-000000006.h5"
 
 
@@ -44,10 +44,11 @@ def test_the_written_run_file_has_every_default(tutti):
     assert optimizer["betas"] == [0.9, 0.999]
 
 
-@pytest.mark.parametrize(("name", "ranks"), [*((name, 1) for name in OWN_FILES), ("metrics/rank-5.jsonl", 2)])
-def test_a_folder_with_a_run_is_refused(tutti, name, ranks):
+@pytest.mark.parametrize(("name", "ranks"), [*((name, 1) for name in (*OWN_FILES, CHECKPOINT, "profile/ops.json")), ("metrics/rank-5.jsonl", 2)])
+def test_a_users_file_under_one_of_tuttis_names_is_never_removed(tutti, name, ranks):
     tutti.write(f"earlier/{name}", "precious")
-    tutti.attempt(job(output="earlier"), ranks=ranks).assert_error("earlier", "--overwrite")
+    for flags in ([], ["--overwrite"]):
+        tutti.attempt(job(output="earlier"), *flags, ranks=ranks).assert_error("earlier", name)
     assert contents(tutti.folder / "earlier") == {name: b"precious"}
 
 
@@ -57,12 +58,39 @@ def test_a_folder_with_other_files_is_used(tutti):
 
 
 def test_overwrite_removes_a_run_and_nothing_else(tutti):
-    kept = ["notes.txt", "best.safetensors", "metrics/plot.svg", "metrics/rank-notes.txt", "checkpoints/mine.h5"]
-    for name in [*OWN_FILES, "metrics/rank-7.jsonl", "checkpoints/iteration-000000099.h5", *kept]:
+    kept = ["notes.txt", "best.safetensors", "metrics/plot.svg", "metrics/rank-notes.jsonl", "checkpoints/mine.h5"]
+    kept += ["report.html", "best-checkpoint.h5", "checkpoints/iteration-3-notes.partial"]
+    tutti.train(job(output="out", train={"epochs": 5}), "--profile", ranks=2)
+    for name in kept:
         tutti.write(f"out/{name}", "old")
     after = contents(tutti.train(job(output="out"), "--overwrite").output)
     assert sorted(after) == sorted([*OWN_FILES, CHECKPOINT, *kept])
     assert sorted(name for name, content in after.items() if content.startswith(b"old")) == sorted(kept)
+
+
+def test_another_programs_weights_in_a_runs_folder_are_not_removed(tutti):
+    run = tutti.train(job(output="out"))
+    tutti.write("out/model.safetensors", encode(run.weights))
+    before = contents(run.output)
+    tutti.attempt(job(), "--overwrite").assert_error("model.safetensors", "did not write")
+    assert contents(run.output) == before
+
+
+def test_no_other_command_writes_over_what_a_run_read_or_wrote(tutti):
+    tutti.write_data(*classified(seed=1), name="valid.h5")
+    tutti.write_data(*classified(seed=2), name="new.h5")
+    tutti.train(job({"validation": "valid.h5"}, output="out"))
+    tutti.write("index.html", "precious")
+    tutti.write("out/report.html", "precious")
+    (tutti.folder / "link").symlink_to(".")
+    before = contents(tutti.folder)
+    unborn = ["out/previous-model.safetensors", "out/checkpoints/iteration-000000099.h5"]
+    for name in ["train.h5", "link/valid.h5", "out/metrics/rank-0.jsonl", "out/record.json", *unborn]:
+        tutti("predict", "out", "--data", "new.h5", "--out", name, "--overwrite").assert_error(name, "own files")
+        tutti("export", "out", "--onnx", name, "--overwrite").assert_error(name, "own files")
+    tutti("report", "out", "--out", "index.html").assert_error("index.html", "no report")
+    tutti("report", "out").assert_error("report.html", "no report")
+    assert contents(tutti.folder) == before
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,7 @@ def test_a_signalled_job_requeues_itself_and_ends_with_the_unbroken_runs_bits(sl
     iterations = 1000
     prepare(tutti, train={"iterations": iterations}, optimizer={"type": "adam"}, sync={"every": 3})
     script = ["--nodes=2", "--time=30", CPU_SCRIPT, "job.yaml"]
-    flags = ["--overwrite", "--set", "output=it's $broken *"]
+    flags = ["--overwrite=true", "--set", "output=it's $broken *"]
     broken = slurm.submit(tutti.folder, *script, *flags, env=as_program(tutti, THROTTLED))
     unbroken = slurm.submit(tutti.folder, *script)  # runs while the other waits for its second turn
     await_training(broken)

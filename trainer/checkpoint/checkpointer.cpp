@@ -14,6 +14,7 @@ Checkpointer::Checkpointer(const RunConfig& config, const io::BatchOrder& order,
       stops_(stops),
       header_(std::move(header)),
       folder_(config.output),
+      keeps_best_(config_.keep_best || config.stop.patience),
       has_room_for_tables_(state.table_bytes() <= available_memory() / 2) {
   stops_.start_first_window();
 }
@@ -51,7 +52,7 @@ double Checkpointer::write(const io::CheckpointHeader& header) const {
   io::CheckpointWriter file(folder_.file(header.progress.iteration), header);
   state_.write(file);
   file.commit();
-  folder_.prune(config_.keep, config_.keep_best ? header.progress.best_iteration : 0);
+  folder_.prune(config_.keep, keeps_best_ ? header.progress.best_iteration : 0);
   return clock.seconds();
 }
 

@@ -19,6 +19,12 @@ class Checkpointer {
   bool is_due(Range window);
   const char* stop_reason() { return stops_.reason(last_seconds_); }
 
+  // Early stopping ends with the best weights, and so needs them whatever checkpoint.keep_best says.
+  [[nodiscard]] bool keeps_best() const { return keeps_best_; }
+
+  // On rank 0: waits for the write in the background, and throws if it has failed.
+  void finish_write();
+
   // Collective. Returns once the state is copied, unless large tables leave no room for that.
   void save_in_background(const io::Progress& progress);
 
@@ -28,7 +34,6 @@ class Checkpointer {
  private:
   void save(const io::Progress& progress, bool finished, bool may_go_on);
   [[nodiscard]] double write(const io::CheckpointHeader& header) const;
-  void finish_write();
 
   const CheckpointConfig& config_;
   io::BatchOrder order_;
@@ -37,6 +42,7 @@ class Checkpointer {
   StopRequests& stops_;
   io::CheckpointHeader header_;
   io::CheckpointFolder folder_;
+  bool keeps_best_;
   bool has_room_for_tables_;
   Stopwatch since_saved_;
   double last_seconds_ = 0;

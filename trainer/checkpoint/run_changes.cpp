@@ -32,6 +32,9 @@ constexpr std::array kFree{"device",
                            "data.sample_shapes",
                            "data.split_rows"};
 constexpr std::array kScoring{"train.metric", "data.validation"};
+constexpr std::array kValidation{"data.validation"};
+constexpr std::array kLength{"train.epochs", "train.iterations", "train.early_stopping"};
+constexpr std::array kTuningAmongFree{"train.on_nan", "train.early_stopping.min_delta", "gpu.tf32"};
 constexpr std::array kTuning{"train.metric",       "precision",           "schedule",        "sync",
                              "data.validation",    "data.augment",        "optimizer.lr",    "optimizer.weight_decay",
                              "optimizer.no_decay", "optimizer.clip_norm", "optimizer.betas", "optimizer.eps",
@@ -58,7 +61,7 @@ bool is_under(const std::string& path, std::span<const char* const> keys) {
 
 }  // namespace
 
-RunChanges compare_runs(const Value& earlier, const Value& now) {
+RunChanges compare_runs(const Value& earlier, const Value& now, bool knows_validation) {
   Leaves before = leaves_of(earlier);
   Leaves after = leaves_of(now);
   for (const auto& [path, text] : before) after.try_emplace(path, kAbsent);
@@ -67,10 +70,16 @@ RunChanges compare_runs(const Value& earlier, const Value& now) {
     const std::string& old = before.try_emplace(path, kAbsent).first->second;
     const bool is_free =
         (is_under(path, kFree) && !is_under(path, kScoring)) || (path.starts_with("init.") && text == kAbsent);
-    if (old == text || is_free) continue;
-    changes.rescores |= is_under(path, kScoring);
-    auto& list = is_under(path, kTuning) ? changes.tuning : changes.breaking;
-    list.push_back(fmt::format("{}: {} -> {}", path, old, text));
+    if (old == text || (knows_validation && is_under(path, kValidation))) continue;
+    const std::string change = fmt::format("{}: {} -> {}", path, old, text);
+    if (is_under(path, kTuningAmongFree) && text != kAbsent) {
+      changes.tuning.push_back(change);
+    } else if (is_under(path, kLength)) {
+      changes.length.push_back(change);
+    } else if (!is_free) {
+      changes.rescores |= is_under(path, kScoring);
+      (is_under(path, kTuning) ? changes.tuning : changes.breaking).push_back(change);
+    }
   }
   return changes;
 }

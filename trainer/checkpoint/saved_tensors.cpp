@@ -65,10 +65,12 @@ void add_sync_state(const SyncConfig& sync, const ReplicaLayout& layout, std::ve
 
 }  // namespace
 
+std::string weights_name(const std::string& tensor) { return "weights/" + escaped(tensor); }
+
 std::vector<SavedTensor> saved_tensors(const RunConfig& config, const TrainingPlan& plan) {
   std::vector<SavedTensor> list;
   for (const StateTensor& tensor : plan.layout.state.tensors()) {
-    list.push_back(saved("weights/" + escaped(tensor.name), tensor.type, tensor.place));
+    list.push_back(saved(weights_name(tensor.name), tensor.type, tensor.place));
     add_optimizer_state(config, plan, tensor, list);
   }
   add_sync_state(config.sync, plan.layout, list);

@@ -17,6 +17,9 @@ struct SavedTensor : StateTensor {
   [[nodiscard]] std::string name_for(int rank) const { return "ranks/" + std::to_string(rank) + "/" + name; }
 };
 
+// In a checkpoint.
+std::string weights_name(const std::string& tensor);
+
 std::vector<SavedTensor> saved_tensors(const RunConfig& config, const TrainingPlan& plan);
 
 }  // namespace tutti

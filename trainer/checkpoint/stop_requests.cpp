@@ -10,13 +10,23 @@
 namespace tutti {
 namespace {
 
-constexpr std::array kSignals{SIGUSR1, SIGTERM, SIGINT};
+constexpr std::array<std::pair<int, const char*>, 5> kSignals{{{SIGUSR1, "signal USR1"},
+                                                               {SIGTERM, "signal TERM"},
+                                                               {SIGINT, "signal INT"},
+                                                               {SIGHUP, "signal HUP"},
+                                                               {SIGPIPE, "a closed output"}}};
 constexpr int kFromProgram = -1;
 
 std::atomic<int> received_signal{0};
 static_assert(std::atomic<int>::is_always_lock_free);
 
 void note_signal(int number) { received_signal = number; }
+
+// As under nohup.
+bool stays_ignored(int number) {
+  struct sigaction present {};
+  return number == SIGHUP && sigaction(number, nullptr, &present) == 0 && present.sa_handler == SIG_IGN;
+}
 
 // Less a margin for a first checkpoint and for leaving.
 std::optional<double> seconds_left_in_slurm_job() {
@@ -32,7 +42,8 @@ std::optional<double> seconds_left_in_slurm_job() {
 }  // namespace
 
 void catch_stop_signals() {
-  for (const int number : kSignals) {
+  for (const auto& [number, name] : kSignals) {
+    if (stays_ignored(number)) continue;
     struct sigaction action {};
     action.sa_handler = note_signal;
     action.sa_flags = SA_RESTART | (number == SIGINT ? static_cast<int>(SA_RESETHAND) : 0);
@@ -45,7 +56,9 @@ void set_program_stop(bool wanted) { received_signal = wanted ? kFromProgram : 0
 bool has_stop_signal() { return received_signal != 0; }
 
 void release_stop_signals() {
-  for (const int number : kSignals) std::signal(number, SIG_DFL);
+  for (const auto& [number, name] : kSignals) {
+    if (!stays_ignored(number)) std::signal(number, SIG_DFL);
+  }
   if (const int number = received_signal) std::raise(number);
 }
 
@@ -55,7 +68,7 @@ StopRequests::StopRequests(std::optional<double> time_limit)
 const char* StopRequests::reason(double checkpoint_seconds) {
   if (const int number = received_signal) {
     if (number == kFromProgram) return "the program";
-    return number == SIGUSR1 ? "signal USR1" : (number == SIGTERM ? "signal TERM" : "signal INT");
+    return std::ranges::find(kSignals, number, &std::pair<int, const char*>::first)->second;
   }
   longest_window_ = std::max(longest_window_, since_asked_.lap());
   const double needed = since_start_.seconds() + 2 * (longest_window_ + checkpoint_seconds);

@@ -6,7 +6,8 @@
 
 namespace tutti {
 
-// From now on USR1, TERM and INT only ask this rank to stop. A second INT ends the process.
+// From now on USR1, TERM, INT, HUP and a write to a closed pipe only ask this rank to stop. A second INT ends the
+// process.
 void catch_stop_signals();
 
 // For a run that has no checkpoint to write: gives the signals their default effect again, also one that has come.

@@ -19,7 +19,18 @@ struct RunArguments {
 
 enum class Outcome : std::uint8_t { done, interrupted };
 
-Outcome train(Communicator& communicator, const RunArguments& arguments, bool overwrite);
+// What becomes of a run that is in the output folder.
+enum class EarlierRun : std::uint8_t {
+  go_on_if_same,
+  resume,  // also under changes that alter the result
+  overwrite
+};
+
+inline EarlierRun earlier_run(bool overwrite, bool resume) {
+  return overwrite ? EarlierRun::overwrite : (resume ? EarlierRun::resume : EarlierRun::go_on_if_same);
+}
+
+Outcome train(Communicator& communicator, const RunArguments& arguments, EarlierRun choice);
 
 // With one of known_gpus(), it also estimates a step there.
 void summary(Communicator& communicator, const RunArguments& arguments, std::optional<int> ranks,

@@ -2,7 +2,10 @@
 
 #include <fmt/core.h>
 
+#include <set>
+
 #include "io/data/statistics.h"
+#include "io/files/latin1.h"
 #include "trainer/step/run_data.h"
 
 namespace tutti {
@@ -20,6 +23,16 @@ Setting put(const Setting& map, const std::string& key, const Items& items) {
     scalar.text = fmt::format("{}", item);
   }
   return entry;
+}
+
+// run.yaml can hold only UTF-8.
+std::vector<std::string> as_text(const std::vector<std::string>& labels) {
+  std::vector<std::string> names;
+  std::set<std::string> seen;
+  for (const std::string& label : labels) {
+    if (const auto [name, is_new] = seen.insert(io::as_utf8(label)); is_new) names.push_back(*name);
+  }
+  return names;
 }
 
 Setting data_section(RunConfig& config) { return Setting(config.document, "").at("data"); }
@@ -41,7 +54,7 @@ bool measure_data(RunConfig& config, const io::Split& train, Communicator& commu
     io::FieldSpec& spec = field == RunData::kInput ? data.input : data.target;
     const Setting section = data_section(config).at(field == RunData::kInput ? "input" : "target");
     if (spec.class_names.empty() && communicator.minimum(train.fields()[field].holds_names() ? 0 : 1) == 0) {
-      const Setting classes = put(section, "classes", io::find_class_names(train, field, communicator));
+      const Setting classes = put(section, "classes", as_text(io::find_class_names(train, field, communicator)));
       for (const Setting& name : classes.one_or_more()) spec.class_names.push_back(name.text());
       any = true;
     }

@@ -18,10 +18,8 @@ std::string describe(const OnnxPort& port) {
 void export_model(Communicator& communicator, const ExportArguments& arguments) {
   on_first_rank(communicator, [&] {
     const InferenceModel model(open_run({arguments.folder, arguments.checkpoint, {}}));
-    for (const std::filesystem::path& own : model.run().files()) {
-      if (std::error_code absent; !std::filesystem::equivalent(arguments.onnx_file, own, absent)) continue;
-      reject("'{}' holds the run's weights or settings. Name another file", arguments.onnx_file);
-    }
+    model.run().require_unrelated(arguments.onnx_file);
+    model.run().require_unrelated(arguments.onnx_file + ".data");
     const OnnxFile file(arguments.onnx_file, arguments.overwrite);
     for (const std::string& note : model.run().notes) fmt::print("note: {}\n", note);
     OnnxModel onnx = to_onnx(model);

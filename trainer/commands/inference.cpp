@@ -61,6 +61,7 @@ void evaluate(Communicator& communicator, const RunChoice& choice, EvaluationOpt
 
 void predict(Communicator& communicator, const RunChoice& choice, PredictionOptions options) {
   const SavedRun run = start_job(communicator, choice, fmt::format("predict {}", options.probabilities));
+  on_first_rank(communicator, [&] { run.require_unrelated(options.out); });
   ProgressBar bar(communicator.place().rank == 0);
   options.on_progress = [&](double fraction) { bar.show(fraction); };
   const PredictionReport report = predict_run(run, options, communicator);

@@ -5,7 +5,10 @@
 
 #include "io/checkpoint/checkpoint_folder.h"
 #include "io/files/folder_lock.h"
-#include "trainer/config/run_config.h"
+#include "trainer/checkpoint/run_changes.h"
+#include "trainer/checkpoint/run_record.h"
+#include "trainer/commands/commands.h"
+#include "trainer/step/run_data.h"
 
 namespace tutti {
 
@@ -14,7 +17,7 @@ class OutputFolder {
  public:
   // Changes nothing that was there. Rejects a folder that is in use, or whose run this one can neither go on with nor
   // replace.
-  OutputFolder(const RunConfig& config, bool overwrite);
+  OutputFolder(const RunConfig& config, EarlierRun choice);
 
   // The one to go on from, or null.
   [[nodiscard]] const io::CheckpointReader* checkpoint() const { return newest_.checkpoint.get(); }
@@ -22,37 +25,46 @@ class OutputFolder {
   // The run file to go on with, which keeps what the earlier job has measured. Empty without a checkpoint.
   [[nodiscard]] const std::string& resumed_run_file() const { return resumed_run_file_; }
 
-  // Rejects a checkpoint that is of other data, or that leaves nothing to train under changed settings.
-  void check_fit(const std::string& data_signature, std::int64_t iterations, bool is_over) const;
+  // Reads some of the data, and completes the record. Rejects a checkpoint of other data, and changes that were not
+  // asked for with --resume or that leave nothing to train.
+  void check_fit(const RunConfig& config, const RunData& data, const std::string& data_signature,
+                 std::int64_t iterations);
 
   [[nodiscard]] const std::vector<std::string>& warnings() const { return newest_.warnings; }
   [[nodiscard]] const std::vector<std::string>& notes() const { return notes_; }
-  [[nodiscard]] const io::Progress& start() const { return start_; }
+  [[nodiscard]] const io::Progress& start() const { return start_; }  // check_fit() may forget its best validation
+  [[nodiscard]] const RunRecord& record() const { return record_; }
   [[nodiscard]] bool replaces_run() const { return replaces_run_; }
 
-  // Writes run.yaml, and removes what this job will not go on from.
+  // Writes run.yaml and record.json, and removes what this job will not go on from.
   void claim(const RunConfig& config) const;
 
  private:
-  [[nodiscard]] std::vector<std::filesystem::path> earlier_files() const;
+  [[nodiscard]] bool was_begun_by_this_slurm_job() const;
   [[nodiscard]] bool holds_own_false_start(const RunConfig& config) const;
+  void spare_users_files(const RunConfig& config, const std::vector<std::filesystem::path>& files) const;
   void take_up(const RunConfig& config);
+  void compare_data(const RunData& data, const std::string& data_signature);
+  void settle_changes(const RunConfig& config, const io::BatchOrder& order, std::int64_t iterations);
+  void record_data(const RunConfig& config, const RunData& data);
   [[noreturn]] void refuse(const std::string& evidence) const;
 
   std::filesystem::path root_;
   io::FolderLock lock_;
   io::CheckpointFolder checkpoints_;
   io::CheckpointFolder::Newest newest_;
+  EarlierRun choice_;
   std::string resumed_run_file_;
   io::Progress start_;
+  std::int64_t earlier_length_ = 0;
+  bool earlier_length_is_epochs_ = false;
   bool replaces_run_ = false;
-  std::vector<std::string> changes_;
+  RunChanges changes_;
+  RunRecord record_;
   std::vector<std::string> notes_;
 };
 
 // Creates its folder, which a node with a file system of its own lacks.
 std::filesystem::path metrics_file(const std::filesystem::path& output, int rank);
-
-inline std::filesystem::path weights_file(const std::filesystem::path& output) { return output / "model.safetensors"; }
 
 }  // namespace tutti

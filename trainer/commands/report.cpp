@@ -2,9 +2,11 @@
 
 #include "io/files/file.h"
 #include "io/files/folder_lock.h"
+#include "io/files/lookup.h"
 #include "io/files/unicode.h"
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
+#include "trainer/checkpoint/run_files.h"
 #include "trainer/report/page.h"
 #include "trainer/report/scores.h"
 
@@ -15,11 +17,13 @@ namespace fs = std::filesystem;
 
 fs::path destination_of(const ReportArguments& arguments) {
   const fs::path path = arguments.out.empty() ? report_file(arguments.output) : fs::path(arguments.out);
-  // The page replaces what is there, which must not be a run file or data.
   if (path.extension() != ".html" && path.extension() != ".htm")
     reject("--out '{}' must end in .html", io::printable(path.string()));
   if (std::error_code absent; fs::is_directory(path, absent))
     reject("'{}' is a folder. Name a file with --out", io::printable(path.string()));
+  if (io::is_there(path) && !is_report(path)) {
+    reject("'{}' exists, and is no report of Tutti's. Name another file with --out", io::printable(path.string()));
+  }
   return path;
 }
 
@@ -33,9 +37,8 @@ io::OutputFile create(const io::PendingFile& pending, const fs::path& destinatio
 }
 
 void add_evaluation(PageContent& content) {
-  const std::string& ending = content.history.ending;
   try {
-    content.evaluation = score_for_report(content.output, ending == "complete" || ending == "stopped_early");
+    content.evaluation = score_for_report(content.output);
   } catch (const std::exception& error) {
     content.why_not_evaluated = error.what();
     fmt::print("note: the validation set was not scored: {}\n", io::printable(error.what()));
@@ -57,7 +60,7 @@ void write_page(const ReportArguments& arguments) {
   const Page page = make_page(content);
   file.write(page.html);
   file.flush();
-  pending.commit();
+  pending.commit(is_report(destination));
   for (const std::string& note : page.notes) fmt::print("note: {}\n", note);
   fmt::print("wrote '{}' ({})\n", io::printable(destination.string()), format_bytes(page.html.size()));
 }

@@ -1,9 +1,11 @@
 #include <memory>
 
 #include "io/data/fingerprint.h"
+#include "io/files/lookup.h"
 #include "runtime/base/text.h"
 #include "runtime/device/watch.h"
 #include "trainer/checkpoint/checkpointer.h"
+#include "trainer/checkpoint/run_files.h"
 #include "trainer/commands/commands.h"
 #include "trainer/commands/data_setup.h"
 #include "trainer/commands/host_program.h"
@@ -18,9 +20,9 @@
 #include "trainer/listeners/progress_listener.h"
 #include "trainer/listeners/tensorboard_listener.h"
 #include "trainer/listeners/timing_listener.h"
+#include "trainer/loop/final_weights.h"
 #include "trainer/loop/training_run.h"
 #include "trainer/loop/validation.h"
-#include "trainer/model/weights.h"
 #include "trainer/profile/job_profiler.h"
 #include "trainer/scaling/step_trial.h"
 
@@ -70,17 +72,16 @@ void announce(const Console& console, const RunConfig& config, const OpenedDevic
 // One rank's part in `tutti train`. All its methods are collective.
 class Job {
  public:
-  Job(Communicator& communicator, RunConfig config, bool overwrite, const HostProgram* host)
+  Job(Communicator& communicator, RunConfig config, EarlierRun choice, const HostProgram* host)
       : communicator_(communicator),
         host_(host),
         config_(std::move(config)),
-        overwrite_(overwrite),
+        overwrite_(choice == EarlierRun::overwrite),
         given_run_file_(to_yaml(config_.document)),
         stops_(config_.stop.time_limit) {
     report_phase(RankPhase::reading_checkpoint);
     on_first_rank(communicator_, [&] {
-      notes_ = folder_.emplace(config_, overwrite).notes();
-      for (const std::string& warning : folder_->warnings())
+      for (const std::string& warning : folder_.emplace(config_, choice).warnings())
         fmt::print(stderr, "tutti: warning: {}; using the one before\n", warning);
     });
     set_collective_timeout(config_.device.gpu.timeout_seconds);
@@ -91,18 +92,19 @@ class Job {
   }
 
   Outcome run() {
+    fit_folder();
     const bool is_over = start_.iteration == run_->plan().iterations || is_out_of_patience(config_.stop, start_);
     bool has_weights = false;
     on_first_rank(communicator_, [&] {
-      folder_->check_fit(data_signature_, run_->plan().iterations, is_over);
-      has_weights =
-          is_over && checkpoint()->header().finished != 0 && std::filesystem::exists(weights_file(config_.output));
+      has_weights = is_over && checkpoint()->header().finished != 0 && io::is_there(weights_file(config_.output));
     });
     if (communicator_.minimum(has_weights ? 0 : 1) == 0) return report_finished();
 
     JobProfiler profiler(config_, communicator_, *opened_.device, *run_);
     together(communicator_, [&] { examination_ = std::make_unique<doctor::Examination>(config_, opened_, *run_); });
     run_->prepare();
+    together(communicator_, [&] { files_.check(); });
+    files_.keep_streamed(run_->data().splits());
     record_shuffle(config_, run_->data().train());
     record_sample_shapes(config_, run_->data().train());
     record_split_rows(config_, run_->data().train());
@@ -114,7 +116,8 @@ class Job {
       state.restore(checkpoint());
     }
     if (is_over) {
-      write_weights();
+      FinalWeights weights(config_, *run_);
+      write_weights(weights, start_, nullptr);
       return report_finished();
     }
     const bool is_signalled = communicator_.minimum(has_stop_signal() ? 0 : 1) == 0;
@@ -156,6 +159,10 @@ class Job {
     if (host_ != nullptr) config_.data.train.sources = host_->train;
     if (host_ != nullptr && config_.data.validation) config_.data.validation->sources = host_->validation;
     survey_data(config_.data, communicator_);
+    io::Sources sources = config_.data.train.sources;
+    if (const auto& validation = config_.data.validation)
+      std::ranges::copy(validation->sources, std::back_inserter(sources));
+    files_ = io::FileWatch(sources, communicator_.place());
     const auto plan = [&] {
       run_ = std::make_unique<TrainingRun>(config_, communicator_, *opened_.device, start_);
       require_same(communicator_, data_layout(run_->data()), "the size or type of the data");
@@ -168,6 +175,15 @@ class Job {
     require_same(communicator_, data_signature_, "the training data");
   }
 
+  void fit_folder() {
+    on_first_rank(communicator_, [&] {
+      folder_->check_fit(config_, run_->data(), data_signature_, run_->plan().iterations);
+      notes_.insert(notes_.begin(), folder_->notes().begin(), folder_->notes().end());
+    });
+    start_ = from_first_rank(folder_ ? folder_->start() : start_);
+    if (start_.best_iteration == 0 && start_.validations_since_best == 0) run_->forget_best();
+  }
+
   void settle_period() {
     constexpr double kTrialSeconds = 1;
     if (const auto note = choose_period(config_, *run_, communicator_, kTrialSeconds)) notes_.push_back(*note);
@@ -178,11 +194,13 @@ class Job {
   Outcome train(SavedState& state, JobProfiler& profiler) {
     const io::BatchOrder& order = run_->data().train().order();
     Console console(shows_bar(communicator_, config_.log.progress));
+    FinalWeights weights(config_, *run_);
     Listeners listeners;
     std::optional<Checkpointer> checkpointer;
     together(communicator_, [&] {
       announce(console, config_, opened_, *run_, notes_);
       listeners = make_listeners(console);
+      if (order.rank == 0) weights.listen(listeners);
       if (!config_.checkpoint.enabled) return;
       const io::CheckpointHeader header{.progress = {},
                                         .batch_size = order.batch_size,
@@ -190,18 +208,19 @@ class Job {
                                         .program_version = TUTTI_VERSION,
                                         .data_signature = data_signature_,
                                         .run_file = to_yaml(config_.document),
-                                        .given_run_file = given_run_file_};
+                                        .given_run_file = given_run_file_,
+                                        .record = folder_ ? to_json(folder_->record(), false) : ""};
       checkpointer.emplace(config_, order, communicator_, state, stops_, header);
     });
 
     profiler.listen(*run_, listeners);
     record_findings(*examination_, communicator_, config_.output);
     examination_->begin(*run_, listeners);
-    const EndReport end = run_->train(listeners, checkpointer ? &*checkpointer : nullptr);
+    const EndReport end = run_->train(listeners, checkpointer ? &*checkpointer : nullptr, {}, &files_);
     examination_->end();
     const bool interrupted = end.ending == Ending::interrupted;
     // In this order, a checkpoint that says so proves that the weights are final and the metrics whole.
-    if (!interrupted) write_weights();
+    if (!interrupted) write_weights(weights, end.progress, checkpointer ? &*checkpointer : nullptr);
     if (checkpointer) {
       together(communicator_, [&] {
         for (const auto& listener : listeners) listener->flush();
@@ -212,6 +231,11 @@ class Job {
     const std::string top_finding = record_findings(*examination_, communicator_, config_.output);
     together(communicator_, [&] {
       for (const auto& listener : listeners) listener->on_end(end);
+      if (const std::int64_t best = end.progress.best_iteration;
+          !interrupted && order.rank == 0 && config_.stop.patience && best > 0) {
+        console.print(
+            fmt::format("note: model.safetensors holds the weights of the best validation, after iteration {}", best));
+      }
       if (!interrupted && !top_finding.empty()) console.print(top_finding);
       if (!interrupted || order.rank != 0) return;
       console.print(fmt::format(
@@ -247,11 +271,11 @@ class Job {
     return listeners;
   }
 
-  void write_weights() {
+  void write_weights(FinalWeights& weights, const io::Progress& end, Checkpointer* checkpointer) {
     report_phase(RankPhase::saving_weights);
     on_first_rank(communicator_, [&] {
-      save_weights(run_->plan().layout.state, weights_file(config_.output),
-                   [&](const StateTensor& piece) { return run_->replica().fetch(piece); });
+      if (checkpointer != nullptr) checkpointer->finish_write();
+      weights.write(end);
     });
   }
 
@@ -278,13 +302,14 @@ class Job {
   OpenedDevice opened_;
   std::unique_ptr<TrainingRun> run_;
   std::unique_ptr<doctor::Examination> examination_;
+  io::FileWatch files_;
   std::string data_signature_;
   std::vector<std::string> notes_;
 };
 
 }  // namespace
 
-Outcome train(Communicator& communicator, const RunArguments& arguments, bool overwrite) {
+Outcome train(Communicator& communicator, const RunArguments& arguments, EarlierRun choice) {
   if (arguments.host == nullptr) catch_stop_signals();
   require_same_build(communicator);
   RunConfig config;
@@ -293,7 +318,7 @@ Outcome train(Communicator& communicator, const RunArguments& arguments, bool ov
   set_collective_timeout(config.device.gpu.timeout_seconds + kLongestLockWait);
   require_same(communicator, to_yaml(config.document), "the run file");
   if (!config.checkpoint.enabled && arguments.host == nullptr) release_stop_signals();
-  return Job(communicator, std::move(config), overwrite, arguments.host).run();
+  return Job(communicator, std::move(config), choice, arguments.host).run();
 }
 
 }  // namespace tutti

@@ -1,5 +1,7 @@
 #include "trainer/inference/evaluation.h"
 
+#include <set>
+
 #include "runtime/base/error.h"
 #include "runtime/math/finite.h"
 #include "trainer/inference/scorer.h"
@@ -15,6 +17,17 @@ struct KeptBatch {
 DataRequest request_of(const EvaluationOptions& options) {
   if (options.data.empty()) return {{}, options.most_samples};
   return {{options.data, options.targets.empty() ? options.data : options.targets}, options.most_samples};
+}
+
+std::vector<std::string> files_of(const io::Sources& sources) {
+  std::vector<std::string> files;
+  std::set<std::string_view> seen;
+  for (const auto& source : sources) {
+    for (const io::Part& part : source->parts()) {
+      if (seen.insert(part.array.file).second) files.push_back(part.array.file);
+    }
+  }
+  return files;
 }
 
 // If so, a second pass need not run the model again.
@@ -59,7 +72,10 @@ Evaluation evaluate_run(const SavedRun& run, const EvaluationOptions& options, C
     if (!keeps) pass.run([&](const OutputBatch& batch) { scorer->add_again(batch); }, options.on_progress);
   }
 
+  data.require_unchanged();
+
   Evaluation evaluation;
+  evaluation.files = files_of(data.sources());
   evaluation.weights = run.weights;
   evaluation.iteration = run.iteration;
   evaluation.loss_name = run.config.loss_name;

@@ -64,8 +64,9 @@ struct Regression : ErrorScores {
 };
 
 struct Evaluation {
-  std::string weights;         // the file
-  std::int64_t iteration = 0;  // of a checkpoint; 0 for the final weights
+  std::string weights;             // the file
+  std::int64_t iteration = 0;      // of a checkpoint; 0 for the final weights
+  std::vector<std::string> files;  // that hold the samples and the targets
   std::string loss_name;
   std::int64_t samples = 0;
   std::int64_t available_samples = 0;  // more only under most_samples

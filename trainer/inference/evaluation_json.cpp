@@ -64,6 +64,7 @@ std::string to_json(const Evaluation& evaluation) {
   Json json;
   json["weights"] = evaluation.weights;
   if (evaluation.iteration > 0) json["iteration"] = evaluation.iteration;
+  json["data"] = evaluation.files;
   json["samples"] = evaluation.samples;
   json["targets"] = evaluation.targets;
   json["loss_type"] = evaluation.loss_name;

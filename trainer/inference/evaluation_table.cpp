@@ -114,7 +114,8 @@ std::string to_table(const Evaluation& evaluation) {
                      {{"MSE", general(scores->mse)}, {"MAE", general(scores->mae)}, {"R2", fixed(scores->r2)}});
     details = output_table(*scores);
   }
-  return fmt::format("weights: {}\n{}{}", io::printable(evaluation.weights), aligned(headlines), details);
+  return fmt::format("weights: {}\ndata: {}\n{}{}", io::printable(evaluation.weights),
+                     io::printable(first_few(evaluation.files)), aligned(headlines), details);
 }
 
 }  // namespace tutti

@@ -1,55 +1,13 @@
 #include "trainer/inference/inference_data.h"
 
-#include "io/data/file_list.h"
 #include "runtime/base/error.h"
 #include "runtime/base/resources.h"
 #include "runtime/device/solo_communicator.h"
+#include "trainer/inference/own_data.h"
 #include "trainer/step/run_data.h"
 
 namespace tutti {
 namespace {
-
-namespace fs = std::filesystem;
-
-// Where training started from, if the folder still lies where its relative `output` put it.
-std::optional<fs::path> training_directory(const SavedRun& run) {
-  const auto parts_of = [](const fs::path& path) {
-    std::vector<fs::path> parts(path.begin(), path.end());
-    std::erase(parts, fs::path());
-    return parts;
-  };
-  fs::path directory = fs::weakly_canonical(run.folder);
-  for (std::vector parts = parts_of(fs::path(run.config.output).lexically_normal()); !parts.empty(); parts.pop_back()) {
-    if (directory.filename() != parts.back()) return std::nullopt;
-    directory = directory.parent_path();
-  }
-  return directory;
-}
-
-// The reason, if they give no files.
-std::optional<std::string> absence_of(const io::FileEntries& entries) {
-  try {
-    for (const std::vector<std::string>& list : entries) io::expand_files(list);
-    return std::nullopt;
-  } catch (const InputError& error) {
-    return error.what();
-  }
-}
-
-io::FileEntries validation_entries(const SavedRun& run) {
-  const DataConfig& data = run.config.data;
-  if (!data.validation) reject("the run in '{}' has no data.validation. Name files with --data", run.folder.string());
-  io::FileEntries entries = data.validation->fraction > 0 ? data.train.entries : data.validation->entries;
-  const std::optional<std::string> absence = absence_of(entries);
-  if (!absence) return entries;
-  if (const std::optional<fs::path> directory = training_directory(run)) {
-    for (std::vector<std::string>& list : entries) {
-      for (std::string& entry : list) entry = *directory / entry;
-    }
-    if (!absence_of(entries)) return entries;
-  }
-  reject("the run's validation data is not at hand: {}. Or name files with --data", *absence);
-}
 
 std::shared_ptr<const io::Source> rows_of(const io::Source& source, Range rows) {
   std::vector<io::Part> parts;
@@ -68,15 +26,14 @@ InferenceData::InferenceData(const InferenceModel& model, const DataRequest& req
     : model_(model), communicator_(communicator), settings_(model.config().data.loading) {
   const DataConfig& data = model.config().data;
   settings_.is_training = false;
-  io::FileEntries entries = request.entries;
-  together(communicator, [&] {
-    if (entries.empty()) entries = validation_entries(model.run());
-  });
+  const io::FileEntries entries =
+      request.entries.empty() ? find_validation_files(model.run(), communicator) : request.entries;
   specs_ = {data.input, data.target};
   specs_[kTarget].mean = {0};
   specs_[kTarget].deviation = {1};
   specs_.resize(entries.size());
   sources_ = io::survey(entries, specs_, communicator);
+  files_ = io::FileWatch(sources_, communicator.place());
 
   const std::int64_t rows = sources_[kInput]->rows();
   const bool is_same = communicator.minimum(rows) == -communicator.minimum(-rows);
@@ -95,6 +52,10 @@ InferenceData::InferenceData(const InferenceModel& model, const DataRequest& req
     subset_ = {rows, chosen, chosen > 0, model.config().seed};
     choose_uses();
   });
+}
+
+void InferenceData::require_unchanged() const {
+  together(communicator_, [&] { files_.check(); });
 }
 
 std::int64_t InferenceData::largest_share() const {

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "io/data/file_watch.h"
 #include "io/data/split.h"
 #include "trainer/inference/inference_model.h"
 
@@ -33,6 +34,9 @@ class InferenceData {
   // Collective. Gives batches of `room` samples, or null if this rank has none.
   [[nodiscard]] std::unique_ptr<io::Split> open(std::int64_t room) const;
 
+  // Collective. Rejects files that were written to since they were opened.
+  void require_unchanged() const;
+
  private:
   void choose_uses();
   [[nodiscard]] io::FieldUse input_use(const io::Split& split) const;
@@ -44,6 +48,7 @@ class InferenceData {
   std::vector<io::FieldUse> uses_;
   io::LoadSettings settings_;
   io::Sources sources_;
+  io::FileWatch files_;
   io::Subset subset_;
   std::int64_t available_samples_ = 0;
 };

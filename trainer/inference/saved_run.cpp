@@ -4,8 +4,12 @@
 #include <utility>
 
 #include "io/checkpoint/checkpoint_folder.h"
+#include "io/files/lookup.h"
 #include "runtime/base/text.h"
+#include "trainer/checkpoint/run_files.h"
+#include "trainer/checkpoint/saved_tensors.h"
 #include "trainer/document/yaml.h"
+#include "trainer/inference/own_data.h"
 #include "trainer/model/pieces.h"
 #include "trainer/step/run_data.h"
 
@@ -41,28 +45,33 @@ bool use_newest_checkpoint(SavedRun& run) {
   return run.checkpoint != nullptr;
 }
 
-void use_best_checkpoint(SavedRun& run) {
+// False if none was kept.
+bool use_best_checkpoint(SavedRun& run) {
   const std::int64_t best = run.checkpoint->header().progress.best_iteration;
-  if (best == run.iteration) return;
+  if (best == run.iteration) return true;
   const fs::path path = io::CheckpointFolder(run.folder).file(best);
-  if (best == 0 || !fs::exists(path)) {
-    reject("the run in '{}' has kept no best checkpoint. That takes data.validation and checkpoint.keep_best",
-           run.folder.string());
-  }
+  if (best == 0 || !io::is_there(path)) return false;
   use_checkpoint(run, path);
+  return true;
 }
 
-// A finished run that was given more epochs keeps its old final weights until it finishes again.
-void note_later_training(SavedRun& run) {
-  fs::path newest;
-  for (const fs::path& path : io::CheckpointFolder(run.folder).all_files()) {
-    if (path.extension() == ".h5" && !fs::is_symlink(path)) newest = std::max(newest, path);
-  }
+bool stops_early(const io::CheckpointHeader& header) {
+  Value document = parse_yaml_value(header.run_file, "checkpoint");
+  return Setting(document, "").at("train").find("early_stopping").has_value();
+}
+
+// The first release, which wrote no record, left the old weights in place while it extended a run, and ended early
+// stopping with the last ones.
+bool has_outdated_weights(const SavedRun& run) {
+  const io::CheckpointFolder checkpoints(run.folder);
+  const std::vector<std::int64_t> iterations = checkpoints.newest_first();
+  if (iterations.empty() || io::is_there(record_file(run.folder))) return false;
   try {
-    if (newest.empty() || io::CheckpointReader(newest).header().finished != 0) return;
-    run.notes.push_back(
-        fmt::format("training may have gone on since '{}' was written; see --checkpoint latest", run.weights.string()));
-  } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): the final weights need no checkpoint
+    const io::CheckpointHeader header = io::CheckpointReader(checkpoints.file(iterations.front())).header();
+    return header.finished == 0 ||
+           (stops_early(header) && std::ranges::count(iterations, header.progress.best_iteration) > 0);
+  } catch (const InputError&) {  // the final weights need no checkpoint
+    return false;
   }
 }
 
@@ -73,18 +82,22 @@ void choose_weights(SavedRun& run, const std::string& checkpoint) {
     reject("'{}' is not a run's output folder: {}. Name the folder that a run file's `output` gives", folder,
            error ? error.message() : "it is a file");
   }
-  const bool has_run_file = fs::exists(run.folder / "run.yaml");
-  run.weights = run.folder / "model.safetensors";
+  const bool has_run_file = io::is_there(run_file(run.folder));
+  run.weights = weights_file(run.folder);
+  if (checkpoint.empty() && has_run_file && io::is_there(run.weights) && !has_outdated_weights(run)) return;
   if (checkpoint == "best" || checkpoint == "latest") {
     if (!use_newest_checkpoint(run)) reject("'{}' holds no checkpoint", folder);
-    if (checkpoint == "best") use_best_checkpoint(run);
+    if (checkpoint == "best" && !use_best_checkpoint(run)) {
+      reject("the run in '{}' has kept no best checkpoint. That takes data.validation and checkpoint.keep_best",
+             folder);
+    }
   } else if (!checkpoint.empty()) {
     use_checkpoint(run, checkpoint);
-  } else if (has_run_file && fs::exists(run.weights)) {
-    note_later_training(run);
   } else if (use_newest_checkpoint(run)) {
-    run.notes.push_back(fmt::format("'{}' has no {}, so this is the model after iteration {}, from '{}'", folder,
-                                    has_run_file ? "final weights" : "run.yaml", run.iteration, run.weights.string()));
+    const bool is_best = stops_early(run.checkpoint->header()) && use_best_checkpoint(run);
+    run.notes.push_back(fmt::format("'{}' has no {}, so this is the {}model after iteration {}, from '{}'", folder,
+                                    has_run_file ? "final weights" : "run.yaml", is_best ? "best " : "", run.iteration,
+                                    run.weights.string()));
   } else if (has_run_file) {
     reject("the run in '{}' has no weights: neither model.safetensors nor a checkpoint. Train it first", folder);
   } else {
@@ -114,6 +127,7 @@ std::string run_file_for_inference(const SavedRun& run) {
 }
 
 void read_settings(SavedRun& run, const std::string& run_file, const std::vector<std::string>& overrides) {
+  run.overrides = overrides;
   run.config = read_run_config(parse_yaml_value(run_file, run.folder / "run.yaml"), overrides);
   if (std::ranges::any_of(run.config.data.measured, &Measured::any)) {
     reject("{}: a mean or std is auto, but a trained model needs the numbers that it was trained with",
@@ -132,19 +146,23 @@ void read_settings(SavedRun& run, const std::string& run_file, const std::vector
   if (const auto rows = Setting(run.config.document, "").at("data").find(kRowsKey)) run.split_rows = rows->integer(1);
 }
 
-// Its name in a checkpoint, where a slash would start a group.
-std::string stored_name(const std::string& name) {
-  std::string text = "weights/";
-  for (const char c : name) text += c == '/' || c == '%' ? fmt::format("%{:02X}", c) : std::string(1, c);
-  return text;
-}
-
 }  // namespace
 
 std::vector<fs::path> SavedRun::files() const {
-  std::vector<fs::path> files = io::CheckpointFolder(folder).all_files();
-  files.insert(files.end(), {weights, folder / "run.yaml", folder / "model.safetensors"});
+  std::vector<fs::path> files = run_files(folder);
+  files.push_back(weights);
   return files;
+}
+
+void SavedRun::require_unrelated(const fs::path& output) const {
+  std::error_code absent;
+  const auto is_output = [&](const fs::path& file) { return fs::equivalent(file, output, absent); };
+  if (is_place_of_run_file(folder, output) ||
+      (io::is_there(output) &&
+       (std::ranges::any_of(files(), is_output) || std::ranges::any_of(places_of_inputs(*this), is_output)))) {
+    reject("'{}' is one of the run's own files or inputs, such as its weights, settings or data. Name another file",
+           output.string());
+  }
 }
 
 void SavedRun::read_weights(const ModelState& state, const WeightStore& destination) const {
@@ -153,7 +171,7 @@ void SavedRun::read_weights(const ModelState& state, const WeightStore& destinat
     for_each_piece(tensor, [&](const Piece& piece) {
       if (!destination.wants(piece)) return;
       std::vector<double> values(piece.type.count());
-      checkpoint->read(stored_name(tensor.name), tensor.type.shape, DType::f64, piece.rows, values.data());
+      checkpoint->read(weights_name(tensor.name), tensor.type.shape, DType::f64, piece.rows, values.data());
       destination.store(piece, values);
     });
   }

@@ -29,6 +29,7 @@ struct SavedRun {
   Shape target_shape;
   std::int64_t split_rows = 0;  // that a validation fraction was drawn from; 0 if that is not known
 
+  std::vector<std::string> overrides;
   std::filesystem::path folder;
   std::filesystem::path weights;
   std::shared_ptr<const io::CheckpointReader> checkpoint;  // that file, if it is one; only on rank 0
@@ -37,6 +38,9 @@ struct SavedRun {
 
   // Those that no command may write over.
   [[nodiscard]] std::vector<std::filesystem::path> files() const;
+
+  // On rank 0. Rejects an output that would take the place of one of those, or of a file that training read.
+  void require_unrelated(const std::filesystem::path& output) const;
 
   // Hands over the values as they were saved. Rejects a file that is damaged, or not of this model.
   void read_weights(const ModelState& state, const WeightStore& destination) const;

@@ -81,6 +81,7 @@ class HostedJob {
     together(communicator, [&] {
       if (std::ranges::count(options_.listeners, nullptr) > 0)
         reject("TrainingOptions::listeners holds a null pointer");
+      if (options_.overwrite && options_.resume) reject("TrainingOptions has both overwrite and resume; set one");
       host_ = {sources_of(options_.train, "the training source"),
                sources_of(options_.validation, "the validation source"),
                [this, place] { return std::make_unique<ProgramListeners>(options_.listeners, threads_, place.rank); }};
@@ -88,7 +89,8 @@ class HostedJob {
       result.output = read_run_config(arguments_.run_file, arguments_.overrides).output;
     });
     try {
-      result.finished = train(communicator, arguments_, options_.overwrite) == Outcome::done;
+      result.finished =
+          train(communicator, arguments_, earlier_run(options_.overwrite, options_.resume)) == Outcome::done;
     } catch (const JobError&) {
       throw;
     } catch (const std::exception& error) {

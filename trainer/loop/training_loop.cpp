@@ -36,6 +36,16 @@ void TrainingLoop::unless_failed(Work work) {
     work();
   } catch (const std::exception&) {
     failure_ = std::current_exception();
+    check_files();
+  }
+}
+
+// Comes before anything is scored or saved. A changed file also explains whatever else has gone wrong.
+void TrainingLoop::check_files() {
+  try {
+    if (parts_.files != nullptr) parts_.files->check();
+  } catch (const InputError&) {
+    failure_ = std::current_exception();
   }
 }
 
@@ -89,7 +99,8 @@ void TrainingLoop::run_window(Range window) {
     end_.ending = Ending::early;
   } else if (agreed_ == Request::stop) {
     stop();
-  } else if (agreed_ == Request::save || (is_best && parts_.checkpointer != nullptr && config_.checkpoint.keep_best)) {
+  } else if (agreed_ == Request::save ||
+             (is_best && parts_.checkpointer != nullptr && parts_.checkpointer->keeps_best())) {
     save(is_best);
   }
   steps_.restart_clock();
@@ -186,6 +197,7 @@ void TrainingLoop::check_finite(const IterationReport& report, const StepResult&
 // Ends with all ranks' steps reported, and none of them failed.
 void TrainingLoop::drain() {
   while (!steps_.empty()) report_oldest();
+  check_files();
   agree();
 }
 
@@ -202,6 +214,7 @@ ValidationReport TrainingLoop::validate(std::int64_t iterations_done) {
     if (steps_.full()) totals += steps_.finish().step;
   }
   while (!steps_.empty()) totals += steps_.finish().step;
+  check_files();
   agree();
 
   // A window may run a little into the next epoch; the score still belongs to the one that ended.
@@ -233,6 +246,7 @@ void TrainingLoop::stop() {
 
 // For the end of this window, or with an empty one, for now.
 TrainingLoop::Request TrainingLoop::own_request(Range window) {
+  if (parts_.files != nullptr) unless_failed([&] { parts_.files->check_if_due(); });
   if (parts_.is_enough && parts_.is_enough()) stop_reason_ = "the end of a trial";
   if (parts_.checkpointer == nullptr) return stop_reason_ != nullptr ? Request::stop : Request::go_on;
   bool is_due = false;

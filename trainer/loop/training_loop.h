@@ -3,6 +3,7 @@
 #include <array>
 #include <exception>
 
+#include "io/data/file_watch.h"
 #include "io/data/prefetcher.h"
 #include "trainer/checkpoint/checkpointer.h"
 #include "trainer/loop/agreement.h"
@@ -30,6 +31,7 @@ class TrainingLoop {
     const Listeners& listeners;
     Checkpointer* checkpointer = nullptr;
     std::function<bool()> is_enough = nullptr;  // if any rank says so, all stop at the window's end
+    io::FileWatch* files = nullptr;
   };
 
   TrainingLoop(const RunConfig& config, Communicator& communicator, const Parts& parts, const io::Progress& start = {});
@@ -46,6 +48,7 @@ class TrainingLoop {
   void add_sync_figures(IterationReport& report, const StepResult& result, Range window);
   void check_finite(const IterationReport& report, const StepResult& result);
   void drain();
+  void check_files();
   ValidationReport validate(std::int64_t iterations_done);
   void save(bool is_best);
   void stop();

@@ -106,7 +106,7 @@ void TrainingRun::set_initial_weights() {
 }
 
 EndReport TrainingRun::train(const Listeners& listeners, Checkpointer* checkpointer,
-                             const std::function<bool()>& is_enough) {
+                             const std::function<bool()>& is_enough, io::FileWatch* files) {
   std::vector<std::unique_ptr<io::Prefetcher>> loaders;
   std::array<Feed, 2> feeds;
   std::unique_ptr<StepQueue> steps;
@@ -123,8 +123,8 @@ EndReport TrainingRun::train(const Listeners& listeners, Checkpointer* checkpoin
     }
     steps = std::make_unique<StepQueue>(*replica_, device_, communicator_.transport());
   });
-  return TrainingLoop(config_, communicator_, {plan_, *steps, feeds[0], feeds[1], listeners, checkpointer, is_enough},
-                      start_)
+  return TrainingLoop(config_, communicator_,
+                      {plan_, *steps, feeds[0], feeds[1], listeners, checkpointer, is_enough, files}, start_)
       .run();
 }
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "io/data/file_watch.h"
 #include "trainer/listeners/listener.h"
 #include "trainer/step/replica.h"
 
@@ -24,9 +25,12 @@ class TrainingRun {
   // After the config's sync has changed, or steps were tried out: a new plan and replica over the same data.
   void start_afresh();
 
+  // Earlier validations no longer count.
+  void forget_best() { start_ = {start_.iteration, start_.optimizer_step}; }
+
   // Ends early, as interrupted, with the window in which `is_enough` first holds on any rank.
   EndReport train(const Listeners& listeners, Checkpointer* checkpointer = nullptr,
-                  const std::function<bool()>& is_enough = {});
+                  const std::function<bool()>& is_enough = {}, io::FileWatch* files = nullptr);
 
   [[nodiscard]] const RunData& data() const { return *data_; }
   [[nodiscard]] const TrainingPlan& plan() const { return plan_; }

@@ -155,6 +155,7 @@ Json scores_of(const PageContent& content) {
     return content.why_not_evaluated.empty() ? Json() : Json{{"problem", content.why_not_evaluated}};
   const Evaluation& evaluation = *content.evaluation;
   Json scores{{"iteration", evaluation.iteration},
+              {"data", shortened(first_few(evaluation.files), kLongestText)},
               {"samples", evaluation.samples},
               {"available_samples", evaluation.available_samples}};
   const auto add = [&](const char* key, std::optional<double> value) {

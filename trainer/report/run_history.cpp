@@ -5,6 +5,7 @@
 #include <charconv>
 
 #include "io/data/batch_order.h"
+#include "io/files/lookup.h"
 #include "io/files/unicode.h"
 #include "runtime/base/error.h"
 #include "trainer/report/metrics_reader.h"
@@ -27,7 +28,7 @@ std::map<std::int64_t, fs::path> metrics_files(const fs::path& output) {
   constexpr std::string_view kPrefix = "rank-";
   std::map<std::int64_t, fs::path> files;
   std::error_code absent;
-  for (const fs::path& path : fs::directory_iterator(output / "metrics", absent)) {
+  for (const fs::path& path : io::entries_of(output / "metrics")) {
     const std::string name = path.filename();
     if (!name.starts_with(kPrefix) || !fs::is_regular_file(path, absent) || access(path.c_str(), R_OK) != 0) continue;
     std::uint32_t rank = 0;

@@ -2,7 +2,6 @@
 
 #include <map>
 
-#include "io/checkpoint/checkpoint_folder.h"
 #include "runtime/device/solo_communicator.h"
 #include "trainer/inference/inference_model.h"
 
@@ -37,10 +36,8 @@ bool is_larger(const ConfusionCell& a, const ConfusionCell& b) { return a.count 
 
 }  // namespace
 
-Evaluation score_for_report(const std::filesystem::path& output, bool is_finished) {
-  // The GPU may be the running job's. Until a job finishes, any final weights are those of an earlier one.
-  const bool takes_checkpoint = !is_finished && !io::CheckpointFolder(output).all_files().empty();
-  const SavedRun run = open_run({output, takes_checkpoint ? "latest" : "", {"device=cpu"}});
+Evaluation score_for_report(const std::filesystem::path& output) {
+  const SavedRun run = open_run({output, "", {"device=cpu"}});  // the GPU may be the running job's
   EvaluationOptions options;
   options.top_k.clear();
   options.roc_auc = false;

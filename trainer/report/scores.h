@@ -9,7 +9,7 @@ namespace tutti {
 
 // The run's validation set, scored on the CPU. Of a large one, only as much as takes some seconds. Throws if the
 // weights or the data are not at hand.
-Evaluation score_for_report(const std::filesystem::path& output, bool is_finished);
+Evaluation score_for_report(const std::filesystem::path& output);
 
 // What a page has room for, with any number of classes.
 struct ClassDigest {

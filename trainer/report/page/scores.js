@@ -86,6 +86,6 @@ function scoresSection(scores) {
     ? `${count(scores.samples)} of the ${count(scores.available_samples)} samples`
     : plural(scores.samples, "sample");
   return section("scores", heading,
-    html("p", `${weights}, on ${samples}: ${figures.join(", ")}.`),
+    html("p", `${weights}, on ${samples}: ${figures.join(", ")}. The data is from ${scores.data}.`),
     scores.weakest && html("div.grid", classCards(scores)));
 }

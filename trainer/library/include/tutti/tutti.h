@@ -84,6 +84,7 @@ struct TrainingOptions {
   std::vector<TrainingListener*> listeners = {};
   DataSource* train = nullptr;       // replaces data.train
   DataSource* validation = nullptr;  // replaces data.validation
+  bool resume = false;               // as --resume
   // NOLINTEND(readability-redundant-member-init)
 };
 
