@@ -233,7 +233,9 @@ def test_local_optimizer_state_is_merged_into_its_mean(tutti):
         assert own.std(0).max() > 1e-4
         np.testing.assert_allclose(file["optimizer/0.weight/exp_avg"], own.mean(0), atol=1e-7)
     rewind(tutti)
-    assert tutti.train(config | {"sync": LOCAL | LOW_RANK}, "--resume", ranks=2).column("iteration") == list(range(1, 12))
+    assert tutti.train(config | {"sync": LOCAL | LOW_RANK}, "--resume", ranks=2).column("iteration") == list(
+        range(1, 12)
+    )
 
 
 @pytest.mark.parametrize("sync", [SHARDED, LOCAL | OUTER | LOW_RANK], ids=str)
