@@ -303,7 +303,9 @@ def test_settings_that_cannot_work_are_refused(tutti, change, facts):
 
 def test_an_output_folder_of_format_version_1_goes_on(tutti):
     """The folder holds iterations 1 to 6 of 12, from two ranks. Its files must never change."""
-    shutil.copytree(ROOT / "tests" / "formats" / "version-1" / "sparse-table", tutti.folder, symlinks=True, dirs_exist_ok=True)
+    shutil.copytree(
+        ROOT / "tests" / "formats" / "version-1" / "sparse-table", tutti.folder, symlinks=True, dirs_exist_ok=True
+    )
     run = Run(tutti("train", "job.yaml").assert_done(), tutti.folder / "out")
     assert run.events("start")[-1]["resumed_from"] == 6
     assert run.column("iteration") == list(range(1, 13))

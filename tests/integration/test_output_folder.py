@@ -44,7 +44,10 @@ def test_the_written_run_file_has_every_default(tutti):
     assert optimizer["betas"] == [0.9, 0.999]
 
 
-@pytest.mark.parametrize(("name", "ranks"), [*((name, 1) for name in (*OWN_FILES, CHECKPOINT, "profile/ops.json")), ("metrics/rank-5.jsonl", 2)])
+@pytest.mark.parametrize(
+    ("name", "ranks"),
+    [*((name, 1) for name in (*OWN_FILES, CHECKPOINT, "profile/ops.json")), ("metrics/rank-5.jsonl", 2)],
+)
 def test_a_users_file_under_one_of_tuttis_names_is_never_removed(tutti, name, ranks):
     tutti.write(f"earlier/{name}", "precious")
     for flags in ([], ["--overwrite"]):

@@ -90,7 +90,9 @@ def test_the_record_keeps_each_change_that_the_weights_went_through(tutti):
     tutti.attempt(config, "--resume", "--overwrite").assert_error("--resume", "--overwrite")
 
 
-@pytest.mark.parametrize(("rows", "changed"), [(4000, slice(77, 78)), (70_000, slice(100, 9000))], ids=["whole", "part"])
+@pytest.mark.parametrize(
+    ("rows", "changed"), [(4000, slice(77, 78)), (70_000, slice(100, 9000))], ids=["whole", "part"]
+)
 def test_a_rewritten_training_file_is_named(tutti, rows, changed):
     features, labels = classified(rows, (100,))
     for part in range(3):
@@ -138,9 +140,7 @@ def test_cached_data_is_out_of_a_writers_reach(tutti):
         assert_same_bits(Run(tutti.finish(process).assert_done(), tutti.folder / "out").weights, weights)
 
 
-@pytest.mark.parametrize(
-    ("patience", "saving"), [(3, {}), (99, {"keep": 1, "keep_best": False}), (3, False)], ids=str
-)
+@pytest.mark.parametrize(("patience", "saving"), [(3, {}), (99, {"keep": 1, "keep_best": False}), (3, False)], ids=str)
 def test_early_stopping_ends_with_the_best_weights(tutti, patience, saving):
     sections = {"optimizer": {"type": "adam", "lr": 0.01}, "checkpoint": saving}
     config = validated_job(tutti, train={"epochs": 60, "early_stopping": {"patience": patience}}, **sections)

@@ -66,7 +66,7 @@ std::optional<RecordedData> data_of(const Json& json) {
     std::vector<std::string>& files = data.files.emplace_back();
     for (const Json& file : list) files.push_back(unescaped(file));
   }
-  if (data.files.size() == 1) data.files.push_back(std::vector(data.files.front()));
+  if (data.files.size() == 1) data.files.push_back(data.files.front());
   for (const Json& entry : json.at("fields")) {
     io::FieldProbes& field = data.fields.emplace_back();
     field.rows = entry.at("rows");
