@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 
+from harness import stand_in
 from jobs import job
 
 WIDTH = 8192
@@ -31,6 +32,14 @@ def test_a_large_product_is_estimated_from_the_gpus_rate(tutti, flags, teraflops
     assert milliseconds == pytest.approx(gigaflops / (0.65 * teraflops), rel=0.01)
     total = float(re.search(r"Estimated step.* ([\d.]+) ms", text)[1])
     assert total == pytest.approx(sum(row[-1] for row in rows.values()), abs=0.02)
+
+
+@pytest.mark.parametrize(("settings", "named"), [({}, True), ({"gpu": {"tf32": True}}, False)])
+def test_a_run_in_fp32_is_told_what_tf32_would_gain(tutti, settings, named):
+    tutti.write_data(np.zeros((512, 512), "u1"), np.zeros(512, "u1"))
+    config = job({"batch_size": 512}, model=[{"linear": {"units": 512}}], train={"iterations": 1}, **settings)
+    stdout = tutti.train(config, env=stand_in()).result.stdout
+    assert bool(re.search(r"gpu.tf32=true.* [1-7]\.\d times as fast by estimate", stdout)) == named
 
 
 def test_an_unknown_gpu_or_a_precision_that_it_lacks_is_refused(tutti):

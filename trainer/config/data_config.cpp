@@ -190,9 +190,11 @@ std::uint64_t read_split_seed(const Setting& data, std::uint64_t seed) {
 }  // namespace
 
 DataConfig read_data(const Setting& data, const ops::LossSettings& loss, std::uint64_t seed) {
-  data.allow({"train", "validation", "samples", "groups", "input", "target", "batch_size", "batch_size_per_rank",
-              "augment", "shuffle", "shuffle_window", "shuffle_block", "shuffle_lanes", "memory", "threads", "prefetch",
-              "sample_shapes", "split_rows", "split_seed", "imported"});
+  data.allow({"train",         "validation", "samples",        "groups",
+              "input",         "target",     "batch_size",     "batch_size_per_rank",
+              "augment",       "shuffle",    "shuffle_window", "shuffle_block",
+              "shuffle_lanes", "memory",     "threads",        "prefetch",
+              "sample_shapes", "split_rows", "split_seed",     "imported"});
   DataConfig config;
   config.train = read_files(data.at("train"));
   if (const auto validation = data.find("validation")) config.validation = read_validation(*validation);

@@ -79,7 +79,8 @@ std::optional<std::int64_t> output_axis(std::span<const PlainLayer> path) {
 
 AxisOrigin settle_axis(const Setting& field, std::optional<std::int64_t> axis, Measured measured, io::FieldSpec& spec) {
   Value& entry = field.at("channel_axis").value();
-  const bool goes_by_channel = measured.any() || spec.mean.size() > 1 || spec.deviation.size() > 1;
+  const bool goes_by_channel =
+      measured.any() || spec.mean.size() > 1 || spec.deviation.size() > 1 || spec.fill.size() > 1;
   if (entry.where != kImpliedByModel || !goes_by_channel) return AxisOrigin::given;
   if (!axis) return AxisOrigin::unknown;
   entry.text = std::to_string(spec.channel_axis = *axis);
