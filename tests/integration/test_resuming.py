@@ -193,3 +193,29 @@ def test_evaluate_and_report_score_the_runs_own_files_from_anywhere(tutti, entry
     assert f'/{own}"' in (tutti.folder / "out" / "report.html").read_text()
     (home.folder / own).unlink()
     elsewhere("evaluate", "../out").assert_error(own, "--data")
+
+
+def test_a_first_fill_needs_resume_and_another_fraction_is_named(tutti):
+    config = validated_job(tutti, {"validation": {"fraction": 0.25}})
+    tutti.train(config)
+    longer = ["--set=train.epochs=5", "--resume"]
+    tutti.attempt(config, *longer, "--set=data.validation.fraction=0.5").assert_error("fraction", "0.25", "0.5")
+    tutti.attempt(config, longer[0], "--set=data.input.fill=0").assert_error("fill", "--resume")
+    run = tutti.train(config, *longer, "--set=data.input.fill=0")
+    assert any("data.input.fill" in change for _, change in changes(run))
+
+
+def test_early_stopping_may_be_added_to_a_longer_run(tutti):
+    config = validated_job(tutti)
+    tutti.train(config)
+    run = tutti.train(config, "--set=train.epochs=5", "--set=train.early_stopping.patience=9")
+    assert run.column("iteration")[-1] == 10
+
+
+def test_a_stored_run_that_scored_central_crops_searches_for_its_best_anew(tutti):
+    """Its model also has a layer norm over one value, which only a new run is refused."""
+    shutil.copytree(FORMATS / "version-1" / "crops", tutti.folder, symlinks=True, dirs_exist_ok=True)
+    tutti("train", "job.yaml", "--set=output=new").assert_error("single feature")
+    result = tutti("train", "job.yaml", "--set=train.epochs=3").assert_done()
+    assert "the search for the best validation starts again" in result.stdout
+    assert evaluate(tutti, "out", "--checkpoint=best")["iteration"] == 6

@@ -167,3 +167,12 @@ def test_predictions_keep_the_digits_that_the_target_needs(tutti, mean, dtype):
     for predictions in (predict(tutti, run.output), exported):
         assert predictions.dtype == dtype
         assert predictions == pytest.approx(mean + 2 * x.astype("f8"), abs=1e-4, rel=0)
+
+
+def test_auto_asks_for_the_axis_of_a_vector_that_becomes_a_sequence(tutti):
+    tutti.write_data(*classified(8, (6,)))
+    model = [{"reshape": {"shape": [6, 1]}}, {"gru": {"units": 3}}, "last_step"]
+    source = {"dataset": "features", "mean": "auto"}
+    tutti.attempt(job({"input": source}, model=model)).assert_error("channel_axis", "shape")
+    run = tutti.train(job({"input": source | {"shape": [1, 6]}}, model=model))
+    assert np.size(run.run_file["data"]["input"]["mean"]) == 1

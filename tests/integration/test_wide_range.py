@@ -1,4 +1,4 @@
-"""Convolutions on values that span many orders of magnitude, where Winograd's method rounds more than the direct one."""
+"""Convolutions on values of very different sizes, where Winograd's method rounds more than the direct one."""
 
 import h5py
 import numpy as np

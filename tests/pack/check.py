@@ -40,9 +40,10 @@ def parse_options() -> argparse.Namespace:
 def plan(correctness: Correctness, speed: Speed) -> list[Group]:
     """Tables stay fp32 under bf16, so they race in fp32 alone."""
     return [
-        *correctness.basic(),
+        *correctness.first(),
         *correctness.thorough(),
         *speed.race(LARGE, "bf16"),
+        [correctness.sanitizer()],
         *speed.race(SMALL, "bf16"),
         *speed.race(TABLES, "fp32"),
         *speed.race(LARGE, "fp32"),

@@ -106,7 +106,7 @@ class Correctness:
         command = ["with-libraries", str(tool), "--error-exitcode=1", "--report-api-errors=no"]
         command += [str(ROOT / "libexec/tutti"), "selftest", "--device", "cuda"]
         missing = "" if tool else "compute-sanitizer is not installed"
-        return Step("sanitizer", "selftest.log", 400, command, sanitizer_was_clean, missing)
+        return self.gpu_only(Step("sanitizer", "selftest.log", 400, command, sanitizer_was_clean, missing))
 
     def unit_tests(self) -> Step:
         program = ROOT / "libexec/tutti_tests"
@@ -118,25 +118,24 @@ class Correctness:
         command = [sys.executable, str(ROOT / "tests/pack/gradients.py"), workload, self.device]
         return Step(f"gradients-{workload}", "gradients.log", 300, command, lambda output: output.splitlines()[-1])
 
-    def basic(self) -> list[Group]:
+    def first(self) -> list[Group]:
+        one_rank = "train-gpu" if self.device == "cuda" else "train-cpu"
         steps = [
             Step("devices", "train.log", 20, ["tutti", "devices"], is_basic=True),
             Step("train-data", "train.log", 15, [sys.executable, "-c", WRITE_DATA], is_basic=True),
             self.train("train-cpu", "cpu", None),
             self.gpu_only(self.train("train-gpu", "cuda", "train-cpu")),
+            self.train("train-mpi", self.device, one_rank, "mpi"),
+            self.gpu_only(self.train("train-nccl", "cuda", one_rank, "nccl")),
         ]
         return [[step] for step in steps]
 
     def thorough(self) -> list[Group]:
         """Nothing here is timed, so on a GPU host it all runs at once."""
-        one_rank = "train-gpu" if self.device == "cuda" else "train-cpu"
         steps = [
-            self.train("train-mpi", self.device, one_rank, "mpi"),
-            self.gpu_only(self.train("train-nccl", "cuda", one_rank, "nccl")),
             self.selftest(),
             self.selftest("mpi"),
             self.gpu_only(self.selftest("nccl")),
-            self.gpu_only(self.sanitizer()),
             self.gpu_only(self.unit_tests()),
             self.gradients("gpt2-124m"),
             self.gradients("resnet50"),

@@ -46,14 +46,17 @@ def read_parameters(path: Path) -> dict[str, Tensor]:
     }
 
 
-def tutti_step(config: Config, rate: float) -> tuple[float, dict[str, Tensor]]:
+def tutti_step(config: Config, rate: float, attempts: int = 1) -> tuple[float, dict[str, Tensor]]:
+    """The loss and the weights after one step. In fp16 that may be a later one, once the loss scale has come down."""
     with tempfile.TemporaryDirectory(dir=Path.cwd()) as folder:
-        job = {"optimizer": {"type": "sgd", "lr": rate}, "train": {"iterations": 1}, "output": f"{folder}/out"}
+        job = {"optimizer": {"type": "sgd", "lr": rate}, "train": {"iterations": attempts}, "output": f"{folder}/out"}
         Path(folder, "run.yaml").write_text(yaml.safe_dump(config | job | {"checkpoint": False}))
         subprocess.run(["tutti", "train", f"{folder}/run.yaml"], stdout=subprocess.DEVNULL, check=True)
         events = read_events(Path(folder, "out/metrics/rank-0.jsonl"))
-        loss = next(event["score"] for event in events if event["event"] == "iteration")
-        return loss, read_parameters(Path(folder, "out/model.safetensors"))
+        last = [event for event in events if event["event"] == "iteration"][-1]
+        if last.get("overflowed"):
+            return tutti_step(config, rate, attempts + 1)
+        return last["score"], read_parameters(Path(folder, "out/model.safetensors"))
 
 
 def pytorch_step(config: Config, model: nn.Module, precision: str) -> tuple[float, list[Tensor]]:
@@ -94,8 +97,10 @@ def main(workload: str, device: str, *precisions: str) -> int:
         peer_loss, theirs = pytorch_step(config, model, precision)
         rows = [("loss", abs(loss / exact_loss - 1), abs(peer_loss / exact_loss - 1))]
         rows += [(name, error(a, c), error(b, c)) for name, a, b, c in zip(start, ours, theirs, exact, strict=True)]
-        for name, own, peer in rows:
-            is_close = own <= FACTOR * peer + ROUNDINGS[precision]
+        sizes = [1.0, *(float(a.norm()) / float(c.norm()) for a, c in zip(ours, exact, strict=True))]
+        for (name, own, peer), size in zip(rows, sizes, strict=True):
+            # Where rounding has spoilt PyTorch's gradient too, the size is all that can be checked.
+            is_close = own <= FACTOR * peer + ROUNDINGS[precision] and 0.5 < size < 2
             failures += not is_close
             print(f"{precision} {name}: Tutti {own:.1e}, PyTorch {peer:.1e}{'' if is_close else ' error: too far'}")
         own, peer = (float(torch.tensor([row[side] for row in rows[1:]]).median()) for side in (1, 2))

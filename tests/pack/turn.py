@@ -88,10 +88,15 @@ def prepare_job(workload: str, precision: str, device: str, tf32: bool, folder: 
 
 def main(workload: str, precision: str, who: str, device: str, tf32: str) -> int:
     with Path("turns.lock").open("w") as lock, tempfile.TemporaryDirectory(dir=Path.cwd()) as folder:
+
+        def wait_until_alone() -> None:
+            fcntl.flock(lock, fcntl.LOCK_UN)  # some kernels would keep the shared lock while they wait
+            fcntl.flock(lock, fcntl.LOCK_EX)
+
         fcntl.flock(lock, fcntl.LOCK_SH)
         job = prepare_job(workload, precision, device, tf32 == "tf32", Path(folder)) | {"compiled": who == "compiled"}
         try:
-            turn = (tutti_turn if who == "tutti" else pytorch_turn)(job, lambda: fcntl.flock(lock, fcntl.LOCK_EX))
+            turn = (tutti_turn if who == "tutti" else pytorch_turn)(job, wait_until_alone)
         except subprocess.CalledProcessError as error:
             print(f"Tutti ended with status {error.returncode}")
             return 1

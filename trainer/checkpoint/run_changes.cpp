@@ -35,6 +35,7 @@ constexpr std::array kFree{"device",
                            "data.split_rows"};
 constexpr std::array kScoring{"train.metric", "data.validation"};
 constexpr std::array kValidation{"data.validation"};
+constexpr std::array kFill{"data.input.fill", "data.target.fill"};
 constexpr std::array kLength{"train.epochs", "train.iterations", "train.early_stopping"};
 constexpr std::array kTuningAmongFree{"train.on_nan", "train.early_stopping.min_delta", "gpu.tf32"};
 constexpr std::array kTuning{"train.metric",       "precision",           "schedule",        "sync",
@@ -74,8 +75,13 @@ RunChanges compare_runs(const Value& earlier, const Value& now, bool knows_valid
         (is_under(path, kFree) && !is_under(path, kScoring)) || (path.starts_with("init.") && text == kAbsent);
     if (old == text || (knows_validation && is_under(path, kValidation))) continue;
     const std::string change = fmt::format("{}: {} -> {}", path, old, text);
-    if (is_under(path, kTuningAmongFree) && text != kAbsent) {
+    const bool is_new_default = old == kAbsent && path == "train.early_stopping.min_delta" && std::stod(text) == 0;
+    // Values that an earlier release took for numbers may be known as missing now.
+    const bool is_first_fill = old == kAbsent && is_under(path, kFill);
+    if ((is_under(path, kTuningAmongFree) && text != kAbsent && !is_new_default) || is_first_fill) {
       changes.tuning.push_back(change);
+    } else if (path == "data.validation.fraction") {
+      changes.breaking.push_back(change);  // it changes the training samples too
     } else if (is_under(path, kLength)) {
       changes.length.push_back(change);
     } else if (!is_free) {

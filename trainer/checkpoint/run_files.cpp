@@ -5,6 +5,7 @@
 
 #include "io/checkpoint/checkpoint_folder.h"
 #include "io/files/lookup.h"
+#include "io/files/same_file.h"
 #include "trainer/doctor/finding.h"
 #include "trainer/profile/profile_files.h"
 
@@ -72,13 +73,13 @@ std::vector<fs::path> run_files(const fs::path& output) {
 bool is_place_of_run_file(const fs::path& output, const fs::path& path) {
   std::error_code ignored;
   const fs::path place = fs::weakly_canonical(fs::absolute(path), ignored);
-  const auto lies_in = [&](const fs::path& folder) { return fs::equivalent(place.parent_path(), folder, ignored); };
+  const auto is_child_of = [&](const fs::path& folder) { return io::same_file(place.parent_path(), folder); };
   const auto is = [&](const fs::path& file) {
-    return place.filename() == file.filename() && lies_in(file.parent_path());
+    return place.filename() == file.filename() && is_child_of(file.parent_path());
   };
   return std::ranges::any_of(named_files(output), is, &NamedFile::path) || is(output / "best-checkpoint.h5") ||
-         (lies_in(output / "metrics") && is_metrics_name(place)) ||
-         (lies_in(io::CheckpointFolder(output).folder()) && place.filename().string().starts_with("iteration-"));
+         (is_child_of(output / "metrics") && is_metrics_name(place)) ||
+         (is_child_of(io::CheckpointFolder(output).folder()) && place.filename().string().starts_with("iteration-"));
 }
 
 std::vector<fs::path> foreign_files(const fs::path& output) {

@@ -4,6 +4,7 @@
 
 #include "io/data/file_list.h"
 #include "io/files/lookup.h"
+#include "io/files/same_file.h"
 #include "runtime/base/text.h"
 #include "trainer/checkpoint/run_files.h"
 #include "trainer/document/yaml.h"
@@ -99,9 +100,8 @@ bool OutputFolder::was_begun_by_this_slurm_job() const {
 
 void OutputFolder::spare_users_files(const RunConfig& config, const std::vector<fs::path>& files) const {
   std::vector<fs::path> foreign = foreign_files(root_);
-  std::error_code absent;
   // Defaults that are newer than a folder without a record keep its run.yaml from being written back the same.
-  if (fs::equivalent(config.path, run_file(root_), absent) && !own_run_file(root_) &&
+  if (io::same_file(config.path, run_file(root_)) && !own_run_file(root_) &&
       (io::is_there(record_file(root_)) || std::ranges::count(foreign, run_file(root_)) > 0)) {
     reject("the run file '{}' lies where the output's own run.yaml goes. Rename it, or choose another output folder",
            config.path);
@@ -117,7 +117,7 @@ void OutputFolder::spare_users_files(const RunConfig& config, const std::vector<
   }
   if (!replaces_run_ || !config.initial_weights) return;
   for (const fs::path& file : files) {
-    if (!fs::equivalent(*config.initial_weights, file, absent)) continue;
+    if (!io::same_file(*config.initial_weights, file)) continue;
     reject("--overwrite would remove init.weights, '{}'. Copy the file elsewhere, or choose another output folder",
            *config.initial_weights);
   }
@@ -157,6 +157,9 @@ void OutputFolder::check_fit(const RunConfig& config, const RunData& data, const
                              std::int64_t iterations) {
   if (checkpoint() != nullptr) {
     compare_data(data, data_signature);
+    // A checkpoint without a record scored only the central crop.
+    changes_.rescores |= checkpoint()->header().record.empty() && data.splits().back().order().tiles > 1 &&
+                         start_.iteration < iterations && !is_out_of_patience(config.stop, start_);
     settle_changes(config, data.train().order(), iterations);
   }
   record_data(config, data);

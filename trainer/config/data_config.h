@@ -31,7 +31,7 @@ struct Measured {
 };
 
 // Where a field's channel_axis comes from.
-enum class AxisOrigin : std::uint8_t { given, model, unknown };
+enum class AxisOrigin : std::uint8_t { given, model, unknown, behind_reshape };
 
 // Stands for a line of the run file, as the place of a channel_axis that it does not give.
 inline constexpr const char* kImpliedByModel = "the model's layers";

@@ -95,6 +95,10 @@ void fit_data_to_model(const Setting& run, DType precision, DataConfig& data) {
   const Setting section = run.at("data");
   data.channel_axes = {settle_axis(section.at("input"), input_axis(path), data.measured[0], data.input),
                        settle_axis(section.at("target"), output_axis(path), data.measured[1], data.target)};
+  if (data.channel_axes[0] == AxisOrigin::unknown && !path.empty() && path.front().kind == "reshape" &&
+      input_axis(std::span(path).subspan(1))) {
+    data.channel_axes[0] = AxisOrigin::behind_reshape;
+  }
 
   const auto first = std::ranges::find_if(path, [](const PlainLayer& layer) {
     return !layer.is({"transpose", "reshape", "flatten"});

@@ -35,11 +35,11 @@ Gpu gpu_facts(const OpenedDevice& opened, const TrainingPlan& plan) {
           .capability = opened.gpu->major,
           .visible = opened.visible_gpus,
           .tf32 = fact(opened, "tf32") == "on",
-          .tf32_gain = estimate_tf32_gain(plan.stages.begin()->second.graph, opened.gpu->name),
           .staged = fact(opened, "collectives") == "mpi",
           .cudnn = fact(opened, "cudnn"),
           .total_bytes = static_cast<double>(opened.gpu->total_bytes),
-          .free_bytes = static_cast<double>(Setting(free, "").bytes())};
+          .free_bytes = static_cast<double>(Setting(free, "").bytes()),
+          .tf32_gain = estimate_tf32_gain(plan.stages.begin()->second.graph, opened.gpu->name)};
 }
 
 RankMeasurements rank_facts(const OpenedDevice& opened, const TrainingPlan& plan) {

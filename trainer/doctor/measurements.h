@@ -54,11 +54,11 @@ struct Gpu {
   int capability = 0;  // the major number
   int visible = 0;
   bool tf32 = false;
-  double tf32_gain = 1;  // by estimate, for this model in fp32
-  bool staged = false;   // collectives go through the host's memory
+  bool staged = false;  // collectives go through the host's memory
   std::string cudnn;
   double total_bytes = 0;
   double free_bytes = 0;
+  double tf32_gain = 1;  // by estimate, for this model in fp32
 };
 
 struct RankMeasurements {

@@ -3,6 +3,7 @@
 #include <sstream>
 
 #include "io/data/file_list.h"
+#include "io/files/same_file.h"
 #include "io/files/unicode.h"
 #include "runtime/base/text.h"
 #include "trainer/checkpoint/run_record.h"
@@ -33,7 +34,7 @@ std::vector<fs::path> directories_of(const SavedRun& run, const std::optional<Ru
   if (const std::optional<fs::path> directory = directory_above_output(run)) directories.push_back(*directory);
   if (record) directories.emplace_back(record->directory);
   for (fs::path& directory : directories) {
-    if (std::error_code absent; fs::equivalent(directory, ".", absent)) directory.clear();
+    if (io::same_file(directory, ".")) directory.clear();
   }
   return directories;
 }

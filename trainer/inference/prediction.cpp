@@ -1,6 +1,7 @@
 #include "trainer/inference/prediction.h"
 
 #include "io/data/file_list.h"
+#include "io/files/same_file.h"
 #include "io/hdf5/writer.h"
 #include "runtime/base/stopwatch.h"
 #include "runtime/base/text.h"
@@ -31,7 +32,7 @@ std::string checked_destination(const SavedRun& run, const PredictionOptions& op
       reject("--out '{}' is a folder, a device or a broken link; name a new file", options.out);
     }
     for (const fs::path& file : files_read(run, options, data)) {
-      if (!fs::equivalent(file, out, absent)) continue;
+      if (!io::same_file(file, out)) continue;
       reject("--out '{}' is one of the inputs, which would be lost; name a new file", options.out);
     }
     if (!options.overwrite) reject("'{}' exists. Name another file, or replace it with --overwrite", options.out);

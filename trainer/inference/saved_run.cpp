@@ -5,6 +5,7 @@
 
 #include "io/checkpoint/checkpoint_folder.h"
 #include "io/files/lookup.h"
+#include "io/files/same_file.h"
 #include "runtime/base/text.h"
 #include "trainer/checkpoint/run_files.h"
 #include "trainer/checkpoint/saved_tensors.h"
@@ -95,8 +96,10 @@ void choose_weights(SavedRun& run, const std::string& checkpoint) {
     use_checkpoint(run, checkpoint);
   } else if (use_newest_checkpoint(run)) {
     const bool is_best = stops_early(run.checkpoint->header()) && use_best_checkpoint(run);
+    const char* final_weights =
+        io::is_there(weights_file(run.folder)) ? "model.safetensors with these weights" : "final weights";
     run.notes.push_back(fmt::format("'{}' has no {}, so this is the {}model after iteration {}, from '{}'", folder,
-                                    has_run_file ? "final weights" : "run.yaml", is_best ? "best " : "", run.iteration,
+                                    has_run_file ? final_weights : "run.yaml", is_best ? "best " : "", run.iteration,
                                     run.weights.string()));
   } else if (has_run_file) {
     reject("the run in '{}' has no weights: neither model.safetensors nor a checkpoint. Train it first", folder);
@@ -130,8 +133,10 @@ void read_settings(SavedRun& run, const std::string& run_file, const std::vector
   run.overrides = overrides;
   run.config = read_run_config(parse_yaml_value(run_file, run.folder / "run.yaml"), overrides);
   if (std::ranges::any_of(run.config.data.measured, &Measured::any)) {
-    reject("{}: a mean or std is auto, but a trained model needs the numbers that it was trained with",
-           run.config.path);
+    reject(
+        "{}: `auto` and `fill: mean` measure the training data, which only training reads. Give numbers; those of the "
+        "run are in its run.yaml",
+        run.config.path);
   }
   const std::optional<Setting> shapes = Setting(run.config.document, "").at("data").find(kShapesKey);
   if (!shapes) {
@@ -155,8 +160,7 @@ std::vector<fs::path> SavedRun::files() const {
 }
 
 void SavedRun::require_unrelated(const fs::path& output) const {
-  std::error_code absent;
-  const auto is_output = [&](const fs::path& file) { return fs::equivalent(file, output, absent); };
+  const auto is_output = [&](const fs::path& file) { return io::same_file(file, output); };
   if (is_place_of_run_file(folder, output) ||
       (io::is_there(output) &&
        (std::ranges::any_of(files(), is_output) || std::ranges::any_of(places_of_inputs(*this), is_output)))) {

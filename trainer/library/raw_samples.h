@@ -74,7 +74,7 @@ class RawSamples {
         const auto stored = static_cast<double>(
             static_cast<std::conditional_t<std::is_same_v<Raw, float>, float, double>>(padding->value));
         for (std::int64_t i = 0; i < run; ++i)
-          results[i] = static_cast<T>(padding->settled(filled(values[first + i]), stored));
+          results[i] = static_cast<T>(padding->settled(filled(values[first + i], first + i), stored));
       }
     }
   }

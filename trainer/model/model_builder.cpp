@@ -56,7 +56,7 @@ TensorId ModelBuilder::apply(const std::vector<Layer>& layers, TensorId x) {
 std::string ModelBuilder::claim_name(const std::string& name) {
   const auto [owner, is_new] = tensor_owners_.try_emplace(scope_ + "." + name, scope_);
   // A model that has been trained with such names holds one tensor for both.
-  if (!is_new && options_.training) {
+  if (!is_new && options_.is_new_run) {
     reject("its parameter {} has the same name as one of layer {}; rename one of the two layers", owner->first,
            owner->second);
   }

@@ -43,6 +43,7 @@ class ModelBuilder {
     DType precision = DType::f32;
     TensorId input = kNoTensor;
     bool shares_differ = false;    // some ranks get one sample less than the tensors have room for
+    bool is_new_run = false;       // what would ruin training is refused, but a stored run goes on
     bool is_lone_sample = false;   // a batch has no other, on any rank
     bool input_is_scalar = false;  // its samples have shape [1] as values, and no axis as ids
   };
@@ -79,6 +80,7 @@ class ModelBuilder {
 
   Graph& graph() { return graph_; }
   [[nodiscard]] bool training() const { return options_.training; }
+  [[nodiscard]] bool is_new_run() const { return options_.is_new_run; }
   [[nodiscard]] bool frozen() const { return state_.freezing().covers(scope_); }
   [[nodiscard]] DType precision() const { return options_.precision; }
   [[nodiscard]] TensorId mask() const { return mask_; }

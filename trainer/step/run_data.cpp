@@ -14,8 +14,11 @@ std::size_t training_memory(std::size_t memory) { return memory - memory / 8; }
 
 bool is_byte(double value) { return value >= 0 && value <= 255 && value == std::floor(value); }
 
-// The first axis is a safe guess only for what looks like an image with its channels first.
-bool has_doubtful_channels(const Shape& shape) {
+// The first axis is a safe guess only for what looks like an image with its channels first, or for a vector that
+// stays one.
+bool has_doubtful_channels(const Shape& shape, AxisOrigin origin) {
+  if (origin == AxisOrigin::given || origin == AxisOrigin::model) return false;
+  if (origin == AxisOrigin::behind_reshape && shape.size() == 1 && shape[0] > 1) return true;
   const auto long_axes = std::ranges::count_if(shape, [](std::int64_t extent) { return extent > 1; });
   return long_axes > 1 && (shape.size() == 2 || shape.front() > shape.back());
 }
@@ -62,8 +65,7 @@ RunData::RunData(const RunConfig& config, RankPlace place) : config_(config) {
   splits_[0].limit_batch_to_samples();
   for (const std::size_t index : {kInput, kTarget}) {
     const io::Field& field = train().fields()[index];
-    if (data.measured.at(index).any() && data.channel_axes.at(index) == AxisOrigin::unknown &&
-        has_doubtful_channels(field.sample_shape())) {
+    if (data.measured.at(index).any() && has_doubtful_channels(field.sample_shape(), data.channel_axes.at(index))) {
       ask_for_channel_axis(config, field);
     }
   }

@@ -43,6 +43,7 @@ TensorType survey_model(const RunConfig& config, RunData& data, TrainingPlan& pl
                        {.control = control,
                         .precision = config.precision,
                         .input = x,
+                        .is_new_run = plan.first_iteration == 0,
                         .is_lone_sample = data.train().order().batch_size == 1,
                         .input_is_scalar = data.train().fields()[RunData::kInput].is_scalar()});
   const TensorId output = builder.apply(config.model, x);

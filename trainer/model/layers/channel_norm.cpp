@@ -28,7 +28,7 @@ BuildLayer batch_norm(const Setting& options) {
     op.training = model.training() && !model.frozen();
     // A single value is its own mean, and would leave nothing but the bias.
     const std::int64_t values = element_count(axes_from(model.graph().shape(x), 2));
-    if (op.training && values == 1 && model.is_lone_sample()) {
+    if (model.is_new_run() && op.training && values == 1 && model.is_lone_sample()) {
       reject(
           "a batch of one sample gives it a single value for each channel, which it would normalise to nothing; raise "
           "data.batch_size, or use layer_norm");
@@ -42,7 +42,7 @@ BuildLayer group_norm(const Setting& options) {
   options.allow({"groups", "eps", "name"});
   const ops::GroupNorm op{options.at("groups").integer(1), options.get("eps", "1e-5").number(kPositive)};
   return [=](ModelBuilder& model, TensorId x) {
-    if (model.training() && element_count(axes_from(model.graph().shape(x), 1)) == op.groups) {
+    if (model.is_new_run() && element_count(axes_from(model.graph().shape(x), 1)) == op.groups) {
       reject("each of its groups holds a single value, which it would normalise to nothing; use fewer groups");
     }
     const auto [weight, bias] = scale_and_shift(model, per_channel(model.graph().type(x)));

@@ -39,7 +39,7 @@ BuildLayer layer_norm(const Setting& options) {
   return [=](ModelBuilder& model, TensorId x) {
     const TensorType& input = model.graph().type(x);
     if (input.shape.size() < 2) reject("it takes samples of shape [..., features] but gets single values");
-    if (model.training() && input.shape.back() == 1)
+    if (model.is_new_run() && input.shape.back() == 1)
       reject("it gets a single feature, which it would normalise to nothing; remove it");
     const TensorType type{{input.shape.back()}, master_dtype(input.dtype)};
     const TensorId weight = model.parameter("weight", type, {.centre = 1}, {.is_norm = true});
