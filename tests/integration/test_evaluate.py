@@ -196,8 +196,8 @@ def test_the_validation_files_are_found_from_another_directory(tutti):
     assert_validation_loss(evaluate(Tutti(tutti.folder / "runs"), "first/"), run)
     shutil.move(run.output, tutti.folder / "runs" / "moved")
     assert_validation_loss(evaluate(Tutti(tutti.folder / "runs"), "moved"), Run(None, tutti.folder / "runs" / "moved"))
-    (tutti.folder / "train.h5").unlink()
-    Tutti(tutti.folder / "runs")("evaluate", "moved").assert_error("train.h5", "--data")
+    (tutti.folder / "copy-of-train.h5").unlink()
+    Tutti(tutti.folder / "runs")("evaluate", "moved").assert_error("copy-of-train.h5", "--data")
 
 
 def test_the_table_shows_imported_class_names_as_text(tutti):
