@@ -191,7 +191,7 @@ def test_bad_input_leaves_nothing_behind(tutti):
     tutti("export", "run", "--onnx", "taken.onnx").assert_error("taken.onnx", "--overwrite")
     tutti("export", "run", "--onnx", "run", "--overwrite").assert_error("folder")
     for own in ("model.safetensors", "run.yaml"):
-        tutti("export", "run", "--onnx", f"run/{own}", "--overwrite").assert_error("weights or settings")
+        tutti("export", "run", "--onnx", f"run/{own}", "--overwrite").assert_error(own, "the run's own files")
     tutti("export", "run", "--onnx", "nowhere/model.onnx").assert_error("nowhere")
     for content, fact in ((encode(start)[:-8], "damaged"), (encode(start | {"2.bias": np.full(3, 1e39)}), "2.bias")):
         tutti.write("run/model.safetensors", content)

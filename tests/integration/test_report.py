@@ -118,6 +118,9 @@ def test_the_confusion_matrix_is_that_of_the_weights(run, show):
 
 def test_without_the_data_only_the_matrix_is_missing(run, tutti, show):
     (tutti.folder / "test.h5").unlink()
+    # As on another machine, where the folder in which the run trained is not there either.
+    record = tutti.folder / "out" / "record.json"
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"directory": str(tutti.folder / "gone")}))
     page = show()
     assert "test.h5" in page.text("#scores")
     assert {"Loss", "Accuracy", "Confusion matrix"} & set(page.texts("h3")) == {"Loss", "Accuracy"}
@@ -237,7 +240,7 @@ def test_a_run_that_diverged(tutti, show):
 
 
 def test_the_files_of_the_first_version(tutti, show):
-    shutil.copytree(ROOT / "tests/formats/version-1", tutti.folder, dirs_exist_ok=True)
+    shutil.copytree(ROOT / "tests/formats/version-1/sparse-table", tutti.folder, dirs_exist_ok=True)
     page = show()
     assert "Sync" in page.texts("#speed th")
     assert "accuracy 50.0%" in page.text("#scores")

@@ -102,10 +102,12 @@ void describe_convolution(CudnnGraph& graph, const ops::Window& window, const No
   const Value second = graph.input(channels_last(1, types.input(1)));
   const View result = channels_last(0, types.output(0));
   if (types.node.as<ops::ConvolutionInputGradient>() != nullptr) {
-    return graph.output(graph->conv_dgrad(first, second, over<Conv_dgrad_attributes>(window)), result);
+    graph.output(graph->conv_dgrad(first, second, over<Conv_dgrad_attributes>(window)), result);
+    return;
   }
   if (types.node.as<ops::ConvolutionWeightGradient>() != nullptr) {
-    return graph.output(graph->conv_wgrad(first, second, over<Conv_wgrad_attributes>(window)), result);
+    graph.output(graph->conv_wgrad(first, second, over<Conv_wgrad_attributes>(window)), result);
+    return;
   }
   Value y = graph->conv_fprop(first, second, over<Conv_fprop_attributes>(window));
   if (types.node.inputs[2] != kNoTensor) {
