@@ -44,7 +44,7 @@ TensorId pad_classes(Graph& graph, TensorId logits) {
   };
   TensorType type = graph.type(logits);
   const std::int64_t classes = type.shape.back();
-  const std::int64_t padded = round_up<std::int64_t>(classes, classes > kManyClasses ? 64 : 8);
+  const auto padded = round_up<std::int64_t>(classes, classes > kManyClasses ? 64 : 8);
   Node* linear = producer_of(logits);
   if (padded == classes || !is_half(type.dtype) || type.shape.size() > 3 || linear == nullptr ||
       linear->as<ops::Linear>() == nullptr || !is_own_cast(linear->inputs[1]) || !is_own_cast(linear->inputs[2])) {

@@ -70,7 +70,7 @@ TEST_CASE("fp16 holds each of its values, and rounds what lies between them to t
     return bits < 1024 ? std::ldexp(bits, -24) : std::ldexp(1024 + bits % 1024, bits / 1024 - 25);
   };
   Values x{NAN, INFINITY, -1e9, 65519, 65520};
-  Values expected{NAN, INFINITY, -INFINITY, 65504, INFINITY};
+  Values expected{NAN, INFINITY, -HUGE_VAL, 65504, INFINITY};
   for (int bits = 0; bits + 1 < kFiniteValues; ++bits) {
     const double low = value_of(bits);
     const double high = value_of(bits + 1);

@@ -169,7 +169,7 @@ TEST_CASE("cross-entropy takes 16-bit logits, up to a language model's vocabular
 TEST_CASE("padded classes count for nothing, and the loss scale multiplies only the gradient") {
   for_each_seed_and_dtype(kDeviceVariants, [](Device& device, Random& random, DType dtype) {
     const std::int64_t classes = random.pick({3, 10, 8197});
-    const std::int64_t pitch = round_up<std::int64_t>(classes, 64);
+    const auto pitch = round_up<std::int64_t>(classes, 64);
     Problem problem{{}, {2, classes}, 2, random.values(2 * classes), {0, double(classes - 1)}};
     problem.settings.label_smoothing = random.pick<double>({0, 0.1});
     const Values gradient = run_loss(device, dtype, problem, true);
