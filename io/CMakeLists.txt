@@ -4,6 +4,7 @@ find_package(JPEG REQUIRED)
 find_package(PNG REQUIRED)
 find_package(Threads REQUIRED)
 pkg_check_modules(codecs REQUIRED IMPORTED_TARGET libdeflate liblzf libzstd libzip libutf8proc)
+pkg_check_modules(yaml-cpp REQUIRED IMPORTED_TARGET yaml-cpp)
 
 # Apart, so that tests can write files with them.
 add_library(tutti_formats INTERFACE)
@@ -12,8 +13,12 @@ if(HDF5_IS_PARALLEL)
   target_link_libraries(tutti_formats INTERFACE MPI::MPI_CXX)  # its headers include mpi.h
 endif()
 
-tutti_library(tutti_io files hdf5 data weights checkpoint import inspect)
-target_link_libraries(tutti_io PUBLIC tutti_runtime Threads::Threads PRIVATE tutti_formats nlohmann_json::nlohmann_json)
+tutti_library(tutti_io files formats/hdf5 formats/yaml formats/onnx formats/tensorboard samples loader weights
+              checkpoint import inspect)
+target_link_libraries(tutti_io PUBLIC tutti_runtime Threads::Threads
+                      PRIVATE tutti_formats PkgConfig::yaml-cpp nlohmann_json::nlohmann_json)
+target_compile_definitions(tutti_io PUBLIC TUTTI_VERSION="${PROJECT_VERSION}")
+add_subdirectory(formats/onnx_module)
 # Where GNU libiconv is installed, as under conda, its header hides glibc's. FindIconv can miss that.
 find_library(ICONV_LIBRARY iconv)
 if(ICONV_LIBRARY)

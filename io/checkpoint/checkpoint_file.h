@@ -6,7 +6,7 @@
 #include <string>
 
 #include "io/files/file.h"
-#include "io/hdf5/library.h"
+#include "io/formats/hdf5/library.h"
 #include "runtime/base/dtype.h"
 #include "runtime/base/error.h"
 #include "runtime/base/range.h"

@@ -6,7 +6,7 @@
 
 #include "io/checkpoint/fields.h"
 #include "io/files/lookup.h"
-#include "io/hdf5/selection.h"
+#include "io/formats/hdf5/selection.h"
 #include "runtime/base/text.h"
 
 namespace tutti::io {

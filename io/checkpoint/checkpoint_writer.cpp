@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "io/checkpoint/fields.h"
-#include "io/hdf5/close_file.h"
-#include "io/hdf5/selection.h"
+#include "io/formats/hdf5/close_file.h"
+#include "io/formats/hdf5/selection.h"
 
 namespace tutti::io {
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <set>
 
-#include "io/data/file_list.h"
+#include "io/files/file_list.h"
 #include "io/files/unicode.h"
 #include "runtime/base/error.h"
 

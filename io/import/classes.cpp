@@ -5,7 +5,7 @@
 #include <cmath>
 #include <limits>
 
-#include "io/data/file_list.h"
+#include "io/files/file_list.h"
 #include "io/files/unicode.h"
 #include "io/import/csv/number.h"
 #include "runtime/base/error.h"

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "io/hdf5/writer.h"
+#include "io/formats/hdf5/writer.h"
 #include "io/import/listener.h"
 #include "io/import/options.h"
 #include "io/import/precedent.h"

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "io/hdf5/library.h"
+#include "io/formats/hdf5/library.h"
 #include "runtime/base/shape.h"
 
 namespace tutti::io {

@@ -7,10 +7,10 @@
 #include <map>
 #include <span>
 
-#include "io/data/file_list.h"
+#include "io/files/file_list.h"
 #include "io/files/unicode.h"
-#include "io/hdf5/attributes.h"
-#include "io/hdf5/other_formats.h"
+#include "io/formats/hdf5/attributes.h"
+#include "io/formats/hdf5/other_formats.h"
 #include "io/import/precedent.h"
 #include "io/inspect/dataset_entry.h"
 #include "runtime/base/error.h"

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "io/hdf5/packing.h"
+#include "io/formats/hdf5/packing.h"
 #include "runtime/base/range.h"
 #include "runtime/base/shape.h"
 

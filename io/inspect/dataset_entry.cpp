@@ -5,10 +5,10 @@
 #include <array>
 #include <map>
 
-#include "io/hdf5/attributes.h"
-#include "io/hdf5/other_formats.h"
-#include "io/hdf5/storage_checks.h"
-#include "io/hdf5/value_type.h"
+#include "io/formats/hdf5/attributes.h"
+#include "io/formats/hdf5/other_formats.h"
+#include "io/formats/hdf5/storage_checks.h"
+#include "io/formats/hdf5/value_type.h"
 #include "runtime/base/error.h"
 
 namespace tutti::io {

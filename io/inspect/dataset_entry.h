@@ -1,6 +1,6 @@
 #pragma once
 
-#include "io/hdf5/netcdf.h"
+#include "io/formats/hdf5/netcdf.h"
 #include "io/inspect/catalog.h"
 
 namespace tutti::io {

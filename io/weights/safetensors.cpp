@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "io/files/file.h"
-#include "io/hdf5/scalar.h"
+#include "io/formats/hdf5/scalar.h"
 #include "runtime/base/error.h"
 #include "runtime/math/half.h"
 

@@ -10,12 +10,12 @@
 #include "runtime/base/error.h"
 #include "runtime/base/resources.h"
 #include "runtime/base/text.h"
+#include "runtime/comm/transport.h"
 #include "runtime/cpu/blis_gemm.h"
 #include "runtime/cpu/kernel_table.h"
 #include "runtime/cpu/kernels/convolution.h"
 #include "runtime/cpu/threads.h"
 #include "runtime/device/separate_epilogue.h"
-#include "runtime/device/transport.h"
 #include "runtime/ops/epilogue.h"
 
 namespace tutti::cpu {

@@ -3,8 +3,8 @@
 #include <memory>
 #include <string>
 
+#include "runtime/comm/communicator.h"
 #include "runtime/cpu/placement.h"
-#include "runtime/device/communicator.h"
 #include "runtime/device/device.h"
 
 namespace tutti::cpu {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/device/communicator.h"
+#include "runtime/comm/communicator.h"
 #include "runtime/device/kernel_table.h"
 
 namespace tutti::cpu {

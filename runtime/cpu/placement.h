@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/device/communicator.h"
+#include "runtime/comm/communicator.h"
 
 namespace tutti::cpu {
 

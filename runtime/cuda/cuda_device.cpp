@@ -3,12 +3,12 @@
 #include <algorithm>
 
 #include "runtime/base/text.h"
+#include "runtime/comm/staged_collective.h"
 #include "runtime/cuda/capture.h"
 #include "runtime/cuda/libraries.h"
 #include "runtime/cuda/nccl_collectives.h"
 #include "runtime/cuda/nvtx_ranges.h"
 #include "runtime/cuda/versions.h"
-#include "runtime/device/staged_collective.h"
 #include "runtime/ops/collectives.h"
 
 namespace tutti::cuda {

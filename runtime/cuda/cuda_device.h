@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/device/gpu_module.h"
+#include "runtime/exec/gpu_module.h"
 
 namespace tutti::cuda {
 

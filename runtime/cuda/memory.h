@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/cuda/queues.h"
-#include "runtime/device/gpu_module.h"
+#include "runtime/exec/gpu_module.h"
 
 namespace tutti::cuda {
 

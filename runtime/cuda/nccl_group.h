@@ -6,8 +6,8 @@
 #include <functional>
 #include <string>
 
-#include "runtime/device/communicator.h"
-#include "runtime/device/watched_wait.h"
+#include "runtime/comm/communicator.h"
+#include "runtime/comm/watched_wait.h"
 
 namespace tutti::cuda {
 

@@ -19,6 +19,9 @@ OpPointer make_op(Args&&... args) {
   return std::make_shared<const OpType>(std::forward<Args>(args)...);
 }
 
+// The gradient of a loss with respect to itself, which needs no memory.
+inline constexpr TensorId kUnitGradient = -2;
+
 // What a gradient rule works with. It sums the contributions to a tensor that has several readers.
 class Backward {
  public:
@@ -32,6 +35,9 @@ class Backward {
 
   // Contributes an existing tensor to the gradient of `source`.
   virtual void pass(TensorId gradient, TensorId source) = 0;
+
+  // Of any output of the node in hand. Absent if nothing depends on that output.
+  [[nodiscard]] virtual TensorId gradient_of(TensorId output) const = 0;
 };
 
 // What a node computes, apart from any device. Each op's header lists its operands as "inputs -> outputs".
@@ -44,7 +50,10 @@ class Op {
   // Counts the multiplications and additions of matrix products and convolutions only, as is usual.
   [[nodiscard]] virtual double flops(const Graph& /*graph*/, const Node& /*node*/) const { return 0; }
 
-  // Emits the gradients of the node's inputs, given that of its first output.
+  // Whether gradients flow back through this output. The others are state, or notes for the backward pass.
+  [[nodiscard]] virtual bool is_differentiable(std::size_t output) const { return output == 0; }
+
+  // Emits the gradients of the node's inputs, once any of its outputs has one. It is given that of the first.
   virtual void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const;
 
   // The first output is the first input's memory under another type, and no kernel runs.

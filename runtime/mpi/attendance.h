@@ -6,7 +6,7 @@
 #include <span>
 #include <string>
 
-#include "runtime/device/watch.h"
+#include "runtime/comm/watch.h"
 
 namespace tutti {
 

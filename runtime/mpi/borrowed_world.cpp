@@ -7,7 +7,7 @@
 #include <cstdlib>
 
 #include "runtime/base/error.h"
-#include "runtime/device/solo_communicator.h"
+#include "runtime/comm/solo_communicator.h"
 #include "runtime/mpi/launcher.h"
 #include "runtime/mpi/mpi_world.h"
 

@@ -40,7 +40,7 @@ MpiTransport::MpiTransport(Communicator& world, WaitWatcher& watcher, bool has_t
       everyone_(MPI_COMM_WORLD, 0),
       node_(MPI_COMM_WORLD, place_.node),
       lane_(MPI_COMM_WORLD, place_.local_rank, place_.node),  // every lane has the nodes in one order
-      courier_([this](const Transfer& transfer) { carry_out(transfer); }) {
+      progress_thread_([this](const Transfer& transfer) { carry_out(transfer); }) {
   MPI_Allreduce(MPI_IN_PLACE, &lanes_, 1, MPI_INT, MPI_MIN, everyone_.get());
 }
 
@@ -53,19 +53,19 @@ bool MpiTransport::open(bool through_shared_memory) {
 
 void MpiTransport::run(const Transfer& transfer) {
   const WatchedWait wait(&watcher_);
-  courier_.run(transfer);
+  progress_thread_.run(transfer);
 }
 
 void MpiTransport::start(const Transfer& transfer) {
   if (!has_threads_) return run(transfer);
   const WatchedWait wait(&watcher_);
-  courier_.start(transfer);
+  progress_thread_.start(transfer);
 }
 
 void MpiTransport::finish() {
   if (!is_busy()) return;
   const WatchedWait wait(&watcher_);
-  courier_.finish();
+  progress_thread_.finish();
 }
 
 void MpiTransport::pass(std::span<std::byte> bytes, int from, int to) {
@@ -100,11 +100,11 @@ void MpiTransport::sum_small(const Transfer& transfer) {
   const auto count = static_cast<int>(transfer.count);
   MPI_Datatype type = transfer.dtype == DType::f64 ? MPI_DOUBLE : MPI_FLOAT;
   if (!by_nodes_ || place_.nodes > 1) traffic_.sent_bytes += static_cast<std::int64_t>(bytes_of(transfer));
-  if (courier_.is_in_background()) {
+  if (progress_thread_.is_in_background()) {
     MPI_Request request = MPI_REQUEST_NULL;
     MPI_Iallreduce(MPI_IN_PLACE, transfer.values, count, type, MPI_SUM, everyone_.get(), &request);
-    // NOLINTNEXTLINE(clang-analyzer-optin.mpi.MPI-Checker): the courier waits
-    traffic_.wait_seconds += courier_.await({&request, 1});
+    // NOLINTNEXTLINE(clang-analyzer-optin.mpi.MPI-Checker): the progress thread waits
+    traffic_.wait_seconds += progress_thread_.await({&request, 1});
     return;
   }
   const Stopwatch waiting;
@@ -149,7 +149,7 @@ double MpiTransport::meet(const OwnedComm& ranks) {
   MPI_Request request = MPI_REQUEST_NULL;
   std::atomic_thread_fence(std::memory_order_seq_cst);
   MPI_Ibarrier(ranks.get(), &request);
-  const double seconds = courier_.await({&request, 1});
+  const double seconds = progress_thread_.await({&request, 1});
   std::atomic_thread_fence(std::memory_order_seq_cst);
   return seconds;
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/device/watched_wait.h"
+#include "runtime/comm/watched_wait.h"
 #include "runtime/mpi/pairwise.h"
 
 namespace tutti {
@@ -18,7 +18,7 @@ class MpiTransport : public Transport {
   void run(const Transfer& transfer) override;
   void start(const Transfer& transfer) override;
   void finish() override;
-  [[nodiscard]] bool is_busy() const override { return courier_.is_busy(); }
+  [[nodiscard]] bool is_busy() const override { return progress_thread_.is_busy(); }
   void pass(std::span<std::byte> bytes, int from, int to) override;
   [[nodiscard]] Traffic traffic() const override;
 
@@ -38,8 +38,8 @@ class MpiTransport : public Transport {
   bool by_nodes_ = false;
   std::byte* staging_ = nullptr;  // a slot for each of the node's ranks; null if there is only one
   Traffic traffic_;
-  Courier courier_;
-  Pairwise pairwise_{courier_};
+  ProgressThread progress_thread_;
+  Pairwise pairwise_{progress_thread_};
 };
 
 }  // namespace tutti

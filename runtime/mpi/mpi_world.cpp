@@ -12,7 +12,7 @@
 #include <string_view>
 
 #include "runtime/base/error.h"
-#include "runtime/device/watch.h"
+#include "runtime/comm/watch.h"
 #include "runtime/mpi/launcher.h"
 #include "runtime/mpi/mpi_transport.h"
 #include "runtime/mpi/roll_call.h"

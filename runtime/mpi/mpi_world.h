@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "runtime/device/communicator.h"
+#include "runtime/comm/communicator.h"
 
 namespace tutti {
 

@@ -39,8 +39,8 @@ Range Strips::of(int member) const {
   return {part.begin + strip.begin, part.begin + strip.end};
 }
 
-Pairwise::Pairwise(Courier& courier)
-    : courier_(courier), outgoing_(new std::byte[kRoundBytes]), incoming_(new std::byte[kRoundBytes]) {}
+Pairwise::Pairwise(ProgressThread& progress_thread)
+    : progress_thread_(progress_thread), outgoing_(new std::byte[kRoundBytes]), incoming_(new std::byte[kRoundBytes]) {}
 
 void Pairwise::carry_out(const Transfer& transfer, const OwnedComm& members, const Strips& strips) {
   if (members.size() == 1) return;
@@ -102,7 +102,7 @@ void Pairwise::exchange(T* values, const OwnedComm& members, const Strips& strip
                   next++);
         sent_bytes_ += bytes;
       }
-      courier_.await({requests.data(), next});
+      progress_thread_.await({requests.data(), next});
       for (int index = 0; index < partners && !lands_in_place; ++index) {
         take_in(landing(index), piece(adds ? own : sender(index)), adds);
       }

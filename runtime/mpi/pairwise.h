@@ -3,8 +3,8 @@
 #include <memory>
 
 #include "runtime/base/range.h"
-#include "runtime/mpi/courier.h"
 #include "runtime/mpi/owned_comm.h"
+#include "runtime/mpi/progress_thread.h"
 
 namespace tutti {
 
@@ -22,7 +22,7 @@ struct Strips {
 // own, they can add bf16 in fp32, allocate nothing, and are no slower in the background.
 class Pairwise {
  public:
-  explicit Pairwise(Courier& courier);
+  explicit Pairwise(ProgressThread& progress_thread);
 
   void carry_out(const Transfer& transfer, const OwnedComm& members, const Strips& strips);
 
@@ -34,7 +34,7 @@ class Pairwise {
   template <class T, class Wire>
   void exchange(T* values, const OwnedComm& members, const Strips& strips, Direction direction);
 
-  Courier& courier_;
+  ProgressThread& progress_thread_;
   std::unique_ptr<std::byte[]> outgoing_, incoming_;  // NOLINT(modernize-avoid-c-arrays): a vector would touch them
   std::int64_t sent_bytes_ = 0;
 };

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "runtime/device/watch.h"
+#include "runtime/comm/watch.h"
 
 namespace tutti {
 

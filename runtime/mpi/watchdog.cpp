@@ -5,7 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "runtime/device/watch.h"
+#include "runtime/comm/watch.h"
 #include "runtime/mpi/ticker.h"
 
 namespace tutti {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <thread>
 
-#include "runtime/device/watched_wait.h"
+#include "runtime/comm/watched_wait.h"
 
 namespace tutti {
 

@@ -15,6 +15,10 @@ void Sum::differentiate(Backward& backward, const Node& node, TensorId output_gr
   for (const TensorId term : node.inputs) backward.pass(output_gradient, term);
 }
 
+void Multiply::differentiate(Backward& backward, const Node& node, TensorId output_gradient) const {
+  for (const std::size_t i : {0, 1}) backward.emit(node.op, {output_gradient, node.inputs[1 - i]}, {node.inputs[i]});
+}
+
 void Dropout::differentiate(Backward& backward, const Node& node, TensorId output_gradient) const {
   backward.emit(node.op, {output_gradient, node.inputs[1]}, {node.inputs[0]});
 }
@@ -29,6 +33,14 @@ TensorId add(Graph& graph, TensorId a, TensorId b) {
            to_string(axes_from(graph.shape(a), 1)), to_string(axes_from(graph.shape(b), 1)));
   }
   return graph.apply(make_op<Sum>(), {a, to_layout(graph, b, graph.type(a).layout)}, graph.type(a));
+}
+
+TensorId multiply(Graph& graph, TensorId a, TensorId b) {
+  if (graph.shape(a) != graph.shape(b)) {
+    reject("samples of shape {} and {} cannot be multiplied; give both the same shape",
+           to_string(axes_from(graph.shape(a), 1)), to_string(axes_from(graph.shape(b), 1)));
+  }
+  return graph.apply(make_op<Multiply>(), {a, to_layout(graph, b, graph.type(a).layout)}, graph.type(a));
 }
 
 TensorId dropout(Graph& graph, TensorId x, TensorId control, double rate, std::uint64_t key) {

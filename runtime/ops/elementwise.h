@@ -33,6 +33,19 @@ struct Sum : Op {
   void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
 };
 
+// a, b of one type -> their product, value by value
+struct Multiply : Op {
+  [[nodiscard]] std::string_view name() const override { return "multiply"; }
+  [[nodiscard]] bool works_in_place() const override { return true; }
+  void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
+};
+
+// x, one f64 -> x times that
+struct Scale : Op {
+  [[nodiscard]] std::string_view name() const override { return "scale"; }
+  [[nodiscard]] bool works_in_place() const override { return true; }
+};
+
 // x, control -> y. The mask is a function of the key, the sample's place in training and the value's place in the
 // sample.
 struct Dropout : Op {
@@ -57,6 +70,7 @@ struct Normalize : Op {
 
 TensorId activation(Graph& graph, TensorId x, math::ActivationKind kind);
 TensorId add(Graph& graph, TensorId a, TensorId b);
+TensorId multiply(Graph& graph, TensorId a, TensorId b);
 TensorId dropout(Graph& graph, TensorId x, TensorId control, double rate, std::uint64_t key);
 
 // For ops with a fused ReLU: the gradient before it, from the output `y` after it.

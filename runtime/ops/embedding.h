@@ -53,7 +53,7 @@ struct UpdateRows : Op {
   enum Input : std::uint8_t { kValues, kIds, kControl, kTotals };
 
   math::OptimizerSettings settings;
-  double targets_per_share = 1;
+  double gradient_divisor = 1;
 
   // Ranks that share a table in the host's memory each step one part of its rows.
   int part = 0;

@@ -1,6 +1,7 @@
 #include "runtime/ops/loss.h"
 
 #include "runtime/ops/cast.h"
+#include "runtime/ops/elementwise.h"
 #include "runtime/ops/layout.h"
 
 namespace tutti::ops {
@@ -11,24 +12,36 @@ std::size_t class_axis(const Shape& output) { return is_image(output) ? 1 : outp
 
 }  // namespace
 
+void Loss::differentiate(Backward& backward, const Node& node, TensorId /*output_gradient*/) const {
+  const TensorId factor = backward.gradient_of(node.outputs[kTotals]);
+  if (factor == kUnitGradient) return backward.pass(node.outputs[kGradient], node.inputs[kOutput]);
+  backward.emit(make_op<Scale>(), {node.outputs[kGradient], factor}, {node.inputs[kOutput]});
+}
+
+// The sum is the whole loss, so its own gradient is 1.
+void WeightedLossSum::differentiate(Backward& backward, const Node& node, TensorId /*output_gradient*/) const {
+  for (std::size_t i = 0; i < terms.size(); ++i) backward.pass(node.outputs[1 + i], node.inputs[2 + i]);
+}
+
 std::int64_t class_count(const Shape& output) { return output[class_axis(output)]; }
 
 TensorType target_type(const TensorType& output, LossKind kind) {
-  if (kind != LossKind::cross_entropy) return {output.shape, output.dtype};
+  if (!takes_labels(kind)) return {output.shape, output.dtype};
   Shape positions = output.shape;
   positions.erase(positions.begin() + static_cast<std::ptrdiff_t>(class_axis(positions)));
   return {positions, DType::i32};
 }
 
 TensorId loss_input(Graph& graph, TensorId output, LossKind kind) {
-  const bool per_pixel = kind == LossKind::cross_entropy && is_image(graph.shape(output));
+  const bool per_pixel = takes_labels(kind) && is_image(graph.shape(output));
   output = to_layout(graph, output, per_pixel ? Layout::channels_last : Layout::row_major);
   return kind == LossKind::cross_entropy ? output : cast(graph, output, master_dtype(graph.type(output).dtype));
 }
 
 TensorId loss(Graph& graph, const LossOperands& operands, const Loss& op, bool with_gradient) {
   const TensorId gradient = with_gradient ? graph.add_tensor(graph.type(operands.output)) : kNoTensor;
-  graph.add_node(make_op<Loss>(op), {operands.output, operands.target, operands.control, operands.scale},
+  graph.add_node(make_op<Loss>(op),
+                 {operands.output, operands.target, operands.control, operands.scale, operands.weights},
                  {gradient, operands.totals});
   return gradient;
 }

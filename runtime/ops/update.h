@@ -26,7 +26,7 @@ struct UpdateNorms {
 // control, LossTotals, squared norm or absent, gradients... -> parameters, first moment or absent, second or absent,
 // and perhaps UpdateNorms
 //
-// One optimizer step on the sum of the gradients times targets_per_share / totals.weight, which turns the Loss op's
+// One optimizer step on the sum of the gradients times gradient_divisor / totals.weight, which turns the Loss op's
 // scale into a mean. With a squared norm of that sum, the step is clipped. Totals of no weight change nothing, and
 // have norms of 0. Only a step whose control `measures` touches the norms.
 struct Update : Op {
@@ -35,7 +35,7 @@ struct Update : Op {
 
   math::OptimizerSettings settings;
   std::vector<DecaySegment> segments;  // they cover the tensor
-  double targets_per_share = 1;
+  double gradient_divisor = 1;
   double clip_norm = 0;
 
   [[nodiscard]] std::string_view name() const override { return "update"; }

@@ -3,8 +3,8 @@
 
 #include <cmath>
 
+#include "runtime/comm/solo_communicator.h"
 #include "runtime/cpu/cpu_device.h"
-#include "runtime/device/solo_communicator.h"
 #include "tests/cuda/shim_device.h"
 #include "tests/support/rig.h"
 

@@ -5,7 +5,6 @@
 #include <cstdlib>
 #include <map>
 
-#include "io/data/slices.h"
 #include "io/files/unicode.h"
 #include "io/import/arrays/array_reader.h"
 #include "io/import/arrays/zip_archive.h"
@@ -14,6 +13,7 @@
 #include "io/import/images/resize.h"
 #include "io/import/listener.h"
 #include "io/import/text/word_splitter.h"
+#include "io/samples/slices.h"
 #include "io/weights/safetensors.h"
 #include "runtime/base/error.h"
 

@@ -4,7 +4,7 @@
 #include <set>
 #include <vector>
 
-#include "io/data/augmentation.h"
+#include "io/samples/augmentation.h"
 #include "runtime/math/random.h"
 
 namespace tutti::test {

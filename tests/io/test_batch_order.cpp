@@ -5,7 +5,7 @@
 #include <numeric>
 #include <vector>
 
-#include "io/data/batch_order.h"
+#include "io/samples/batch_order.h"
 #include "runtime/math/random.h"
 
 namespace tutti::test {
@@ -16,7 +16,7 @@ std::vector<std::int64_t> rows_of_epoch(io::BatchOrder order, std::int64_t epoch
   for (std::int64_t batch = 0; batch < order.batches_per_epoch(); ++batch) {
     for (order.rank = 0; order.rank < order.ranks; ++order.rank) {
       const Range share = order.share(epoch * order.batches_per_epoch() + batch);
-      REQUIRE(share.size() <= order.largest_share());
+      REQUIRE(share.size() <= order.largest_local_batch());
       for (std::int64_t position = share.begin; position < share.end; ++position)
         rows.push_back(order.row_at(position));
     }

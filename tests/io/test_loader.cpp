@@ -5,8 +5,8 @@
 #include <cstring>
 #include <numeric>
 
-#include "io/data/split.h"
-#include "io/hdf5/filters.h"
+#include "io/formats/hdf5/filters.h"
+#include "io/loader/split.h"
 #include "runtime/math/random.h"
 #include "tests/trainer/small_run.h"
 

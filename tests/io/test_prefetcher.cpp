@@ -3,7 +3,7 @@
 #include <atomic>
 #include <thread>
 
-#include "io/data/prefetcher.h"
+#include "io/loader/prefetcher.h"
 #include "runtime/base/error.h"
 #include "tests/trainer/small_run.h"
 

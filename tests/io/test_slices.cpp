@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "io/data/file_list.h"
-#include "io/data/slices.h"
+#include "io/files/file_list.h"
+#include "io/samples/slices.h"
 #include "runtime/base/error.h"
 
 namespace tutti::test {

@@ -16,8 +16,8 @@ add_executable(tutti_predict_load ../bench/predict_load.cpp)
 target_link_libraries(tutti_predict_load PRIVATE Tutti::tutti Threads::Threads)
 
 # Others build these. This gives the linter their flags.
-add_library(tutti_library_users OBJECT EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/trainer/library/examples/train.cpp
-            ${PROJECT_SOURCE_DIR}/trainer/library/examples/predict.cpp)
+add_library(tutti_library_users OBJECT EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/trainer/api/examples/train.cpp
+            ${PROJECT_SOURCE_DIR}/trainer/api/examples/predict.cpp)
 target_link_libraries(tutti_library_users PRIVATE Tutti::tutti)
 
 include(CheckLinkerFlag)
@@ -32,7 +32,7 @@ add_executable(tutti_queue_races queue_races.cpp)
 target_link_libraries(tutti_queue_races PRIVATE Threads::Threads)
 
 # For thread-sanitizer.sh. All that replicas run is compiled again, and takes the place of the libraries' own copy.
-set(patterns trainer/library/predictor.cpp trainer/inference/inference_*.cpp runtime/plan/program.cpp runtime/cpu/*.cpp)
+set(patterns trainer/api/predictor.cpp trainer/infer/inference_*.cpp runtime/exec/program.cpp runtime/cpu/*.cpp)
 list(TRANSFORM patterns PREPEND ${PROJECT_SOURCE_DIR}/)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
 add_executable(tutti_predictor_races EXCLUDE_FROM_ALL predicting_host.cpp ${sources})

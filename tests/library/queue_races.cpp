@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "tests/library/check.h"
-#include "trainer/library/batch_queue.h"
+#include "trainer/api/batch_queue.h"
 
 namespace {
 

@@ -13,8 +13,8 @@
 #include <thread>
 #include <vector>
 
-#include "runtime/device/watch.h"
-#include "runtime/device/watched_wait.h"
+#include "runtime/comm/watch.h"
+#include "runtime/comm/watched_wait.h"
 #include "runtime/mpi/mpi_world.h"
 
 namespace tutti {

@@ -7,8 +7,8 @@
 #include "runtime/ops/elementwise.h"
 #include "runtime/ops/layout.h"
 #include "runtime/ops/linear.h"
-#include "runtime/plan/differentiate.h"
-#include "runtime/plan/fuse.h"
+#include "runtime/passes/differentiate.h"
+#include "runtime/passes/fuse.h"
 
 namespace tutti::test {
 namespace {

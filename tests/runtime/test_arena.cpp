@@ -4,9 +4,9 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "runtime/exec/arena.h"
 #include "runtime/ops/elementwise.h"
 #include "runtime/ops/linear.h"
-#include "runtime/plan/arena.h"
 #include "tests/runtime/network.h"
 #include "tests/support/devices.h"
 

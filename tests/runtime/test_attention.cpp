@@ -10,7 +10,7 @@
 #include "runtime/ops/elementwise.h"
 #include "runtime/ops/layer_norm.h"
 #include "runtime/ops/position_embedding.h"
-#include "runtime/plan/differentiate.h"
+#include "runtime/passes/differentiate.h"
 #include "tests/runtime/op_cases.h"
 #include "tests/support/devices.h"
 

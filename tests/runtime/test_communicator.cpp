@@ -5,7 +5,7 @@
 #include <ostream>
 
 #include "runtime/base/error.h"
-#include "runtime/device/solo_communicator.h"
+#include "runtime/comm/solo_communicator.h"
 
 namespace tutti::test {
 namespace {

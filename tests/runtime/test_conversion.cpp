@@ -7,7 +7,7 @@
 
 #include "runtime/ops/cast.h"
 #include "runtime/ops/elementwise.h"
-#include "runtime/plan/differentiate.h"
+#include "runtime/passes/differentiate.h"
 #include "tests/support/devices.h"
 #include "tests/support/rig.h"
 

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "runtime/ops/elementwise.h"
-#include "runtime/plan/differentiate.h"
+#include "runtime/passes/differentiate.h"
 #include "tests/support/devices.h"
 #include "tests/support/rig.h"
 

@@ -9,7 +9,7 @@
 #include "runtime/ops/cast.h"
 #include "runtime/ops/embedding.h"
 #include "runtime/ops/sequence.h"
-#include "runtime/plan/fuse_lookups.h"
+#include "runtime/passes/fuse_lookups.h"
 #include "tests/support/devices.h"
 #include "tests/support/op_case.h"
 
@@ -152,7 +152,7 @@ void check_row_update(Device& device, Random& random, DType dtype, int parts) {
                           adam ? rig.input(rig.type({rows, 2, width}), moments) : kNoTensor};
   ops::UpdateRows op;
   op.settings = {.kind = math::OptimizerKind::adamw, .eps = 0.01};
-  op.targets_per_share = 2;
+  op.gradient_divisor = 2;
   op.parts = parts;
   for (; op.part < parts; ++op.part) {
     rig.graph().add_node(make_op<ops::UpdateRows>(op),

@@ -7,9 +7,9 @@
 #include "runtime/ops/elementwise.h"
 #include "runtime/ops/linear.h"
 #include "runtime/ops/loss.h"
-#include "runtime/plan/differentiate.h"
-#include "runtime/plan/fuse.h"
-#include "runtime/plan/side_queue.h"
+#include "runtime/passes/differentiate.h"
+#include "runtime/passes/fuse.h"
+#include "runtime/passes/side_queue.h"
 #include "tests/support/devices.h"
 #include "tests/support/rig.h"
 
@@ -51,7 +51,7 @@ Outcome train_block(Device& device, DType dtype, Random random, bool with_passes
   for (double& label : labels) label = double(random.between(0, classes - 1));
   const ops::LossOperands operands{logits, rig.input({{kRows}, DType::i32}, labels), rig.control({.samples = kRows}),
                                    rig.result(ops::LossTotals::type())};
-  differentiate(graph, logits, ops::loss(graph, operands, {{}, classes}, true), accumulate);
+  differentiate(graph, logits, ops::loss(graph, operands, {{}, classes, 1}, true), accumulate);
   if (with_passes) {
     fuse_gradient_casts(graph);
     fuse_epilogues(graph);

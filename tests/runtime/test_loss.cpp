@@ -108,8 +108,9 @@ Values run_loss(Device& device, DType dtype, const Problem& problem, bool with_g
   const TensorId target = rig.input(ops::target_type(type, kind), problem.target);
   const TensorId totals = rig.result(LossTotals::type());
   const TensorId control = rig.control({.samples = problem.samples});
-  const TensorId gradient = ops::loss(rig.graph(), {output, target, control, totals},
-                                      {problem.settings, ops::class_count(type.shape)}, with_gradient);
+  const TensorId gradient = ops::loss(
+      rig.graph(), {output, target, control, totals},
+      {problem.settings, ops::class_count(type.shape), static_cast<double>(problem.target.size())}, with_gradient);
   const TensorId kept = with_gradient ? rig.keep(gradient) : kNoTensor;
   rig.run();
 
@@ -185,7 +186,8 @@ TEST_CASE("padded classes count for nothing, and the loss scale multiplies only 
                                      rig.input({{2}, DType::i32}, problem.target), rig.control({.samples = 2}),
                                      rig.result(LossTotals::type()),
                                      rig.input(ops::LossScale::type(), {scale.doublings, 0})};
-    const TensorId kept = rig.keep(ops::loss(rig.graph(), operands, {problem.settings, classes}, true));
+    const TensorId kept = rig.keep(ops::loss(
+        rig.graph(), operands, {problem.settings, classes, static_cast<double>(problem.target.size())}, true));
     rig.run();
     const Scores scores = plain_scores(problem, problem.output);
     check_close("loss", {rig.read(operands.totals)[0]}, {scores[0].loss + scores[1].loss}, tolerance_of(dtype));

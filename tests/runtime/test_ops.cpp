@@ -7,8 +7,8 @@
 #include "runtime/base/error.h"
 #include "runtime/ops/convolution.h"
 #include "runtime/ops/elementwise.h"
-#include "runtime/plan/differentiate.h"
-#include "runtime/plan/fuse.h"
+#include "runtime/passes/differentiate.h"
+#include "runtime/passes/fuse.h"
 #include "tests/runtime/op_cases.h"
 #include "tests/support/devices.h"
 

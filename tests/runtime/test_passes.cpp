@@ -8,7 +8,7 @@
 #include "runtime/ops/convolution.h"
 #include "runtime/ops/layout.h"
 #include "runtime/ops/linear.h"
-#include "runtime/plan/zeros.h"
+#include "runtime/passes/zeros.h"
 #include "tests/runtime/network.h"
 #include "tests/support/devices.h"
 

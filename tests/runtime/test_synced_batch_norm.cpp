@@ -7,8 +7,8 @@
 #include "runtime/ops/batch_norm.h"
 #include "runtime/ops/collectives.h"
 #include "runtime/ops/elementwise.h"
-#include "runtime/plan/differentiate.h"
-#include "runtime/plan/fuse.h"
+#include "runtime/passes/differentiate.h"
+#include "runtime/passes/fuse.h"
 #include "tests/support/devices.h"
 #include "tests/support/rig.h"
 

@@ -56,7 +56,7 @@ ops::Update random_update(Random& random, const OptimizerSettings& settings, std
   ops::Update op;
   op.settings = settings;
   op.segments = {{{0, first_cut}, 0.1}, {{first_cut, second_cut}, 0}, {{second_cut, count}, 0.3}};
-  op.targets_per_share = 6;
+  op.gradient_divisor = 6;
   op.clip_norm = random.pick<double>({0, 0, 0.25 * std::sqrt(count), 1e6});  // none, one that binds, one that does not
   return op;
 }
@@ -97,7 +97,7 @@ void check_steps(Device& device, Random& random, DType dtype, const OptimizerSet
     rig.run();
 
     if (weight > 0) {
-      gradient = scaled(gradient, op.targets_per_share / weight);
+      gradient = scaled(gradient, op.gradient_divisor / weight);
       const double norm = std::sqrt(dot(gradient, gradient));
       if (op.clip_norm > 0) gradient = scaled(gradient, std::min(1.0, op.clip_norm / (norm + 1e-6)));
       for (const ops::DecaySegment& segment : op.segments) {
@@ -149,7 +149,7 @@ void check_norms(Device& device, Random& random, DType dtype, const OptimizerSet
     for (std::size_t i = 0; i < plain.size(); ++i) check_close("state", rig.read(measured[i]), rig.read(plain[i]), 0);
     if (measures == 1) {
       const Values change = add_scaled(rig.read(plain[0]), -1, before);
-      const Values mean = scaled(gradient, weight == 0 ? 0 : op.targets_per_share / weight);
+      const Values mean = scaled(gradient, weight == 0 ? 0 : op.gradient_divisor / weight);
       expected = add_scaled({dot(mean, mean), dot(change, change)}, accumulates ? 1 : 0, expected);
     }
     const Values norms = rig.read(measured.back());

@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "runtime/base/range.h"
+#include "runtime/comm/solo_communicator.h"
 #include "runtime/cpu/cpu_device.h"
 #include "runtime/cpu/vectorize.h"
-#include "runtime/device/solo_communicator.h"
 
 namespace tutti::test {
 namespace {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "runtime/device/communicator.h"
+#include "runtime/comm/communicator.h"
 #include "runtime/device/device.h"
 #include "tests/support/values.h"
 

@@ -3,7 +3,7 @@
 #include <doctest/doctest.h>
 #include <fmt/core.h>
 
-#include "runtime/plan/differentiate.h"
+#include "runtime/passes/differentiate.h"
 
 namespace tutti::test {
 namespace {

@@ -4,8 +4,8 @@
 #include <memory>
 #include <vector>
 
+#include "runtime/exec/program.h"
 #include "runtime/ops/control.h"
-#include "runtime/plan/program.h"
 #include "tests/support/values.h"
 
 namespace tutti::test {

@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "runtime/base/error.h"
-#include "runtime/device/staged_collective.h"
+#include "runtime/comm/staged_collective.h"
 #include "runtime/math/random.h"
 
 namespace tutti::test {

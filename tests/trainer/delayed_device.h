@@ -5,7 +5,7 @@
 #include <optional>
 #include <utility>
 
-#include "runtime/device/communicator.h"
+#include "runtime/comm/communicator.h"
 #include "runtime/device/device.h"
 
 namespace tutti::test {

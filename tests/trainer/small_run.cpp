@@ -1,9 +1,9 @@
 #include "tests/trainer/small_run.h"
 
-#include "io/hdf5/writer.h"
+#include "io/formats/hdf5/writer.h"
+#include "io/formats/yaml/yaml.h"
 #include "runtime/cpu/cpu_device.h"
 #include "runtime/math/random.h"
-#include "trainer/document/yaml.h"
 
 namespace tutti::test {
 namespace {
@@ -70,15 +70,15 @@ void MirroredCommunicator::sum(void* values, std::int64_t count, DType dtype) {
 }
 
 SmallRun::SmallRun(const std::vector<std::string>& overrides)
-    : config_(read_run_config(parse_yaml_value(kRunFile, "small run"), overrides)) {
-  config_.data.validation = config_.data.train = DataFiles(folder_.file("data.h5"));
+    : spec_(read_run_spec(parse_yaml_value(kRunFile, "small run"), overrides)) {
+  spec_.data.validation = spec_.data.train = DataFiles(folder_.file("data.h5"));
   write_data(folder_.file("data.h5"));
 }
 
 std::vector<double> SmallRun::train(Communicator& communicator, Device& device, Listeners listeners) const {
   std::vector<double> scores;
   listeners.push_back(std::make_unique<Scores>(scores));
-  TrainingRun run(config_, communicator, device);
+  Session run(spec_, communicator, device);
   run.prepare();
   run.train(listeners);
   for (const StateTensor& tensor : run.plan().layout.state.tensors()) {

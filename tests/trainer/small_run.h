@@ -3,9 +3,9 @@
 #include <string>
 #include <vector>
 
-#include "runtime/device/solo_communicator.h"
+#include "runtime/comm/solo_communicator.h"
 #include "tests/io/scratch_folder.h"
-#include "trainer/loop/training_run.h"
+#include "trainer/run/session.h"
 
 namespace tutti::test {
 
@@ -23,7 +23,7 @@ class SmallRun {
  public:
   explicit SmallRun(const std::vector<std::string>& overrides = {});
 
-  [[nodiscard]] const RunConfig& config() const { return config_; }
+  [[nodiscard]] const RunSpec& spec() const { return spec_; }
   [[nodiscard]] const ScratchFolder& folder() const { return folder_; }
 
   // Gives the final weights, then the scores of all iterations and validations.
@@ -31,7 +31,7 @@ class SmallRun {
 
  private:
   ScratchFolder folder_;
-  RunConfig config_;
+  RunSpec spec_;
 };
 
 // Calls a function after each iteration.

@@ -10,11 +10,11 @@
 #include <string_view>
 
 #include "tests/trainer/small_run.h"
-#include "trainer/listeners/metrics_listener.h"
-#include "trainer/listeners/progress_listener.h"
-#include "trainer/listeners/tensorboard_listener.h"
-#include "trainer/listeners/timing_listener.h"
-#include "trainer/profile/job_profiler.h"
+#include "trainer/diagnostics/profile/job_profiler.h"
+#include "trainer/run/listeners/metrics_listener.h"
+#include "trainer/run/listeners/progress_listener.h"
+#include "trainer/run/listeners/tensorboard_listener.h"
+#include "trainer/run/listeners/timing_listener.h"
 
 namespace {
 
@@ -89,8 +89,8 @@ TEST_CASE("a profiled step allocates nothing, in the trace or after it") {
   const SmallRun small({"profile={trace_from: 3, trace_iterations: 8}", "data.memory=3KiB", "sync.every=2"});
   MirroredCommunicator communicator;
   const auto device = make_cpu(communicator);
-  TrainingRun run(small.config(), communicator, *device);
-  JobProfiler profiler(small.config(), communicator, *device, run);
+  Session run(small.spec(), communicator, *device);
+  JobProfiler profiler(small.spec(), communicator, *device, run);
   run.prepare();
   Listeners listeners;
   profiler.listen(run, listeners);

@@ -6,10 +6,10 @@
 #include <sstream>
 
 #include "runtime/base/text.h"
-#include "trainer/doctor/json.h"
-#include "trainer/doctor/pace_meter.h"
-#include "trainer/doctor/rules.h"
-#include "trainer/doctor/system.h"
+#include "trainer/diagnostics/doctor/json.h"
+#include "trainer/diagnostics/doctor/pace_meter.h"
+#include "trainer/diagnostics/doctor/rules.h"
+#include "trainer/diagnostics/doctor/system.h"
 
 namespace tutti::doctor {
 namespace {

@@ -1,6 +1,6 @@
 #include <doctest/doctest.h>
 
-#include "trainer/devices/gpu_choice.h"
+#include "trainer/run/gpu_choice.h"
 
 namespace tutti::test {
 namespace {

@@ -6,9 +6,9 @@
 #include "runtime/math/random.h"
 #include "tests/trainer/delayed_device.h"
 #include "tests/trainer/small_run.h"
-#include "trainer/profile/clock_offset.h"
-#include "trainer/profile/summary.h"
-#include "trainer/profile/tracer.h"
+#include "trainer/diagnostics/profile/clock_offset.h"
+#include "trainer/diagnostics/profile/summary.h"
+#include "trainer/diagnostics/profile/tracer.h"
 
 namespace tutti::test {
 namespace {
@@ -24,7 +24,7 @@ struct Profiled {
 // Without `detailed`, the run is not profiled.
 Profiled train(const SmallRun& small, Communicator& communicator, Device& device,
                std::optional<std::int64_t> detailed) {
-  TrainingRun run(small.config(), communicator, device);
+  Session run(small.spec(), communicator, device);
   run.prepare();
   Profiled result;
   if (detailed) {

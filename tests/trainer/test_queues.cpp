@@ -7,7 +7,7 @@
 #include "runtime/ops/collectives.h"
 #include "tests/trainer/delayed_device.h"
 #include "tests/trainer/small_run.h"
-#include "trainer/loop/training_loop.h"
+#include "trainer/run/training_loop.h"
 
 namespace tutti::test {
 namespace {
@@ -83,8 +83,8 @@ TEST_CASE("backward goes on while buckets are reduced, and listeners run while l
 
 TEST_CASE("buckets cover the gradients once, from their end") {
   const SmallRun run;
-  RunData data(run.config(), {.ranks = 2});
-  const TrainingPlan plan = plan_training(run.config(), data, {{.ranks = 2}, {false, 1024}, false});
+  RunData data(run.spec(), {.ranks = 2});
+  const TrainingPlan plan = plan_training(run.spec(), data, {{.ranks = 2}, {false, 1024}, false});
   const Graph& graph = plan.stages.at(Stage::only).graph;
   std::size_t end = plan.layout.state.parameter_bytes();
   int buckets = 0;
@@ -119,14 +119,14 @@ TEST_CASE("a wait for data counts as ETL, in the iteration that waited") {
   const SmallRun small;
   SoloCommunicator alone;
   const auto cpu = make_cpu(alone);
-  TrainingRun run(small.config(), alone, *cpu);
+  Session run(small.spec(), alone, *cpu);
   run.prepare();
   SlowSource source(run.data().splits()[0]);
   io::Prefetcher batches(source, 1, *cpu);
   StepQueue steps(run.replica(), *cpu);
   std::vector<Timing> timings;
   const Listeners listeners = probe([&](const IterationReport& report) { timings.push_back(report.timing); });
-  TrainingLoop(small.config(), alone, {run.plan(), steps, {&batches, run.data().train().order()}, {}, listeners}).run();
+  TrainingLoop(small.spec(), alone, {run.plan(), steps, {&batches, run.data().train().order()}, {}, listeners}).run();
 
   CHECK(timings.at(3).etl > 0.1);
   for (const Timing& timing : timings)

@@ -3,11 +3,11 @@
 
 #include <algorithm>
 
-#include "io/hdf5/writer.h"
+#include "io/formats/hdf5/writer.h"
+#include "io/formats/yaml/yaml.h"
 #include "runtime/math/random.h"
 #include "tests/trainer/delayed_device.h"
 #include "tests/trainer/small_run.h"
-#include "trainer/document/yaml.h"
 
 namespace tutti::test {
 namespace {
@@ -48,12 +48,12 @@ train: {epochs: 2}
 )";
     const std::string model = fmt::format(
         "model=[{{embedding: {{rows: {}, width: 3, sparse: true}}}}, flatten, {{linear: {{units: 2}}}}]", rows);
-    config_ = read_run_config(parse_yaml_value(yaml, "sparse run"), {"data.train=" + path, model, sync});
+    spec_ = read_run_spec(parse_yaml_value(yaml, "sparse run"), {"data.train=" + path, model, sync});
   }
 
   // Gives the table.
   std::vector<double> train(Communicator& communicator, Device& device) {
-    TrainingRun run(config_, communicator, device);
+    Session run(spec_, communicator, device);
     run.prepare();
     run.train({});
     step_bytes = run.plan().bytes[Region::arena] + run.plan().gradient_bytes();
@@ -64,7 +64,7 @@ train: {epochs: 2}
 
  private:
   ScratchFolder folder_;
-  RunConfig config_;
+  RunSpec spec_;
 };
 
 TEST_CASE("neither the bytes sent nor a step's memory depend on a sparse table's size") {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "io/formats/yaml/setting.h"
 #include "runtime/graph/tensor.h"
-#include "trainer/document/setting.h"
 
 namespace tutti {
 

@@ -141,7 +141,7 @@ std::uint64_t ModelBuilder::dropout_key() const {
   return math::stream_key(options_.seed, math::Stream::dropout, stable_hash(scope_));
 }
 
-void check_freezing(const ModelState& state, const std::vector<LayerSummary>& layers, const std::string& run_file) {
+void check_freezing(const ParameterStore& state, const std::vector<LayerSummary>& layers, const std::string& run_file) {
   std::vector<std::string> names(layers.size());
   std::ranges::transform(layers, names.begin(), &LayerSummary::name);
   for (const NamePatterns* patterns : {&state.freezing().layers, &state.freezing().exceptions}) {

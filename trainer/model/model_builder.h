@@ -8,7 +8,7 @@
 
 #include "runtime/graph/graph.h"
 #include "trainer/model/layer.h"
-#include "trainer/model/model_state.h"
+#include "trainer/model/parameter_store.h"
 
 namespace tutti {
 
@@ -48,7 +48,8 @@ class ModelBuilder {
     bool input_is_scalar = false;  // its samples have shape [1] as values, and no axis as ids
   };
 
-  ModelBuilder(Graph& graph, ModelState& state, Options options) : graph_(graph), state_(state), options_(options) {}
+  ModelBuilder(Graph& graph, ParameterStore& state, Options options)
+      : graph_(graph), state_(state), options_(options) {}
 
   TensorId apply(const Layer& layer, TensorId x);
   TensorId apply(const std::vector<Layer>& layers, TensorId x);
@@ -108,7 +109,7 @@ class ModelBuilder {
   TensorId declare(const std::string& name, const TensorType& type, Region region, Initial initial, ParameterRole role);
 
   Graph& graph_;
-  ModelState& state_;
+  ParameterStore& state_;
   Options options_;
   std::string scope_;
   int depth_ = 0;
@@ -124,6 +125,6 @@ class ModelBuilder {
 };
 
 // Rejects a `freeze` that names no layer, or leaves nothing to train.
-void check_freezing(const ModelState& state, const std::vector<LayerSummary>& layers, const std::string& run_file);
+void check_freezing(const ParameterStore& state, const std::vector<LayerSummary>& layers, const std::string& run_file);
 
 }  // namespace tutti

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "trainer/document/setting.h"
+#include "io/formats/yaml/setting.h"
 
 namespace tutti {
 

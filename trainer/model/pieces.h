@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "runtime/base/range.h"
-#include "trainer/model/model_state.h"
+#include "trainer/model/parameter_store.h"
 
 namespace tutti {
 

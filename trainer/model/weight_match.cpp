@@ -60,7 +60,7 @@ void transpose(Offers& offers, const WeightRules::Transpose& rule) {
 }
 
 // Its own name and its aliases.
-std::vector<std::string> names_of(const StateTensor& tensor, const ModelState& state) {
+std::vector<std::string> names_of(const StateTensor& tensor, const ParameterStore& state) {
   std::vector<std::string> names{tensor.name};
   for (const auto& [alias, original] : state.aliases()) {
     if (original == tensor.name) names.push_back(alias);
@@ -83,7 +83,7 @@ std::string listing(std::string_view title, const std::vector<std::string>& line
 
 }  // namespace
 
-WeightMatch::WeightMatch(const ModelState& state, const io::SafetensorsReader& file, const WeightRules& rules) {
+WeightMatch::WeightMatch(const ParameterStore& state, const io::SafetensorsReader& file, const WeightRules& rules) {
   Offers offers = renamed(file, rules);
   for (const WeightRules::Transpose& rule : rules.transposes) transpose(offers, rule);
   std::vector<std::string> all_names = names_in(offers);

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "io/weights/safetensors.h"
-#include "trainer/model/model_state.h"
+#include "trainer/model/parameter_store.h"
 
 namespace tutti {
 
@@ -21,7 +21,7 @@ struct WeightMatch {
   std::vector<std::string> missing, misshapen, extra;  // for messages
 
   // Rejects a rule that matches nothing, and two tensors under one name.
-  WeightMatch(const ModelState& state, const io::SafetensorsReader& file, const WeightRules& rules);
+  WeightMatch(const ParameterStore& state, const io::SafetensorsReader& file, const WeightRules& rules);
 
   // Lists all that was neither matched nor skipped, after `advice`.
   void require_whole(const std::string& path, std::string_view advice) const;

@@ -21,7 +21,7 @@ bool all_finite(const std::vector<double>& values, DType dtype) {
 }
 
 template <class Body>
-void for_each_piece(const ModelState& state, Body body) {
+void for_each_piece(const ParameterStore& state, Body body) {
   for (const StateTensor& tensor : state.tensors()) for_each_piece(tensor, body);
 }
 
@@ -88,7 +88,7 @@ class PieceReader {
   std::vector<double> held_;
 };
 
-void load(const ModelState& state, const std::string& path, const WeightRules& rules, std::uint64_t seed,
+void load(const ParameterStore& state, const std::string& path, const WeightRules& rules, std::uint64_t seed,
           std::string_view advice, const WeightStore& destination) {
   io::SafetensorsReader file(path);
   const WeightMatch match(state, file, rules);
@@ -113,28 +113,28 @@ void load(const ModelState& state, const std::string& path, const WeightRules& r
 
 }  // namespace
 
-void draw_weights(const ModelState& state, std::uint64_t seed, const WeightStore& destination) {
+void draw_weights(const ParameterStore& state, std::uint64_t seed, const WeightStore& destination) {
   for_each_piece(state, [&](const Piece& piece) {
     if (destination.wants(piece)) destination.store(piece, draw_piece(piece, seed));
   });
 }
 
-void load_weights(const ModelState& state, const std::string& path, const WeightStore& destination) {
+void load_weights(const ParameterStore& state, const std::string& path, const WeightStore& destination) {
   load(state, path, {}, 0, "Is it from another run?", destination);
 }
 
-std::string check_initial_weights(const ModelState& state, const std::string& path, const WeightRules& rules) {
+std::string check_initial_weights(const ParameterStore& state, const std::string& path, const WeightRules& rules) {
   const WeightMatch match(state, io::SafetensorsReader(path), rules);
   match.require_whole(path, kFineTuningAdvice);
   return match.describe(path);
 }
 
-void start_from_weights(const ModelState& state, const std::string& path, const WeightRules& rules, std::uint64_t seed,
-                        const WeightStore& destination) {
+void start_from_weights(const ParameterStore& state, const std::string& path, const WeightRules& rules,
+                        std::uint64_t seed, const WeightStore& destination) {
   load(state, path, rules, seed, kFineTuningAdvice, destination);
 }
 
-void save_weights(const ModelState& state, const std::string& path, const FetchTensor& fetch) {
+void save_weights(const ParameterStore& state, const std::string& path, const FetchTensor& fetch) {
   std::vector<io::NamedShape> shapes;
   for (const StateTensor& tensor : state.tensors()) shapes.push_back({tensor.name, tensor.type.shape});
   io::write_safetensors(path, shapes, state.tensors().front().type.dtype, [&](const io::AppendValues& append) {

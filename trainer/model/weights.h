@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "trainer/model/model_state.h"
+#include "trainer/model/parameter_store.h"
 
 // Values are in row-major order here, whatever the tensor's layout in memory. They pass in pieces.
 namespace tutti {
@@ -17,19 +17,19 @@ struct WeightStore {
 using FetchTensor = std::function<std::vector<double>(const StateTensor& piece)>;
 
 // A function of the seed and the tensor's name alone.
-void draw_weights(const ModelState& state, std::uint64_t seed, const WeightStore& destination);
+void draw_weights(const ParameterStore& state, std::uint64_t seed, const WeightStore& destination);
 
 // Rejects a file that does not hold exactly the model's tensors.
-void load_weights(const ModelState& state, const std::string& path, const WeightStore& destination);
+void load_weights(const ParameterStore& state, const std::string& path, const WeightStore& destination);
 
 // Reads the header alone, rejects what start_from_weights would find there, and says what is loaded and skipped.
-std::string check_initial_weights(const ModelState& state, const std::string& path, const WeightRules& rules);
+std::string check_initial_weights(const ParameterStore& state, const std::string& path, const WeightRules& rules);
 
 // Loads the file under the rules, and draws what they skip. Rejects a tensor that is left over on either side.
-void start_from_weights(const ModelState& state, const std::string& path, const WeightRules& rules, std::uint64_t seed,
-                        const WeightStore& destination);
+void start_from_weights(const ParameterStore& state, const std::string& path, const WeightRules& rules,
+                        std::uint64_t seed, const WeightStore& destination);
 
 // Fails, and writes nothing, if a value is not finite.
-void save_weights(const ModelState& state, const std::string& path, const FetchTensor& fetch);
+void save_weights(const ParameterStore& state, const std::string& path, const FetchTensor& fetch);
 
 }  // namespace tutti

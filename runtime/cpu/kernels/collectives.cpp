@@ -2,9 +2,9 @@
 
 #include <cstring>
 
+#include "runtime/comm/transport.h"
 #include "runtime/cpu/kernel_table.h"
 #include "runtime/cpu/threads.h"
-#include "runtime/device/transport.h"
 #include "runtime/ops/control.h"
 
 namespace tutti::cpu {

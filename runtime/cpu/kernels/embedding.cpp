@@ -140,7 +140,7 @@ KernelPointer update_rows(const ops::UpdateRows& op, const KernelRequest& reques
     const double weight = operands.in<ops::LossTotals>(ops::UpdateRows::kTotals)->weight;
     if (weight == 0) return;
     const math::RowRule<T> rule(op.settings, control.learning_rate, control.optimizer_step,
-                                op.targets_per_share / weight);
+                                op.gradient_divisor / weight);
     T* table = operands.out<T>(0);
     T* moments = operands.out<T>(1);
     const std::int64_t width = sums.width();

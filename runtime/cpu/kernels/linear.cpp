@@ -4,7 +4,7 @@
 #include "runtime/cpu/gemm.h"
 #include "runtime/cpu/kernel_table.h"
 #include "runtime/cpu/sparse_gemm.h"
-#include "runtime/plan/zeros.h"
+#include "runtime/passes/zeros.h"
 
 namespace tutti::cpu {
 namespace {

@@ -86,7 +86,7 @@ KernelPointer update(const ops::Update& op, const KernelRequest& request) {
     if (measures && !accumulates) *operands.out<ops::UpdateNorms>(Op::kNorms) = {};
     const double weight = operands.in<ops::LossTotals>(Op::kTotals)->weight;
     if (weight == 0) return;
-    const double to_mean = op.targets_per_share / weight;
+    const double to_mean = op.gradient_divisor / weight;
     const auto scale = T(math::clipped_scale(to_mean, operands.in<double>(Op::kSquaredNorm), op.clip_norm));
     const int parts = parallel_ranges(count, kValuesPerThread, [&](Range own, int part) {
       partials[part] = update_range(op, scale, own, measures, operands);

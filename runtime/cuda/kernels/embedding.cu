@@ -66,9 +66,9 @@ struct AddToRow {
 // Once, since it takes powers in fp64.
 template <class T>
 __global__ void work_out_rule(math::RowRule<T>* rule, math::OptimizerSettings settings, const StepControl* control,
-                              const ops::LossTotals* totals, double targets_per_share) {
+                              const ops::LossTotals* totals, double gradient_divisor) {
   if (threadIdx.x > 0) return;
-  *rule = {settings, control->learning_rate, control->optimizer_step, targets_per_share / totals->weight};
+  *rule = {settings, control->learning_rate, control->optimizer_step, gradient_divisor / totals->weight};
 }
 
 template <class T>
@@ -184,7 +184,7 @@ KernelPointer update_rows(const ops::UpdateRows& op, const KernelRequest& reques
           auto* rule = reinterpret_cast<math::RowRule<T>*>(operands.workspace + sums.workspace_bytes());
           const auto* totals = operands.in<ops::LossTotals>(Op::kTotals);
           once(work_out_rule<T>, rule, op.settings, operands.in<StepControl>(Op::kControl), totals,
-               op.targets_per_share);
+               op.gradient_divisor);
           sums(operands, StepRow<T>{rule, totals, operands.out<T>(0), operands.out<T>(1), width});
         },
         sums.workspace_bytes() + sizeof(math::RowRule<T>));

@@ -11,7 +11,7 @@ struct StepInputs {
   const ops::LossTotals* totals;
   const double* squared_norm;
   math::OptimizerSettings settings;
-  double targets_per_share, clip_norm;
+  double gradient_divisor, clip_norm;
 };
 
 template <class T, class Rule>
@@ -30,7 +30,7 @@ __global__ void apply_rule(const ops::DecaySegment* pieces, StepInputs step, Ter
   auto* shared = shared_memory<ScaledRule<T, Rule>>();
   if (threadIdx.x == 0) {
     *shared = {Rule(step.settings, {step.control->learning_rate, piece.weight_decay, step.control->optimizer_step}),
-               T(math::clipped_scale(step.targets_per_share / step.totals->weight, step.squared_norm, step.clip_norm))};
+               T(math::clipped_scale(step.gradient_divisor / step.totals->weight, step.squared_norm, step.clip_norm))};
   }
   __syncthreads();
   const ScaledRule<T, Rule> own = *shared;
@@ -69,7 +69,7 @@ __global__ void finish_norms(StepInputs step, const double* squares, unsigned bl
   }
   sums = sum_over_block<2>(sums);
   if (threadIdx.x != 0) return;
-  const double to_mean = weight == 0 ? 0 : step.targets_per_share / weight;
+  const double to_mean = weight == 0 ? 0 : step.gradient_divisor / weight;
   const ops::UpdateNorms earlier = accumulate ? *norms : ops::UpdateNorms{};
   *norms = {earlier.gradient + to_mean * to_mean * sums[0], earlier.change + sums[1]};
 }
@@ -129,7 +129,7 @@ KernelPointer update_by(const ops::Update& op, const KernelRequest& request) {
                               operands.in<ops::LossTotals>(Op::kTotals),
                               operands.in<double>(Op::kSquaredNorm),
                               op.settings,
-                              op.targets_per_share,
+                              op.gradient_divisor,
                               op.clip_norm};
         const auto sources = std::span(operands.inputs).subspan(Op::kFirstGradient);
         double* squares = gives_norms ? reinterpret_cast<double*>(operands.workspace + terms_bytes) : nullptr;

@@ -7,18 +7,18 @@
 #include <set>
 #include <span>
 
+#include "runtime/comm/solo_communicator.h"
 #include "runtime/cpu/cpu_device.h"
 #include "runtime/cuda/cudnn/engines.h"
-#include "runtime/device/solo_communicator.h"
 #include "runtime/ops/attention.h"
 #include "runtime/ops/convolution.h"
-#include "trainer/step/training_plan.h"
+#include "trainer/compile/training_plan.h"
 
 namespace tutti {
 namespace {
 
 void plan_all(std::span<char*> arguments) {
-  const RunConfig config = read_run_config(arguments[3], {arguments.begin() + 4, arguments.end()});
+  const RunSpec config = read_run_spec(arguments[3], {arguments.begin() + 4, arguments.end()});
   const GpuOptions& gpu = config.device.gpu;
   const cuda::CudnnTarget target{nullptr,           std::stoi(arguments[1]), gpu.tf32,
                                  gpu.deterministic, std::size_t{512} << 20U, arguments[2]};

@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "runtime/base/error.h"
-#include "runtime/device/module_loader.h"
+#include "runtime/exec/module_loader.h"
 #include "tests/support/devices.h"
 
 namespace tutti::test {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "runtime/device/gpu_module.h"
+#include "runtime/exec/gpu_module.h"
 
 namespace tutti::test {
 

@@ -8,7 +8,7 @@
 #include "runtime/base/error.h"
 #include "runtime/base/range.h"
 #include "runtime/base/stopwatch.h"
-#include "runtime/device/solo_communicator.h"
+#include "runtime/comm/solo_communicator.h"
 #include "runtime/ops/collectives.h"
 #include "tests/cuda/stand_in/modules.h"
 #include "tests/support/rig.h"

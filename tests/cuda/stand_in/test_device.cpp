@@ -4,13 +4,13 @@
 #include <limits>
 
 #include "runtime/base/error.h"
+#include "runtime/comm/solo_communicator.h"
 #include "runtime/cuda/versions.h"
-#include "runtime/device/solo_communicator.h"
 #include "runtime/ops/cast.h"
 #include "runtime/ops/collectives.h"
 #include "runtime/ops/convolution.h"
 #include "runtime/ops/linear.h"
-#include "runtime/plan/differentiate.h"
+#include "runtime/passes/differentiate.h"
 #include "tests/cuda/stand_in/modules.h"
 #include "tests/support/rig.h"
 

@@ -1,9 +1,9 @@
 #include <doctest/doctest.h>
 
+#include "runtime/comm/solo_communicator.h"
 #include "runtime/device/kernel_table.h"
-#include "runtime/device/solo_communicator.h"
 #include "runtime/ops/attention.h"
-#include "runtime/plan/differentiate.h"
+#include "runtime/passes/differentiate.h"
 #include "tests/cuda/stand_in/modules.h"
 #include "tests/support/rig.h"
 

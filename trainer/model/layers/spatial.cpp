@@ -2,9 +2,9 @@
 
 #include <cmath>
 
+#include "io/formats/yaml/yaml.h"
 #include "runtime/ops/convolution.h"
 #include "runtime/ops/pooling.h"
-#include "trainer/document/yaml.h"
 
 namespace tutti {
 namespace {

@@ -1,0 +1,155 @@
+#include "io/formats/hdf5/packing.h"
+
+#include <hdf5.h>
+
+#include <cmath>
+#include <optional>
+
+#include "io/files/unicode.h"
+#include "io/formats/hdf5/attributes.h"
+#include "io/formats/hdf5/netcdf.h"
+#include "runtime/base/error.h"
+
+namespace tutti::io::hdf5 {
+namespace {
+
+using Kind = Scalar::Kind;
+
+constexpr double kMissing = std::numeric_limits<double>::quiet_NaN();
+
+// How many numbers an integer type has.
+double span_of(const Scalar& scalar) { return std::ldexp(1, static_cast<int>(8 * scalar.bytes)); }
+
+double least_of(const Scalar& scalar) { return scalar.kind == Kind::signed_integer ? -span_of(scalar) / 2 : 0; }
+
+// What netCDF stores where nothing was written. Bytes have too few values to spare one.
+std::optional<double> default_fill(const Handle& dataset, const Scalar& scalar) {
+  const H5T_class_t family = H5Tget_class(Handle(H5Dget_type(dataset.get())).get());
+  if (scalar.bytes == 1 || (family != H5T_INTEGER && family != H5T_FLOAT) || !is_netcdf(dataset)) return std::nullopt;
+  if (scalar.kind == Kind::floating) return 0x1.ep122;
+  // Those of 64 bits are one further from the end, which a double cannot tell.
+  return scalar.kind == Kind::signed_integer ? least_of(scalar) + 1 : span_of(scalar) - 1;
+}
+
+class PackingReader {
+ public:
+  PackingReader(const Handle& dataset, Scalar& scalar, const std::string& label)
+      : dataset_(dataset), scalar_(scalar), label_(label), was_signed_(scalar.kind == Kind::signed_integer) {}
+
+  Packing read() {
+    if (has_any_attribute(dataset_)) read_attributes();
+    // Read as unsigned, the default fill would lie amid the values.
+    const std::optional<double> mark = is_reinterpreted() ? std::nullopt : default_fill(dataset_, scalar_);
+    if (mark && !has_attribute(dataset_, "_FillValue")) packing_.missing_marks.push_back(*mark);
+    return packing_;
+  }
+
+ private:
+  void read_attributes() {
+    if (was_signed_ && lower_case(text_attribute(dataset_, "_Unsigned")) == "true") {
+      scalar_.kind = Kind::unsigned_integer;
+    }
+    for (const double scale : exactly(1, "scale_factor").values) packing_.scale = scale;
+    for (const double offset : exactly(1, "add_offset").values) packing_.offset = offset;
+    read_limits();
+    for (const char* name : {"missing_value", "_FillValue"}) {
+      for (const double mark : number_attribute(dataset_, name, label_).values) {
+        packing_.missing_marks.push_back(as_stored(mark));
+      }
+    }
+  }
+
+  [[nodiscard]] bool is_reinterpreted() const { return was_signed_ && scalar_.kind == Kind::unsigned_integer; }
+
+  // None if the attribute is absent.
+  [[nodiscard]] Numbers exactly(std::size_t count, const char* name) const {
+    Numbers numbers = number_attribute(dataset_, name, label_);
+    if (numbers.values.size() != count && has_attribute(dataset_, name)) {
+      reject("{}: its attribute '{}' must be {}", label_, name, count == 1 ? "one number" : "two numbers");
+    }
+    return numbers;
+  }
+
+  // A number such as 1e20 is often given as a double, and stored as a float.
+  [[nodiscard]] double as_stored(double number) const {
+    if (scalar_.kind == Kind::floating && scalar_.bytes == sizeof(float)) return static_cast<float>(number);
+    return is_reinterpreted() && number < 0 && number >= -span_of(scalar_) / 2 ? number + span_of(scalar_) : number;
+  }
+
+  [[nodiscard]] double packed(double value) const { return std::round((value - packing_.offset) / packing_.scale); }
+
+  // Limits should be stored numbers. But many files give those of packed integers as floats, in the values' own unit.
+  [[nodiscard]] bool are_unpacked(const Numbers& limits) const {
+    if (limits.are_integers || scalar_.kind == Kind::floating || !packing_.is_scaled()) return false;
+    const auto is_whole = [](double limit) { return limit == std::trunc(limit); };
+    const auto can_be_packed = [&](double limit) {
+      const double place = packed(limit) - least_of(scalar_);
+      return std::isinf(limit) || (place >= 0 && place < span_of(scalar_));
+    };
+    return !std::ranges::all_of(limits.values, is_whole) || std::ranges::all_of(limits.values, can_be_packed);
+  }
+
+  [[nodiscard]] Numbers given_limits() const {
+    if (has_attribute(dataset_, "valid_range")) return exactly(2, "valid_range");
+    const Numbers low = exactly(1, "valid_min");
+    const Numbers high = exactly(1, "valid_max");
+    return {{low.values.empty() ? -Packing::kNoLimit : low.values[0],
+             high.values.empty() ? Packing::kNoLimit : high.values[0]},
+            low.are_integers || high.are_integers};
+  }
+
+  void read_limits() {
+    const Numbers limits = given_limits();
+    double low = limits.values[0];
+    double high = limits.values[1];
+    if (are_unpacked(limits)) {
+      low = packed(low);
+      high = packed(high);
+      if (packing_.scale < 0) std::swap(low, high);
+    } else {
+      // Before _Unsigned, such a range was the way to say it.
+      if (was_signed_ && scalar_.bytes == 1 && low >= 0 && high > 127 && high <= 255) {
+        scalar_.kind = Kind::unsigned_integer;
+      }
+      low = as_stored(low);
+      high = as_stored(high);
+    }
+    if (low > high) {
+      reject("{}: its valid range, from {} to {}, holds no value. Correct valid_range, valid_min or valid_max", label_,
+             low, high);
+    }
+    // Limits that no value can pass would only keep bytes from staying bytes.
+    const bool is_real = scalar_.kind == Kind::floating;
+    if (is_real || low > least_of(scalar_)) packing_.lowest = low;
+    if (is_real || high < least_of(scalar_) + span_of(scalar_) - 1) packing_.highest = high;
+  }
+
+  const Handle& dataset_;
+  Scalar& scalar_;
+  const std::string& label_;
+  bool was_signed_;
+  Packing packing_;
+};
+
+}  // namespace
+
+void Packing::mask(std::span<double> values) const {
+  for (const double mark : missing_marks) {
+    for (double& value : values) value = value == mark ? kMissing : value;
+  }
+  if (!has_limits()) return;
+  for (const double low = lowest, high = highest; double& value : values) {
+    value = value < low || value > high ? kMissing : value;
+  }
+}
+
+Packing packing_of(const Handle& dataset, Scalar& scalar, const std::string& label) {
+  if (!scalar.is_text()) return PackingReader(dataset, scalar, label).read();
+  Packing packing;
+  for (const char* name : {"missing_value", "_FillValue"}) {
+    if (std::string text = text_attribute(dataset, name); !text.empty()) packing.missing_texts.push_back(text);
+  }
+  return packing;
+}
+
+}  // namespace tutti::io::hdf5

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "io/formats/hdf5/stored_array.h"
+
+namespace tutti::io::hdf5 {
+
+// The values within a dataset's type: all of it, or one member. Needs a Lock.
+class ValueType {
+ public:
+  // Takes the member and the label from `array`.
+  ValueType(const Handle& dataset, const StoredArray& array);
+
+  [[nodiscard]] const Shape& inner_shape() const { return inner_shape_; }
+
+  // Whether in_file() describes the file's bytes. Odd numbers and variable lengths need the library's conversion.
+  [[nodiscard]] bool is_raw() const { return is_raw_; }
+  [[nodiscard]] const Record& in_file() const { return in_file_; }
+
+  // What H5Dread gives with memory_type().
+  [[nodiscard]] Record in_memory() const;
+  [[nodiscard]] static Handle memory_type(const Handle& dataset, const StoredArray& array);
+
+  // Lists nothing for the enum that h5py stores booleans in.
+  void list_enum(std::vector<double>& values, std::vector<std::string>& names) const;
+
+ private:
+  Handle leaf_;
+  Shape inner_shape_;
+  Record in_file_;
+  bool is_raw_ = true;
+};
+
+}  // namespace tutti::io::hdf5

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <list>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "io/files/file.h"
+#include "io/files/stored_type.h"
+#include "io/formats/hdf5/element.h"
+#include "io/formats/hdf5/library.h"
+#include "runtime/base/range.h"
+#include "runtime/base/shape.h"
+
+namespace tutti::io::hdf5 {
+
+// Writes a file that appears only on commit().
+class Writer {
+ public:
+  // A dataset that grows by whole samples, in chunks that suit shuffled reading.
+  class Stream {
+   public:
+    Stream(const Writer& writer, std::string name, const Shape& sample, StoredType type, bool compress);
+
+    // Any number of values, as long as they end up as whole samples.
+    void append_bytes(std::span<const std::byte> bytes);
+    template <class Values>
+    void append(const Values& values) {
+      append_bytes(std::as_bytes(std::span(values)));
+    }
+
+    [[nodiscard]] const std::string& name() const { return name_; }
+    [[nodiscard]] const Shape& shape() const { return shape_; }
+    [[nodiscard]] StoredType type() const { return type_; }
+
+   private:
+    friend class Writer;
+
+    void create(std::int64_t chunk_rows);
+    void flush();
+
+    const Writer& writer_;
+    std::string name_;
+    Shape shape_;  // of what has been flushed
+    StoredType type_;
+    bool compress_;
+    std::size_t sample_bytes_;
+    std::vector<std::byte> chunk_;
+    Handle dataset_;
+  };
+
+  explicit Writer(const std::string& path);
+
+  // Contiguous datasets of known shape, one after the other.
+  void begin_dataset(const std::string& name, const Shape& shape, Element element);
+  void write(Range rows, const void* values);
+
+  Stream& add_stream(const std::string& name, const Shape& sample, StoredType type, bool compress);
+  [[nodiscard]] const std::list<Stream>& streams() const { return streams_; }
+
+  void write_texts(const std::string& name, const std::vector<std::string>& texts);
+
+  // An attribute of the file.
+  void set_attribute(const std::string& name, const std::string& text);
+
+  [[nodiscard]] const std::filesystem::path& temporary_path() const { return pending_.path(); }
+
+  void commit(bool replace = true);
+
+ private:
+  [[nodiscard]] Handle create_dataset(const std::string& name, const Handle& type, const Handle& space,
+                                      const Handle& creation) const;
+  void write_rows(const Handle& dataset, const Shape& shape, Range rows, const void* values) const;
+  void check(bool succeeded) const;
+
+  std::string path_;
+  PendingFile pending_;
+  Handle file_;
+  Handle dataset_;
+  Shape shape_;
+  std::list<Stream> streams_;
+};
+
+}  // namespace tutti::io::hdf5

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <vector>
+
+#include "io/loader/load_settings.h"
+#include "io/samples/batch_order.h"
+#include "io/samples/field.h"
+
+namespace tutti::io {
+
+struct LoaderRoom {
+  std::size_t bytes;
+  int threads = 1;
+};
+
+// Less, if this process's address space is limited (ulimit -v). Others will still take `promised` bytes of it.
+LoaderRoom fit_address_space(LoaderRoom wanted, std::size_t promised = 0);
+
+// How many of the wanted batches the address space has room for, and at least one.
+std::size_t fit_prefetch(const std::vector<Field>& fields, std::int64_t batch_samples, std::size_t wanted);
+
+// How a split divides a node's memory budget. It knows nothing of ranks, so the order may follow from it.
+struct MemoryPlan {
+  MemoryPlan(const std::vector<Field>& fields, std::int64_t samples, std::size_t budget);
+
+  const Field* widest;       // whose chunks the blocks follow
+  std::int64_t block_rows;   // at least a chunk
+  std::size_t reader_bytes;  // for all threads to read and decode in
+  std::vector<bool> cached;  // for each field
+  std::size_t cache_bytes = 0;
+  std::size_t stream_bytes = 0;  // what is left for the fields that are not
+  std::size_t slot_bytes = 0;    // one sample of those; 0 if there is none
+
+  // Fills in the settings that are not given.
+  [[nodiscard]] ShuffleSettings choose_shuffle(ShuffleSettings given, const BatchOrder& order) const;
+};
+
+}  // namespace tutti::io

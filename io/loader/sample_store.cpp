@@ -1,0 +1,184 @@
+#include "io/loader/sample_store.h"
+
+#include "io/loader/block_scan.h"
+#include "runtime/base/stopwatch.h"
+#include "runtime/base/text.h"
+
+namespace tutti::io {
+namespace {
+
+// Fewer make a poor sample of sorted files, and more save little decoding.
+constexpr std::int64_t kEnoughBlocks = 16;
+
+std::vector<std::int64_t> in_samples(std::vector<std::int64_t> rows, const Subset& subset) {
+  for (std::int64_t& row : rows) row = subset.samples_before(row);
+  return rows;
+}
+
+}  // namespace
+
+SampleStore::SampleStore(const std::vector<Field>& fields, const BatchOrder& order, const Subset& subset,
+                         const LoadSettings& settings, std::size_t budget, Communicator& communicator)
+    : fields_(fields),
+      order_(order),
+      subset_(subset),
+      settings_(settings),
+      // Each rank maps all of a shared cache.
+      budget_(
+          static_cast<std::size_t>(communicator.minimum(static_cast<std::int64_t>(fit_address_space({budget}).bytes)))),
+      own_caches_(fields.size()) {
+  const MemoryPlan plan(fields, order.samples, budget_);
+  room_ = budget_ - plan.reader_bytes;
+  for (const Field& field : fields) places_.push_back({.sample_bytes = field.sample_bytes()});
+  const Supplier* supplier = fields.front().source().supplier();
+  // Targets first: they are small, so a bad one shows at once.
+  for (std::size_t field = fields.size(); field-- > 0;) {
+    if (communicator.minimum(plan.cached[field] && supplier == nullptr ? 1 : 0) == 1) cache(field, plan, communicator);
+  }
+  together(communicator, [&] {
+    const ShuffleSettings& shuffle = settings.shuffle;
+    if (order.shuffle && shuffle.window != ShuffleSettings::kAll) {
+      lanes_.emplace(order, in_samples(plan.widest->source().blocks(shuffle.block), subset), shuffle.lanes,
+                     shuffle.window);
+    }
+    if (supplier != nullptr) {
+      start_supply(*supplier);
+    } else if (std::ranges::all_of(places_, &Place::cached)) {
+      share_.reserve(order.largest_local_batch());
+    } else {
+      start_stream(plan, communicator.place());
+      bytes_ = budget_;
+    }
+  });
+}
+
+void SampleStore::cache(std::size_t field, const MemoryPlan& plan, Communicator& communicator) {
+  const RankPlace place = communicator.place();
+  const std::size_t bytes = fields_[field].sample_bytes() * static_cast<std::size_t>(order_.samples);
+  std::byte* memory = communicator.share_on_node(bytes);
+  const int sharers = memory != nullptr ? place.local_ranks : 1;
+  const std::size_t taken = bytes * static_cast<std::size_t>(place.local_ranks / sharers);
+  // As a minimum over the job, so that all nodes are left with the same budget.
+  const auto most_taken = static_cast<std::size_t>(-communicator.minimum(-static_cast<std::int64_t>(taken)));
+  if (bytes_ + most_taken > room_) {
+    notes_.push_back(fmt::format(
+        "there is no room for {} in shared memory, so {} is streamed. Enlarge /dev/shm (in Docker, with --shm-size)",
+        format_bytes(bytes), fields_[field].label()));
+    return;
+  }
+  together(communicator, [&] {
+    if (memory == nullptr) memory = own_caches_[field].reserve(bytes);
+    const BlockScan scan(fields_[field], subset_, settings_.threads, plan.reader_bytes / place.local_ranks);
+    scan.run(share_of(scan.blocks(), place.local_rank % sharers, sharers), scan.blocks(),
+             [&](std::int64_t /*task*/, FieldReader& reader, std::span<const WantedRow> rows) {
+               LoadCost before_training;
+               reader.load(rows, memory, before_training);
+             });
+  });
+  places_[field].first = memory;
+  places_[field].cached = true;
+  bytes_ += most_taken;
+}
+
+void SampleStore::start_supply(const Supplier& supplier) {
+  const std::int64_t share = order_.largest_local_batch();
+  share_.reserve(share);
+  supplied_.emplace(supplier, share);
+  for (std::size_t field = 0; field < fields_.size(); ++field) {
+    places_[field].first = own_caches_[field].reserve(share * fields_[field].sample_bytes());
+  }
+}
+
+void SampleStore::fetch_share(std::int64_t batch, SuppliedRows& supplied) {
+  Stopwatch watch;
+  supplied.clear();
+  for (const SampleStream::Held& held : share_) supplied.add(subset_.row_of(held.sample));
+  supplied.fetch(settings_.is_training ? batch / order_.batches_per_epoch() + 1 : 0);
+  supply_cost_.seconds.read = watch.lap();
+  for (std::size_t field = 0; field < fields_.size(); ++field)
+    supplied.convert(fields_[field], own_caches_[field].data());
+  supply_cost_.seconds.transform = watch.lap();
+}
+
+void SampleStore::start_stream(const MemoryPlan& plan, RankPlace place) {
+  StreamPlan stream{order_, std::exchange(lanes_, std::nullopt), subset_, {}, {}, {}};
+  std::size_t slot_bytes = SampleStream::kIndexBytes;
+  for (std::size_t field = 0; field < fields_.size(); ++field) {
+    if (places_[field].cached) continue;
+    stream.fields.push_back(&fields_[field]);
+    slot_bytes += fields_[field].sample_bytes();
+  }
+  const std::int64_t block_rows = std::max(plan.block_rows, std::min(settings_.shuffle.block, subset_.rows));
+  stream.blocks = plan.widest->source().blocks(block_rows);
+  const std::size_t own_reader_bytes = plan.reader_bytes / place.local_ranks;
+  const int threads = fit_address_space({budget_, settings_.threads}, budget_ - bytes_).threads;
+  stream.readers = fit_readers(stream.fields, {threads, block_rows}, own_reader_bytes);
+
+  // The batches that should load together: a full permutation gains from as many as fit, and file order from few.
+  std::int64_t wanted = order_.batches_per_epoch();
+  if (!order_.shuffle || std::ssize(stream.blocks) > subset_.rows) {
+    wanted = std::min(wanted, ceil_div(kEnoughBlocks * block_rows, order_.largest_local_batch()));
+  } else if (stream.lanes) {
+    wanted = stream.lanes->window_of(0).size();
+  }
+  if (!settings_.is_training) stream.lanes.emplace(order_, std::vector<std::int64_t>{}, order_.ranks, order_.samples);
+
+  const auto node_share =
+      static_cast<std::size_t>(std::min(order_.batch_size, order_.largest_local_batch() * place.local_ranks));
+  const auto fitting = std::max<std::int64_t>(1, static_cast<std::int64_t>((room_ - bytes_) / slot_bytes / node_share));
+  stream.window_batches = std::min(wanted, fitting - fitting / 16);
+  stream.held_batches = std::min(fitting, 2 * stream.window_batches);
+
+  const std::size_t needed =
+      bytes_ + stream.held_batches * node_share * slot_bytes +
+      reader_bytes(stream.fields, stream.readers.most_rows) * stream.readers.threads * place.local_ranks;
+  if (needed > budget_) {
+    notes_.push_back(fmt::format("{} takes {} rather than {}, since each rank must hold a batch and decode a chunk",
+                                 plan.widest->label(), format_bytes(needed), format_bytes(budget_)));
+  }
+  if (order_.shuffle) note_slow_shuffle(stream, block_rows, wanted);
+
+  stream_ = std::make_unique<SampleStream>(std::move(stream));
+  for (std::size_t field = 0, streamed = 0; field < fields_.size(); ++field) {
+    if (!places_[field].cached) places_[field].first = stream_->slots(streamed++);
+  }
+}
+
+void SampleStore::note_slow_shuffle(const StreamPlan& stream, std::int64_t block_rows, std::int64_t shuffled_batches) {
+  const ShuffleSettings& shuffle = settings_.shuffle;
+  const bool in_chunks =
+      std::ranges::any_of(stream.fields, [](const Field* f) { return f->source().chunk_rows() > 1; });
+  if (in_chunks && (stream.window_batches < shuffled_batches || stream.readers.most_rows < block_rows ||
+                    (stream.lanes && shuffle.block < block_rows / 2))) {
+    const char* remedy =
+        budget_ < settings_.memory
+            ? "The node cannot spare all of data.memory: lower it, free some memory, or raise ulimit -v"
+            : "Raise data.memory, leave data.shuffle_window and data.shuffle_block on auto, or store smaller chunks";
+    notes_.push_back(fmt::format("each chunk is decoded several times an epoch, which is slow. {}", remedy));
+  } else if (in_chunks && stream.lanes && shuffle.lanes < order_.ranks) {
+    notes_.push_back(
+        fmt::format("data.shuffle_lanes is {}, so several of the {} ranks decode each chunk. Raise it or data.memory "
+                    "if ETL is high",
+                    shuffle.lanes, order_.ranks));
+  }
+  const std::int64_t window_blocks = stream.lanes ? shuffle.window / shuffle.block : kEnoughBlocks;
+  if (window_blocks < kEnoughBlocks && shuffle.window < order_.samples) {
+    notes_.push_back(fmt::format(
+        "the shuffle mixes only {} blocks of {} rows at a time. If the files are sorted, raise data.memory or lower "
+        "data.shuffle_block",
+        window_blocks, format_count(shuffle.block)));
+  }
+}
+
+std::span<const SampleStream::Held> SampleStore::acquire(std::int64_t batch) {
+  if (stream_) return stream_->acquire(batch);
+  const Range share = order_.share(batch);
+  share_.clear();
+  for (std::int64_t position = share.begin; position < share.end; ++position) {
+    share_.push_back({lanes_ ? lanes_->sample_at(position) : order_.row_at(position), position - share.begin});
+  }
+  if (supplied_ && !share_.empty()) fetch_share(batch, *supplied_);
+  return share_;
+}
+
+}  // namespace tutti::io

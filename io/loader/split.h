@@ -1,0 +1,81 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "io/loader/batch.h"
+#include "io/loader/load_settings.h"
+#include "io/loader/sample_stream.h"
+#include "io/samples/batch_order.h"
+#include "io/samples/field.h"
+#include "io/samples/subset.h"
+#include "io/samples/survey.h"
+#include "io/samples/tiling.h"
+
+namespace tutti::io {
+
+class SampleStore;
+
+// The training or the validation samples: fields of equal length, read in a batch order. The first is the input.
+class Split : public BatchSource {
+ public:
+  // Fills in the order's counts of samples and tiles.
+  Split(const Sources& sources, const std::vector<FieldSpec>& specs, const Subset& subset, BatchOrder order,
+        const LoadSettings& settings);
+  Split(Split&& other) noexcept;
+  ~Split() override;
+
+  // The same batches, in less memory.
+  void limit_batch_to_samples() { order_.batch_size = std::min(order_.batch_size, order_.samples); }
+
+  [[nodiscard]] const BatchOrder& order() const { return order_; }
+  [[nodiscard]] const Subset& subset() const { return subset_; }
+  [[nodiscard]] const std::vector<Field>& fields() const { return fields_; }
+  std::vector<Field>& fields() { return fields_; }
+
+  // After prepare(), with the shuffle that was chosen.
+  [[nodiscard]] const LoadSettings& settings() const { return settings_; }
+
+  // As delivered, so after any crop.
+  [[nodiscard]] Shape sample_shape(std::size_t field) const;
+
+  // Whether crops and flips move the field's values.
+  [[nodiscard]] bool has_pixels(std::size_t field) const { return images_[field].has_value(); }
+
+  // Collective, and needed before fill(), once the fields have their use. Holds at most `budget` bytes on the node,
+  // and gives how many. The order follows the settings' memory instead.
+  std::size_t prepare(Communicator& communicator, std::size_t budget);
+
+  // After prepare(): whether the field's files are read no more.
+  [[nodiscard]] bool is_cached(std::size_t field) const;
+
+  // What the user should know about speed and memory.
+  [[nodiscard]] const std::vector<std::string>& notes() const;
+
+  // By the threads of a stream, up to the last fill().
+  [[nodiscard]] std::int64_t chunks_decoded() const { return chunks_decoded_; }
+
+  [[nodiscard]] Batch make_batch(Device& device) const override;
+  void fill(std::int64_t index, Batch& batch) override;
+
+ private:
+  void find_images();
+  [[nodiscard]] std::size_t delivered_bytes(std::size_t field) const;
+  [[nodiscard]] ImageChange change_for(std::size_t field, std::int64_t epoch, std::int64_t sample) const;
+  void deliver_tile(std::size_t field, const Image& image, const Tiling& tiling, std::int64_t tile,
+                    const std::byte* values, std::byte* place) const;
+
+  std::vector<Field> fields_;
+  Subset subset_;
+  BatchOrder order_;
+  LoadSettings settings_;
+  std::vector<std::optional<Image>> images_;  // of the fields that augmentation changes
+  std::vector<std::vector<std::byte>> blanks_;
+  std::optional<Tiling> tiling_;
+  std::unique_ptr<SampleStore> store_;
+  std::span<const SampleStream::Held> share_;  // held from a batch's first tile to its last
+  std::int64_t chunks_decoded_ = 0;
+};
+
+}  // namespace tutti::io

@@ -1,0 +1,70 @@
+#include "io/samples/supplier.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "runtime/base/error.h"
+
+namespace tutti::io {
+
+Sources supplied_sources(Supplier supplier) {
+  const auto shared = std::make_shared<const Supplier>(std::move(supplier));
+  Sources sources;
+  for (const Shape& sample : shared->sample_shapes) {
+    Part part{.array = {}, .axis = 0, .rows = {0, std::max<std::int64_t>(shared->rows, 0)}};
+    part.array.file = shared->name;
+    part.array.name = sources.empty() ? "input" : "target";
+    if (sample.size() >= hdf5::kMostAxes || std::ranges::any_of(sample, [](auto extent) { return extent < 1; })) {
+      reject("{} has samples of shape {}. Give fewer than {} axes, each of at least 1", part.array.label(),
+             to_string(sample), hdf5::kMostAxes);
+    }
+    part.array.shape = concatenate({part.rows.end}, sample);
+    part.array.record.bytes = sizeof(double);
+    sources.push_back(std::make_shared<const Source>(std::vector{part}, shared));
+  }
+  return sources;
+}
+
+SuppliedRows::SuppliedRows(const Supplier& supplier, std::int64_t most_rows)
+    : supplier_(supplier), most_rows_(most_rows) {
+  rows_.reserve(most_rows);
+  for (std::size_t field = 0; field < values_.size(); ++field) {
+    values_.at(field).reserve(most_rows * element_count(supplier.sample_shapes.at(field)));
+  }
+}
+
+std::int64_t SuppliedRows::block_rows(const Supplier& supplier) {
+  constexpr std::int64_t kValues = 1 << 16;
+  return ceil_div(kValues, element_count(supplier.sample_shapes[0]) + element_count(supplier.sample_shapes[1]));
+}
+
+void SuppliedRows::fetch(std::int64_t epoch) {
+  // What the supplier forgets to write is then missing, and not left over from another sample.
+  for (std::size_t field = 0; field < values_.size(); ++field) {
+    values_.at(field).assign(rows_.size() * element_count(supplier_.sample_shapes.at(field)),
+                             std::numeric_limits<double>::quiet_NaN());
+  }
+  supplier_.read(epoch, rows_, values_[0], values_[1]);
+}
+
+StoredSample SuppliedRows::first(const Field& field, Walk& walk) const {
+  const Part& part = field.source().parts().front();
+  hdf5::Values values{reinterpret_cast<const std::byte*>(values_.at(field.spec().is_target ? 1 : 0).data())};
+  std::int64_t stride = sizeof(double);
+  for (std::size_t axis = part.array.shape.size() - 1; axis > 0; stride *= part.array.shape[axis--]) {
+    values.strides.at(axis) = stride;
+  }
+  return {&part, rows_.front(), field.view().locate(part, field.view().box(part, {0, 1}), values, walk), &walk};
+}
+
+void SuppliedRows::convert(const Field& field, std::byte* samples) const {
+  Walk walk;
+  StoredSample sample = first(field, walk);
+  for (std::size_t index = 0; index < rows_.size(); ++index) {
+    if (index > 0) sample.first += field.source().row_bytes();
+    sample.row = rows_[index];
+    field.convert(sample, samples + index * field.sample_bytes());
+  }
+}
+
+}  // namespace tutti::io

@@ -1,0 +1,178 @@
+#include <atomic>
+#include <cstdio>
+#include <mutex>
+
+#include "io/formats/hdf5/error_printer.h"
+#include "io/formats/yaml/yaml.h"
+#include "io/samples/supplier.h"
+#include "runtime/comm/watch.h"
+#include "runtime/cpu/borrowed_threads.h"
+#include "runtime/mpi/borrowed_world.h"
+#include "runtime/mpi/mpi_world.h"
+#include "trainer/api/errors.h"
+#include "trainer/cli/commands.h"
+#include "trainer/run/host_program.h"
+#include "trainer/run/listeners/console.h"
+#include "trainer/run/output/stop_requests.h"
+#include "trainer/spec/overrides.h"
+#include "trainer/spec/run_spec.h"
+
+namespace tutti {
+namespace {
+
+// What run.yaml has in place of files.
+constexpr const char* kProgramsSource = "<program>";
+
+// The ranks can agree only on exceptions of the standard's kind.
+template <class Call>
+void call_program(const cpu::BorrowedThreads& threads, const char* callee, Call call) {
+  try {
+    const cpu::BorrowedThreads::OwnersTurn turn(threads);
+    call();
+  } catch (const Error& error) {
+    if (error.kind() == Error::Kind::bad_input) reject("{} threw: {}", callee, error.what());
+    fail("{} threw: {}", callee, error.what());
+  } catch (const std::exception& error) {
+    fail("{} threw: {}", callee, error.what());
+  } catch (...) {
+    fail("{} threw something that is no std::exception", callee);
+  }
+}
+
+class ProgramListeners : public Listener {
+ public:
+  ProgramListeners(std::span<TrainingListener* const> listeners, const cpu::BorrowedThreads& threads, int rank)
+      : listeners_(listeners), threads_(threads), rank_(rank) {}
+
+  void on_iteration(const IterationReport& report) override {
+    tell(&TrainingListener::on_iteration, {rank_, report.iteration, report.epoch, report.samples,
+                                           mean_loss(report.totals), report.learning_rate, report.timing.iteration});
+  }
+  void on_validation(const ValidationReport& report) override {
+    tell(&TrainingListener::on_validation,
+         {rank_, report.iteration, report.epoch, report.samples, report.loss, report.accuracy});
+  }
+  void on_end(const EndReport& /*report*/) override {}
+
+ private:
+  template <class Report>
+  void tell(void (TrainingListener::*method)(const Report&), const Report& report) {
+    for (TrainingListener* listener : listeners_) {
+      call_program(threads_, "a listener", [&] { (listener->*method)(report); });
+    }
+  }
+
+  std::span<TrainingListener* const> listeners_;
+  const cpu::BorrowedThreads& threads_;
+  int rank_;
+};
+
+// One rank's part in a call of train().
+class HostedJob {
+ public:
+  HostedJob(const std::string& run_file, const TrainingOptions& options)
+      : options_(options), arguments_{.run_file = run_file, .overrides = options.set} {
+    arguments_.host = &host_;
+  }
+
+  TrainingResult run() {
+    Communicator& communicator = world_.communicator();
+    const RankPlace place = communicator.place();
+    TrainingResult result{.finished = false, .output = {}, .rank = place.rank, .ranks = place.ranks};
+    together(communicator, [&] {
+      if (std::ranges::count(options_.listeners, nullptr) > 0)
+        reject("TrainingOptions::listeners holds a null pointer");
+      if (options_.train != nullptr && options_.train == options_.validation)
+        reject("TrainingOptions::validation is the training source, whose samples are trained on; give it another");
+      if (options_.overwrite && options_.resume) reject("TrainingOptions has both overwrite and resume; set one");
+      host_ = {sources_of(options_.train, "the training source"),
+               sources_of(options_.validation, "the validation source"),
+               [this, place] { return std::make_unique<ProgramListeners>(options_.listeners, threads_, place.rank); }};
+      stand_in_for_files();
+      result.output = read_run_spec(arguments_.run_file, arguments_.overrides).output;
+    });
+    try {
+      result.finished =
+          train(communicator, arguments_, earlier_run(options_.overwrite, options_.resume)) == Outcome::done;
+    } catch (const JobError&) {
+      throw;
+    } catch (const std::exception& error) {
+      if (place.ranks == 1) throw;
+      // The others know nothing of it, and are somewhere in a collective.
+      print_problem("error", error.what());
+      abort_mpi_world(EXIT_FAILURE);
+    }
+    return result;
+  }
+
+ private:
+  io::Sources sources_of(DataSource* source, const char* name) {
+    if (source == nullptr) return {};
+    io::Supplier supplier{.name = name, .rows = 0, .sample_shapes = {}, .read = {}};
+    call_program(threads_, name, [&] {
+      supplier.rows = source->size();
+      supplier.sample_shapes = {source->input_shape(), source->target_shape()};
+    });
+    supplier.read = [=, this](std::int64_t epoch, auto rows, auto inputs, auto targets) {
+      const std::scoped_lock lock(reading_);
+      call_program(threads_, name, [&] { source->read(epoch, rows, inputs, targets); });
+    };
+    return io::supplied_sources(std::move(supplier));
+  }
+
+  // Fills in the keys that only files need.
+  void stand_in_for_files() {
+    std::vector<std::string>& overrides = arguments_.overrides;
+    if (options_.validation != nullptr) overrides.push_back(fmt::format("data.validation={}", kProgramsSource));
+    if (options_.train == nullptr) return;
+    overrides.push_back(fmt::format("data.train={}", kProgramsSource));
+    Value document = read_yaml_file(arguments_.run_file);
+    for (const std::string& assignment : overrides) apply_override(document, assignment);
+    for (const char* key : {"input", "target"}) {
+      const auto field = Setting(document, "").at("data").find(key);
+      if (!field || !field->find("dataset")) overrides.push_back(fmt::format("data.{0}.dataset={0}", key));
+    }
+  }
+
+  const TrainingOptions& options_;
+  cpu::BorrowedThreads threads_;
+  io::hdf5::KeptErrorPrinter error_printer_;
+  BorrowedWorld world_;
+  std::mutex reading_;
+  HostProgram host_;
+  RunArguments arguments_;
+};
+
+// The stop request, the timeout and MPI belong to the process.
+class OnlyTraining {
+ public:
+  OnlyTraining() {
+    if (taken.test_and_set())
+      throw Error(Error::Kind::busy, "this process is already training; train one run at a time");
+    timeout_ = collective_timeout();
+    report_phase(RankPhase::starting);
+  }
+  ~OnlyTraining() {
+    set_program_stop(false);
+    set_collective_timeout(timeout_);
+    std::fflush(stdout);
+    taken.clear();
+  }
+  OnlyTraining(const OnlyTraining&) = delete;
+  OnlyTraining& operator=(const OnlyTraining&) = delete;
+
+ private:
+  static inline std::atomic_flag taken;
+  double timeout_ = 0;
+};
+
+}  // namespace
+
+TrainingResult v1::train(const std::string& run_file, const TrainingOptions& options) {
+  const OnlyTraining only;
+  return with_public_errors([&] { return HostedJob(run_file, options).run(); });
+}
+
+void v1::request_stop() noexcept { set_program_stop(true); }
+
+}  // namespace tutti

@@ -1,0 +1,109 @@
+#include <algorithm>
+#include <array>
+#include <filesystem>
+
+#include "io/files/unicode.h"
+#include "runtime/base/text.h"
+#include "trainer/cli/commands.h"
+#include "trainer/compile/training_plan.h"
+#include "trainer/diagnostics/profile/roofline.h"
+#include "trainer/model/weights.h"
+
+namespace tutti {
+namespace {
+
+std::string format_flops(double flops) {
+  return flops < 0x1p62 ? format_count(std::int64_t(flops)) : fmt::format("{:.3e}", flops);
+}
+
+std::string kind_of(const LayerSummary& layer) {
+  if (layer.frozen_parameters == 0) return layer.kind;
+  return layer.kind + (layer.frozen_parameters == layer.parameters ? " (frozen)" : " (partly frozen)");
+}
+
+void print_layers(const TrainingPlan& plan) {
+  using Row = std::array<std::string, 5>;
+  std::vector<Row> rows{{"layer", "kind", "output", "parameters", "forward FLOPs"},
+                        {"", "input", to_string(axes_from(plan.layout.exchange.input.type.shape, 1)), "", ""}};
+  for (const LayerSummary& layer : plan.layers) {
+    rows.push_back({io::printable(layer.name),
+                    std::string(2 * static_cast<std::size_t>(layer.depth), ' ') + kind_of(layer),
+                    to_string(layer.output), format_count(layer.parameters), format_flops(layer.flops)});
+  }
+  std::array<std::size_t, 5> widths{};
+  for (const Row& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  for (const Row& row : rows) {
+    fmt::print("{:<{}}  {:<{}}  {:<{}}  {:>{}}  {:>{}}\n", row[0], widths[0], row[1], widths[1], row[2], widths[2],
+               row[3], widths[3], row[4], widths[4]);
+  }
+}
+
+void print_totals(const TrainingPlan& plan) {
+  const std::int64_t share = plan.share();
+  fmt::print("\nparameters: {}\n", format_count(plan.layout.state.parameter_count()));
+  if (const std::int64_t frozen = plan.layout.state.frozen_count()) {
+    fmt::print("frozen: {}; trained: {}\n", format_count(frozen),
+               format_count(plan.layout.state.parameter_count() - frozen));
+  }
+  fmt::print("FLOPs for a sample, forward and backward: {}\n",
+             format_flops(plan.stages.begin()->second.graph.flops() / static_cast<double>(share)));
+
+  fmt::print("\nPlanned memory of one CPU rank in {} on a node, with shares of up to {} samples:\n",
+             plan.layout.place.ranks, share);
+  const auto print = [](std::string_view name, std::size_t bytes) {
+    fmt::print("{}: {} bytes ({})\n", name, bytes, format_bytes(bytes));
+  };
+  print("arena", plan.bytes[Region::arena]);
+  print("weights", plan.weight_bytes());
+  print("gradients", plan.gradient_bytes());
+  print("optimizer state", plan.optimizer_bytes());
+  print("batches", plan.batch_bytes());
+  print("total", plan.device_bytes());
+  fmt::print("Libraries, the kernels' workspace and cached data come on top.\n");
+}
+
+void print_estimate(const RunSpec& spec, const TrainingPlan& plan, const std::string& gpu) {
+  const std::vector<OpEstimate> ops =
+      estimate_step(plan.stages.begin()->second.graph, gpu, spec.precision, spec.device.gpu.tf32);
+  const double seconds = total_seconds(ops);
+  fmt::print("\nEstimated step on one {} in {}, without loading or communication: {:.2f} ms, {:.0f} samples/s\n", gpu,
+             to_string(spec.precision), 1000 * seconds, static_cast<double>(plan.share()) / seconds);
+  fmt::print("{:<42} {:>8} {:>10} {:>10} {:>8}\n", "op", "launches", "GFLOP", "MB", "ms");
+  for (const OpEstimate& op : ops) {
+    fmt::print("{:<42} {:>8} {:>10.1f} {:>10.1f} {:>8.3f}\n", op.op, op.launches, op.flops / 1e9, op.bytes / 1e6,
+               1000 * op.seconds);
+  }
+  fmt::print("This is an estimate from the GPU's data sheet, not a measurement.\n");
+}
+
+// A plan is of use before the weights have been fetched.
+void print_initial_weights(const RunSpec& spec, const TrainingPlan& plan) {
+  if (!spec.initial_weights) return;
+  const std::string& path = *spec.initial_weights;
+  std::error_code error;
+  fmt::print("\ninit.weights: {}\n",
+             io::printable(std::filesystem::exists(path, error)
+                               ? check_initial_weights(plan.layout.state, path, spec.weight_rules)
+                               : fmt::format("there is no file '{}' yet", path)));
+}
+
+}  // namespace
+
+void summary(Communicator& communicator, const RunArguments& arguments, std::optional<int> ranks,
+             const std::string& gpu) {
+  on_first_rank(communicator, [&] {
+    const int count = ranks.value_or(communicator.place().ranks);
+    const RankPlace place{.ranks = count, .local_ranks = count};
+    const RunSpec spec = read_run_spec(arguments.run_file, arguments.overrides);
+    RunData data(spec, place);
+    const TrainingPlan plan = plan_training(spec, data, {place, {}, wants_shared_memory(spec, place)});
+    print_layers(plan);
+    print_totals(plan);
+    print_initial_weights(spec, plan);
+    if (!gpu.empty()) print_estimate(spec, with_setting(spec, plan, {place, {.is_host = false}, false}), gpu);
+  });
+}
+
+}  // namespace tutti

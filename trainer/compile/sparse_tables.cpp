@@ -1,0 +1,119 @@
+#include "trainer/compile/sparse_tables.h"
+
+#include <algorithm>
+
+#include "runtime/base/error.h"
+#include "runtime/base/text.h"
+#include "runtime/ops/collectives.h"
+#include "runtime/ops/embedding.h"
+
+namespace tutti {
+namespace {
+
+constexpr std::int64_t kAdamMoments = 2;
+
+bool has_moments(const RunSpec& spec) { return spec.optimizer.rule.kind != math::OptimizerKind::sgd; }
+
+TensorType stacked(const TensorType& type, std::int64_t copies) {
+  return {concatenate({copies}, type.shape), type.dtype};
+}
+
+}  // namespace
+
+std::size_t table_moment_bytes(const RunSpec& spec, const ParameterStore& state) {
+  if (state.table_bytes() > 0 && spec.optimizer.rule.kind == math::OptimizerKind::rmsprop) {
+    reject("{}: rmsprop cannot step a sparse embedding; use sgd, adam or adamw, or remove 'sparse'", spec.path);
+  }
+  return has_moments(spec) ? kAdamMoments * state.table_bytes() : 0;
+}
+
+Tensor table_moments(const Tensor& table) {
+  return {{{table.type.shape[0], kAdamMoments, table.type.shape[1]}, table.type.dtype},
+          {Region::table_moments, kAdamMoments * table.place.offset}};
+}
+
+SparseTables::SparseTables(Graph& graph, const RunSpec& spec, const ReplicaLayout& layout, TensorId control)
+    : graph_(graph), spec_(spec), layout_(layout), control_(control) {
+  for (const Node& node : graph.nodes()) {
+    const auto* touched = node.as<ops::TouchedRows>();
+    if (touched == nullptr || !touched->lookup.sparse) continue;
+    const TensorId weight = node.inputs[ops::TouchedRows::kTable];
+    const Tensor moments = table_moments(graph.tensor(weight));
+    tables_.push_back({node.layer, weight,
+                       has_moments(spec) ? graph.add_tensor(moments.type, moments.place) : kNoTensor, node.outputs[0],
+                       node.outputs[1]});
+  }
+}
+
+std::vector<TensorId> SparseTables::gradient_values() const {
+  std::vector<TensorId> values(tables_.size());
+  std::ranges::transform(tables_, values.begin(), &Table::values);
+  return values;
+}
+
+void SparseTables::update(TensorId totals) {
+  ops::UpdateRows op;
+  op.settings = spec_.optimizer.rule;
+  op.gradient_divisor = layout_.gradient_divisor();
+  if (layout_.shared) {
+    op.part = layout_.place.local_rank;
+    op.parts = layout_.place.local_ranks;
+  }
+  for (const Table& table : tables_) {
+    graph_.enter_layer(table.layer);
+    graph_.add_node(make_op<ops::UpdateRows>(op), {table.values, table.ids, control_, totals},
+                    {table.weight, table.moments});
+  }
+}
+
+template <class Extend>
+void SparseTables::extend(bool with_values, Extend extended) {
+  for (Table& table : tables_) {
+    graph_.enter_layer(table.layer);
+    table.ids = extended(table.ids);
+    table.values = with_values ? extended(table.values) : kNoTensor;
+    if (graph_.type(table.ids).count() > kLargestCount) {
+      reject("layer {} (embedding): a window has more than {} ids over all ranks; lower sync.every or the batch size",
+             table.layer, format_count(kLargestCount));
+    }
+  }
+}
+
+void SparseTables::extend_to_window(bool with_values) {
+  Place next{Region::touched};
+  extend(with_values, [&](TensorId x) {
+    const TensorId history = graph_.add_tensor(stacked(graph_.type(x), layout_.longest_window), next);
+    next.offset += round_up(graph_.type(history).bytes(), kAlignment);
+    graph_.add_node(make_op<ops::KeepStep>(), {x, control_}, {history});
+    return history;
+  });
+}
+
+void SparseTables::extend_to_ranks(bool with_values) {
+  if (layout_.place.ranks == 1) return;
+  extend(with_values, [&](TensorId x) {
+    return graph_.apply(make_op<ops::AllGather>(), {x}, stacked(graph_.type(x), layout_.place.ranks));
+  });
+}
+
+void SparseTables::average() {
+  if (layout_.place.ranks == 1) return;
+  for (const Table& table : tables_) {
+    graph_.enter_layer(table.layer);
+    const std::int64_t rows = graph_.shape(table.weight)[0];
+    const std::int64_t most = std::min(rows, graph_.type(table.ids).count());
+    const TensorId distinct = graph_.add_tensor({{most}, DType::i32});
+    const TensorId count = graph_.add_tensor({{1}, DType::i32});
+    graph_.add_node(make_op<ops::DistinctIds>(rows), {table.ids}, {distinct, count});
+    for (const TensorId state : {table.weight, table.moments}) {
+      if (state == kNoTensor) continue;
+      TensorType type = graph_.type(state);
+      type.shape[0] = most;
+      const TensorId packed = graph_.apply(make_op<ops::PackRows>(), {state, distinct, control_}, type);
+      graph_.add_node(make_op<ops::AllReduce>(), {count}, {packed});
+      graph_.add_node(make_op<ops::UnpackRows>(), {packed, distinct}, {state});
+    }
+  }
+}
+
+}  // namespace tutti

@@ -1,0 +1,69 @@
+#include "trainer/diagnostics/doctor/examination.h"
+
+#include "io/files/file.h"
+#include "trainer/diagnostics/doctor/json.h"
+#include "trainer/diagnostics/doctor/rules.h"
+#include "trainer/run/listeners/console.h"
+
+namespace tutti::doctor {
+
+const PaceMeter& Examination::begin(const Session& run, Listeners& listeners) {
+  RankMeasurements& rank = own.ranks[0];
+  const io::Split& train = run.data().train();
+  place_ = run.plan().layout.place;
+  own.shares_memory = run.plan().layout.shared && place_.local_ranks == place_.ranks;
+  own.data.decodes_again = std::ranges::any_of(
+      train.notes(), [](const std::string& note) { return note.starts_with("each chunk is decoded several times"); });
+  const double to_all =
+      own.data.streamed ? 1 : static_cast<double>(own.data.samples) / static_cast<double>(train.order().samples);
+  rank.caching_seconds = run.caching_seconds() * to_all;
+
+  auto meter = std::make_unique<PaceMeter>();
+  meter_ = meter.get();
+  listeners.push_back(std::move(meter));
+  cpu_.emplace(rank.cpus, rank.threads);
+  return *meter_;
+}
+
+void Examination::end() {
+  if (!cpu_) return;
+  RankMeasurements& rank = own.ranks[0];
+  rank.use = cpu_->read(meter_->seconds_waited());
+  if (!rank.gpu.name.empty()) rank.use.absent = 0;  // the host may sleep while its GPU works
+  rank.pace = meter_->pace();
+  rank.resident_bytes = status_bytes("RssAnon:") + status_bytes("RssShmem:") / place_.local_ranks;
+  rank.swapped_bytes = status_bytes("VmSwap:");
+}
+
+Measurements Examination::of_all_ranks(Communicator& communicator) const {
+  const RankPlace place = communicator.place();
+  const std::string text = to_json_text(own);
+  const auto room = static_cast<std::size_t>(-communicator.minimum(-std::ssize(text)));
+  std::string texts(room * place.ranks, ' ');
+  texts.replace(room * place.rank, text.size(), text);
+  communicator.gather(reinterpret_cast<std::byte*>(texts.data()), room);
+
+  Measurements all = measurements_from(texts.substr(0, room));
+  for (int rank = 1; rank < place.ranks; ++rank) {
+    all.ranks.push_back(measurements_from(texts.substr(room * rank, room)).ranks[0]);
+  }
+  return all;
+}
+
+std::string record_findings(const Examination& examination, Communicator& communicator, const std::string& output) {
+  const Measurements measurements = examination.of_all_ranks(communicator);
+  if (communicator.place().rank != 0) return {};
+  const Findings findings = diagnose(measurements);
+  try {
+    io::PendingFile pending(findings_file(output));
+    io::OutputFile file(pending.path());
+    file.write(to_json_text(findings) + "\n");
+    file.flush();
+    pending.commit();
+  } catch (const std::exception& error) {
+    print_problem("warning", error.what());  // advice is no reason to end a run
+  }
+  return findings.empty() ? "" : "doctor: " + describe(findings.front());
+}
+
+}  // namespace tutti::doctor

@@ -1,0 +1,128 @@
+#include "trainer/diagnostics/profile/job_profiler.h"
+
+#include <algorithm>
+#include <array>
+
+#include "io/files/file.h"
+#include "io/files/unicode.h"
+#include "runtime/base/error.h"
+#include "trainer/diagnostics/profile/profile_files.h"
+#include "trainer/diagnostics/profile/profile_json.h"
+#include "trainer/diagnostics/profile/trace_file.h"
+#include "trainer/run/session.h"
+
+namespace tutti {
+namespace {
+
+// These find the caches cold, and the libraries still setting themselves up.
+constexpr std::int64_t kWarmUpIterations = 3;
+
+std::size_t most_of_all(Communicator& communicator, std::size_t count) {
+  return static_cast<std::size_t>(-communicator.minimum(-static_cast<std::int64_t>(count)));
+}
+
+void write_ops(const ProfileSummary& summary, const std::filesystem::path& path) {
+  io::create_folder(path.parent_path());
+  io::PendingFile pending(path);
+  io::OutputFile file(pending.path());
+  file.write(to_json(summary));
+  file.flush();
+  pending.commit();
+}
+
+}  // namespace
+
+JobProfiler::JobProfiler(const RunSpec& spec, Communicator& communicator, Device& device, const Session& run)
+    : communicator_(communicator), device_(device), output_(spec.output) {
+  Value document = spec.document;
+  spec_ = read_profile(Setting(document, ""));
+  if (!spec_) return;
+  on_first_rank(communicator, [&, from = spec_->trace_from] {
+    if (from > run.plan().iterations) {
+      reject("{}: profile.trace_from is {}, but the run ends with iteration {}", spec.path, from,
+             run.plan().iterations);
+    }
+    const std::filesystem::path folder = ops_file(output_).parent_path();
+    if (std::filesystem::exists(folder) && !std::filesystem::is_directory(folder)) {
+      reject("the profile goes into '{}', which is not a folder. Rename it, or choose another output folder",
+             folder.string());
+    }
+  });
+  peak_ = measure_peak(communicator, device, spec.precision);
+}
+
+void JobProfiler::listen(Session& run, Listeners& listeners) {
+  if (!spec_) return;
+  const TrainingPlan& plan = run.plan();
+  together(communicator_, [&] {
+    const std::int64_t warm_up = std::min(kWarmUpIterations, (plan.iterations - plan.first_iteration) / 2);
+    auto ops = std::make_unique<OpProfiler>(run, device_, warm_up);
+    ops_ = ops.get();
+    listeners.push_back(std::move(ops));
+  });
+  const RankPlace place = communicator_.place();
+  const std::int64_t skipped = std::max(plan.first_iteration, spec_->trace_from - 1);
+  wanted_in_trace_ = std::min(spec_->trace_iterations, plan.iterations - skipped);
+  trace_size_ = size_trace(wanted_in_trace_, ops_->most_kernels(), most_of_all(communicator_, ops_->most_collectives()),
+                           place.rank, place.ranks);
+  first_offset_ = measure_clock_offset(communicator_);
+  together(communicator_, [&] {
+    auto tracer = std::make_unique<Tracer>(*ops_, plan.first_iteration, skipped, trace_size_);
+    tracer_ = tracer.get();
+    listeners.push_back(std::move(tracer));
+  });
+}
+
+// Whole on rank 0 only.
+ProfileSummary JobProfiler::summarize() {
+  const RankPlace place = communicator_.place();
+  const double weight = 1.0 / place.ranks;
+  std::array peak{weight * peak_.flops, weight * peak_.bytes};
+  communicator_.sum(peak.data(), peak.size(), DType::f64);
+  // A rank that had no room to measure would pull the mean down.
+  for (const auto& [own, mean] : {std::pair(peak_.flops, peak.data()), std::pair(peak_.bytes, &peak[1])}) {
+    if (communicator_.minimum(own > 0 ? 1 : 0) == 0) *mean = 0;
+  }
+  ProfileSummary summary{place.ranks, {}, {peak[0], peak[1]}};
+  for (int rank = 0; rank < place.ranks; ++rank) {
+    const std::string packed = communicator_.broadcast(rank == place.rank ? pack(ops_->profile()) : "", rank);
+    if (place.rank == 0) summary.profile.add(unpack_profile(packed), weight);
+  }
+  return summary;
+}
+
+void JobProfiler::report(const Console& console) {
+  if (!spec_) return;
+  const double slow_op_ms = spec_->slow_op_ms;
+  const ClockOffset last_offset = measure_clock_offset(communicator_);
+  if (communicator_.minimum(ops_->profile().iterations) == 0) {
+    on_first_rank(communicator_, [&] { console.print("note: the job ended too early for a profile"); });
+    return;
+  }
+  ProfileSummary summary = summarize();
+  summary.slow_op_ms = slow_op_ms;
+  on_first_rank(communicator_, [&] {
+    for (const std::string& line : summary.table()) console.print(line);
+    for (const std::string& line : summary.warnings()) fmt::print(stderr, "tutti: warning: {}\n", line);
+    write_ops(summary, ops_file(output_));
+    std::filesystem::remove(trace_file(output_));  // an earlier job's
+    console.print("all ops: " + io::printable(ops_file(output_).string()));
+  });
+
+  const Range traced = tracer_->traced();
+  if (communicator_.minimum(traced.size()) == 0) {
+    on_first_rank(communicator_, [&] { console.print("note: the job ended before profile.trace_from"); });
+    return;
+  }
+  write_trace(communicator_, {*tracer_, ops_->profile(), first_offset_, last_offset}, trace_file(output_));
+  const bool is_cut = trace_size_.iterations < wanted_in_trace_ || trace_size_.detailed < trace_size_.iterations ||
+                      tracer_->threads().dropped() > 0;
+  const bool is_whole = communicator_.minimum(is_cut ? 0 : 1) == 1;
+  on_first_rank(communicator_, [&] {
+    console.print(fmt::format("trace of iterations {} to {}, for ui.perfetto.dev: {}", traced.begin + 1, traced.end,
+                              io::printable(trace_file(output_).string())));
+    if (!is_whole) console.print("note: the trace met its size limit; lower profile.trace_iterations for more detail");
+  });
+}
+
+}  // namespace tutti

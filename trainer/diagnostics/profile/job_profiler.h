@@ -1,0 +1,39 @@
+#pragma once
+
+#include "trainer/diagnostics/profile/clock_offset.h"
+#include "trainer/diagnostics/profile/summary.h"
+#include "trainer/diagnostics/profile/tracer.h"
+#include "trainer/run/listeners/console.h"
+#include "trainer/spec/profile_spec.h"
+#include "trainer/spec/run_spec.h"
+
+namespace tutti {
+
+// One rank's part in `tutti train --profile`. All its methods are collective, and do nothing in a run without it.
+class JobProfiler {
+ public:
+  // Before the run is prepared, while the device's memory is still free.
+  JobProfiler(const RunSpec& spec, Communicator& communicator, Device& device, const Session& run);
+
+  // Just before training. The listeners must live until report() has returned.
+  void listen(Session& run, Listeners& listeners);
+
+  // After the listeners' on_end: prints the table and writes the files.
+  void report(const Console& console);
+
+ private:
+  ProfileSummary summarize();
+
+  Communicator& communicator_;
+  Device& device_;
+  std::string output_;
+  std::optional<ProfileSpec> spec_;
+  Peak peak_;
+  ClockOffset first_offset_;
+  const OpProfiler* ops_ = nullptr;
+  const Tracer* tracer_ = nullptr;
+  std::int64_t wanted_in_trace_ = 0;
+  TraceSize trace_size_;
+};
+
+}  // namespace tutti

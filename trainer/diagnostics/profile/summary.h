@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+
+#include "trainer/diagnostics/profile/peak.h"
+#include "trainer/diagnostics/profile/profile.h"
+
+namespace tutti {
+
+// A row's figures as users see them. Each is absent where it has no meaning.
+struct Rates {
+  std::optional<double> share;  // of compute time
+  std::optional<double> gflops;
+  std::optional<double> gb_per_s;
+  std::optional<double> of_peak;  // the larger of the two ratios
+};
+
+// The mean of a job's ranks.
+struct ProfileSummary {
+  int ranks = 1;
+  Profile profile;
+  Peak peak;
+  double slow_op_ms = 0;
+
+  [[nodiscard]] double coverage() const { return profile.op_seconds() / profile.compute_seconds; }
+  [[nodiscard]] Rates rates(const OpProfile& row) const;
+
+  // For a terminal.
+  [[nodiscard]] std::vector<std::string> table() const;
+  [[nodiscard]] std::vector<std::string> warnings() const;
+};
+
+}  // namespace tutti

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "trainer/diagnostics/report/run_history.h"
+#include "trainer/infer/evaluation.h"
+
+namespace tutti {
+
+struct PageContent {
+  std::filesystem::path output;  // the run file, the findings and the profile are read from here
+  RunHistory history;
+  bool is_running = false;
+  std::optional<Evaluation> evaluation;
+  std::string why_not_evaluated;
+};
+
+struct Page {
+  std::string html;
+  std::vector<std::string> notes;  // on what is missing or damaged; the page shows them too
+};
+
+// One file that refers to no other. Its data is JSON, which the scripts in page/ turn into text nodes and charts.
+Page make_page(const PageContent& content);
+
+}  // namespace tutti

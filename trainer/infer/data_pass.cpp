@@ -1,0 +1,133 @@
+#include "trainer/infer/data_pass.h"
+
+#include <cmath>
+#include <cstring>
+
+#include "io/loader/memory_plan.h"
+#include "runtime/base/error.h"
+#include "runtime/base/text.h"
+#include "runtime/comm/watch.h"
+#include "runtime/cpu/threads.h"
+#include "trainer/infer/prediction_layout.h"
+
+namespace tutti {
+namespace {
+
+constexpr std::int64_t kMebibyte = 1 << 20;
+
+// Training's batch size says nothing of what is fast here, so it counts only if it was given for this command.
+std::optional<std::int64_t> given_room(const RunSpec& spec, int ranks) {
+  Value document = spec.document;
+  const Setting size = Setting(document, "").at("data").one_of("batch_size", "batch_size_per_rank");
+  if (!size.value().where.starts_with("--set")) return std::nullopt;
+  return ceil_div<std::int64_t>(spec.data.batch_size, spec.data.batch_is_per_rank ? 1 : ranks);
+}
+
+// On the CPU, activations that stay in the cache, but enough rows for a matrix product to pay for reading its weights.
+std::int64_t fast_room(const InferenceModel& model, const Device& device) {
+  constexpr std::int64_t kTileRows = 16;
+  const auto sample_bytes = static_cast<std::int64_t>(replica_bytes(model, 2 * kTileRows) / kTileRows / 2) + 1;
+  const std::int64_t threads = device.traits().is_host ? cpu::thread_count() : 64;
+  const std::int64_t fewest = std::clamp<std::int64_t>(256 * kMebibyte / sample_bytes, 1, 2 * kTileRows);
+  const std::int64_t most = std::clamp<std::int64_t>(128 * threads, 256, 1024);
+  const std::int64_t room = std::clamp(16 * kMebibyte * threads / sample_bytes, fewest, most);
+  return room < kTileRows ? room : room / kTileRows * kTileRows;
+}
+
+// `output_bytes` are those of a whole sample, which may be many tiles.
+std::int64_t choose_room(const InferenceModel& model, const Device& device, std::int64_t largest_local_batch,
+                         std::int64_t output_bytes, int ranks) {
+  const std::optional<std::int64_t> given = given_room(model.spec(), ranks);
+  const std::int64_t usual = std::min(fast_room(model, device), ceil_div(256 * kMebibyte, output_bytes));
+  std::int64_t room = std::min(given.value_or(usual), largest_local_batch);
+  const ParameterStore& state = model.state();
+  const std::size_t weights = state.parameter_bytes() + state.statistic_bytes() + state.table_bytes();
+  const std::size_t budget = device.memory_budget();
+  // Half is left to the kernels' workspace, and to the loader.
+  while (!given && room > 1 && weights + 2 * replica_bytes(model, room) > budget) room /= 2;
+  if (const std::size_t activations = replica_bytes(model, room); weights + activations > budget) {
+    reject("the model does not fit in {}: its weights take {}, a batch of {} takes {}, and a rank has {}{}",
+           device.traits().is_host ? "memory" : "GPU memory", format_bytes(weights), room, format_bytes(activations),
+           format_bytes(budget), room > 1 ? ". Lower data.batch_size" : "");
+  }
+  return room;
+}
+
+}  // namespace
+
+DataPass::DataPass(const InferenceModel& model, const InferenceData& data, Communicator& communicator)
+    : model_(model), communicator_(communicator), opened_(open_device(communicator, model.spec().device)) {
+  constexpr std::int64_t kRoundBytes = 4 * kMebibyte;
+  constexpr std::int64_t kMostRoundBatches = 8;
+  Device& device = *opened_.device;
+  const std::int64_t output_bytes =
+      element_count(PredictionLayout(model, data).shape()) * std::int64_t(size_of(model.prediction_dtype()));
+  std::int64_t room = 0;
+  together(communicator, [&] {
+    room = choose_room(model, device, data.largest_local_batch(), output_bytes, communicator.place().ranks);
+  });
+  room = communicator.minimum(room);
+  batches_ = ceil_div(data.largest_local_batch(), room);
+  round_batches_ = std::clamp<std::int64_t>(kRoundBytes / (room * output_bytes), 1, kMostRoundBatches);
+
+  report_phase(RankPhase::reading_checkpoint);
+  weights_.emplace(model, device, communicator);
+  report_phase(RankPhase::reading_data);
+  split_ = data.open(room);
+  together(communicator, [&] {
+    if (!split_) return;
+    opened_.notes.insert(opened_.notes.end(), split_->notes().begin(), split_->notes().end());
+    prefetcher_.emplace(*split_, io::fit_prefetch(split_->fields(), room, model.spec().data.prefetch), device);
+    const io::BatchOrder& order = split_->order();
+    std::vector rooms{room, order.share(order.batches_per_epoch() - 1).size()};
+    if (rooms.back() == 0 || rooms.back() == room) rooms.pop_back();
+    replica_.emplace(*weights_, device, rooms, GraphOptions{.takes_bytes = data.delivers_bytes()});
+  });
+}
+
+void DataPass::run(const Visit& visit, const std::function<void(double)>& end_round) {
+  const std::int64_t own_batches = split_ ? split_->order().batches_per_epoch() : 0;
+  report_phase(RankPhase::computing);
+  for (std::int64_t first = 0; first < batches_; first += round_batches_) {
+    const std::int64_t end = std::min(first + round_batches_, batches_);
+    together(communicator_, [&] {
+      for (std::int64_t batch = first; batch < std::min(end, own_batches); ++batch) {
+        for (std::int64_t tile = 0; tile < split_->order().tiles; ++tile) run_batch(visit, tile);
+      }
+    });
+    end_round(static_cast<double>(end) / static_cast<double>(batches_));
+  }
+}
+
+// NOLINTBEGIN(bugprone-unchecked-optional-access): a rank that has batches has a prefetcher and a replica
+void DataPass::run_batch(const Visit& visit, std::int64_t tile) {
+  const io::Batch& batch = prefetcher_->front();
+  const std::int64_t samples = batch.positions.size();
+  std::memcpy(replica_->input(), batch.tensors[InferenceData::kInput].get(), replica_->input_bytes() * samples);
+  if (batch.tensors.size() > InferenceData::kTarget) {
+    const std::byte* targets = batch.tensors[InferenceData::kTarget].get();
+    const std::size_t bytes = element_count(split_->sample_shape(InferenceData::kTarget)) *
+                              size_of(split_->fields()[InferenceData::kTarget].use().dtype);
+    targets_.assign(targets, targets + bytes * samples);
+  }
+  prefetcher_->pop();
+  if (samples == 0) return;
+  replica_->run(samples);
+  if (replica_->mask() != nullptr) mask_targets();
+  visit({samples, {replica_->output(), replica_->output_bytes() * samples}, targets_, tile});
+}
+
+void DataPass::mask_targets() {
+  const std::int32_t* mask = replica_->mask();
+  const auto leave_out = [&]<class T>(T missing, std::size_t step_length) {
+    T* targets = reinterpret_cast<T*>(targets_.data());
+    for (std::size_t i = 0; i < targets_.size() / sizeof(T); ++i) {
+      if (mask[i / step_length] == 0) targets[i] = missing;
+    }
+  };
+  if (model_.spec().loss.kind == ops::LossKind::cross_entropy) return leave_out(std::int32_t{math::kNoLabel}, 1);
+  leave_out(std::nan(""), model_.output_shape().back());
+}
+// NOLINTEND(bugprone-unchecked-optional-access)
+
+}  // namespace tutti

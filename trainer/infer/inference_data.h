@@ -1,0 +1,56 @@
+#pragma once
+
+#include <optional>
+
+#include "io/loader/file_watch.h"
+#include "io/loader/split.h"
+#include "trainer/infer/inference_model.h"
+
+namespace tutti {
+
+struct DataRequest {
+  io::FileEntries entries;  // of the input, and of the target if it is wanted; none for the run's validation set
+  std::optional<std::int64_t> most_samples;
+};
+
+// One rank's part of the samples that a trained model is run on, read as in validation: without augmentation, and
+// under the run's normalisation. Targets are class labels (i32), or values as they are stored (f64).
+//
+// Each rank takes a contiguous share of the rows and reads nothing else, unless only a subset of them is wanted.
+class InferenceData {
+ public:
+  static constexpr std::size_t kInput = 0;
+  static constexpr std::size_t kTarget = 1;
+
+  // Collective. Reads shapes, but no values, and rejects those that do not suit the model.
+  InferenceData(const InferenceModel& model, const DataRequest& request, Communicator& communicator);
+
+  [[nodiscard]] std::int64_t samples() const { return subset_.samples(); }
+  [[nodiscard]] std::int64_t available_samples() const { return available_samples_; }
+  [[nodiscard]] std::int64_t largest_local_batch() const;
+  [[nodiscard]] const io::Sources& sources() const { return sources_; }
+  [[nodiscard]] bool delivers_bytes() const { return uses_[kInput].dtype == DType::u8; }
+
+  // Collective. Gives batches of `room` samples, or null if this rank has none.
+  [[nodiscard]] std::unique_ptr<io::Split> open(std::int64_t room) const;
+
+  // Collective. Rejects files that were written to since they were opened.
+  void require_unchanged() const;
+
+ private:
+  void choose_uses();
+  [[nodiscard]] io::FieldUse input_use(const io::Split& split) const;
+  [[nodiscard]] io::FieldUse target_use(const io::Split& split) const;
+
+  const InferenceModel& model_;
+  Communicator& communicator_;
+  std::vector<io::FieldSpec> specs_;
+  std::vector<io::FieldUse> uses_;
+  io::LoadSettings settings_;
+  io::Sources sources_;
+  io::FileWatch files_;
+  io::Subset subset_;
+  std::int64_t available_samples_ = 0;
+};
+
+}  // namespace tutti

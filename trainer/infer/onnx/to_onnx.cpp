@@ -1,0 +1,143 @@
+#include "trainer/infer/onnx/to_onnx.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "runtime/base/error.h"
+#include "runtime/ops/control.h"
+#include "trainer/infer/onnx/translation.h"
+
+namespace tutti {
+namespace {
+
+constexpr const char* kInput = "input";
+constexpr const char* kOutput = "predictions";
+constexpr std::int64_t kStandInBatch = 2;  // an axis of length 1 could end up anywhere in a view
+
+float narrow(double value, const std::string& what) {
+  if (!(std::abs(value) <= std::numeric_limits<float>::max())) {
+    reject("{} holds {}, but the ONNX model is fp32, which cannot", what, value);
+  }
+  return static_cast<float>(value);
+}
+
+std::map<std::string, std::vector<float>> read_weights(const InferenceModel& model) {
+  std::map<std::string, std::vector<float>> weights;
+  for (const StateTensor& tensor : model.state().tensors()) weights[tensor.name].reserve(tensor.type.count());
+  const auto append = [&](const StateTensor& piece, const std::vector<double>& values) {
+    std::ranges::transform(values, std::back_inserter(weights[piece.name]),
+                           [what = "tensor " + piece.name](double value) { return narrow(value, what); });
+  };
+  model.run().read_weights(model.state(), {[](const StateTensor& /*piece*/) { return true; }, append});
+  return weights;
+}
+
+// The constant value(channel), in a shape that goes with a sample.
+template <class Value>
+std::string per_channel(Translation& onnx, const Normalisation& normalisation, const Shape& sample, Value value) {
+  const std::int64_t channels = std::ssize(normalisation.mean);
+  Shape shape = channels == 1 ? Shape{} : sample;  // whole, if the channels are none of its axes
+  std::int64_t step = 1;
+  for (std::size_t axis = 0; channels > 1 && axis < sample.size(); ++axis) {
+    if (sample[axis] != channels || element_count(axes_from(sample, axis + 1)) != normalisation.channel_length)
+      continue;
+    shape = concatenate({channels}, Shape(sample.size() - axis - 1, 1));
+    step = normalisation.channel_length;
+  }
+  std::vector<float> values(element_count(shape));
+  for (std::int64_t i = 0; i < std::ssize(values); ++i) {
+    values[i] = narrow(value(normalisation.channel(i * step)), "the normalisation");
+  }
+  return onnx.floats(shape, std::move(values));
+}
+
+std::string normalised_input(Translation& onnx, const InferenceModel& model) {
+  std::string x = kInput;
+  if (model.ids()) return x;
+  const Normalisation& norm = model.input_normalisation();
+  const auto constant = [&](auto value) { return per_channel(onnx, norm, model.input_shape(), value); };
+  if (!norm.fill.empty()) {
+    x = onnx.add("Where", {onnx.add("IsNaN", {x}), constant([&](std::size_t c) { return norm.fill[c]; }), x});
+  }
+  if (norm.is_identity()) return x;
+  x = onnx.add("Sub", {x, constant([&](std::size_t c) { return norm.mean[c]; })});
+  // Far from zero, rounding the mean to fp32 would shift all values by a good part of their spread.
+  const auto rest = [&](std::size_t c) { return norm.mean[c] - static_cast<float>(norm.mean[c]); };
+  bool rest_matters = false;
+  for (std::size_t c = 0; c < norm.mean.size(); ++c) rest_matters |= std::abs(rest(c)) > 1e-6 * norm.deviation[c];
+  if (rest_matters) x = onnx.add("Sub", {x, constant(rest)});
+  return onnx.add("Div", {x, constant([&](std::size_t c) { return norm.deviation[c]; })});
+}
+
+std::string raw_output(Translation& onnx, const InferenceModel& model, const std::string& y) {
+  const Normalisation& norm = model.target_normalisation();
+  if (norm.is_identity()) return y;
+  const auto constant = [&](const std::vector<double>& values) {
+    return per_channel(onnx, norm, model.output_shape(), [&](std::size_t c) { return values[c]; });
+  };
+  const std::string scaled = onnx.add("Mul", {y, constant(norm.deviation)});
+  if (!norm.needs_fp64()) return onnx.add("Add", {scaled, constant(norm.mean)});
+  // Constants are fp32, and three of them add up to any fp64 mean.
+  std::string sum = onnx.cast(scaled, OnnxType::f64);
+  std::vector<double> rest = norm.mean;
+  for (int part = 0; part < 3; ++part) {
+    sum = onnx.add("Add", {sum, onnx.cast(constant(rest), OnnxType::f64)});
+    for (double& value : rest) value -= static_cast<float>(value);
+  }
+  return sum;
+}
+
+void translate_nodes(Translation& onnx) {
+  const Graph& graph = onnx.graph();
+  std::set<const Node*> included;
+  for (const Node& node : graph.nodes()) {
+    for (const Node* part : parts_of_recurrence(graph, node)) included.insert(part);
+  }
+  for (const Node& node : graph.nodes()) {
+    if (included.contains(&node)) continue;
+    onnx.enter_layer(node.layer);
+    std::optional<std::string> value;
+    for (const auto family : {translate_general, translate_spatial, translate_sequential}) {
+      if (!value) value = family(onnx, node);
+    }
+    if (!value) reject("layer {} cannot be exported: ONNX has no form of its op {}", node.layer, node.op->name());
+    onnx.define(node.outputs[0], *value);
+  }
+}
+
+}  // namespace
+
+OnnxModel to_onnx(const InferenceModel& model) {
+  // The layers as they are, with nothing fused or folded: a runtime does that in its own way.
+  Graph graph;
+  ParameterStore state = model.state();
+  const TensorId control = graph.add_tensor(ops::StepControl::type());
+  const TensorId input =
+      graph.add_tensor({concatenate({kStandInBatch}, model.input_shape()), model.ids() ? DType::i32 : model.dtype()});
+  const TensorId output =
+      ModelBuilder(graph, state, {.training = false, .control = control, .precision = model.dtype(), .input = input})
+          .apply(model.spec().model, input);
+
+  Translation onnx(graph, state, read_weights(model));
+  onnx.enter_layer(kInput);
+  onnx.define(input, normalised_input(onnx, model));
+  translate_nodes(onnx);
+  onnx.enter_layer(kOutput);
+  onnx.add("Identity", {raw_output(onnx, model, onnx.value(output))});
+
+  OnnxModel result = onnx.take();
+  result.nodes.back().outputs = {kOutput};
+  result.input = {kInput, model.ids() ? OnnxType::i64 : OnnxType::f32, model.input_shape()};
+  result.output = {kOutput, model.target_normalisation().needs_fp64() ? OnnxType::f64 : OnnxType::f32,
+                   model.output_shape()};
+  if (!model.class_names().empty()) {
+    result.metadata["classes"] =
+        nlohmann::json(model.class_names()).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  }
+  return result;
+}
+
+}  // namespace tutti

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+
+#include "io/files/file.h"
+#include "trainer/run/session.h"
+
+namespace tutti {
+
+// Writes model.safetensors, on rank 0: the last weights, or under early stopping those of the best validation.
+class FinalWeights {
+ public:
+  FinalWeights(const RunSpec& spec, Session& run) : spec_(spec), run_(run) {}
+
+  // If no checkpoint will hold the best weights, adds a listener that sets them aside.
+  void listen(Listeners& listeners);
+
+  // The best checkpoint must be complete by now.
+  void write(const io::Progress& end);
+
+ private:
+  class BestKeeper;
+
+  void write_present(const std::filesystem::path& path);
+  void write_from_checkpoint(std::int64_t iteration);
+
+  const RunSpec& spec_;
+  Session& run_;
+  std::optional<io::PendingFile> best_;
+};
+
+}  // namespace tutti

@@ -1,0 +1,165 @@
+#include "trainer/run/listeners/metrics_listener.h"
+
+#include <cmath>
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "io/files/lookup.h"
+#include "runtime/base/error.h"
+#include "runtime/base/resources.h"
+#include "trainer/run/listeners/line.h"
+
+namespace tutti {
+namespace {
+
+// An event of numbers only, written without allocating.
+class Record {
+ public:
+  explicit Record(std::string_view kind) { line_.add(R"({{"event":"{}")", kind); }
+
+  Record& count(std::string_view key, std::int64_t value) {
+    line_.add(R"(,"{}":{})", key, value);
+    return *this;
+  }
+
+  Record& milliseconds(std::string_view key, double seconds) {
+    line_.add(R"(,"{}":{:.6f})", key, 1000 * seconds);
+    return *this;
+  }
+
+  // JSON has no NaN or infinity.
+  Record& number(std::string_view key, std::optional<double> value) {
+    if (value && std::isfinite(*value)) {
+      line_.add(R"(,"{}":{})", key, *value);
+    } else {
+      line_.add(R"(,"{}":null)", key);
+    }
+    return *this;
+  }
+
+  // For words of Tutti's own, which need no escaping.
+  Record& word(std::string_view key, std::string_view value) {
+    line_.add(R"(,"{}":"{}")", key, value);
+    return *this;
+  }
+
+  Record& flag(std::string_view key, bool value) {
+    line_.add(R"(,"{}":{})", key, value);
+    return *this;
+  }
+
+  std::string_view finish() { return line_.add("}}\n").view(); }
+
+ private:
+  Line line_;
+};
+
+}  // namespace
+
+void rewind_metrics(const std::filesystem::path& path, std::int64_t iteration) {
+  constexpr std::string_view kKey = R"(,"iteration":)";
+  std::ifstream file(path, std::ios::binary);
+  if (!io::is_there(path)) return;
+  if (!file) fail("cannot read '{}', and so left it as it is", path.string());
+  std::uintmax_t kept = 0;
+  // A line that the end of the file cuts short is not kept.
+  for (std::string line; iteration > 0 && std::getline(file, line) && !file.eof() && line.ends_with('}');
+       kept += line.size() + 1) {
+    const std::size_t key = line.find(kKey);
+    if (key != std::string::npos && std::strtoll(&line[key + kKey.size()], nullptr, 10) > iteration) break;
+  }
+  if (file.bad()) fail("cannot read '{}', and so left it as it is", path.string());
+  std::filesystem::resize_file(path, kept);
+}
+
+MetricsListener::MetricsListener(const std::filesystem::path& path, std::int64_t every, const StartReport& start)
+    : file_(path, io::OutputFile::Mode::append), every_(every), rank_(start.place.rank) {
+  using Json = nlohmann::ordered_json;
+  Json event{{"event", "start"}, {"version", TUTTI_VERSION}, {"rank", rank_}, {"ranks", start.place.ranks}};
+  event["node"] = start.place.node;
+  event["nodes"] = start.place.nodes;
+  for (const DeviceFact& fact : start.facts)
+    event[fact.key] = fact.is_number ? Json::parse(fact.text) : Json(fact.text);
+  event["arena_bytes"] = start.arena_bytes;
+  event["shared_memory"] = start.shared_memory;
+  event["planned_iterations"] = start.planned_iterations;
+  event["train_samples"] = start.train_samples;
+  event["batch_size"] = start.batch_size;
+  event["parameters"] = start.parameters;
+  if (start.resumed_from > 0) event["resumed_from"] = start.resumed_from;
+  file_.write(event.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n");
+  file_.flush();
+}
+
+void MetricsListener::on_iteration(const IterationReport& report) {
+  if (report.gradient_norm) gradient_norm_ = report.gradient_norm;
+  if (report.update_norm) update_norm_ = report.update_norm;
+  if (report.drift) drift_ = report.drift;
+  sums_.iterations += 1;
+  sums_.samples += static_cast<double>(report.samples);
+  sums_.sent_bytes += static_cast<double>(report.sent_bytes);
+  sums_.timing += report.timing;
+  if (report.iteration % every_ == 0 || report.skipped) {
+    Record event("iteration");
+    event.count("iteration", report.iteration).count("epoch", report.epoch).count("samples", report.samples);
+    event.milliseconds("etl_ms", report.timing.etl).milliseconds("compute_ms", report.timing.compute);
+    event.milliseconds("sync_ms", report.timing.sync).milliseconds("iteration_ms", report.timing.iteration);
+    const double wait = std::min(report.timing.wait, report.timing.sync);
+    event.milliseconds("wait_ms", wait).milliseconds("transfer_ms", report.timing.sync - wait);
+    event.count("sent_bytes", report.sent_bytes);
+    event.milliseconds("read_ms", report.load.read).milliseconds("decode_ms", report.load.decode);
+    event.milliseconds("transform_ms", report.load.transform);
+    event.number("lr", report.learning_rate).number("score", mean_loss(report.totals));
+    if (report.averaged_score) event.number("averaged_score", report.averaged_score);
+    if (gradient_norm_) event.number("gradient_norm", std::exchange(gradient_norm_, std::nullopt));
+    if (update_norm_) event.number("update_norm", std::exchange(update_norm_, std::nullopt));
+    if (drift_) event.number("drift", std::exchange(drift_, std::nullopt));
+    if (report.skipped) event.flag("skipped", true);
+    if (report.loss_scale) event.number("loss_scale", report.loss_scale);
+    if (report.overflowed) event.flag("overflowed", true);
+    if (const auto [count, samples, sent, times] = std::exchange(sums_, {}); every_ > 1) {
+      event.milliseconds("mean_iteration_ms", times.iteration / count).milliseconds("mean_etl_ms", times.etl / count);
+      event.milliseconds("mean_compute_ms", times.compute / count).milliseconds("mean_sync_ms", times.sync / count);
+      event.milliseconds("mean_wait_ms", std::min(times.wait, times.sync) / count);
+      event.number("mean_samples", samples / count).number("mean_sent_bytes", sent / count);
+    }
+    file_.write(event.finish());
+  }
+  if (since_flush_.seconds() < 1) return;
+  file_.flush();
+  since_flush_.lap();
+}
+
+void MetricsListener::on_validation(const ValidationReport& report) {
+  if (rank_ != 0) return;
+  Record event("validation");
+  event.count("iteration", report.iteration).count("epoch", report.epoch).count("samples", report.samples);
+  event.number("loss", report.loss);
+  if (report.accuracy) event.number("accuracy", report.accuracy);
+  if (report.perplexity) event.number("perplexity", report.perplexity);
+  if (report.mean_iou) event.number("mean_iou", report.mean_iou);
+  file_.write(event.finish());
+}
+
+void MetricsListener::on_checkpoint(const CheckpointReport& report) {
+  if (rank_ != 0) return;
+  Record event("checkpoint");
+  event.count("iteration", report.iteration)
+      .flag("best", report.is_best)
+      .milliseconds("pause_ms", report.pause_seconds);
+  file_.write(event.finish());
+}
+
+void MetricsListener::on_end(const EndReport& report) {
+  constexpr std::array kEndings{"complete", "stopped_early", "interrupted"};
+  Record event("end");
+  event.word("status", kEndings.at(static_cast<std::size_t>(report.ending)))
+      .count("iteration", report.progress.iteration);
+  event.count("iterations", report.iterations).count("samples", report.rank_samples).number("seconds", report.seconds);
+  event.count("peak_memory_bytes", static_cast<std::int64_t>(peak_resident_memory()));
+  file_.write(event.finish());
+  file_.flush();
+}
+
+}  // namespace tutti

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+#include "io/checkpoint/checkpoint_folder.h"
+#include "io/files/folder_lock.h"
+#include "trainer/cli/commands.h"
+#include "trainer/run/output/run_changes.h"
+#include "trainer/run/output/run_record.h"
+#include "trainer/run/run_data.h"
+
+namespace tutti {
+
+// Rank 0's hold on the output folder, and what an earlier job has left there.
+class OutputFolder {
+ public:
+  // Changes nothing that was there. Rejects a folder that is in use, or whose run this one can neither go on with nor
+  // replace.
+  OutputFolder(const RunSpec& spec, EarlierRun choice);
+
+  // The one to go on from, or null.
+  [[nodiscard]] const io::CheckpointReader* checkpoint() const { return newest_.checkpoint.get(); }
+
+  // The run file to go on with, which keeps what the earlier job has measured. Empty without a checkpoint.
+  [[nodiscard]] const std::string& resumed_run_file() const { return resumed_run_file_; }
+
+  // Reads some of the data, and completes the record. Rejects a checkpoint of other data, and changes that were not
+  // asked for with --resume or that leave nothing to train.
+  void check_fit(const RunSpec& spec, const RunData& data, const std::string& data_signature, std::int64_t iterations);
+
+  [[nodiscard]] const std::vector<std::string>& warnings() const { return newest_.warnings; }
+  [[nodiscard]] const std::vector<std::string>& notes() const { return notes_; }
+  [[nodiscard]] const io::Progress& start() const { return start_; }  // check_fit() may forget its best validation
+  [[nodiscard]] const RunRecord& record() const { return record_; }
+  [[nodiscard]] bool replaces_run() const { return replaces_run_; }
+
+  // Writes run.yaml and record.json, and removes what this job will not go on from.
+  void claim(const RunSpec& spec) const;
+
+ private:
+  [[nodiscard]] bool was_begun_by_this_slurm_job() const;
+  [[nodiscard]] bool holds_own_false_start(const RunSpec& spec) const;
+  void spare_users_files(const RunSpec& spec, const std::vector<std::filesystem::path>& files) const;
+  void take_up(const RunSpec& spec);
+  void compare_data(const RunData& data, const std::string& data_signature);
+  void settle_changes(const RunSpec& spec, const io::BatchOrder& order, std::int64_t iterations);
+  void record_data(const RunSpec& spec, const RunData& data);
+  [[noreturn]] void refuse(const std::string& evidence) const;
+
+  std::filesystem::path root_;
+  io::FolderLock lock_;
+  io::CheckpointFolder checkpoints_;
+  io::CheckpointFolder::Newest newest_;
+  EarlierRun choice_;
+  std::string resumed_run_file_;
+  io::Progress start_;
+  std::int64_t earlier_length_ = 0;
+  bool earlier_length_is_epochs_ = false;
+  bool replaces_run_ = false;
+  RunChanges changes_;
+  RunRecord record_;
+  std::vector<std::string> notes_;
+};
+
+// Creates its folder, which a node with a file system of its own lacks.
+std::filesystem::path metrics_file(const std::filesystem::path& output, int rank);
+
+}  // namespace tutti

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <vector>
+
+#include "trainer/compile/training_plan.h"
+
+namespace tutti {
+
+// Named as in a checkpoint, and placed as on a rank that shares and splits nothing.
+struct SavedTensor : StateTensor {
+  // An earlier job may have had another precision or way of averaging, and so have had no such tensor.
+  bool is_optional = false;
+
+  // Set if each rank has its own. The file then holds them all, and for other rank counts their sum times this.
+  std::optional<double> merge_scale = std::nullopt;
+
+  [[nodiscard]] std::string name_for(int rank) const { return "ranks/" + std::to_string(rank) + "/" + name; }
+};
+
+// In a checkpoint.
+std::string weights_name(const std::string& tensor);
+
+std::vector<SavedTensor> saved_tensors(const RunSpec& spec, const TrainingPlan& plan);
+
+}  // namespace tutti

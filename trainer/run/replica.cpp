@@ -1,0 +1,48 @@
+#include "trainer/run/replica.h"
+
+#include <utility>
+
+#include "runtime/device/tensor_values.h"
+
+namespace tutti {
+
+Replica::Replica(const TrainingPlan& plan, Device& device, std::byte* shared_memory)
+    : device_(device), exchange_(plan.layout.exchange) {
+  PerRegion<std::size_t> bytes = plan.bytes;
+  for (const auto& [stage, planned] : plan.stages) {
+    const Program& program = programs_.try_emplace(stage, planned.graph, planned.arena, device).first->second;
+    bytes[Region::workspace] = std::max(bytes[Region::workspace], program.workspace_bytes());
+  }
+  for (std::size_t region = 0; region < kRegionCount; ++region) {
+    if (shared_memory != nullptr && plan.layout.shares(static_cast<Region>(region))) {
+      bases_.values[region] = std::exchange(shared_memory, shared_memory + bytes.values[region]);
+    } else {
+      bases_.values[region] = memory_.emplace_back(device.allocate(bytes.values[region])).get();
+    }
+  }
+  for (auto& [stage, program] : programs_) program.bind(bases_);
+}
+
+std::size_t Replica::shared_bytes(const TrainingPlan& plan) {
+  std::size_t bytes = 0;
+  for (std::size_t region = 0; region < kRegionCount; ++region) {
+    if (plan.layout.shares(static_cast<Region>(region))) bytes += plan.bytes.values[region];
+  }
+  return bytes;
+}
+
+std::size_t Replica::most_marks() const {
+  std::size_t marks = 0;
+  for (const auto& [stage, program] : programs_) marks = std::max(marks, program.most_marks());
+  return marks;
+}
+
+void Replica::store(const StateTensor& tensor, const std::vector<double>& values) {
+  upload_values(device_, address(tensor.place), tensor.type, values);
+}
+
+std::vector<double> Replica::fetch(const StateTensor& tensor) {
+  return download_values(device_, address(tensor.place), tensor.type);
+}
+
+}  // namespace tutti

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "io/loader/file_watch.h"
+#include "trainer/run/listeners/listener.h"
+#include "trainer/run/replica.h"
+
+namespace tutti {
+
+class Checkpointer;
+
+// One rank's part in a run, from its run file to its trained weights. It prints and writes nothing. The constructor,
+// prepare() and train() are collective, and fail on all ranks or on none.
+class Session {
+ public:
+  // Checks all that can be checked without reading values or allocating.
+  Session(const RunSpec& spec, Communicator& communicator, Device& device, const io::Progress& start = {});
+
+  // Compiles and allocates, caches the data, and sets the initial weights unless the run is resumed.
+  void prepare();
+
+  // After the spec's sync has changed, or steps were tried out: a new plan and replica over the same data.
+  void start_afresh();
+
+  // Earlier validations no longer count.
+  void forget_best() { start_ = {start_.iteration, start_.optimizer_step}; }
+
+  // Ends early, as interrupted, with the window in which `is_enough` first holds on any rank.
+  EndReport train(const Listeners& listeners, Checkpointer* checkpointer = nullptr,
+                  const std::function<bool()>& is_enough = {}, io::FileWatch* files = nullptr);
+
+  [[nodiscard]] const RunData& data() const { return *data_; }
+  [[nodiscard]] const TrainingPlan& plan() const { return plan_; }
+  [[nodiscard]] const std::vector<std::string>& notes() const { return notes_; }
+  [[nodiscard]] double caching_seconds() const { return caching_seconds_; }
+  RunData& data() { return *data_; }
+  Replica& replica() { return *replica_; }
+  Device& device() { return device_; }
+
+  // Whether large sums are first taken within each node.
+  [[nodiscard]] bool sums_by_nodes() const { return sums_by_nodes_; }
+
+ private:
+  void make_plan(bool shared);
+  void share_memory();
+  void make_replica();
+  void set_initial_weights();
+  void set_initial_factors();
+
+  const RunSpec& spec_;
+  Communicator& communicator_;
+  Device& device_;
+  io::Progress start_;
+  std::unique_ptr<RunData> data_;
+  TrainingPlan plan_;
+  std::size_t budget_ = 0;  // before anything was allocated
+  bool sums_by_nodes_ = false;
+  std::byte* shared_memory_ = nullptr;
+  std::unique_ptr<Replica> replica_;
+  std::vector<std::string> notes_;
+  double caching_seconds_ = 0;
+};
+
+}  // namespace tutti

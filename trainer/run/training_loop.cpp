@@ -1,0 +1,274 @@
+#include "trainer/run/training_loop.h"
+
+#include <cmath>
+#include <utility>
+
+#include "runtime/base/stopwatch.h"
+#include "runtime/comm/watch.h"
+#include "trainer/run/non_finite.h"
+
+namespace tutti {
+namespace {
+
+// The weights do not change meanwhile, so more would only use up the allocation.
+constexpr std::int64_t kMostSkippedInARow = 100;
+
+constexpr const char* kRemedies =
+    "Lower optimizer.lr, set optimizer.clip_norm, normalise the data with mean and std, or set train.on_nan to skip";
+
+}  // namespace
+
+TrainingLoop::TrainingLoop(const RunSpec& spec, Communicator& communicator, const Parts& parts,
+                           const io::Progress& start)
+    : spec_(spec),
+      communicator_(communicator),
+      parts_(parts),
+      steps_(parts.steps),
+      step_plan_(spec, parts.train.order, start, parts.plan.iterations),
+      scores_(spec.loss, steps_.replica(), communicator),
+      progress_(start),
+      reported_(start.iteration) {}
+
+template <class Work>
+void TrainingLoop::unless_failed(Work work) {
+  if (failure_) return;
+  try {
+    work();
+  } catch (const std::exception&) {
+    failure_ = std::current_exception();
+    check_files();
+  }
+}
+
+// Comes before anything is scored or saved. A changed file also explains whatever else has gone wrong.
+void TrainingLoop::check_files() {
+  try {
+    if (parts_.files != nullptr) parts_.files->check();
+  } catch (const InputError&) {
+    failure_ = std::current_exception();
+  }
+}
+
+template <class Call>
+void TrainingLoop::tell_listeners(Call call) {
+  unless_failed([&] {
+    for (const auto& listener : parts_.listeners) call(*listener);
+  });
+}
+
+EndReport TrainingLoop::run() {
+  communicator_.barrier();
+  const Stopwatch since_start;
+  steps_.restart_clock();
+  const io::BatchOrder& order = parts_.train.order;
+  const std::int64_t first_position = order.batch(progress_.iteration).begin;
+  while (progress_.iteration < parts_.plan.iterations && end_.ending == Ending::complete) {
+    run_window(step_plan_.window_of(progress_.iteration));
+  }
+  drain();
+
+  end_.progress = progress_;
+  end_.seconds = since_start.seconds();
+  end_.job_samples = order.batch(progress_.iteration - 1).end - first_position;
+  Timing& mean = end_.mean_timing;
+  communicator_.sum(&mean, sizeof mean / sizeof(double), DType::f64);
+  for (double* seconds : {&mean.etl, &mean.compute, &mean.sync, &mean.iteration, &mean.wait}) *seconds /= order.ranks;
+  return end_;
+}
+
+void TrainingLoop::run_window(Range window) {
+  agreed_ = Request::go_on;
+  for (std::int64_t iteration = window.begin; iteration < window.end; ++iteration) submit(iteration);
+  progress_.iteration = window.end;
+  progress_.optimizer_step = step_plan_.steps_before(window.end);
+
+  const bool is_last = window.end == parts_.plan.iterations;
+  const std::int64_t epoch_length = parts_.train.order.batches_per_epoch();
+  const bool validates =
+      parts_.validation.batches != nullptr && (is_last || window.end / epoch_length > window.begin / epoch_length);
+  if (!validates && agreed_ == Request::go_on) return;
+  drain();
+  bool is_best = false;
+  if (validates) {
+    end_.validation = validate(window.end);
+    is_best = track_best(spec_.stop, *end_.validation, progress_);
+    agree(own_request({}));
+  }
+  if (is_last) return;
+  if (is_out_of_patience(spec_.stop, progress_)) {
+    end_.ending = Ending::early;
+  } else if (agreed_ == Request::stop) {
+    stop();
+  } else if (agreed_ == Request::save ||
+             (is_best && parts_.checkpointer != nullptr && parts_.checkpointer->keeps_best())) {
+    save(is_best);
+  }
+  steps_.restart_clock();
+}
+
+void TrainingLoop::submit(std::int64_t iteration) {
+  const Range window = step_plan_.window_of(iteration);
+  const io::Batch* batch = nullptr;
+  report_phase(RankPhase::waiting_for_batch, iteration + 1);
+  Stopwatch watch;
+  unless_failed([&] { batch = &parts_.train.batches->front(); });
+  HostWaits waits{.batch = hand_back_seconds_ + watch.lap()};
+  report_phase(RankPhase::computing, iteration + 1);
+  const Stage stage = stage_of(spec_.sync, iteration, window);
+  if (const bool is_last = iteration + 1 == window.end; is_last || steps_.replica().program(stage).communicates()) {
+    agree(is_last ? own_request(window) : Request::go_on);
+    waits.other_ranks = watch.lap();
+  }
+  if (batch == nullptr) return;
+  loads_[iteration % loads_.size()] = batch->seconds;
+  steps_.submit(stage, step_plan_.control_for(iteration), *batch, waits);
+
+  // This wakes the loader, which may take the rank's only core at once.
+  watch.lap();
+  parts_.train.batches->pop();
+  hand_back_seconds_ = watch.lap();
+  if (steps_.full()) report_oldest();
+}
+
+void TrainingLoop::report_oldest() {
+  const StepResult result = steps_.finish();
+  const std::int64_t iteration = reported_++;
+  const ops::StepControl control = step_plan_.control_for(iteration);
+  const Range window = step_plan_.window_of(iteration);
+  const bool ends_window = reported_ == window.end;
+  const bool of_gradients = spec_.sync.average == Average::gradients;
+  IterationReport report{
+      .iteration = reported_,
+      .epoch = ceil_div(reported_, parts_.train.order.batches_per_epoch()),
+      .samples = control.samples,
+      .learning_rate = control.learning_rate,
+      .timing = result.timing,
+      .load = loads_[iteration % loads_.size()],
+      .totals = result.step,
+      .averaged_score = ends_window ? mean_loss(result.window) : std::nullopt,
+      .skipped = (ends_window || !of_gradients) && !std::isfinite((of_gradients ? result.window : result.step).loss)};
+  add_sync_figures(report, result, window);
+  const ReplicaLayout& layout = parts_.plan.layout;
+  if (layout.loss_scale && (ends_window || !of_gradients) && !report.skipped) {
+    report.loss_scale = result.loss_scale.value();
+    report.overflowed = result.loss_scale.clean_steps == 0;
+  }
+  if (control.measures != 0 && !report.skipped && !report.overflowed && layout.flat_bytes() > 0) {
+    const int copies = layout.shares_dense && !layout.is_sharded ? layout.place.nodes : 1;
+    report.gradient_norm = std::sqrt(result.norms[0] / copies);
+    report.update_norm = std::sqrt(result.norms[1] / copies);
+  }
+  end_.mean_timing += report.timing;
+  end_.rank_samples += report.samples;
+  ++end_.iterations;
+  if (ends_window || !of_gradients) skipped_in_a_row_ = report.skipped ? skipped_in_a_row_ + 1 : 0;
+  if (diverged_at_ > 0) return;
+  tell_listeners([&](Listener& listener) { listener.on_iteration(report); });
+  unless_failed([&] { check_finite(report, result); });
+}
+
+void TrainingLoop::add_sync_figures(IterationReport& report, const StepResult& result, Range window) {
+  const TrainingPlan& plan = parts_.plan;
+  const bool is_host = plan.layout.traits.is_host;
+  report.sent_bytes =
+      is_host ? result.sent_bytes : plan.stages.at(stage_of(spec_.sync, report.iteration - 1, window)).sent_bytes;
+  window_compute_ += report.timing.compute;
+  if (report.iteration != window.end) return;
+  last_window_compute_ = std::exchange(window_compute_, 0);
+  // NCCL's kernels wait and transfer in one, so an earlier window's lead stands in for this one's.
+  if (!is_host) report.timing.wait = std::max(report.timing.wait, std::min(lead_over_slowest_, report.timing.sync));
+  if (spec_.sync.average == Average::parameters && plan.layout.place.ranks > 1 && result.drift[1] > 0) {
+    report.drift = std::sqrt(result.drift[0] / result.drift[1]);
+  }
+}
+
+void TrainingLoop::check_finite(const IterationReport& report, const StepResult& result) {
+  const bool skips = spec_.stop.skip_non_finite;
+  if (skips ? skipped_in_a_row_ < kMostSkippedInARow : std::isfinite(result.step.loss) && !report.skipped) return;
+  diverged_at_ = report.iteration;
+  steps_.restore_last_batch();
+  if (const auto finding = find_first_non_finite(parts_.plan, steps_.replica())) {
+    fail("training diverged: NaN or infinity at iteration {} on rank {}{}; {}. {}", report.iteration,
+         parts_.train.order.rank, skips ? fmt::format(", as in the last {} steps", kMostSkippedInARow) : "", *finding,
+         kRemedies);
+  }
+}
+
+// Ends with all ranks' steps reported, and none of them failed.
+void TrainingLoop::drain() {
+  while (!steps_.empty()) report_oldest();
+  check_files();
+  agree();
+}
+
+ValidationReport TrainingLoop::validate(std::int64_t iterations_done) {
+  report_phase(RankPhase::validating, iterations_done);
+  const Feed& feed = parts_.validation;
+  ops::LossTotals totals;
+  for (std::int64_t index = 0; index < feed.order.batches_per_epoch() * feed.order.tiles; ++index) {
+    const io::Batch* batch = nullptr;
+    unless_failed([&] { batch = &feed.batches->front(); });
+    if (batch == nullptr) break;
+    steps_.submit(Stage::validation, {.samples = batch->positions.size(), .window_step = index}, *batch, {});
+    feed.batches->pop();
+    if (steps_.full()) totals += steps_.finish().step;
+  }
+  while (!steps_.empty()) totals += steps_.finish().step;
+  check_files();
+  agree();
+
+  // A window may run a little into the next epoch; the score still belongs to the one that ended.
+  const std::int64_t epoch_length = parts_.train.order.batches_per_epoch();
+  const bool is_last = iterations_done == parts_.plan.iterations;
+  ValidationReport report{iterations_done,
+                          is_last ? ceil_div(iterations_done, epoch_length) : iterations_done / epoch_length,
+                          feed.order.samples};
+  scores_.score(totals, report);
+  tell_listeners([&](Listener& listener) { listener.on_validation(report); });
+  return report;
+}
+
+// The metrics reach the disk first, so that a resumed run leaves no gap in them.
+void TrainingLoop::save(bool is_best) {
+  const Stopwatch pause;
+  tell_listeners([](Listener& listener) { listener.flush(); });
+  agree();
+  parts_.checkpointer->save_in_background(progress_);
+  tell_listeners([&](Listener& listener) { listener.on_checkpoint({progress_.iteration, is_best, pause.seconds()}); });
+}
+
+void TrainingLoop::stop() {
+  const io::BatchOrder& order = parts_.train.order;
+  const auto asker = static_cast<int>(communicator_.minimum(stop_reason_ != nullptr ? order.rank : order.ranks));
+  end_.ending = Ending::interrupted;
+  end_.stop_reason = communicator_.broadcast(stop_reason_ != nullptr ? stop_reason_ : "", asker);
+}
+
+// For the end of this window, or with an empty one, for now.
+TrainingLoop::Request TrainingLoop::own_request(Range window) {
+  if (parts_.files != nullptr) unless_failed([&] { parts_.files->check_if_due(); });
+  if (parts_.is_enough && parts_.is_enough()) stop_reason_ = "the end of a trial";
+  if (parts_.checkpointer == nullptr) return stop_reason_ != nullptr ? Request::stop : Request::go_on;
+  bool is_due = false;
+  unless_failed([&] { is_due = parts_.checkpointer->is_due(window); });
+  if (stop_reason_ == nullptr) stop_reason_ = parts_.checkpointer->stop_reason();
+  return stop_reason_ != nullptr ? Request::stop : (is_due ? Request::save : Request::go_on);
+}
+
+void TrainingLoop::agree(Request own) {
+  if (diverged_at_ > 0) own = Request::diverged;
+  const auto [request, slowest] = Agreement{failure_ ? Request::fail : own, last_window_compute_}.among(communicator_);
+  lead_over_slowest_ = slowest - last_window_compute_;
+  agreed_ = std::min(agreed_, request);
+  if (request > Request::diverged) return;
+  // No rank found the op at fault, which one that has failed would name.
+  if (request == Request::diverged && diverged_at_ > 0) {
+    unless_failed([&] {
+      fail("training diverged: NaN or infinity at iteration {}, in the sum of the losses or gradients. {}",
+           diverged_at_, kRemedies);
+    });
+  }
+  agree_on_failure(communicator_, failure_);
+}
+
+}  // namespace tutti

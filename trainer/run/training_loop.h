@@ -1,0 +1,87 @@
+#pragma once
+
+#include <array>
+#include <exception>
+
+#include "io/loader/file_watch.h"
+#include "io/loader/prefetcher.h"
+#include "trainer/run/agreement.h"
+#include "trainer/run/output/checkpointer.h"
+#include "trainer/run/step_plan.h"
+#include "trainer/run/step_queue.h"
+#include "trainer/run/validation.h"
+
+namespace tutti {
+
+struct Feed {
+  io::Prefetcher* batches = nullptr;
+  io::BatchOrder order;
+};
+
+// Ranks meet only for a step that communicates, which is mostly a window's last. There they agree on what comes next.
+// One whose data or listeners fail before then does nothing more until it gets there, and all then leave with its
+// error.
+class TrainingLoop {
+ public:
+  struct Parts {
+    const TrainingPlan& plan;
+    StepQueue& steps;
+    Feed train;       // from the first iteration to run
+    Feed validation;  // may be without batches
+    const Listeners& listeners;
+    Checkpointer* checkpointer = nullptr;
+    std::function<bool()> is_enough = nullptr;  // if any rank says so, all stop at the window's end
+    io::FileWatch* files = nullptr;
+  };
+
+  TrainingLoop(const RunSpec& spec, Communicator& communicator, const Parts& parts, const io::Progress& start = {});
+
+  // Collective. Tells the listeners of everything but the end, and writes every checkpoint but the last.
+  EndReport run();
+
+ private:
+  using Request = Agreement::Request;
+
+  void run_window(Range window);
+  void submit(std::int64_t iteration);
+  void report_oldest();
+  void add_sync_figures(IterationReport& report, const StepResult& result, Range window);
+  void check_finite(const IterationReport& report, const StepResult& result);
+  void drain();
+  void check_files();
+  ValidationReport validate(std::int64_t iterations_done);
+  void save(bool is_best);
+  void stop();
+
+  Request own_request(Range window);
+  void agree(Request own = Request::go_on);
+
+  template <class Work>
+  void unless_failed(Work work);
+
+  template <class Call>
+  void tell_listeners(Call call);
+
+  const RunSpec& spec_;
+  Communicator& communicator_;
+  Parts parts_;
+  StepQueue& steps_;
+  StepPlan step_plan_;
+  ValidationScores scores_;
+  std::array<io::LoadSeconds, StepQueue::kMostInFlight> loads_{};  // by iteration, until it is reported
+
+  io::Progress progress_;
+  Request agreed_ = Request::go_on;  // for the current window's end
+  const char* stop_reason_ = nullptr;
+  std::exception_ptr failure_;
+  std::int64_t diverged_at_ = 0;
+  std::int64_t skipped_in_a_row_ = 0;
+  double hand_back_seconds_ = 0;
+  double window_compute_ = 0;       // so far
+  double last_window_compute_ = 0;  // of the last that was reported whole
+  double lead_over_slowest_ = 0;    // in that window
+  std::int64_t reported_;
+  EndReport end_;
+};
+
+}  // namespace tutti

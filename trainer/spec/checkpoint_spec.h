@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "io/formats/yaml/setting.h"
+#include "runtime/ops/loss.h"
+
+namespace tutti {
+
+struct CheckpointSpec {
+  bool enabled = false;
+  std::int64_t every_iterations = 0;  // 0 if by time
+  double every_seconds = 0;
+  std::int64_t keep = 1;
+  bool keep_best = false;
+};
+
+enum class Metric : std::uint8_t { loss, accuracy, mean_iou };
+
+// What ends a run before its last iteration.
+struct StopSpec {
+  std::optional<double> time_limit;
+  Metric metric = Metric::loss;
+  std::optional<std::int64_t> patience;
+  double min_delta = 0;
+  bool skip_non_finite = false;
+};
+
+CheckpointSpec read_checkpoint(const Setting& run);
+
+StopSpec read_stops(const Setting& train, const CheckpointSpec& checkpoint, const ops::LossSettings& loss,
+                    bool validates);
+
+}  // namespace tutti
