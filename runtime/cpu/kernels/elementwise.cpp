@@ -51,6 +51,26 @@ KernelPointer sum(const ops::Sum& /*op*/, const KernelRequest& request) {
 }
 
 template <class T>
+KernelPointer multiply(const ops::Multiply& /*op*/, const KernelRequest& request) {
+  return make_kernel([count = request.input(0).count()](const Operands& operands) {
+    const T* a = operands.in<T>(0);
+    const T* b = operands.in<T>(1);
+    T* y = operands.out<T>(0);
+    for_each_value(count, [=](std::int64_t i) { y[i] = a[i] * b[i]; });
+  });
+}
+
+template <class T>
+KernelPointer scale(const ops::Scale& /*op*/, const KernelRequest& request) {
+  return make_kernel([count = request.input(0).count()](const Operands& operands) {
+    const T* x = operands.in<T>(0);
+    const auto factor = T(*operands.in<double>(1));
+    T* y = operands.out<T>(0);
+    for_each_value(count, [=](std::int64_t i) { y[i] = x[i] * factor; });
+  });
+}
+
+template <class T>
 KernelPointer dropout(const ops::Dropout& op, const KernelRequest& request) {
   const std::int64_t samples = request.input(0).shape[0];
   const std::int64_t length = request.input(0).count() / samples;
@@ -87,6 +107,8 @@ void add_elementwise_kernels(KernelTable& table) {
   table.add<ops::ActivationGradient>(activation_gradient<float>, activation_gradient<double>);
   table.add<ops::Normalize>(normalize<float>, normalize<double>);
   table.add<ops::Sum>(sum<float>, sum<double>);
+  table.add<ops::Multiply>(multiply<float>, multiply<double>);
+  table.add<ops::Scale>(scale<float>, scale<double>);
   table.add<ops::Dropout>(dropout<float>, dropout<double>);
 }
 

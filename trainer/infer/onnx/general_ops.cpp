@@ -107,6 +107,7 @@ std::optional<std::string> translate_general(Translation& onnx, const Node& node
   if (const auto* op = node.as<ops::Activation>()) return activation(onnx, op->kind, onnx.value(in[0]));
   if (node.as<ops::Linear>() != nullptr) return linear(onnx, in);
   if (node.as<ops::Sum>() != nullptr) return onnx.add(in.size() == 2 ? "Add" : "Sum", all_inputs());
+  if (node.as<ops::Multiply>() != nullptr) return onnx.add("Mul", all_inputs());
   if (node.as<ops::Embedding>() != nullptr) return onnx.add("Gather", {onnx.value(in[1]), onnx.value(in[0])});
   if (const auto* op = node.as<ops::LayerNorm>()) {
     return onnx.add("LayerNormalization", all_inputs(), {{"epsilon", static_cast<float>(op->eps)}});
