@@ -36,8 +36,8 @@ class SoftmaxTile {
     for_each_class([&](std::int32_t c, T* p) {
       for_positions([&](std::int64_t i) { p[i] = x[i * pitch + c]; });
       for_positions([&](std::int64_t i) {
-        predicted_[i] = p[i] > top[i] ? c : predicted_[i];
-        top[i] = p[i] > top[i] ? p[i] : top[i];
+        predicted_[i] = std::max(predicted_[i], p[i] > top[i] ? c : 0);
+        top[i] = std::max(top[i], p[i]);
       });
     });
     std::array<T, kTile> total{};
@@ -103,37 +103,37 @@ template <class T>
 class SigmoidTile {
  public:
   SigmoidTile(const Operands& operands, Range positions, std::int64_t /*classes*/, std::int64_t /*pitch*/, T* scratch)
-      : x_(operands.in<T>(Loss::kOutput) + positions.begin),
-        t_(operands.in<T>(Loss::kTarget) + positions.begin),
-        count_(positions.size()),
-        p_(scratch) {
-    for_lanes(0, count_, [&](std::int64_t i) { p_[i] = math::Sigmoid::value(x_[i]); });
-  }
-
-  void add_to(DiceSums* sums) const {
-    const auto total_of = [&](auto term) {
-      return sum_lanes<T>(count_, [&](std::int64_t i) {
-        const T value = term(i);
-        return math::is_missing(t_[i]) ? T(0) : value;
-      });
-    };
-    *sums += {total_of([&](std::int64_t i) { return p_[i] * t_[i]; }),
-              total_of([&](std::int64_t i) { return p_[i] + t_[i]; }),
-              total_of([&](std::int64_t i) { return T(math::BinaryCrossEntropy::is_correct(x_[i], t_[i])); }),
-              total_of([](std::int64_t) { return T(1); })};
-  }
-
-  void write_gradient(const DiceSlope<T>* slopes, T* dx) const {
-    for_lanes(0, count_, [&, slope = *slopes](std::int64_t i) {
-      const T gradient = math::Sigmoid::slope(p_[i]) * slope.at(t_[i]);
-      dx[i] = math::is_missing(t_[i]) ? 0 : gradient;
+      : count_(positions.size()), p_(scratch) {
+    const T* x = operands.in<T>(Loss::kOutput) + positions.begin;
+    const T* targets = operands.in<T>(Loss::kTarget) + positions.begin;
+    for_lanes(0, count_, [&](std::int64_t i) {
+      const T probability = math::Sigmoid::value(x[i]);
+      const T target = targets[i];
+      p_[i] = math::is_missing(target) ? 0 : probability;
+      t_[i] = math::is_missing(target) ? 0 : target;
+    });
+    for_lanes(0, count_, [&](std::int64_t i) {
+      has_target_[i] = math::is_missing(targets[i]) ? 0 : 1;
+      is_correct_[i] = math::BinaryCrossEntropy::is_correct(x[i], t_[i]) ? 1 : 0;
     });
   }
 
+  void add_to(DiceSums* sums) const {
+    *sums += {sum_lanes<T>(count_, [&](std::int64_t i) { return p_[i] * t_[i]; }),
+              sum_lanes<T>(count_, [&](std::int64_t i) { return p_[i] + t_[i]; }),
+              sum_lanes<T>(count_, [&](std::int64_t i) { return has_target_[i] * is_correct_[i]; }),
+              sum_lanes<T>(count_, [&](std::int64_t i) { return has_target_[i]; })};
+  }
+
+  void write_gradient(const DiceSlope<T>* slopes, T* dx) const {
+    for_lanes(0, count_,
+              [&, slope = *slopes](std::int64_t i) { dx[i] = math::Sigmoid::slope(p_[i]) * slope.at(t_[i]); });
+  }
+
  private:
-  const T *x_, *t_;
   std::int64_t count_;
   T* p_;
+  std::array<T, kTile> t_, has_target_, is_correct_;
 };
 
 template <class T, class Tile>
