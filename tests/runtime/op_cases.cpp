@@ -125,6 +125,22 @@ OpCase sum_case(Random& random) {
   return op;
 }
 
+// With one operand, it is both factors.
+OpCase multiply_case(Random& random) {
+  const Shape shape = random_image_shape(random);
+  const std::int64_t operands = random.pick({1, 2, 2});
+  OpCase op;
+  op.description = fmt::format("product of {} tensors {}", operands, to_string(shape));
+  for (std::int64_t i = 0; i < operands; ++i) op.add_operand(random, shape, random_layout(random));
+  op.build = [](Rig& rig, const Ids& ids) { return ops::multiply(rig.graph(), ids.front(), ids.back()); };
+  op.reference = [](const Inputs& inputs) {
+    Values y = inputs.front();
+    for (std::size_t i = 0; i < y.size(); ++i) y[i] *= inputs.back()[i];
+    return y;
+  };
+  return op;
+}
+
 OpCase relayout_case(Random& random) {
   // The fixed shape has more tiles than a small GPU's grid has blocks.
   const Shape shape = random.coin() ? random_image_shape(random) : Shape{9, 33, 5, 13};

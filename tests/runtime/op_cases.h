@@ -10,6 +10,7 @@ namespace tutti::test {
 OpCase linear_case(Random& random);
 OpCase activation_case(Random& random);
 OpCase sum_case(Random& random);
+OpCase multiply_case(Random& random);
 OpCase relayout_case(Random& random);
 OpCase reshape_case(Random& random);
 OpCase batch_norm_case(Random& random);

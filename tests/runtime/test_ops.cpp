@@ -40,6 +40,7 @@ constexpr std::array kTable{
     Row{"fused batch norm", fused_batch_norm_case, 18},
     Row{"activation", activation_case, 72},
     Row{"sum", sum_case, 24},
+    Row{"multiply", multiply_case, 24},
     Row{"relayout", relayout_case, 48},
     Row{"reshape", reshape_case, 12},
 };

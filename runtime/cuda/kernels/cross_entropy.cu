@@ -92,7 +92,7 @@ __global__ __launch_bounds__(kBlockSize, kBlocksPerMultiprocessor) void score_cl
                                                                                       Classes<Wide<T>> classes) {
   using W = Wide<T>;
   const std::int64_t rows = batch.real_targets();
-  const W scale = batch.gradient_scale();
+  const W unweighted_scale = batch.gradient_scale();
   const bool leads = threadIdx.x % classes.lanes == 0;
   const std::int64_t rows_per_block = kBlockSize / classes.lanes;
   ops::LossTotals totals;
@@ -109,13 +109,15 @@ __global__ __launch_bounds__(kBlockSize, kBlocksPerMultiprocessor) void score_cl
 
     T* dx = batch.dx == nullptr ? nullptr : batch.dx + row * classes.pitch;
     const std::int32_t label = labels[row];
-    if (label == math::kNoLabel) {
+    const W weight = batch.weights.of(row);
+    if (label == math::kNoLabel || math::is_missing(weight)) {
       for (int c = static_cast<int>(threadIdx.x % classes.lanes) * N; dx != nullptr && c < classes.pitch;
            c += classes.lanes * N) {
         store<N>(dx + c, {});
       }
       continue;
     }
+    const W scale = unweighted_scale * weight;
     const W label_mass = classes.as_label[label];
     const W total_mass = label_mass + classes.smoothed_total;
     const W gain = scale * total_mass / softmax.total;
@@ -133,9 +135,9 @@ __global__ __launch_bounds__(kBlockSize, kBlocksPerMultiprocessor) void score_cl
       }
       if (dx != nullptr) store<N>(dx + first, gradients);
     });
-    totals.loss += loss;
+    totals.loss += math::weighted(loss, weight);
     if (!leads) continue;
-    totals.weight += classes.weights[label];
+    totals.weight += classes.weights[label] * weight;
     totals.correct += softmax.first == label ? 1 : 0;
     totals.targets += 1;
   }
@@ -153,7 +155,7 @@ KernelPointer in_packs(const ops::Loss& op, const KernelRequest& request, int pi
   masses.smoothed.resize(pitch);
   const GridSum<kTotals> sum(request, request.input(1).count() * lanes, kBlocksPerMultiprocessor);
   return make_kernel(
-      [pitch, lanes, sum, count = static_cast<int>(op.classes), batch = Batch<T>(request),
+      [pitch, lanes, sum, count = static_cast<int>(op.classes), batch = Batch<T>(op, request),
        weights = Constants(request.device, masses.weights), smoothed = Constants(request.device, masses.smoothed),
        as_label = Constants(request.device, masses.as_label), total = masses.smoothed_total](const Operands& operands) {
         const Classes<W> classes{count, pitch, lanes, weights.get(), smoothed.get(), as_label.get(), total};

@@ -27,6 +27,24 @@ __global__ void apply_slope(const T* dy, const T* saved, T* dx, std::int64_t cou
 }
 
 template <class T>
+__global__ void multiply_values(const T* a, const T* b, T* y, std::int64_t count) {
+  for_each_pack<kPackSize<T>>(count, [&]<int N>(std::int64_t at, Width<N>) {
+    const auto left = load<N>(a + at);
+    const auto right = load<N>(b + at);
+    store_each<N>(y + at, [&](int i) { return left[i] * right[i]; });
+  });
+}
+
+template <class T>
+__global__ void scale_values(const T* x, const double* factor, T* y, std::int64_t count) {
+  const auto times = Wide<T>(*factor);
+  for_each_pack<kPackSize<T>>(count, [&]<int N>(std::int64_t at, Width<N>) {
+    const auto values = load<N>(x + at);
+    store_each<N>(y + at, [&](int i) { return values[i] * times; });
+  });
+}
+
+template <class T>
 __global__ void drop(const T* x, const ops::StepControl* control, T* y, std::int64_t count, math::Divisor length,
                      math::DropoutMask<Wide<T>> mask) {
   const std::int64_t first_sample = control->first_sample;
@@ -43,15 +61,6 @@ __global__ void drop(const T* x, const ops::StepControl* control, T* y, std::int
       }
       return values[i] * mask.factor(key, place++);
     });
-  });
-}
-
-template <class T>
-__global__ void weigh(const ops::StepControl* control, T* x, std::int64_t count) {
-  const auto weight = T(control->replica_weight);
-  for_each_pack<kPackSize<T>>(count, [&]<int N>(std::int64_t at, Width<N>) {
-    const auto values = load<N>(x + at);
-    store_each<N>(x + at, [&](int i) { return values[i] * weight; });
   });
 }
 
@@ -88,6 +97,22 @@ KernelPointer sum(const ops::Sum& /*op*/, const KernelRequest& request) {
 }
 
 template <class T>
+KernelPointer multiply(const ops::Multiply& /*op*/, const KernelRequest& request) {
+  const std::int64_t count = request.input(0).count();
+  return make_kernel([=, launch = launch_for_packs<T>(request, count)](const Operands& operands) {
+    launch(multiply_values<T>, operands.in<T>(0), operands.in<T>(1), operands.out<T>(0), count);
+  });
+}
+
+template <class T>
+KernelPointer scale(const ops::Scale& /*op*/, const KernelRequest& request) {
+  const std::int64_t count = request.input(0).count();
+  return make_kernel([=, launch = launch_for_packs<T>(request, count)](const Operands& operands) {
+    launch(scale_values<T>, operands.in<T>(0), operands.in<double>(1), operands.out<T>(0), count);
+  });
+}
+
+template <class T>
 KernelPointer dropout(const ops::Dropout& op, const KernelRequest& request) {
   const std::int64_t count = request.input(0).count();
   const math::Divisor length(element_count(axes_from(request.input(0).shape, 1)));
@@ -101,7 +126,8 @@ template <class T>
 KernelPointer weigh_replica(const ops::WeighReplica& /*op*/, const KernelRequest& request) {
   const std::int64_t count = request.output(0).count();
   return make_kernel([=, launch = launch_for_packs<T>(request, count)](const Operands& operands) {
-    launch(weigh<T>, operands.in<ops::StepControl>(0), operands.out<T>(0), count);
+    const double* weight = &operands.in<ops::StepControl>(0)->replica_weight;
+    launch(scale_values<T>, operands.out<T>(0), weight, operands.out<T>(0), count);
   });
 }
 
@@ -112,6 +138,8 @@ void add_elementwise_kernels(KernelTable& table) {
   table.add<ops::ActivationGradient>(activation_gradient<float>, activation_gradient<double>,
                                      activation_gradient<BFloat16>, activation_gradient<Float16>);
   table.add<ops::Sum>(sum<float>, sum<double>, sum<BFloat16>, sum<Float16>);
+  table.add<ops::Multiply>(multiply<float>, multiply<double>, multiply<BFloat16>, multiply<Float16>);
+  table.add<ops::Scale>(scale<float>, scale<double>, scale<BFloat16>, scale<Float16>);
   table.add<ops::Dropout>(dropout<float>, dropout<double>, dropout<BFloat16>, dropout<Float16>);
   table.add<ops::WeighReplica>(weigh_replica<float>, weigh_replica<double>);
 }

@@ -10,6 +10,7 @@ namespace tutti::cuda {
 inline constexpr int kTotals = sizeof(ops::LossTotals) / sizeof(double);
 
 KernelPointer cross_entropy(const ops::Loss& op, const KernelRequest& request);
+KernelPointer dice(const ops::Loss& op, const KernelRequest& request);
 
 __device__ inline void store_totals(const ops::LossTotals& own, double* sums) {
   store_block_sums<kTotals>({own.loss, own.weight, own.correct, own.targets}, sums);
@@ -21,28 +22,32 @@ struct Batch {
   T* dx = nullptr;  // may stay absent
   const ops::StepControl* control = nullptr;
   const ops::LossScale* loss_scale = nullptr;
-  std::int64_t targets_per_sample, targets;
+  math::SampleWeights<Wide<T>> weights;  // by target
+  std::int64_t targets_per_sample;
   std::int64_t count;  // of x
+  Wide<T> divisor;
 
-  explicit Batch(const KernelRequest& request)
+  Batch(const ops::Loss& op, const KernelRequest& request)
       : targets_per_sample(element_count(axes_from(request.input(1).shape, 1))),
-        targets(request.input(1).count()),
-        count(request.input(0).count()) {}
+        count(request.input(0).count()),
+        divisor(static_cast<Wide<T>>(op.divisor)) {
+    if (request.node.inputs[ops::Loss::kWeights] == kNoTensor) return;
+    weights.run = math::Divisor(request.input(1).count() / request.input(ops::Loss::kWeights).count());
+  }
 
   [[nodiscard]] Batch at(const Operands& operands) const {
     Batch bound = *this;
     bound.x = operands.in<T>(0);
     bound.dx = operands.out<T>(0);
     bound.control = operands.in<ops::StepControl>(2);
-    if (operands.inputs.size() > ops::Loss::kScale) bound.loss_scale = operands.in<ops::LossScale>(ops::Loss::kScale);
+    bound.loss_scale = operands.in<ops::LossScale>(ops::Loss::kScale);
+    bound.weights.values = operands.in<Wide<T>>(ops::Loss::kWeights);
     return bound;
   }
 
   [[nodiscard]] __device__ std::int64_t real_targets() const { return control->samples * targets_per_sample; }
 
-  [[nodiscard]] __device__ Wide<T> gradient_scale() const {
-    return Wide<T>(ops::scale_or_one(loss_scale)) / static_cast<Wide<T>>(targets);
-  }
+  [[nodiscard]] __device__ Wide<T> gradient_scale() const { return Wide<T>(ops::scale_or_one(loss_scale)) / divisor; }
 
   __device__ void zero_gradient_from(std::int64_t first) const {
     if (dx == nullptr) return;
