@@ -47,12 +47,7 @@ class Instant : public Event {
 class CpuDevice : public Device {
  public:
   CpuDevice(Communicator& communicator, std::string cpus) : communicator_(communicator), cpus_(std::move(cpus)) {
-    for (const auto add_kernels :
-         {add_attention_kernels, add_averaging_kernels, add_batch_norm_kernels, add_collective_kernels,
-          add_convolution_kernels, add_elementwise_kernels, add_embedding_kernels, add_group_norm_kernels,
-          add_layer_norm_kernels, add_layout_kernels, add_linear_kernels, add_loss_kernels, add_low_rank_kernels,
-          add_pooling_kernels, add_precision_kernels, add_rearrange_kernels, add_recurrent_kernels,
-          add_sequence_kernels, add_update_kernels}) {
+    for (const auto add_kernels : kKernelFamilies) {
       add_kernels(kernels_);
     }
   }

@@ -38,7 +38,7 @@ enum class Queue : std::uint8_t { compute, copy, collective, side };
 inline constexpr std::size_t kQueueCount = 4;
 
 inline Queue queue_of(const Node& node) {
-  if (node.op->communicates()) return Queue::collective;
+  if (node.op->effects().collective) return Queue::collective;
   return node.is_aside ? Queue::side : Queue::compute;
 }
 

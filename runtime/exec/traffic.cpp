@@ -22,7 +22,7 @@ double traffic_bytes(const Graph& graph, const Node& node) {
   double written = 0;
   for (const TensorId id : in) read += bytes(id);
   for (const TensorId id : out) written += bytes(id);
-  if (node.op->communicates()) return written;
+  if (node.op->effects().collective) return written;
 
   if (node.as<ops::Embedding>() != nullptr || node.as<ops::PackRows>() != nullptr) {
     const std::size_t table = node.as<ops::Embedding>() != nullptr ? ops::Embedding::kTable : 0;
@@ -37,8 +37,8 @@ double traffic_bytes(const Graph& graph, const Node& node) {
   if (node.as<ops::UnpackRows>() != nullptr || node.as<ops::KeepStep>() != nullptr) return read + bytes(in[0]);
   if (node.as<ops::Slice>() != nullptr || node.as<ops::LastStep>() != nullptr) return 2 * written;
   if (node.as<ops::Update>() != nullptr) return read + 2 * written;
-  for (std::size_t i = 0; i < std::min(out.size(), node.accumulates.size()); ++i) {
-    if (node.accumulates[i]) read += bytes(out[i]);
+  for (std::size_t i = 0; i < out.size(); ++i) {
+    if (node.adds_to(i)) read += bytes(out[i]);
   }
   return read + written;
 }

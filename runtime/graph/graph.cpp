@@ -26,10 +26,30 @@ Node& Graph::add_node(OpPointer op, std::vector<TensorId> inputs, std::vector<Te
   return nodes_.back();
 }
 
+Node& Graph::add_node(OpPointer op, std::vector<TensorId> inputs) {
+  const Signature signature = op->infer({*this, inputs, {}});
+  std::vector<TensorId> outputs;
+  outputs.reserve(signature.outputs.size());
+  for (const Slot& slot : signature.outputs) {
+    outputs.push_back(slot.type && slot.same_as == kNoTensor ? add_tensor(*slot.type) : slot.same_as);
+  }
+  return add_node(std::move(op), std::move(inputs), std::move(outputs));
+}
+
+TensorId Graph::apply(OpPointer op, std::vector<TensorId> inputs) {
+  return add_node(std::move(op), std::move(inputs)).outputs.front();
+}
+
 TensorId Graph::apply(OpPointer op, std::vector<TensorId> inputs, TensorType output) {
   const TensorId id = add_tensor(std::move(output));
   add_node(std::move(op), std::move(inputs), {id});
   return id;
+}
+
+void Graph::require_unfused(const char* work) const {
+  for (const Node& node : nodes_) {
+    if (node.is_fused) fail("layer {}: {} is already fused, but {} before fusion", node.layer, node.op->name(), work);
+  }
 }
 
 double Graph::flops(std::size_t first_node) const {

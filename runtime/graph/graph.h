@@ -16,6 +16,10 @@ struct Node {
   std::string layer;           // for messages
   std::bitset<8> accumulates;  // the outputs that are added to, not overwritten
   bool is_aside = false;       // nothing soon waits for it, so it runs on the side queue
+  bool is_backward = false;    // a gradient rule emitted it
+  bool is_fused = false;       // fusion has changed it, so its op's gradient rule no longer holds
+
+  [[nodiscard]] bool adds_to(std::size_t output) const { return output < accumulates.size() && accumulates[output]; }
 
   template <class OpType>
   [[nodiscard]] const OpType* as() const {
@@ -31,7 +35,13 @@ class Graph {
 
   Node& add_node(OpPointer op, std::vector<TensorId> inputs, std::vector<TensorId> outputs);
 
-  // Adds a node with one new output.
+  // Adds a node with new outputs of the types that its op infers.
+  Node& add_node(OpPointer op, std::vector<TensorId> inputs);
+
+  // The same, and gives the first output.
+  TensorId apply(OpPointer op, std::vector<TensorId> inputs);
+
+  // For an op whose one output has a type that its inputs leave open.
   TensorId apply(OpPointer op, std::vector<TensorId> inputs, TensorType output);
 
   // Names the layer that the next nodes belong to.
@@ -44,6 +54,9 @@ class Graph {
 
   [[nodiscard]] const std::vector<Node>& nodes() const { return nodes_; }
   std::vector<Node>& nodes() { return nodes_; }
+
+  // For the passes that know nothing of fusion. `work` completes "... before fusion".
+  void require_unfused(const char* work) const;
 
   // Of the nodes from `first_node` on.
   [[nodiscard]] double flops(std::size_t first_node = 0) const;

@@ -1,14 +1,14 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <string_view>
 #include <vector>
 
-#include "runtime/graph/tensor.h"
+#include "runtime/graph/signature.h"
 
 namespace tutti {
 
-class Graph;
 class Op;
 struct Node;
 
@@ -40,12 +40,29 @@ class Backward {
   [[nodiscard]] virtual TensorId gradient_of(TensorId output) const = 0;
 };
 
+// What an op does besides computing its outputs from its inputs.
+struct Effects {
+  bool random = false;      // it draws numbers, as a function of the samples' places in training
+  bool stateful = false;    // it changes memory that outlives the step, from what that held
+  bool collective = false;  // all ranks must run it, and in the same order
+
+  [[nodiscard]] bool any() const { return random || stateful || collective; }
+};
+
 // What a node computes, apart from any device. Each op's header lists its operands as "inputs -> outputs".
 class Op {
  public:
   virtual ~Op() = default;
 
   [[nodiscard]] virtual std::string_view name() const = 0;
+
+  // The main settings, for a printed graph. Empty ones are left out.
+  [[nodiscard]] virtual std::vector<std::string> describe() const { return {}; }
+
+  // The types of all operands, from those of the few that decide them. Rejects shapes that a model cannot give this op.
+  [[nodiscard]] virtual Signature infer(const GivenTypes& given) const = 0;
+
+  [[nodiscard]] virtual Effects effects() const { return {}; }
 
   // Counts the multiplications and additions of matrix products and convolutions only, as is usual.
   [[nodiscard]] virtual double flops(const Graph& /*graph*/, const Node& /*node*/) const { return 0; }
@@ -64,9 +81,6 @@ class Op {
 
   // The kernel can add to what its first output holds. A gradient's kernel can always add to its later outputs.
   [[nodiscard]] virtual bool can_accumulate() const { return false; }
-
-  // Its time counts as sync, not as compute.
-  [[nodiscard]] virtual bool communicates() const { return false; }
 };
 
 }  // namespace tutti

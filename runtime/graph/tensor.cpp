@@ -10,4 +10,9 @@ std::int64_t TensorType::memory_index(std::int64_t index) const {
   return index - within + within % pixels * shape[1] + within / pixels;
 }
 
+std::string to_string(const TensorType& type) {
+  const bool is_reordered = type.layout == Layout::channels_last && type.shape.size() > 2;
+  return to_string(type.dtype) + to_string(type.shape) + (is_reordered ? " channels_last" : "");
+}
+
 }  // namespace tutti

@@ -2,6 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
+#include <utility>
 
 #include "runtime/base/dtype.h"
 #include "runtime/base/shape.h"
@@ -19,11 +21,20 @@ struct TensorType {
   [[nodiscard]] std::int64_t count() const { return element_count(shape); }
   [[nodiscard]] std::size_t bytes() const { return static_cast<std::size_t>(count()) * size_of(dtype); }
 
+  [[nodiscard]] TensorType with(Layout other) const { return {shape, dtype, other}; }
+  [[nodiscard]] TensorType with(DType other) const { return {shape, other, layout}; }
+
+  // A row-major type in the dtype of weights and statistics beside this one.
+  [[nodiscard]] TensorType master(Shape other) const { return {std::move(other), master_dtype(dtype)}; }
+
   // Where the value with this row-major index lies in memory.
   [[nodiscard]] std::int64_t memory_index(std::int64_t index) const;
 
   bool operator==(const TensorType&) const = default;
 };
+
+// "fp32[8, 3, 32, 32] channels_last"
+std::string to_string(const TensorType& type);
 
 // The blocks of memory that a replica's programs share. Only the arena is planned; the rest outlives a step.
 enum class Region : std::uint8_t {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <cstddef>
 #include <cstdint>
 
 #include "runtime/math/exponential.h"
@@ -104,6 +106,11 @@ struct TanhGelu {
 };
 
 enum class ActivationKind : std::uint8_t { relu, gelu, silu, tanh, sigmoid, tanh_gelu };
+
+// In the order of the kinds. Each is a layer of this name, except that tanh_gelu is an option of gelu.
+inline constexpr std::array kActivationNames{"relu", "gelu", "silu", "tanh", "sigmoid", "tanh_gelu"};
+
+inline const char* name_of(ActivationKind kind) { return kActivationNames.at(static_cast<std::size_t>(kind)); }
 
 template <class Body>
 auto with_activation(ActivationKind kind, Body body) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <cstddef>
 #include <cstdint>
 
 #include "runtime/math/portable.h"
@@ -8,6 +10,20 @@
 namespace tutti::math {
 
 enum class OptimizerKind : std::uint8_t { sgd, adam, adamw, rmsprop };
+
+struct OptimizerFacts {
+  const char* name;
+  std::array<const char*, 2> moment_names;  // PyTorch's, in the order in which the rule takes them
+  bool steps_sparse_tables;
+};
+
+// In the order of the kinds.
+inline constexpr std::array kOptimizers{OptimizerFacts{"sgd", {"momentum_buffer"}, true},
+                                        OptimizerFacts{"adam", {"exp_avg", "exp_avg_sq"}, true},
+                                        OptimizerFacts{"adamw", {"exp_avg", "exp_avg_sq"}, true},
+                                        OptimizerFacts{"rmsprop", {"square_avg", "momentum_buffer"}, false}};
+
+inline const OptimizerFacts& facts_of(OptimizerKind kind) { return kOptimizers.at(static_cast<std::size_t>(kind)); }
 
 struct OptimizerSettings {
   OptimizerKind kind = OptimizerKind::sgd;

@@ -2,6 +2,7 @@
 
 #include "runtime/base/error.h"
 #include "runtime/ops/layout.h"
+#include "runtime/ops/sequence.h"
 
 namespace tutti::ops {
 namespace {
@@ -13,6 +14,27 @@ double pair_flops(const AttentionSizes& size) {
 }
 
 }  // namespace
+
+std::vector<std::string> AttentionPass::describe() const {
+  return {fmt::format("heads {}", heads), causal ? "causal" : ""};
+}
+
+Signature Attention::infer(const GivenTypes& given) const {
+  const TensorType qkv = given.input(kQkv, 3).with(Layout::row_major);
+  const std::int64_t samples = qkv.shape[0];
+  const std::int64_t steps = qkv.shape[1];
+  const std::int64_t width = qkv.shape[2] / 3;
+  if (width % heads != 0) {
+    reject("{} heads do not divide the width of {}; change `heads`, or the width of the layer before", heads, width);
+  }
+  return {{qkv, optional(mask_type(qkv))},
+          {TensorType{{samples, steps, width}, qkv.dtype}, qkv.master({samples, heads, steps})}};
+}
+
+Signature AttentionGradient::infer(const GivenTypes& given) const {
+  const auto [in, out] = Attention(heads, causal).infer(given);
+  return {{in[kQkv], in[kMask], out[0], out[1], out[0]}, {in[kQkv]}};
+}
 
 double Attention::flops(const Graph& graph, const Node& node) const {
   return 2 * pair_flops({*this, graph.shape(node.inputs[kQkv])});
@@ -30,16 +52,7 @@ void Attention::differentiate(Backward& backward, const Node& node, TensorId out
 }
 
 TensorId attention(Graph& graph, TensorId qkv, TensorId mask, std::int64_t heads, bool causal) {
-  qkv = to_layout(graph, qkv, Layout::row_major);
-  const TensorType& type = graph.type(qkv);
-  const std::int64_t width = type.shape[2] / 3;
-  if (width % heads != 0) {
-    reject("{} heads do not divide the width of {}; change `heads`, or the width of the layer before", heads, width);
-  }
-  const TensorId y = graph.add_tensor({{type.shape[0], type.shape[1], width}, type.dtype});
-  const TensorId log_sums = graph.add_tensor({{type.shape[0], heads, type.shape[1]}, master_dtype(type.dtype)});
-  graph.add_node(make_op<Attention>(heads, causal), {qkv, mask}, {y, log_sums});
-  return y;
+  return graph.apply(make_op<Attention>(heads, causal), {to_layout(graph, qkv, Layout::row_major), mask});
 }
 
 }  // namespace tutti::ops

@@ -15,6 +15,7 @@ struct AttentionPass : Op {
   bool causal;
 
   AttentionPass(std::int64_t heads, bool causal) : heads(heads), causal(causal) {}
+  [[nodiscard]] std::vector<std::string> describe() const override;
 };
 
 // qkv, mask or absent -> y [N, T, width], log_sums [N, heads, T]
@@ -24,6 +25,7 @@ struct AttentionPass : Op {
 struct Attention : AttentionPass {
   using AttentionPass::AttentionPass;
   [[nodiscard]] std::string_view name() const override { return "attention"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
   [[nodiscard]] double flops(const Graph& graph, const Node& node) const override;
   void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
 };
@@ -32,6 +34,7 @@ struct Attention : AttentionPass {
 struct AttentionGradient : AttentionPass {
   using AttentionPass::AttentionPass;
   [[nodiscard]] std::string_view name() const override { return "attention_gradient"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
   [[nodiscard]] double flops(const Graph& graph, const Node& node) const override;
 };
 

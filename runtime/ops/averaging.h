@@ -9,6 +9,7 @@ namespace tutti::ops {
 // control, parameters, anchor or absent -> change: replica_weight * (parameters - anchor)
 struct ReplicaChange : Op {
   [[nodiscard]] std::string_view name() const override { return "replica_change"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
 };
 
 // control, the sum of all replicas' changes -> parameters, anchor or absent, velocity or absent, all in place; drift
@@ -21,6 +22,8 @@ struct AdoptChange : Op {
   double momentum = 0;
 
   [[nodiscard]] std::string_view name() const override { return "adopt_change"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
+  [[nodiscard]] Effects effects() const override { return {.stateful = true}; }
 };
 
 }  // namespace tutti::ops

@@ -10,10 +10,11 @@ namespace tutti::ops {
 //
 // y = relu(norm(x) + residual), and zero in the batch's padding. Training takes the statistics of the real samples,
 // keeps their mean and inverse deviation in saved [2, C], and updates the running ones. Otherwise y is the only output,
-// an absent bias or running_mean is zero, and only x and the residual have gradients.
+// an absent bias or running_mean is zero, and only x has a gradient.
 // With `sync`, the statistics follow from all ranks' BatchNormSums.
 struct BatchNorm : Op {
   enum Input : std::uint8_t { kX, kWeight, kBias, kRunningMean, kRunningVar, kControl, kResidual, kSums };
+  enum Output : std::uint8_t { kY, kSaved };
 
   double eps = 1e-5;
   double momentum = 0.1;
@@ -22,6 +23,9 @@ struct BatchNorm : Op {
   bool sync = false;
 
   [[nodiscard]] std::string_view name() const override { return "batch_norm"; }
+  [[nodiscard]] std::vector<std::string> describe() const override;
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
+  [[nodiscard]] Effects effects() const override { return {.stateful = training}; }
   [[nodiscard]] bool works_in_place() const override { return true; }
   void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
 };
@@ -29,20 +33,21 @@ struct BatchNorm : Op {
 // x, control -> math::ChannelSums [C] of the real samples' values and their squares
 struct BatchNormSums : Op {
   [[nodiscard]] std::string_view name() const override { return "batch_norm_sums"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
 };
 
 struct BatchNormBackward : Op {
   enum Input : std::uint8_t { kDy, kX, kWeight, kBias, kSaved, kControl, kOwnSums, kAllSums, kY };
 
-  bool relu;  // its mask is recomputed from x, which saves reading y
+  bool relu = false;  // its mask is recomputed from x, which saves reading y
 
-  explicit BatchNormBackward(bool relu) : relu(relu) {}
+  [[nodiscard]] std::vector<std::string> describe() const override;
 };
 
 // dy, x, weight, bias, saved, control -> math::ChannelSums [C] of dy and dy * (x - mean), and a copy to add up
 struct BatchNormGradientSums : BatchNormBackward {
-  using BatchNormBackward::BatchNormBackward;
   [[nodiscard]] std::string_view name() const override { return "batch_norm_gradient_sums"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
 };
 
 // dy, x, weight, bias, saved, control, this rank's sums and all ranks' or neither, y or absent
@@ -52,8 +57,8 @@ struct BatchNormGradientSums : BatchNormBackward {
 struct BatchNormGradient : BatchNormBackward {
   static constexpr std::size_t kResidualGradient = 3;  // among the outputs
 
-  using BatchNormBackward::BatchNormBackward;
   [[nodiscard]] std::string_view name() const override { return "batch_norm_gradient"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
   [[nodiscard]] bool works_in_place() const override { return true; }
 };
 

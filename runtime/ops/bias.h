@@ -8,17 +8,16 @@ namespace tutti::ops {
 // dy -> dbias
 struct BiasGradient : Op {
   [[nodiscard]] std::string_view name() const override { return "bias_gradient"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
   [[nodiscard]] bool can_accumulate() const override { return true; }
 };
 
 // x [N, C, spatial...], bias [C] -> x + bias
 struct Bias : Op {
   [[nodiscard]] std::string_view name() const override { return "bias"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
   [[nodiscard]] bool works_in_place() const override { return true; }
-  void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override {
-    backward.emit(make_op<BiasGradient>(), {output_gradient}, {node.inputs[1]});
-    backward.pass(output_gradient, node.inputs[0]);
-  }
+  void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
 };
 
 }  // namespace tutti::ops

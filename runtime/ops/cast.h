@@ -11,15 +11,12 @@ namespace tutti::ops {
 // lost.
 struct Cast : Op {
   [[nodiscard]] std::string_view name() const override { return "cast"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
   [[nodiscard]] bool can_accumulate() const override { return true; }
-  void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override {
-    backward.emit(node.op, {output_gradient}, node.inputs);
-  }
+  void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
 };
 
-inline TensorId cast(Graph& graph, TensorId x, DType dtype) {
-  const TensorType& type = graph.type(x);
-  return type.dtype == dtype ? x : graph.apply(make_op<Cast>(), {x}, {type.shape, dtype, type.layout});
-}
+// Gives x itself if it has that dtype.
+TensorId cast(Graph& graph, TensorId x, DType dtype);
 
 }  // namespace tutti::ops

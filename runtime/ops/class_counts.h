@@ -10,6 +10,8 @@ struct CountClasses : Op {
   enum Row : std::uint8_t { kCorrect, kPredicted, kLabelled, kRows };
 
   [[nodiscard]] std::string_view name() const override { return "count_classes"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
+  [[nodiscard]] Effects effects() const override { return {.stateful = true}; }
 };
 
 }  // namespace tutti::ops

@@ -7,6 +7,7 @@ namespace tutti::ops {
 // control -> x, in place: x times the replica's weight, so that a sum over ranks becomes a mean
 struct WeighReplica : Op {
   [[nodiscard]] std::string_view name() const override { return "weigh_replica"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
 };
 
 // A collective over x, in place. Its members are the ranks, or with `shared` the nodes.
@@ -23,7 +24,9 @@ struct InPlaceCollective : Op {
   // With `shared`, local rank r's term of a sum lies r times this many bytes after x.
   std::size_t stride = 0;
 
-  [[nodiscard]] bool communicates() const override { return true; }
+  [[nodiscard]] std::vector<std::string> describe() const override;
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
+  [[nodiscard]] Effects effects() const override { return {.collective = true}; }
 };
 
 // rows (i32) or nothing -> x: the sum of x over all ranks
@@ -31,6 +34,7 @@ struct InPlaceCollective : Op {
 // Past `rows` on its first axis, x is zero on all ranks, and a back end that knows the number need not send the rest.
 struct AllReduce : InPlaceCollective {
   [[nodiscard]] std::string_view name() const override { return "all_reduce"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
 };
 
 // -> x, which is flat and has an equal part for each member. A member's own becomes the sum, and the rest is lost.
@@ -46,14 +50,16 @@ struct GatherParts : InPlaceCollective {
 // x -> [ranks, ...]: every rank's x
 struct AllGather : Op {
   [[nodiscard]] std::string_view name() const override { return "all_gather"; }
-  [[nodiscard]] bool communicates() const override { return true; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
+  [[nodiscard]] Effects effects() const override { return {.collective = true}; }
 };
 
 // No operands, and for the host only. What any rank wrote to shared memory before it is visible to all after it, as
 // with every collective.
 struct Barrier : Op {
   [[nodiscard]] std::string_view name() const override { return "barrier"; }
-  [[nodiscard]] bool communicates() const override { return true; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
+  [[nodiscard]] Effects effects() const override { return {.collective = true}; }
 };
 
 }  // namespace tutti::ops

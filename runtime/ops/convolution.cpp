@@ -2,7 +2,6 @@
 
 #include "runtime/base/error.h"
 #include "runtime/ops/bias.h"
-#include "runtime/ops/elementwise.h"
 #include "runtime/ops/layout.h"
 #include "runtime/ops/linear.h"
 
@@ -19,7 +18,44 @@ void check_groups(std::int64_t groups, std::int64_t in, std::int64_t out) {
   reject("groups is {}, but must divide both the {} input and the {} output channels", groups, in, out);
 }
 
+// The operands of the forward pass, which the two gradients have in other roles.
+struct ConvolutionTypes {
+  TensorType x, weight, bias, y;
+
+  ConvolutionTypes(const ConvolutionPass& op, const TensorType& input, std::int64_t channels)
+      : x(input.with(Layout::channels_last)),
+        weight(convolution_weight_type(x, channels, op.window, op.groups)),
+        bias{{channels}, x.dtype},
+        y{op.window.output_shape(x.shape, channels), x.dtype, x.layout} {}
+};
+
 }  // namespace
+
+std::vector<std::string> ConvolutionPass::describe() const {
+  return {window.describe(), groups > 1 ? fmt::format("groups {}", groups) : ""};
+}
+
+std::vector<std::string> Convolution::describe() const {
+  std::vector<std::string> settings = ConvolutionPass::describe();
+  if (relu) settings.emplace_back("relu");
+  return settings;
+}
+
+Signature Convolution::infer(const GivenTypes& given) const {
+  const ConvolutionTypes types(*this, given.input(0), given.input(1, 1).shape[0]);
+  return {{types.x, types.weight, optional(types.bias)}, {types.y}};
+}
+
+// With a stride, inputs of several sizes give the same dy.
+Signature ConvolutionInputGradient::infer(const GivenTypes& given) const {
+  const ConvolutionTypes types(*this, given.output(0), given.input(1, 1).shape[0]);
+  return {{types.y, types.weight}, {types.x}};
+}
+
+Signature ConvolutionWeightGradient::infer(const GivenTypes& given) const {
+  const ConvolutionTypes types(*this, given.input(1), given.input(0, 2).shape[1]);
+  return {{types.y, types.x}, {types.weight, optional(types.bias)}};
+}
 
 double Convolution::flops(const Graph& graph, const Node& node) const {
   return product_flops(graph, node.outputs[0], node.inputs[1]);
@@ -34,10 +70,9 @@ double ConvolutionWeightGradient::flops(const Graph& graph, const Node& node) co
 }
 
 void Convolution::differentiate(Backward& backward, const Node& node, TensorId output_gradient) const {
-  const TensorId dy = relu ? undo_relu(backward.graph(), output_gradient, node.outputs[0]) : output_gradient;
-  backward.emit(make_op<ConvolutionWeightGradient>(window, groups), {dy, node.inputs[0]},
+  backward.emit(make_op<ConvolutionWeightGradient>(window, groups), {output_gradient, node.inputs[0]},
                 {node.inputs[1], node.inputs[2]});
-  backward.emit(make_op<ConvolutionInputGradient>(window, groups), {dy, node.inputs[1]}, {node.inputs[0]});
+  backward.emit(make_op<ConvolutionInputGradient>(window, groups), {output_gradient, node.inputs[1]}, {node.inputs[0]});
 }
 
 void ConvolutionInputGradient::differentiate(Backward& backward, const Node& node, TensorId output_gradient) const {
@@ -55,9 +90,7 @@ TensorType convolution_weight_type(const TensorType& x, std::int64_t channels, c
 
 TensorId convolution(Graph& graph, TensorId x, TensorId weight, TensorId bias, const Window& window,
                      std::int64_t groups) {
-  const TensorType y{window.output_shape(graph.shape(x), graph.shape(weight)[0]), graph.type(x).dtype,
-                     Layout::channels_last};
-  return graph.apply(make_op<Convolution>(window, groups), {to_layout(graph, x, y.layout), weight, bias}, y);
+  return graph.apply(make_op<Convolution>(window, groups), {to_layout(graph, x, Layout::channels_last), weight, bias});
 }
 
 TensorType transposed_convolution_weight_type(const TensorType& x, std::int64_t channels, const Window& window,
@@ -73,7 +106,7 @@ TensorId transposed_convolution(Graph& graph, TensorId x, TensorId weight, Tenso
                         graph.type(x).dtype, Layout::channels_last};
   const TensorId y =
       graph.apply(make_op<ConvolutionInputGradient>(window, groups), {to_layout(graph, x, type.layout), weight}, type);
-  return bias == kNoTensor ? y : graph.apply(make_op<Bias>(), {y, bias}, type);
+  return bias == kNoTensor ? y : graph.apply(make_op<Bias>(), {y, bias});
 }
 
 }  // namespace tutti::ops

@@ -11,6 +11,7 @@ struct ConvolutionPass : Op {
   std::int64_t groups;
 
   ConvolutionPass(Window window, std::int64_t groups) : window(std::move(window)), groups(groups) {}
+  [[nodiscard]] std::vector<std::string> describe() const override;
 };
 
 // x [N, in, spatial...], weight [out, in / groups, kernel...], bias [out] or absent -> y
@@ -19,6 +20,8 @@ struct Convolution : ConvolutionPass {
 
   using ConvolutionPass::ConvolutionPass;
   [[nodiscard]] std::string_view name() const override { return "convolution"; }
+  [[nodiscard]] std::vector<std::string> describe() const override;
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
   [[nodiscard]] double flops(const Graph& graph, const Node& node) const override;
   void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
 };
@@ -27,6 +30,7 @@ struct Convolution : ConvolutionPass {
 struct ConvolutionInputGradient : ConvolutionPass {
   using ConvolutionPass::ConvolutionPass;
   [[nodiscard]] std::string_view name() const override { return "convolution_input_gradient"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
   [[nodiscard]] double flops(const Graph& graph, const Node& node) const override;
   [[nodiscard]] bool can_accumulate() const override { return true; }
   void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
@@ -36,6 +40,7 @@ struct ConvolutionInputGradient : ConvolutionPass {
 struct ConvolutionWeightGradient : ConvolutionPass {
   using ConvolutionPass::ConvolutionPass;
   [[nodiscard]] std::string_view name() const override { return "convolution_weight_gradient"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
   [[nodiscard]] double flops(const Graph& graph, const Node& node) const override;
   [[nodiscard]] bool can_accumulate() const override { return true; }
 };

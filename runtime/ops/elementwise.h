@@ -13,6 +13,8 @@ struct Activation : Op {
 
   explicit Activation(math::ActivationKind kind) : kind(kind) {}
   [[nodiscard]] std::string_view name() const override { return "activation"; }
+  [[nodiscard]] std::vector<std::string> describe() const override;
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
   [[nodiscard]] bool works_in_place() const override { return true; }
   void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
 };
@@ -23,12 +25,16 @@ struct ActivationGradient : Op {
 
   explicit ActivationGradient(math::ActivationKind kind) : kind(kind) {}
   [[nodiscard]] std::string_view name() const override { return "activation_gradient"; }
+  [[nodiscard]] std::vector<std::string> describe() const override;
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
   [[nodiscard]] bool works_in_place() const override { return true; }
 };
 
 // one or more tensors of one type -> their sum, taken in order
 struct Sum : Op {
   [[nodiscard]] std::string_view name() const override { return "sum"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
+  [[nodiscard]] bool can_accumulate() const override { return true; }
   [[nodiscard]] bool works_in_place() const override { return true; }
   void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
 };
@@ -36,6 +42,7 @@ struct Sum : Op {
 // a, b of one type -> their product, value by value
 struct Multiply : Op {
   [[nodiscard]] std::string_view name() const override { return "multiply"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
   [[nodiscard]] bool works_in_place() const override { return true; }
   void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
 };
@@ -43,6 +50,7 @@ struct Multiply : Op {
 // x, one f64 -> x times that
 struct Scale : Op {
   [[nodiscard]] std::string_view name() const override { return "scale"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
   [[nodiscard]] bool works_in_place() const override { return true; }
 };
 
@@ -54,6 +62,9 @@ struct Dropout : Op {
 
   Dropout(double rate, std::uint64_t key) : rate(rate), key(key) {}
   [[nodiscard]] std::string_view name() const override { return "dropout"; }
+  [[nodiscard]] std::vector<std::string> describe() const override;
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
+  [[nodiscard]] Effects effects() const override { return {.random = true}; }
   [[nodiscard]] bool works_in_place() const override { return true; }
   void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
 };
@@ -66,14 +77,12 @@ struct Normalize : Op {
 
   Normalize(std::vector<double> mean, std::vector<double> gain) : mean(std::move(mean)), gain(std::move(gain)) {}
   [[nodiscard]] std::string_view name() const override { return "normalize"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
 };
 
 TensorId activation(Graph& graph, TensorId x, math::ActivationKind kind);
 TensorId add(Graph& graph, TensorId a, TensorId b);
 TensorId multiply(Graph& graph, TensorId a, TensorId b);
 TensorId dropout(Graph& graph, TensorId x, TensorId control, double rate, std::uint64_t key);
-
-// For ops with a fused ReLU: the gradient before it, from the output `y` after it.
-TensorId undo_relu(Graph& graph, TensorId output_gradient, TensorId y);
 
 }  // namespace tutti::ops

@@ -26,6 +26,8 @@ struct Embedding : Op {
 
   explicit Embedding(Lookup lookup) : lookup(lookup) {}
   [[nodiscard]] std::string_view name() const override { return "embedding"; }
+  [[nodiscard]] std::vector<std::string> describe() const override;
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
   void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
 };
 
@@ -37,12 +39,15 @@ struct TouchedRows : Op {
 
   explicit TouchedRows(Lookup lookup) : lookup(lookup) {}
   [[nodiscard]] std::string_view name() const override { return "touched_rows"; }
+  [[nodiscard]] std::vector<std::string> describe() const override;
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
   [[nodiscard]] bool works_in_place() const override { return true; }
 };
 
 // values, ids -> the gradient in the table's own shape
 struct ScatterRows : Op {
   [[nodiscard]] std::string_view name() const override { return "scatter_rows"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
   [[nodiscard]] bool can_accumulate() const override { return true; }
 };
 
@@ -60,12 +65,17 @@ struct UpdateRows : Op {
   int parts = 1;
 
   [[nodiscard]] std::string_view name() const override { return "update_rows"; }
+  [[nodiscard]] std::vector<std::string> describe() const override;
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
+  [[nodiscard]] Effects effects() const override { return {.stateful = true}; }
 };
 
 // x, control -> history [steps, ...], with x at the control's window_step. A window's first step also clears the other
 // entries of an i32 history to kNoRow.
 struct KeepStep : Op {
   [[nodiscard]] std::string_view name() const override { return "keep_step"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
+  [[nodiscard]] Effects effects() const override { return {.stateful = true}; }
 };
 
 // ids -> those that name a row, each once and in rising order, then kNoRow; their number (i32)
@@ -74,16 +84,20 @@ struct DistinctIds : Op {
 
   explicit DistinctIds(std::int64_t rows) : rows(rows) {}
   [[nodiscard]] std::string_view name() const override { return "distinct_ids"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
 };
 
 // table [rows, ...], distinct ids, control -> their rows times the replica's weight, and zeros for kNoRow
 struct PackRows : Op {
   [[nodiscard]] std::string_view name() const override { return "pack_rows"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
 };
 
 // packed rows, distinct ids -> table, in which only those rows change
 struct UnpackRows : Op {
   [[nodiscard]] std::string_view name() const override { return "unpack_rows"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
+  [[nodiscard]] Effects effects() const override { return {.stateful = true}; }
 };
 
 TensorId embedding(Graph& graph, TensorId ids, TensorId table, TensorId control, Lookup lookup);

@@ -18,6 +18,8 @@ struct ProductWithEpilogue : Op {
         name_(std::string(this->product->name()) + "+" + std::string(this->epilogue->name())) {}
 
   [[nodiscard]] std::string_view name() const override { return name_; }
+  [[nodiscard]] std::vector<std::string> describe() const override;
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
 
   [[nodiscard]] double flops(const Graph& graph, const Node& node) const override {
     return product->flops(graph, node);

@@ -15,6 +15,8 @@ struct GroupNorm : Op {
 
   GroupNorm(std::int64_t groups, double eps) : groups(groups), eps(eps) {}
   [[nodiscard]] std::string_view name() const override { return "group_norm"; }
+  [[nodiscard]] std::vector<std::string> describe() const override;
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
   [[nodiscard]] bool works_in_place() const override { return true; }
   void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
 };
@@ -24,10 +26,12 @@ struct GroupNormGradient : Op {
   enum Input : std::uint8_t { kDy, kX, kWeight, kBias, kSaved };
 
   std::int64_t groups;
-  bool relu;  // its mask is recomputed from x, which saves reading y
+  bool relu = false;  // its mask is recomputed from x, which saves reading y
 
-  GroupNormGradient(std::int64_t groups, bool relu) : groups(groups), relu(relu) {}
+  explicit GroupNormGradient(std::int64_t groups) : groups(groups) {}
   [[nodiscard]] std::string_view name() const override { return "group_norm_gradient"; }
+  [[nodiscard]] std::vector<std::string> describe() const override;
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
   [[nodiscard]] bool works_in_place() const override { return true; }
 };
 

@@ -8,6 +8,7 @@ struct LastStepPass : Op {
   bool bidirectional;
 
   explicit LastStepPass(bool bidirectional) : bidirectional(bidirectional) {}
+  [[nodiscard]] std::vector<std::string> describe() const override;
 };
 
 // x [N, T, F], mask [N, T] or absent -> y [N, F]: the last step at which the mask is not 0, or zeros if there is none.
@@ -15,6 +16,7 @@ struct LastStepPass : Op {
 struct LastStep : LastStepPass {
   using LastStepPass::LastStepPass;
   [[nodiscard]] std::string_view name() const override { return "last_step"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
   void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
 };
 
@@ -22,6 +24,7 @@ struct LastStep : LastStepPass {
 struct LastStepGradient : LastStepPass {
   using LastStepPass::LastStepPass;
   [[nodiscard]] std::string_view name() const override { return "last_step_gradient"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
 };
 
 // The features of a step fall into one part for each direction.

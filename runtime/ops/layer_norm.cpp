@@ -3,6 +3,29 @@
 #include "runtime/ops/layout.h"
 
 namespace tutti::ops {
+namespace {
+
+struct LayerNormTypes {
+  TensorType x, features, saved;
+
+  explicit LayerNormTypes(const TensorType& input)
+      : x(input.with(Layout::row_major)),
+        features(x.master({x.shape.back()})),
+        saved(x.master({x.count() / x.shape.back(), 2})) {}
+};
+
+}  // namespace
+
+Signature LayerNorm::infer(const GivenTypes& given) const {
+  const LayerNormTypes types(given.input(0, 1));
+  return {{types.x, types.features, optional(types.features)}, {given.input(0), types.saved}};
+}
+
+Signature LayerNormGradient::infer(const GivenTypes& given) const {
+  const LayerNormTypes types(given.input(kX, 1));
+  return {{types.x, types.x, types.features, types.saved},
+          {optional(types.x), types.features, optional(types.features)}};
+}
 
 void LayerNorm::differentiate(Backward& backward, const Node& node, TensorId output_gradient) const {
   backward.emit(make_op<LayerNormGradient>(), {output_gradient, node.inputs[0], node.inputs[1], node.outputs[1]},
@@ -10,12 +33,7 @@ void LayerNorm::differentiate(Backward& backward, const Node& node, TensorId out
 }
 
 TensorId layer_norm(Graph& graph, TensorId x, TensorId weight, TensorId bias, double eps) {
-  x = to_layout(graph, x, Layout::row_major);
-  const TensorType& type = graph.type(x);
-  const TensorId y = graph.add_tensor(type);
-  const TensorId saved = graph.add_tensor({{type.count() / type.shape.back(), 2}, master_dtype(type.dtype)});
-  graph.add_node(make_op<LayerNorm>(eps), {x, weight, bias}, {y, saved});
-  return y;
+  return graph.apply(make_op<LayerNorm>(eps), {to_layout(graph, x, Layout::row_major), weight, bias});
 }
 
 }  // namespace tutti::ops

@@ -11,6 +11,7 @@ struct LayerNorm : Op {
 
   explicit LayerNorm(double eps) : eps(eps) {}
   [[nodiscard]] std::string_view name() const override { return "layer_norm"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
   [[nodiscard]] bool works_in_place() const override { return true; }
   void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
 };
@@ -20,6 +21,7 @@ struct LayerNormGradient : Op {
   enum Input : std::uint8_t { kDy, kX, kWeight, kSaved };
 
   [[nodiscard]] std::string_view name() const override { return "layer_norm_gradient"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
   [[nodiscard]] bool works_in_place() const override { return true; }
   [[nodiscard]] bool can_accumulate() const override { return true; }
 };

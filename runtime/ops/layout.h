@@ -7,6 +7,7 @@ namespace tutti::ops {
 // x -> the same memory under another type
 struct View : Op {
   [[nodiscard]] std::string_view name() const override { return "view"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
   [[nodiscard]] bool is_view() const override { return true; }
   void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
 };
@@ -14,6 +15,7 @@ struct View : Op {
 // x -> the same values in the other layout
 struct Relayout : Op {
   [[nodiscard]] std::string_view name() const override { return "relayout"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
   void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
 };
 

@@ -9,6 +9,8 @@ struct Linear : Op {
   bool relu = false;
 
   [[nodiscard]] std::string_view name() const override { return "linear"; }
+  [[nodiscard]] std::vector<std::string> describe() const override;
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
   [[nodiscard]] double flops(const Graph& graph, const Node& node) const override;
   void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
 };
@@ -16,6 +18,7 @@ struct Linear : Op {
 // dy, weight -> dx
 struct LinearInputGradient : Op {
   [[nodiscard]] std::string_view name() const override { return "linear_input_gradient"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
   [[nodiscard]] double flops(const Graph& graph, const Node& node) const override;
   [[nodiscard]] bool can_accumulate() const override { return true; }
 };
@@ -23,6 +26,7 @@ struct LinearInputGradient : Op {
 // dy, x -> dweight, dbias or absent. Each may be fp32 beside 16-bit inputs.
 struct LinearWeightGradient : Op {
   [[nodiscard]] std::string_view name() const override { return "linear_weight_gradient"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
   [[nodiscard]] double flops(const Graph& graph, const Node& node) const override;
   [[nodiscard]] bool can_accumulate() const override { return true; }
 };

@@ -1,9 +1,12 @@
 #include "runtime/ops/loss.h"
 
+#include <algorithm>
+
 #include "runtime/base/error.h"
 #include "runtime/ops/cast.h"
 #include "runtime/ops/elementwise.h"
 #include "runtime/ops/layout.h"
+#include "runtime/ops/loss_scale.h"
 
 namespace tutti::ops {
 namespace {
@@ -33,6 +36,30 @@ void Loss::differentiate(Backward& backward, const Node& node, TensorId /*output
 // The sum is the whole loss, so its own gradient is 1.
 void WeightedLossSum::differentiate(Backward& backward, const Node& node, TensorId /*output_gradient*/) const {
   for (std::size_t i = 0; i < terms.size(); ++i) backward.pass(node.outputs[1 + i], node.inputs[2 + i]);
+}
+
+Signature Loss::infer(const GivenTypes& given) const {
+  const TensorType& output = given.input(kOutput, 1);
+  const TensorType target = target_type(output, settings.kind);
+  const bool weighs_targets =
+      !is_dice(settings.kind) && given.has_input(kWeights) && given.input(kWeights).count() == target.count();
+  const TensorType weights = output.master(weighs_targets ? target.shape : Shape{output.shape[0]});
+  return {{output, any_shape(target), StepControl::type(), optional(LossScale::type()), optional(any_shape(weights))},
+          {optional(output), LossTotals::type()}};
+}
+
+Signature LossDenominators::infer(const GivenTypes& given) const {
+  Signature signature{{StepControl::type()}, {}};
+  signature.inputs.resize(std::max<std::size_t>(given.input_count(), 2), LossTotals::type());
+  signature.outputs = {TensorType{{std::ssize(signature.inputs)}, DType::f64}};
+  return signature;
+}
+
+Signature WeightedLossSum::infer(const GivenTypes& /*given*/) const {
+  Signature signature{{StepControl::type(), TensorType{{std::ssize(terms) + 1}, DType::f64}}, {LossTotals::type()}};
+  signature.inputs.insert(signature.inputs.end(), terms.size(), LossTotals::type());
+  signature.outputs.insert(signature.outputs.end(), terms.size(), TensorType{{1}, DType::f64});
+  return signature;
 }
 
 std::int64_t class_count(const Shape& output) { return output[class_axis(output)]; }

@@ -51,6 +51,7 @@ struct Loss : Op {
   Loss(LossSettings settings, std::int64_t classes, double divisor)
       : settings(std::move(settings)), classes(classes), divisor(divisor) {}
   [[nodiscard]] std::string_view name() const override { return "loss"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
   [[nodiscard]] bool works_in_place() const override { return true; }
   [[nodiscard]] bool is_differentiable(std::size_t output) const override { return output == kTotals; }
   void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
@@ -61,6 +62,7 @@ inline constexpr std::size_t kMostLosses = 16;
 // control, the LossTotals of each loss -> f64 [losses + 1]: the denominator of each, and then the samples
 struct LossDenominators : Op {
   [[nodiscard]] std::string_view name() const override { return "loss_denominators"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
 };
 
 // control, denominators, the LossTotals of each loss -> LossTotals, and one f64 for each loss
@@ -79,6 +81,7 @@ struct WeightedLossSum : Op {
 
   explicit WeightedLossSum(std::vector<Term> terms) : terms(std::move(terms)) {}
   [[nodiscard]] std::string_view name() const override { return "weighted_loss_sum"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
   void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
 };
 

@@ -47,6 +47,8 @@ TUTTI_PORTABLE double scale_or_one(const LossScale* scale) { return scale == nul
 // squared norm of the scaled gradient -> LossScale::adapt's totals; LossTotals and LossScale, both in place
 struct AdaptLossScale : Op {
   [[nodiscard]] std::string_view name() const override { return "adapt_loss_scale"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
+  [[nodiscard]] Effects effects() const override { return {.stateful = true}; }
 };
 
 }  // namespace tutti::ops

@@ -5,6 +5,29 @@
 
 namespace tutti::ops {
 
+std::vector<std::string> LowRankOp::describe() const {
+  return {fmt::format("rank {}", layout.rank), fmt::format("matrices {}", layout.matrices.size())};
+}
+
+Signature LowRankLeft::infer(const GivenTypes& given) const {
+  const TensorType& gradients = given.input(0);
+  return {{gradients, given.input(1).with(gradients.dtype)},
+          {TensorType{{layout.left_count}, gradients.dtype}, updated(given.output(1).with(gradients.dtype))}};
+}
+
+Signature LowRankRight::infer(const GivenTypes& given) const {
+  const TensorType& residuals = given.input(0);
+  const TensorType right{{layout.right_count}, residuals.dtype};
+  return {{residuals}, {right, right, updated(TensorType{{layout.left_count}, residuals.dtype})}};
+}
+
+Signature LowRankProduct::infer(const GivenTypes& given) const {
+  const DType dtype = given.input(0).dtype;
+  const TensorType right{{layout.right_count}, dtype};
+  const auto state = [&](std::size_t output) { return updated(given.output(output).with(dtype)); };
+  return {{TensorType{{layout.left_count}, dtype}, right, right}, {state(0), state(1), state(2)}};
+}
+
 void LowRankLayout::add_matrix(std::int64_t rows, std::int64_t columns, std::int64_t gradient, std::int64_t residual,
                                std::int64_t factor) {
   matrices.push_back({rows, columns, gradient, residual, factor, left_count, right_count});

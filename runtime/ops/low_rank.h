@@ -42,6 +42,7 @@ struct LowRankOp : Op {
   LowRankLayout layout;
 
   explicit LowRankOp(LowRankLayout layout) : layout(std::move(layout)) {}
+  [[nodiscard]] std::vector<std::string> describe() const override;
 };
 
 // gradients, factors -> left; residuals, in place
@@ -50,6 +51,8 @@ struct LowRankOp : Op {
 struct LowRankLeft : LowRankOp {
   using LowRankOp::LowRankOp;
   [[nodiscard]] std::string_view name() const override { return "low_rank_left"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
+  [[nodiscard]] Effects effects() const override { return {.stateful = true}; }
 };
 
 // residuals -> right, a copy of it; the sum of all ranks' left, in place
@@ -58,6 +61,7 @@ struct LowRankLeft : LowRankOp {
 struct LowRankRight : LowRankOp {
   using LowRankOp::LowRankOp;
   [[nodiscard]] std::string_view name() const override { return "low_rank_right"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
 };
 
 // left, this rank's right, the sum of all ranks' -> gradients, residuals, factors; all in place
@@ -66,6 +70,8 @@ struct LowRankRight : LowRankOp {
 struct LowRankProduct : LowRankOp {
   using LowRankOp::LowRankOp;
   [[nodiscard]] std::string_view name() const override { return "low_rank_product"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
+  [[nodiscard]] Effects effects() const override { return {.stateful = true}; }
 };
 
 }  // namespace tutti::ops

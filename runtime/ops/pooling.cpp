@@ -4,25 +4,45 @@
 #include "runtime/ops/layout.h"
 
 namespace tutti::ops {
+namespace {
 
-void Pool::differentiate(Backward& backward, const Node& node, TensorId output_gradient) const {
-  backward.emit(make_op<PoolGradient>(kind, window), {output_gradient, node.outputs[1]}, node.inputs);
-}
-
-TensorId pool(Graph& graph, TensorId x, PoolKind kind, const Window& window) {
+Signature pool_signature(const PoolPass& op, const TensorType& x) {
+  const Window& window = op.window;
   for (std::size_t axis = 0; axis < window.kernel.size(); ++axis) {
     if (2 * window.padding[axis] > window.kernel[axis]) {
       reject("padding {} is more than half of kernel {}; use less padding", to_string(window.padding),
              to_string(window.kernel));
     }
   }
-  const Shape shape = window.output_shape(graph.shape(x), graph.shape(x)[1]);
-  x = to_layout(graph, x, Layout::channels_last);
-  const TensorId y = graph.add_tensor({shape, graph.type(x).dtype, Layout::channels_last});
-  const TensorId winners =
-      kind == PoolKind::max ? graph.add_tensor({shape, DType::i32, Layout::channels_last}) : kNoTensor;
-  graph.add_node(make_op<Pool>(kind, window), {x}, {y, winners});
-  return y;
+  const TensorType y{window.output_shape(x.shape, x.shape[1]), x.dtype, Layout::channels_last};
+  return {{x.with(y.layout)}, {y, only_if(op.kind == PoolKind::max, y.with(DType::i32))}};
+}
+
+}  // namespace
+
+std::vector<std::string> PoolPass::describe() const {
+  return {kind == PoolKind::max ? "max" : "average", window.describe()};
+}
+
+std::vector<std::string> Pool::describe() const {
+  std::vector<std::string> settings = PoolPass::describe();
+  if (relu) settings.emplace_back("relu");
+  return settings;
+}
+
+Signature Pool::infer(const GivenTypes& given) const { return pool_signature(*this, given.input(0, 2)); }
+
+Signature PoolGradient::infer(const GivenTypes& given) const {
+  const auto [in, out] = pool_signature(*this, given.output(0, 2));
+  return {out, in};
+}
+
+void Pool::differentiate(Backward& backward, const Node& node, TensorId output_gradient) const {
+  backward.emit(make_op<PoolGradient>(kind, window), {output_gradient, node.outputs[1]}, node.inputs);
+}
+
+TensorId pool(Graph& graph, TensorId x, PoolKind kind, const Window& window) {
+  return graph.apply(make_op<Pool>(kind, window), {to_layout(graph, x, Layout::channels_last)});
 }
 
 TensorId global_pool(Graph& graph, TensorId x, PoolKind kind) {

@@ -13,6 +13,7 @@ struct PoolPass : Op {
   Window window;
 
   PoolPass(PoolKind kind, Window window) : kind(kind), window(std::move(window)) {}
+  [[nodiscard]] std::vector<std::string> describe() const override;
 };
 
 // x -> y, winners (max only). A winner is the row-major index in the window of the first maximum.
@@ -22,6 +23,8 @@ struct Pool : PoolPass {
 
   using PoolPass::PoolPass;
   [[nodiscard]] std::string_view name() const override { return "pool"; }
+  [[nodiscard]] std::vector<std::string> describe() const override;
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
   void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
 };
 
@@ -29,6 +32,7 @@ struct Pool : PoolPass {
 struct PoolGradient : PoolPass {
   using PoolPass::PoolPass;
   [[nodiscard]] std::string_view name() const override { return "pool_gradient"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
 };
 
 TensorId pool(Graph& graph, TensorId x, PoolKind kind, const Window& window);

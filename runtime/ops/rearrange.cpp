@@ -55,6 +55,40 @@ std::vector<Shape> transposes_between(const Shape& shape, Axes from, Axes to) {
 
 }  // namespace
 
+std::vector<std::string> Concat::describe() const { return {fmt::format("axis {}", axis)}; }
+
+std::vector<std::string> Slice::describe() const {
+  return {fmt::format("axis {}", axis), fmt::format("start {}", start)};
+}
+
+Signature Concat::infer(const GivenTypes& given) const {
+  const TensorType& first = given.input(0, axis + 1);
+  TensorType whole = first;
+  whole.shape[axis] = 0;
+  std::vector<Slot> parts;
+  for (std::size_t i = 0; i < given.input_count(); ++i) {
+    const Shape& shape = given.input(i).shape;
+    TensorType part = first;
+    if (shape.size() == first.shape.size()) part.shape[axis] = shape[axis];
+    if (shape != part.shape) {
+      reject(
+          "samples of shape {} and {} cannot be joined along axis {}; give the branches the same length on every other "
+          "axis. Pooling rounds odd lengths down",
+          describe_sample(first.shape), describe_sample(shape), sample_axis);
+    }
+    whole.shape[axis] += shape[axis];
+    parts.emplace_back(part);
+  }
+  return {parts, {whole}};
+}
+
+Signature Slice::infer(const GivenTypes& given) const {
+  const TensorType& whole = given.input(0, axis + 1);
+  TensorType part = whole;
+  part.shape[axis] = std::min(given.output(0, axis + 1).shape[axis], whole.shape[axis] - start);
+  return {{whole}, {part}};
+}
+
 void Concat::differentiate(Backward& backward, const Node& node, TensorId output_gradient) const {
   std::int64_t start = 0;
   for (const TensorId part : node.inputs) {
@@ -85,25 +119,11 @@ std::vector<RowCopy> row_copies(const AlongAxis& op, const Graph& graph, const N
 }
 
 TensorId concat(Graph& graph, std::vector<TensorId> parts, std::int64_t axis) {
-  const Shape& first = graph.shape(parts.front());
-  const std::size_t along = batch_axis(first, axis);
-  TensorType whole{first, graph.type(parts.front()).dtype};
-  whole.shape[along] = 0;
-  for (const TensorId part : parts) {
-    const TensorType& type = graph.type(part);
-    Shape matched = type.shape;
-    if (matched.size() == first.size()) matched[along] = first[along];
-    if (matched != first) {
-      reject(
-          "samples of shape {} and {} cannot be joined along axis {}; give the branches the same length on every other "
-          "axis. Pooling rounds odd lengths down",
-          describe_sample(first), describe_sample(type.shape), axis);
-    }
-    whole.shape[along] += type.shape[along];
-    if (type.layout == Layout::channels_last) whole.layout = type.layout;
-  }
-  for (TensorId& part : parts) part = to_layout(graph, part, whole.layout);
-  return graph.apply(make_op<Concat>(along), std::move(parts), std::move(whole));
+  const std::size_t along = batch_axis(graph.shape(parts.front()), axis);
+  const auto is_channels_last = [&](TensorId part) { return graph.type(part).layout == Layout::channels_last; };
+  const Layout layout = std::ranges::any_of(parts, is_channels_last) ? Layout::channels_last : Layout::row_major;
+  for (TensorId& part : parts) part = to_layout(graph, part, layout);
+  return graph.apply(make_op<Concat>(along, axis), std::move(parts));
 }
 
 TensorId transpose(Graph& graph, TensorId x, const Shape& axes) {

@@ -12,8 +12,12 @@ struct AlongAxis : Op {
 
 // tensors of one layout -> all of them in a row along `axis`
 struct Concat : AlongAxis {
-  using AlongAxis::AlongAxis;
+  std::int64_t sample_axis;  // as the model names it, for messages
+
+  Concat(std::size_t axis, std::int64_t sample_axis) : AlongAxis(axis), sample_axis(sample_axis) {}
   [[nodiscard]] std::string_view name() const override { return "concat"; }
+  [[nodiscard]] std::vector<std::string> describe() const override;
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
   void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
 };
 
@@ -23,6 +27,8 @@ struct Slice : AlongAxis {
 
   Slice(std::size_t axis, std::int64_t start) : AlongAxis(axis), start(start) {}
   [[nodiscard]] std::string_view name() const override { return "slice"; }
+  [[nodiscard]] std::vector<std::string> describe() const override;
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
 };
 
 // How kernels see either op: in memory, each row of a part goes into, or comes from, a row of the whole.

@@ -18,9 +18,12 @@ struct Recurrence : Op {
   static constexpr std::size_t kOperandsPerDirection = 3;
 
   math::CellKind cell;
+  bool training;
 
-  explicit Recurrence(math::CellKind cell) : cell(cell) {}
+  Recurrence(math::CellKind cell, bool training) : cell(cell), training(training) {}
   [[nodiscard]] std::string_view name() const override { return "recurrence"; }
+  [[nodiscard]] std::vector<std::string> describe() const override;
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
   [[nodiscard]] double flops(const Graph& graph, const Node& node) const override;
   void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
 
@@ -39,6 +42,8 @@ struct RecurrenceGradient : Op {
 
   RecurrenceGradient(math::CellKind cell, std::int64_t direction) : cell(cell), direction(direction) {}
   [[nodiscard]] std::string_view name() const override { return "recurrence_gradient"; }
+  [[nodiscard]] std::vector<std::string> describe() const override;
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
   [[nodiscard]] double flops(const Graph& graph, const Node& node) const override;
   [[nodiscard]] bool works_in_place() const override { return true; }
 };

@@ -39,6 +39,9 @@ struct Update : Op {
   double clip_norm = 0;
 
   [[nodiscard]] std::string_view name() const override { return "update"; }
+  [[nodiscard]] std::vector<std::string> describe() const override;
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
+  [[nodiscard]] Effects effects() const override { return {.stateful = true}; }
 
   static bool gives_norms(const Node& node) {
     return node.outputs.size() > kNorms && node.outputs[kNorms] != kNoTensor;
@@ -51,6 +54,8 @@ struct Update : Op {
 // the statistics go back to the earlier ones.
 struct GuardStep : Op {
   [[nodiscard]] std::string_view name() const override { return "guard_step"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
+  [[nodiscard]] Effects effects() const override { return {.stateful = true}; }
 };
 
 // Whether GuardStep drops this step. A square beyond fp32 would overflow in the optimizer's moments.
@@ -60,7 +65,10 @@ TUTTI_PORTABLE bool is_spoilt(const LossTotals& totals, const double* squared_no
 
 // x -> the sum of its squares, as one f64
 struct SquaredNorm : Op {
+  static TensorType type() { return {{1}, DType::f64}; }
+
   [[nodiscard]] std::string_view name() const override { return "squared_norm"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
 };
 
 }  // namespace tutti::ops

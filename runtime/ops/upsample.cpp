@@ -6,6 +6,17 @@
 
 namespace tutti::ops {
 
+std::vector<std::string> Upsample::describe() const { return {mode == Interpolation::linear ? "linear" : "nearest"}; }
+
+Signature Upsample::infer(const GivenTypes& given) const {
+  const TensorType coarse = (is_gradient ? given.output(0, 3) : given.input(0, 3)).with(Layout::channels_last);
+  const std::size_t axes = coarse.shape.size();
+  const Shape& asked = (is_gradient ? given.input(0, axes) : given.output(0, axes)).shape;
+  TensorType fine = coarse;
+  for (std::size_t axis = 2; axis < axes; ++axis) fine.shape[axis] *= asked[axis] / coarse.shape[axis];
+  return is_gradient ? Signature{{fine}, {coarse}} : Signature{{coarse}, {fine}};
+}
+
 void Upsample::differentiate(Backward& backward, const Node& node, TensorId output_gradient) const {
   backward.emit(make_op<Upsample>(mode, !is_gradient), {output_gradient}, node.inputs);
 }

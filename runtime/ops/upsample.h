@@ -15,6 +15,8 @@ struct Upsample : Op {
 
   Upsample(Interpolation mode, bool is_gradient) : mode(mode), is_gradient(is_gradient) {}
   [[nodiscard]] std::string_view name() const override { return is_gradient ? "upsample_gradient" : "upsample"; }
+  [[nodiscard]] std::vector<std::string> describe() const override;
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override;
   void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
 };
 

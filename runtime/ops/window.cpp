@@ -18,6 +18,14 @@ std::size_t spatial_axes(const Shape& input) {
   return input.size() - 2;
 }
 
+std::string Window::describe() const {
+  const auto unless = [](std::int64_t usual, const char* name, const Shape& values) {
+    return values == Shape(values.size(), usual) ? "" : fmt::format(", {} {}", name, to_string(values));
+  };
+  return "kernel " + to_string(kernel) + unless(1, "stride", stride) + unless(0, "padding", padding) +
+         unless(1, "dilation", dilation);
+}
+
 void Window::check_axes(const Shape& input) const {
   if (input.size() == kernel.size() + 2) return;
   reject("it takes samples of shape [channels, {}] but gets {}; check the layer before it, or set data.input.shape",

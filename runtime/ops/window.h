@@ -11,6 +11,9 @@ struct Window {
   Shape padding;
   Shape dilation;
 
+  // "kernel [3, 3], stride [2, 2]", without what is at its default.
+  [[nodiscard]] std::string describe() const;
+
   // Rejects an input that is not [N, C, spatial...] with the window's axes.
   void check_axes(const Shape& input) const;
 

@@ -100,7 +100,10 @@ class BackwardPass : public Backward {
 }  // namespace
 
 void differentiate(Graph& graph, TensorId output, TensorId output_gradient, bool accumulate) {
+  graph.require_unfused("a graph is differentiated");
+  const std::size_t forward_nodes = graph.nodes().size();
   BackwardPass(graph, accumulate).run(output, output_gradient);
+  for (std::size_t i = forward_nodes; i < graph.nodes().size(); ++i) graph.nodes()[i].is_backward = true;
 }
 
 }  // namespace tutti

@@ -1,3 +1,6 @@
+#include "runtime/passes/fold_batch_norms.h"
+
+#include <set>
 #include <utility>
 
 #include "runtime/ops/batch_norm.h"
@@ -5,7 +8,6 @@
 #include "runtime/ops/cast.h"
 #include "runtime/ops/convolution.h"
 #include "runtime/ops/linear.h"
-#include "runtime/passes/fuse.h"
 #include "runtime/passes/usage.h"
 
 namespace tutti {
@@ -16,13 +18,13 @@ using ops::BatchNorm;
 // Folds one at a time. Nodes keep their indices meanwhile, and one that has gone has no op.
 class Folder {
  public:
-  explicit Folder(Graph& graph) : graph_(graph), usage_(graph) {}
+  Folder(Graph& graph, const std::vector<TensorId>& kept) : graph_(graph), usage_(graph, kept) {}
 
   std::optional<FoldedNorm> fold(Node& norm) {
     const BatchNorm& op = *norm.as<BatchNorm>();
     const std::vector<TensorId> in = norm.inputs;
     Node* const last = sole_feeder(in[BatchNorm::kX]);
-    if (last == nullptr || op.training || op.relu || in[BatchNorm::kResidual] != kNoTensor) return std::nullopt;
+    if (last == nullptr || op.training) return std::nullopt;
     Node* const product = last->as<ops::Bias>() != nullptr ? sole_feeder(last->inputs[0]) : last;
     if (product == nullptr || !has_channel_weights(*product)) return std::nullopt;
     const TensorId weight = stored(product->inputs[1]);
@@ -66,9 +68,8 @@ class Folder {
 
   // A linear layer's units are the norm's channels only if there is no axis between.
   [[nodiscard]] bool has_channel_weights(const Node& node) const {
-    if (const auto* linear = node.as<ops::Linear>()) return !linear->relu && graph_.shape(node.outputs[0]).size() == 2;
-    if (const auto* convolution = node.as<ops::Convolution>()) return !convolution->relu;
-    return node.as<ops::ConvolutionInputGradient>() != nullptr;
+    if (node.as<ops::Linear>() != nullptr) return graph_.shape(node.outputs[0]).size() == 2;
+    return node.as<ops::Convolution>() != nullptr || node.as<ops::ConvolutionInputGradient>() != nullptr;
   }
 
   // The parameter behind an operand, unless another node reads it too.
@@ -91,16 +92,17 @@ class Folder {
 
 }  // namespace
 
-std::vector<FoldedNorm> fold_batch_norms(Graph& graph) {
+std::vector<FoldedNorm> fold_batch_norms(Graph& graph, const std::vector<TensorId>& kept) {
+  graph.require_unfused("batch norms are folded");
   std::vector<FoldedNorm> folds;
   // A norm right after a folded one is left, which spares folding into a fold.
-  TensorId folded_output = kNoTensor;
-  Folder folder(graph);
+  std::set<TensorId> folded_outputs;
+  Folder folder(graph, kept);
   for (Node& node : graph.nodes()) {
-    if (node.as<BatchNorm>() == nullptr || node.inputs[BatchNorm::kX] == folded_output) continue;
+    if (node.as<BatchNorm>() == nullptr || folded_outputs.contains(node.inputs[BatchNorm::kX])) continue;
     if (std::optional<FoldedNorm> folded = folder.fold(node)) {
       folds.push_back(std::move(*folded));
-      folded_output = node.outputs[0];
+      folded_outputs.insert(node.outputs[0]);
     }
   }
   folder.finish();

@@ -17,7 +17,7 @@ void set_nodes_aside(Graph& graph) {
     return id == kNoTensor || region_of(id) == Region::gradients || cast_to_gradients.contains(id);
   };
   for (Node& node : graph.nodes() | std::views::reverse) {
-    if (node.op->communicates() || node.op->is_view()) continue;
+    if (node.op->effects().any() || node.op->is_view()) continue;
     node.is_aside = std::ranges::all_of(node.outputs, ends_in_gradient);
     if (node.as<ops::Cast>() == nullptr) continue;
     const TensorId x = node.inputs[0];

@@ -6,7 +6,7 @@
 
 namespace tutti {
 
-Usage::Usage(const Graph& graph) : entries_(graph.tensor_count()) {
+Usage::Usage(const Graph& graph, std::span<const TensorId> kept) : entries_(graph.tensor_count()) {
   for (std::size_t id = 0; id < entries_.size(); ++id) entries_[id].storage = static_cast<TensorId>(id);
   for (std::size_t index = 0; index < graph.nodes().size(); ++index) {
     const Node& node = graph.nodes()[index];
@@ -25,6 +25,12 @@ Usage::Usage(const Graph& graph) : entries_(graph.tensor_count()) {
       if (!entry(id).producer) entry(id).producer = index;
       use(id);
     }
+  }
+  for (const TensorId id : kept) {
+    if (id == kNoTensor) continue;
+    ++entry(id).reads;
+    std::size_t& last_use = entry(entry(id).storage).last_use;
+    last_use = std::max(last_use, graph.nodes().size());
   }
 }
 

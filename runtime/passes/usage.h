@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "runtime/graph/graph.h"
@@ -17,7 +18,8 @@ class Usage {
     std::size_t last_use = 0;  // kept for storage tensors, over all their views
   };
 
-  explicit Usage(const Graph& graph);
+  // The `kept` tensors count as read after the last node.
+  explicit Usage(const Graph& graph, std::span<const TensorId> kept = {});
 
   const Entry& operator[](TensorId id) const { return entries_[static_cast<std::size_t>(id)]; }
 

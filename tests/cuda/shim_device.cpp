@@ -17,7 +17,7 @@ namespace {
 constexpr std::array kMultiprocessors{1, 132, 3};
 
 bool belongs_to_a_library(const Node& node) {
-  return node.op->communicates() || node.as<ops::ProductWithEpilogue>() != nullptr ||
+  return node.op->effects().collective || node.as<ops::ProductWithEpilogue>() != nullptr ||
          node.as<ops::Linear>() != nullptr || node.as<ops::LinearInputGradient>() != nullptr ||
          node.as<ops::LinearWeightGradient>() != nullptr;
 }

@@ -17,6 +17,9 @@ struct Probe : Op {
 
   explicit Probe(decltype(make) make) : make(std::move(make)) {}
   [[nodiscard]] std::string_view name() const override { return "probe"; }
+  [[nodiscard]] Signature infer(const GivenTypes& given) const override {
+    return {{given.has_input(0) ? given.input(0) : absent()}, {given.output(0)}};
+  }
 };
 
 class ProbeDevice : public ShimDevice {

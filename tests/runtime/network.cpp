@@ -9,6 +9,7 @@
 #include "runtime/ops/linear.h"
 #include "runtime/passes/differentiate.h"
 #include "runtime/passes/fuse.h"
+#include "runtime/passes/verify.h"
 
 namespace tutti::test {
 namespace {
@@ -104,13 +105,28 @@ TensorId Network::random_stack() {
   return random_layers(linear(flatten(features), 7), 4, 0);
 }
 
-void Network::finish(TensorId output, bool fuse, bool accumulate) {
+TensorId Network::random_branches() {
+  std::vector tensors{convolution(image_, random_.pick({5, 16}))};
+  const auto any = [&] { return tensors[random_.between(0, std::ssize(tensors) - 1)]; };
+  const auto mostly_latest = [&] { return random_.between(0, 2) > 0 ? tensors.back() : any(); };
+  for (int step = 0; step < 14; ++step) {
+    const TensorId x = mostly_latest();
+    tensors.push_back(random_.between(0, 3) == 0 ? add(x, any()) : random_layer(x, kDeepestResidual));
+  }
+  for (std::int64_t left = random_.between(0, 2); left > 0; --left) add_side_output(any());
+  return add(tensors.back(), any());
+}
+
+void Network::finish(TensorId output, bool fuses, bool accumulate) {
   Graph& graph = rig_.graph();
-  if (fuse) fuse_forward(graph, output);
   kept_output_ = rig_.keep(output);
+  verify(graph);
   output_gradient_ = random_.values(graph.type(output).count());
   differentiate(graph, output, rig_.copy_to_arena(rig_.input(graph.type(output), output_gradient_)), accumulate);
-  if (fuse) fuse_accumulation(graph);
+  verify(graph);
+  if (fuses) fuse(graph, {.kept = side_outputs_});
+  verify(graph);
+  for (TensorId& id : side_outputs_) id = rig_.keep(id);
 }
 
 }  // namespace tutti::test

@@ -26,12 +26,19 @@ class Network {
   // Image layers, then vector layers, both with nested residuals.
   TensorId random_stack();
 
+  // Image layers and sums that each read any earlier tensors. Some of those become side outputs.
+  TensorId random_branches();
+
+  // No node reads it until after fusion.
+  void add_side_output(TensorId id) { side_outputs_.push_back(id); }
+
   // Appends the backward pass from a random output gradient.
-  void finish(TensorId output, bool fuse, bool accumulate = false);
+  void finish(TensorId output, bool fuses, bool accumulate = false);
 
   Rig& rig() { return rig_; }
   [[nodiscard]] const std::vector<TensorId>& parameters() const { return parameters_; }
   [[nodiscard]] Values output() const { return rig_.read(kept_output_); }
+  [[nodiscard]] const std::vector<TensorId>& side_outputs() const { return side_outputs_; }
   [[nodiscard]] const Values& output_gradient() const { return output_gradient_; }
 
  private:
@@ -46,6 +53,7 @@ class Network {
   TensorId kept_output_ = kNoTensor;
   Values output_gradient_;
   std::vector<TensorId> parameters_;
+  std::vector<TensorId> side_outputs_;
 };
 
 }  // namespace tutti::test

@@ -179,15 +179,13 @@ OpCase fused_batch_norm_case(Random& random) {
   op.operands = {{shape, x, Layout::channels_last},
                  {{channels}, random.values(channels, 0.5, 1), Layout::row_major, true},
                  {{channels}, random.values(channels, -0.1, 0.1), Layout::row_major, true}};
+  op.fused_away = "activation";
   if (residual) op.operands.push_back({shape, shortcut, Layout::channels_last});
   op.build = [=](Rig& rig, const Ids& ids) {
     const auto running = [&] { return rig.input(rig.master_type({channels}), Values(channels, 1)); };
-    ops::BatchNorm settings;
-    settings.relu = true;
     const TensorId y = ops::batch_norm(rig.graph(), ids[0], {ids[1], ids[2], running(), running()},
-                                       rig.control({.samples = samples}), settings);
-    if (residual) rig.graph().nodes().back().inputs[ops::BatchNorm::kResidual] = ids[3];
-    return y;
+                                       rig.control({.samples = samples}), {});
+    return ops::activation(rig.graph(), residual ? ops::add(rig.graph(), y, ids[3]) : y, ActivationKind::relu);
   };
   op.reference = [=](const Inputs& inputs) {
     Values y = plain_batch_norm(inputs, shape, samples, ops::BatchNorm().eps);

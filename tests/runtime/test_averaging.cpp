@@ -133,7 +133,7 @@ class Job {
       ops::low_rank_sum(graph, tensors.layout, own[0], own[1], own[2], ranks);
       nodes.push_back(std::exchange(graph.nodes(), {}));
     }
-    CHECK(std::ranges::count_if(nodes[0], [](const Node& node) { return node.op->communicates(); }) ==
+    CHECK(std::ranges::count_if(nodes[0], [](const Node& node) { return node.op->effects().collective; }) ==
           (ranks > 1 ? 2 : 0));
     for (std::size_t stage = 0; stage < nodes[0].size(); ++stage) {
       if (nodes[0][stage].as<ops::AllReduce>() == nullptr) {

@@ -9,7 +9,6 @@
 #include "runtime/ops/cast.h"
 #include "runtime/ops/embedding.h"
 #include "runtime/ops/sequence.h"
-#include "runtime/passes/fuse_lookups.h"
 #include "tests/support/devices.h"
 #include "tests/support/op_case.h"
 
@@ -52,17 +51,14 @@ OpCase embedding_case(Random& random) {
   op.description = fmt::format("{} ids into [{}, {}], mean {}, masked {}", to_string(shape), rows, width, mean, masked);
   op.add_operand(random, {rows, width});
   op.operands[0].is_master = true;
+  op.fused_away = "mean_over_time";
   op.build = [=](Rig& rig, const std::vector<TensorId>& table) {
     Graph& graph = rig.graph();
     const TensorId x = integers(rig, shape, ids);
     const TensorId mask = masked ? ops::find_padding(graph, x, double(lookup.padding_id)) : kNoTensor;
     const TensorId y = ops::cast(graph, ops::embedding(graph, x, table[0], rig.control({.samples = shape[0]}), lookup),
                                  rig.type({}).dtype);
-    if (!mean) return y;
-    const TensorId pooled = ops::mean_over_time(graph, y, mask);
-    fuse_lookups(graph);
-    CHECK(std::ranges::none_of(graph.nodes(), [](const Node& node) { return node.as<ops::MeanOverTime>(); }));
-    return pooled;
+    return mean ? ops::mean_over_time(graph, y, mask) : y;
   };
   op.reference = [=, start = op.operands[0].values](const std::vector<Values>& table) {
     Values y;

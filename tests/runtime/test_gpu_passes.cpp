@@ -9,7 +9,9 @@
 #include "runtime/ops/loss.h"
 #include "runtime/passes/differentiate.h"
 #include "runtime/passes/fuse.h"
+#include "runtime/passes/pad_classes.h"
 #include "runtime/passes/side_queue.h"
+#include "runtime/passes/verify.h"
 #include "tests/support/devices.h"
 #include "tests/support/rig.h"
 
@@ -47,14 +49,16 @@ Outcome train_block(Device& device, DType dtype, Random random, bool with_passes
   const TensorId hidden = ops::activation(graph, linear(x, 4 * width), math::ActivationKind::tanh_gelu);
   TensorId logits = linear(ops::add(graph, linear(hidden, width), x), classes);
   if (with_passes) logits = pad_classes(graph, logits);
+  verify(graph);
   Values labels(kRows);
   for (double& label : labels) label = double(random.between(0, classes - 1));
   const ops::LossOperands operands{logits, rig.input({{kRows}, DType::i32}, labels), rig.control({.samples = kRows}),
                                    rig.result(ops::LossTotals::type())};
   differentiate(graph, logits, ops::loss(graph, operands, {{}, classes, 1}, true), accumulate);
+  verify(graph);
   if (with_passes) {
-    fuse_gradient_casts(graph);
-    fuse_epilogues(graph);
+    fuse(graph, {.is_host = false});
+    verify(graph);
     if (device.traits().overlaps_kernels) set_nodes_aside(graph);
   }
   rig.run();
@@ -64,6 +68,7 @@ Outcome train_block(Device& device, DType dtype, Random random, bool with_passes
     std::ranges::copy(scaled(rig.read(rig.gradient(id)), kRows / 8.0), std::back_inserter(outcome.gradients));
   }
   if (with_passes) set_nodes_aside(graph);
+  verify(graph);
   for (const Node& node : graph.nodes())
     outcome.ops.push_back(fmt::format("{}{}", node.op->name(), node.is_aside ? "*" : ""));
   return outcome;
@@ -87,6 +92,19 @@ TEST_CASE("padded classes, fp32 gradients, epilogues and the side queue change a
       CHECK(count("cast") == 0);
     }
   });
+}
+
+TEST_CASE("logits that have a reader are not padded") {
+  for (const bool is_read : {false, true}) {
+    Graph graph;
+    const auto narrow = [&](const Shape& shape) {
+      return ops::cast(graph, graph.add_tensor({shape}, {Region::exchange}), DType::bf16);
+    };
+    const TensorId logits = ops::linear(graph, narrow({4, 16}), narrow({10, 16}), kNoTensor);
+    if (is_read) ops::activation(graph, logits, math::ActivationKind::tanh);
+    CHECK(graph.shape(pad_classes(graph, logits)) == Shape{4, is_read ? 10 : 16});
+    verify(graph);
+  }
 }
 
 TEST_SUITE_END();

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/ops/elementwise.h"
 #include "runtime/ops/group_norm.h"
 #include "tests/support/devices.h"
 #include "tests/support/op_case.h"
@@ -11,7 +12,8 @@
 namespace tutti::test {
 namespace {
 
-Values plain_group_norm(const std::vector<Values>& in, const Shape& shape, const ops::GroupNorm& op) {
+Values plain_group_norm(const std::vector<Values>& in, const Shape& shape, const ops::GroupNorm& op,
+                        bool relu = false) {
   const std::int64_t pixels = element_count(axes_from(shape, 2));
   const std::int64_t count = pixels * shape[1] / op.groups;
   const Values& x = in[0];
@@ -24,22 +26,24 @@ Values plain_group_norm(const std::vector<Values>& in, const Shape& shape, const
     for (std::int64_t i = first; i < first + count; ++i) {
       const std::int64_t c = i / pixels % shape[1];
       const double value = (x[i] - mean) / std::sqrt(variance + op.eps) * in[1][c] + in[2][c];
-      y.push_back(op.relu ? std::max(value, 0.0) : value);
+      y.push_back(relu ? std::max(value, 0.0) : value);
     }
   }
   return y;
 }
 
-OpCase group_norm(Random& random, const Shape& shape, const Values& x, const ops::GroupNorm& op) {
+OpCase group_norm(Random& random, const Shape& shape, const Values& x, const ops::GroupNorm& op, bool relu = false) {
   const std::int64_t channels = shape[1];
-  return {fmt::format("group norm {} in {} groups, relu {}", to_string(shape), op.groups, op.relu),
+  return {fmt::format("group norm {} in {} groups, relu {}", to_string(shape), op.groups, relu),
           {{shape, x, shape.size() > 2 && random.coin() ? Layout::channels_last : Layout::row_major},
            {{channels}, random.values(channels, 0.5, 1), Layout::row_major, true},
            {{channels}, random.values(channels, -0.1, 0.1), Layout::row_major, true}},
           [=](Rig& rig, const std::vector<TensorId>& ids) {
-            return ops::group_norm(rig.graph(), ids[0], ids[1], ids[2], op);
+            const TensorId y = ops::group_norm(rig.graph(), ids[0], ids[1], ids[2], op);
+            return relu ? ops::activation(rig.graph(), y, math::ActivationKind::relu) : y;
           },
-          [=](const std::vector<Values>& inputs) { return plain_group_norm(inputs, shape, op); }};
+          [=](const std::vector<Values>& inputs) { return plain_group_norm(inputs, shape, op, relu); },
+          relu ? "activation" : ""};
 }
 
 // From vectors to samples that threads and blocks share.
@@ -53,12 +57,11 @@ OpCase group_norm_case(Random& random) {
 
 // Values of alternating sign keep the result away from the ReLU's kink.
 OpCase rectified_group_norm_case(Random& random) {
-  ops::GroupNorm op(random.pick({1, 4}), 1e-5);
-  op.relu = true;
+  const ops::GroupNorm op(random.pick({1, 4}), 1e-5);
   const Shape shape{random.pick({2, 5}), op.groups * random.pick({2, 5}), 9, random.pick({2, 32})};
   Values x = random.values(element_count(shape), 0.75, 1);
   for (std::size_t i = 0; i < x.size(); i += 2) x[i] = -x[i];
-  return group_norm(random, shape, x, op);
+  return group_norm(random, shape, x, op, true);
 }
 
 TEST_SUITE_BEGIN("group norm");

@@ -62,9 +62,9 @@ void check_exactly(const Values& x, const std::function<TensorId(Graph&, TensorI
     const TensorId input =
         rig.parameter(rig.type({1, kChannels, std::ssize(x)}, Layout::channels_last), repeated(x, kChannels));
     const TensorId output = build(rig.graph(), input);
-    fuse_forward(rig.graph(), output);
     const TensorId kept = rig.keep(output);
     differentiate(rig.graph(), output, rig.input(rig.graph().type(output), Values(y.size() * kChannels, 1)), false);
+    fuse(rig.graph());
     rig.run();
     check_close("output", rig.read(kept), repeated(y, kChannels), 0);
     if (!dx.empty()) check_close("gradient", rig.read(rig.gradient(input)), repeated(dx, kChannels), 0);
@@ -146,8 +146,8 @@ TEST_CASE("NaN passes through a ReLU that is fused into a convolution") {
     const TensorId weight = rig.input(rig.type({16, 16, 3, 3}, Layout::channels_last), Values(2304, 1));
     const TensorId y = ops::convolution(rig.graph(), x, weight, kNoTensor, {{3, 3}, {1, 1}, {1, 1}, {1, 1}}, 1);
     const TensorId output = ops::activation(rig.graph(), y, ActivationKind::relu);
-    fuse_forward(rig.graph(), output);
     const TensorId kept = rig.keep(output);
+    fuse(rig.graph());
     rig.run();
     check_close("output", rig.read(kept), Values(256, kNaN), 0);
   });

@@ -6,8 +6,13 @@
 
 #include "runtime/ops/batch_norm.h"
 #include "runtime/ops/convolution.h"
+#include "runtime/ops/elementwise.h"
 #include "runtime/ops/layout.h"
 #include "runtime/ops/linear.h"
+#include "runtime/passes/differentiate.h"
+#include "runtime/passes/fold_batch_norms.h"
+#include "runtime/passes/fuse.h"
+#include "runtime/passes/verify.h"
 #include "runtime/passes/zeros.h"
 #include "tests/runtime/network.h"
 #include "tests/support/devices.h"
@@ -64,6 +69,10 @@ void check_fusion(int seeds, const Build& build, const std::function<void(const 
     plain.rig().run();
     fused.rig().run();
     check_close("output", fused.output(), plain.output(), tolerance_of(dtype));
+    for (std::size_t i = 0; i < plain.side_outputs().size(); ++i) {
+      check_close("side output", fused.rig().read(fused.side_outputs()[i]), plain.rig().read(plain.side_outputs()[i]),
+                  tolerance_of(dtype));
+    }
     // As one vector: the gradient of a bias before a norm is nothing but the rounding of larger terms.
     const auto gradients = [](Network& network) {
       Values all;
@@ -83,6 +92,59 @@ void check_fusion(int seeds, const Build& build, const std::function<void(const 
 TEST_SUITE_BEGIN("passes");
 
 TEST_CASE("fusion changes neither outputs nor gradients of random stacks") { check_fusion(48, &Network::random_stack); }
+
+TEST_CASE("fusion changes neither outputs nor gradients of graphs that branch") {
+  check_fusion(96, &Network::random_branches);
+}
+
+TEST_CASE("a kept tensor is neither fused away nor added to") {
+  const auto build = [](Network& n) {
+    const TensorId z = n.convolution(n.image(), 5);
+    const TensorId y = n.activation(z);
+    const TensorId norm = n.batch_norm(n.pool(y));
+    const TensorId other = n.activation(n.convolution(n.image(), 5), math::ActivationKind::gelu);
+    Graph& graph = n.rig().graph();
+    const TensorId weight = n.parameter({5, 5, 1, 1}, Layout::channels_last);
+    const TensorId adds =
+        ops::transposed_convolution(graph, norm, weight, kNoTensor, {{1, 1}, {1, 1}, {0, 0}, {1, 1}}, {0, 0}, 1);
+    for (const TensorId id : {z, y, other}) n.add_side_output(id);
+    return n.add(other, adds);
+  };
+  check_fusion(1, build, [](const Graph& graph) {
+    CHECK(count_nodes(graph, "activation") == 2);
+    CHECK(first_node(graph, "convolution_input_gradient").accumulates.none());
+  });
+}
+
+TEST_CASE("a block with a shortcut masks its gradient in the norm, ahead of the shortcut's gradients") {
+  const auto build = [](Network& n) {
+    const TensorId x = n.convolution(n.image(), 5);
+    const TensorId body = n.batch_norm(n.convolution(x, 16));
+    return n.activation(n.add(body, n.batch_norm(n.convolution(x, 16))));
+  };
+  check_fusion(kDeviceVariants, build, [](const Graph& graph) {
+    CHECK(count_nodes(graph, "activation_gradient") == 0);
+    CHECK(first_node(graph, "batch_norm_gradient").inputs[ops::BatchNormGradient::kY] != kNoTensor);
+  });
+}
+
+TEST_CASE("norms that share their state keep their order") {
+  const auto build = [](Network& n) {
+    Rig& rig = n.rig();
+    const auto running = [&] { return rig.input(rig.type({5}), Values(5, 1)); };
+    const ops::BatchNormState state{n.parameter({5}), n.parameter({5}), running(), running()};
+    const TensorId control = rig.control({.samples = rig.graph().shape(n.image())[0]});
+    const auto norm = [&] { return ops::batch_norm(rig.graph(), n.convolution(n.image(), 5), state, control, {}); };
+    const TensorId first = norm();
+    const TensorId second = norm();
+    n.add_side_output(state.running_mean);
+    return n.activation(n.add(first, second));
+  };
+  check_fusion(1, build, [](const Graph& graph) {
+    CHECK(first_node(graph, "batch_norm").inputs[ops::BatchNorm::kResidual] == kNoTensor);
+    CHECK(count_nodes(graph, "activation") == 0);
+  });
+}
 
 TEST_CASE("a ReLU on either side of a max pool goes into the pool") {
   const auto inspect = [](const Graph& graph) {
@@ -199,6 +261,31 @@ TEST_CASE("a second run overwrites the gradients with the same bits, or with `ac
       }
     }
   });
+}
+
+TEST_CASE("a fused graph is not differentiated") {
+  Graph graph;
+  const TensorId x = graph.add_tensor({{2, 2}}, {Region::exchange});
+  const TensorId weight = graph.add_parameter({{2, 2}}, {Region::parameters}, {Region::gradients});
+  const TensorId y = ops::activation(graph, ops::linear(graph, x, weight, kNoTensor), math::ActivationKind::relu);
+  fuse(graph, {.kept = {y}});
+  CHECK_THROWS_WITH(differentiate(graph, y, x, false), doctest::Contains("linear is already fused"));
+}
+
+TEST_CASE("a batch norm is folded only into a product that nothing else needs") {
+  for (const bool is_output : {false, true}) {
+    Graph graph;
+    const auto fixed = [&](const TensorType& type) { return graph.add_tensor(type, {Region::parameters}); };
+    const TensorId product = ops::linear(graph, fixed({{4, 3}}), fixed({{2, 3}}), kNoTensor);
+    ops::BatchNorm op;
+    op.training = false;
+    const TensorType channels{{2}};
+    const ops::BatchNormState state{fixed(channels), fixed(channels), fixed(channels), fixed(channels)};
+    const TensorId y = ops::batch_norm(graph, product, state, fixed(ops::StepControl::type()), op);
+    CHECK(fold_batch_norms(graph, {y, is_output ? product : kNoTensor}).size() == (is_output ? 0 : 1));
+    CHECK(count_nodes(graph, "batch_norm") == (is_output ? 1 : 0));
+    verify(graph);
+  }
 }
 
 TEST_SUITE_END();

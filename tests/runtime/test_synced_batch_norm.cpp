@@ -9,6 +9,7 @@
 #include "runtime/ops/elementwise.h"
 #include "runtime/passes/differentiate.h"
 #include "runtime/passes/fuse.h"
+#include "runtime/passes/verify.h"
 #include "tests/support/devices.h"
 #include "tests/support/rig.h"
 
@@ -47,10 +48,11 @@ class Rank {
     TensorId y = ops::batch_norm(graph, x_, state_, rig_.control({.samples = share.size()}), op);
     if (!batch.shortcut.empty()) y = ops::add(graph, y, rig_.input(type, own(batch.shortcut, 0)));
     y = ops::activation(graph, y, math::ActivationKind::relu);
-    fuse_forward(graph, y);
-    CHECK(graph.nodes().back().as<ops::BatchNorm>() != nullptr);
     y_ = rig_.keep(y);
     differentiate(graph, y, rig_.input(type, own(batch.dy, 0)), false);
+    fuse(graph);
+    CHECK(std::ranges::none_of(graph.nodes(), [](const Node& node) { return node.as<ops::Activation>(); }));
+    verify(graph);
     replace_collectives();
   }
 

@@ -4,6 +4,8 @@
 #include <fmt/core.h>
 
 #include "runtime/passes/differentiate.h"
+#include "runtime/passes/fuse.h"
+#include "runtime/passes/verify.h"
 
 namespace tutti::test {
 namespace {
@@ -29,6 +31,11 @@ Outcome run_op(Device& device, DType dtype, const OpCase& op, const Values& dy, 
   const TensorId y = op.build(rig, inputs);
   const TensorId kept = rig.keep(y);
   differentiate(rig.graph(), y, rig.copy_to_arena(rig.input(rig.graph().type(y), dy)), accumulate);
+  if (!op.fused_away.empty()) {
+    verify(rig.graph());
+    fuse(rig.graph());
+    for (const Node& node : rig.graph().nodes()) CHECK_FALSE(node.op->name().starts_with(op.fused_away));
+  }
   rig.run();
   Outcome outcome{rig.read(kept), {}};
   for (std::size_t i = 0; i < parameters.size(); ++i) {

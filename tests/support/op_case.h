@@ -21,6 +21,7 @@ struct OpCase {
   std::vector<Operand> operands;
   std::function<TensorId(Rig&, const std::vector<TensorId>&)> build;
   std::function<Values(const std::vector<Values>&)> reference;
+  std::string fused_away{};  // NOLINT(readability-redundant-member-init): an op of which fusion must leave no node
 
   void add_operand(Random& random, const Shape& shape, Layout layout = Layout::row_major) {
     operands.push_back({shape, random.values(element_count(shape)), layout});

@@ -8,6 +8,7 @@
 #include "runtime/base/range.h"
 #include "runtime/math/half.h"
 #include "runtime/ops/elementwise.h"
+#include "runtime/passes/verify.h"
 
 namespace tutti::test {
 namespace {
@@ -90,6 +91,7 @@ Values Rig::read(TensorId id) const {
 }
 
 void Rig::compile() {
+  verify(graph_);
   const ArenaPlan plan = plan_arena(graph_);
   program_ = std::make_unique<Program>(graph_, plan, *device_);
   reserve(Region::arena, plan.bytes);

@@ -37,7 +37,7 @@ class Rig {
   void write_control(TensorId id, const ops::StepControl& control);
   [[nodiscard]] Values read(TensorId id) const;
 
-  // The graph must not change after the first run.
+  // The first run verifies the graph, which must not change after it.
   void run();
 
  private:

@@ -104,7 +104,7 @@ void DelayedDevice::download(void* destination, const std::byte* source, std::si
 std::unique_ptr<Event> DelayedDevice::make_event() { return std::make_unique<DelayedEvent>(*this); }
 
 std::unique_ptr<Kernel> DelayedDevice::prepare(const Graph& graph, const Node& node) {
-  if (node.op->communicates() && options_.staged_collective)
+  if (node.op->effects().collective && options_.staged_collective)
     return staged_collective(*this, communicator_, {graph, node});
   return std::make_unique<DelayedKernel>(*this, queue_of(node), cpu_.prepare(graph, node));
 }

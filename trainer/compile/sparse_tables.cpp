@@ -21,8 +21,10 @@ TensorType stacked(const TensorType& type, std::int64_t copies) {
 }  // namespace
 
 std::size_t table_moment_bytes(const RunSpec& spec, const ParameterStore& state) {
-  if (state.table_bytes() > 0 && spec.optimizer.rule.kind == math::OptimizerKind::rmsprop) {
-    reject("{}: rmsprop cannot step a sparse embedding; use sgd, adam or adamw, or remove 'sparse'", spec.path);
+  const math::OptimizerFacts& optimizer = math::facts_of(spec.optimizer.rule.kind);
+  if (state.table_bytes() > 0 && !optimizer.steps_sparse_tables) {
+    reject("{}: {} cannot step a sparse embedding; use sgd, adam or adamw, or remove 'sparse'", spec.path,
+           optimizer.name);
   }
   return has_moments(spec) ? kAdamMoments * state.table_bytes() : 0;
 }

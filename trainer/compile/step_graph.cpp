@@ -6,8 +6,9 @@
 #include "runtime/ops/sequence.h"
 #include "runtime/passes/differentiate.h"
 #include "runtime/passes/fuse.h"
-#include "runtime/passes/fuse_lookups.h"
+#include "runtime/passes/pad_classes.h"
 #include "runtime/passes/side_queue.h"
+#include "runtime/passes/verify.h"
 #include "trainer/compile/averaging.h"
 #include "trainer/compile/optimizer_step.h"
 #include "trainer/model/model_builder.h"
@@ -26,7 +27,7 @@ TensorId targets_for(ReplicaGraph& graph, TensorId output, TensorId mask) {
   const TensorId target = graph.fixed(graph.layout.exchange.target);
   const Shape& shape = graph.shape(output);
   if (mask == kNoTensor || shape.size() != 3 || shape[1] != graph.shape(mask)[1]) return target;
-  return graph.apply(make_op<ops::MaskTargets>(), {target, mask}, graph.type(target));
+  return graph.apply(make_op<ops::MaskTargets>(), {target, mask});
 }
 
 void add_model(ReplicaGraph& graph, ParameterStore& state, bool training, bool accumulate) {
@@ -41,8 +42,6 @@ void add_model(ReplicaGraph& graph, ParameterStore& state, bool training, bool a
   TensorId output = ops::loss_input(graph, result, spec.loss.kind);
   const ops::Loss loss(spec.loss, ops::class_count(graph.shape(output)), layout.gradient_divisor());
   if (spec.loss.kind == ops::LossKind::cross_entropy) output = pad_classes(graph, output);
-  fuse_lookups(graph);
-  fuse_forward(graph, output);
   const TensorId target = targets_for(graph, output, builder.mask());
   if (!training && exchange.class_counts.type.count() > 0) {
     graph.add_node(make_op<ops::CountClasses>(), {ops::cast(graph, output, layout.dtype), target, graph.control},
@@ -50,12 +49,8 @@ void add_model(ReplicaGraph& graph, ParameterStore& state, bool training, bool a
   }
   const TensorId gradient = ops::loss(
       graph, {output, target, graph.control, graph.fixed(exchange.step_totals), graph.loss_scale()}, loss, training);
-  if (training) {
-    differentiate(graph, output, gradient, accumulate);
-    fuse_accumulation(graph);
-    fuse_gradient_casts(graph);
-  }
-  if (!layout.traits.is_host) fuse_epilogues(graph);
+  if (training) differentiate(graph, output, gradient, accumulate);
+  fuse(graph, {.is_host = layout.traits.is_host});
   if (layout.traits.overlaps_kernels) set_nodes_aside(graph);
 }
 
@@ -66,8 +61,7 @@ void guard_own_step(ReplicaGraph& graph, const SparseTables& tables) {
     checked.push_back(graph.flat({Region::statistics}, bytes));
   }
   for (const TensorId x : checked) {
-    add_guard(graph, graph.layout.exchange.step_totals,
-              graph.apply(make_op<ops::SquaredNorm>(), {x}, {{1}, DType::f64}));
+    add_guard(graph, graph.layout.exchange.step_totals, graph.apply(make_op<ops::SquaredNorm>(), {x}));
   }
 }
 
@@ -106,6 +100,7 @@ Graph stage_graph(const RunSpec& spec, ReplicaLayout& layout, Stage stage) {
   if (training && (steps_alone || starts_window)) keep_statistics(graph);
   add_model(graph, layout.state, training, !steps_alone && !starts_window);
   if (training) add_step(graph, stage, starts_window, is_whole_window || stage == Stage::last);
+  verify(graph);
   return std::move(static_cast<Graph&>(graph));
 }
 

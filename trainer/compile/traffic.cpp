@@ -5,7 +5,7 @@
 namespace tutti {
 
 Sending sending_of(const Graph& graph, const Node& node, const ReplicaLayout& layout, bool by_nodes) {
-  if (!node.op->communicates() || node.outputs.empty()) return {};
+  if (!node.op->effects().collective || node.outputs.empty()) return {};
   const RankPlace place = layout.place;
   const auto* in_place = node.as<ops::InPlaceCollective>();
   const bool is_sum = node.as<ops::AllReduce>() != nullptr;

@@ -9,7 +9,8 @@
 #include "runtime/ops/control.h"
 #include "runtime/ops/elementwise.h"
 #include "runtime/ops/layout.h"
-#include "runtime/passes/fuse_lookups.h"
+#include "runtime/passes/fuse.h"
+#include "runtime/passes/verify.h"
 
 namespace tutti {
 namespace {
@@ -134,11 +135,10 @@ InferenceGraph InferenceModel::graph(std::int64_t room, GraphOptions options) co
   if (builder.mask() != kNoTensor && output_shape_.size() == 2 && output_shape_[0] == graph.shape(builder.mask())[1]) {
     result.mask = builder.mask();
   }
-  result.folds = fold_batch_norms(graph);
-  if (options.fuses) {
-    fuse_lookups(graph);
-    fuse_forward(graph, result.output);
-  }
+  const std::vector kept{result.output, result.mask};
+  result.folds = fold_batch_norms(graph, kept);
+  if (options.fuses) fuse(graph, {.kept = kept});
+  verify(graph);
   return result;
 }
 

@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "runtime/passes/fuse.h"
+#include "runtime/passes/fold_batch_norms.h"
 #include "trainer/infer/saved_run.h"
 #include "trainer/model/model_builder.h"
 

@@ -13,10 +13,12 @@ void allow_options(const Setting& optimizer, std::vector<std::string> keys) {
 math::OptimizerSettings read_rule(const Setting& optimizer) {
   allow_options(optimizer, {"momentum", "nesterov", "betas", "eps", "alpha"});
   math::OptimizerSettings rule;
-  rule.kind = optimizer.at("type").choice<OptimizerKind>({{"sgd", OptimizerKind::sgd},
-                                                          {"adam", OptimizerKind::adam},
-                                                          {"adamw", OptimizerKind::adamw},
-                                                          {"rmsprop", OptimizerKind::rmsprop}});
+  std::vector<std::pair<std::string, OptimizerKind>> kinds;
+  kinds.reserve(math::kOptimizers.size());
+  for (const math::OptimizerFacts& facts : math::kOptimizers) {
+    kinds.emplace_back(facts.name, static_cast<OptimizerKind>(kinds.size()));
+  }
+  rule.kind = optimizer.at("type").choice(kinds);
   if (rule.kind == OptimizerKind::sgd) {
     allow_options(optimizer, {"momentum", "nesterov"});
     rule.momentum = optimizer.get("momentum", "0").number(kZeroToOne);

@@ -31,7 +31,7 @@ class NodeNamer {
 
     if (node.layer == kAfterModel && !is_of_model) pass_ = Pass::update;
     // What prepares gradients for a collective may lie within the backward pass.
-    row.pass = node.op->communicates() ? Pass::sync : (is_of_model || node.layer.empty() ? pass_ : Pass::update);
+    row.pass = node.op->effects().collective ? Pass::sync : (is_of_model || node.layer.empty() ? pass_ : Pass::update);
     if (node.as<ops::Loss>() != nullptr) pass_ = Pass::backward;
     return row;
   }
@@ -83,7 +83,7 @@ void OpProfiler::list_nodes(Session& run) {
       OpProfile named = namer.next(node);
       TimedNode& timed = nodes_.emplace_back();
       if (node.op->is_view()) continue;
-      ++(node.op->communicates() ? collectives : kernels);
+      ++(node.op->effects().collective ? collectives : kernels);
       const auto [row, is_new] = rows.try_emplace({named.pass, named.layer, named.op}, rows.size());
       if (is_new) profile_.ops.push_back(std::move(named));
       timed = {row->second, node.op->flops(graph, node), traffic_bytes(graph, node)};

@@ -58,7 +58,7 @@ std::vector<OpEstimate> estimate_step(const Graph& graph, std::string_view gpu, 
   if (flops_a_second == 0) reject("the {} has no {}; use `precision: fp16` or fp32", gpu, to_string(precision));
   std::map<std::string_view, OpEstimate> by_op;
   for (const Node& node : graph.nodes()) {
-    if (node.op->is_view() || node.op->communicates()) continue;
+    if (node.op->is_view() || node.op->effects().collective) continue;
     const std::int64_t launches = launches_of(graph, node);
     const double flops = node.op->flops(graph, node);
     const double bytes = traffic_bytes(graph, node);

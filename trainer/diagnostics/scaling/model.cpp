@@ -25,11 +25,12 @@ StepCost play_step(const RunSpec& spec, const Graph& graph, const ReplicaLayout&
   const double round = layout.place.nodes > 1 ? link.latency * std::ceil(std::log2(layout.place.ranks)) : 0;
   const double flops = graph.flops();
   // The ranks agree before a step that communicates.
-  const bool agrees = std::ranges::any_of(graph.nodes(), [](const Node& node) { return node.op->communicates(); });
+  const bool agrees =
+      std::ranges::any_of(graph.nodes(), [](const Node& node) { return node.op->effects().collective; });
   StepCost cost{.sync = agrees ? round : 0};
   double link_backlog = 0;
   for (const Node& node : graph.nodes()) {
-    if (!node.op->communicates()) {
+    if (!node.op->effects().collective) {
       const double seconds = flops > 0 ? compute * node.op->flops(graph, node) / flops : 0;
       const double taken = link.core_share / cluster.threads;
       const double hidden = taken < 1 ? std::min(link_backlog, seconds / (1 - taken)) : link_backlog;

@@ -157,7 +157,7 @@ std::vector<OpResult> compare_ops(const RunSpec& spec, Device& reference, Device
     put(exchange.target, batch.tensors[RunData::kTarget].get());
     for (const Node& node : planned.graph.nodes()) {
       if (node.as<ops::AllGather>() != nullptr) gather_from_itself(planned, node, run.replica());
-      if (node.op->is_view() || node.op->communicates()) continue;
+      if (node.op->is_view() || node.op->effects().collective) continue;
       results.push_back(compare_node(planned, node, run.replica(), reference, device));
     }
   }

@@ -19,14 +19,18 @@ BuildLayer gelu(const Setting& options) {
   return [=](ModelBuilder& model, TensorId x) { return ops::activation(model.graph(), x, kind); };
 }
 
+template <std::size_t... kKinds>
+LayerKinds plain_layers(std::index_sequence<kKinds...>) {
+  return {{math::kActivationNames[kKinds], activation<static_cast<ActivationKind>(kKinds)>}...};
+}
+
 }  // namespace
 
 LayerKinds activation_layers() {
-  return {{"relu", activation<ActivationKind::relu>},
-          {"gelu", gelu},
-          {"silu", activation<ActivationKind::silu>},
-          {"tanh", activation<ActivationKind::tanh>},
-          {"sigmoid", activation<ActivationKind::sigmoid>}};
+  LayerKinds kinds = plain_layers(std::make_index_sequence<math::kActivationNames.size()>());
+  kinds[static_cast<std::size_t>(ActivationKind::gelu)].second = gelu;
+  kinds.erase(kinds.begin() + static_cast<std::ptrdiff_t>(ActivationKind::tanh_gelu));
+  return kinds;
 }
 
 }  // namespace tutti

@@ -8,13 +8,6 @@
 namespace tutti {
 namespace {
 
-// PyTorch's names, in the order of math's update rules.
-std::array<const char*, 2> moment_names(math::OptimizerKind kind) {
-  if (kind == math::OptimizerKind::sgd) return {"momentum_buffer"};
-  if (kind == math::OptimizerKind::rmsprop) return {"square_avg", "momentum_buffer"};
-  return {"exp_avg", "exp_avg_sq"};
-}
-
 // A slash would start a group.
 std::string escaped(const std::string& name) {
   std::string text;
@@ -36,7 +29,7 @@ void add_optimizer_state(const RunSpec& spec, const TrainingPlan& plan, const St
   }
   if (tensor.place.region != Region::parameters) return;
   for (int i = 0; i < math::moment_count(spec.optimizer.rule); ++i) {
-    list.push_back(saved(group + moment_names(spec.optimizer.rule.kind).at(i), tensor.type,
+    list.push_back(saved(group + math::facts_of(spec.optimizer.rule.kind).moment_names.at(i), tensor.type,
                          {Region::moments, i * layout.flat_bytes() + tensor.place.offset}));
     if (spec.sync.averages_change()) list.back().merge_scale = 1.0 / layout.place.ranks;
   }
