@@ -54,13 +54,22 @@ class ImportDisplay : public io::ImportListener {
 // Gives the lines of the report.
 std::vector<std::string> run_importer(const ImportArguments& arguments) {
   ImportDisplay display;
-  try {
-    io::Import import(arguments.format, arguments.options, arguments.inputs, display);
-    std::visit([&](const auto& request) { io::convert(import, request); }, arguments.request);
+  const auto convert = [&](const auto& request, const std::vector<std::string>& inputs) {
+    io::Import import(arguments.format, arguments.options, inputs, display);
+    io::convert(import, request);
     return import.finish();
+  };
+  try {
+    if (arguments.format == "csv") return convert(arguments.csv, {arguments.csv.path});
+    if (arguments.format == "numpy") return convert(arguments.numpy, arguments.numpy.paths);
+    if (arguments.format == "images") return convert(arguments.images, {arguments.images.folder});
+    if (arguments.format == "text") return convert(arguments.text, arguments.text.paths);
+    if (arguments.format == "documents") return convert(arguments.documents, {arguments.documents.path});
+    if (arguments.format == "idx") return convert(arguments.idx, {arguments.idx.images, arguments.idx.labels});
   } catch (const InputError& error) {
     throw InputError(io::printable(error.what()));  // it may hold the name of any file
   }
+  reject("name a format: csv, numpy, images, text, documents or idx. See tutti import --help");
 }
 
 }  // namespace

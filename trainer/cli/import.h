@@ -1,7 +1,5 @@
 #pragma once
 
-#include <variant>
-
 #include "io/import/arrays/import_arrays.h"
 #include "io/import/csv/import_csv.h"
 #include "io/import/images/import_images.h"
@@ -12,11 +10,14 @@
 namespace tutti {
 
 struct ImportArguments {
-  std::string format;               // its name on the command line
-  std::vector<std::string> inputs;  // the files and folders that the request names
+  std::string format;  // its name on the command line, which says which of the requests counts
   io::ImportOptions options;
-  std::variant<io::IdxImport, io::NumpyImport, io::CsvImport, io::ImageImport, io::TextImport, io::DocumentImport>
-      request;
+  io::CsvImport csv;
+  io::NumpyImport numpy;
+  io::ImageImport images;
+  io::TextImport text;
+  io::DocumentImport documents;
+  io::IdxImport idx;
 };
 
 // Collective, like the other commands.

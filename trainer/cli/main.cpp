@@ -11,13 +11,11 @@
 #include "runtime/comm/solo_communicator.h"
 #include "runtime/mpi/mpi_world.h"
 #include "trainer/cli/commands.h"
-#include "trainer/cli/doctor.h"
+#include "trainer/cli/diagnostics.h"
 #include "trainer/cli/export.h"
 #include "trainer/cli/help_queries.h"
 #include "trainer/cli/import_flags.h"
 #include "trainer/cli/inference_flags.h"
-#include "trainer/cli/report.h"
-#include "trainer/cli/scaling.h"
 #include "trainer/diagnostics/profile/roofline.h"
 #include "trainer/run/listeners/console.h"
 #include "trainer/spec/profile_spec.h"
@@ -40,88 +38,17 @@ void add_run_arguments(CLI::App& command, RunArguments& arguments) {
   add_set_option(command, arguments, "Change a key of the run file, as in optimizer.lr=0.01");
 }
 
-Command parse_command_line(Communicator& communicator, int argc, char** argv, Outcome& outcome) {
-  CLI::App app("Tutti trains neural networks on HDF5 data, in parallel over MPI ranks.", "tutti");
-  app.set_version_flag("--version", "tutti " TUTTI_VERSION);
-  app.require_subcommand(0, 1);
-  app.footer("Example: mpirun -n 4 tutti train run.yaml --set optimizer.lr=0.01");
-
-  RunArguments run;
-  bool overwrite = false;
-  bool resume = false;
-  std::optional<int> ranks;
-
-  CLI::App* train_command = app.add_subcommand("train", "Train the model of a run file");
-  add_run_arguments(*train_command, run);
-  CLI::Option* overwrite_flag =
-      train_command->add_flag("--overwrite", overwrite, "Replace a run that is in the output folder");
-  train_command->add_flag("--resume", resume, "Go on with that run under changes that alter its result")
-      ->excludes(overwrite_flag);
-  train_command->add_flag_callback(
-      "--profile", [&run] { run.overrides.emplace_back(kProfileOverride); }, "Time each op, and write a trace");
-
-  CLI::App* summary_command = app.add_subcommand("summary", "Show layers, shapes, FLOPs and planned memory");
-  add_run_arguments(*summary_command, run);
-  summary_command->add_option("--ranks", ranks, "Plan for this many ranks")->check(CLI::Range(1, 1 << 20));
-  std::string gpu;
-  summary_command->add_option("--gpu", gpu, "Estimate a step on this GPU")
-      ->transform(CLI::IsMember(known_gpus(), CLI::ignore_case));
-
-  ScalingOptions cluster;
-  CLI::App* scaling_command = app.add_subcommand("scaling", "Predict a run file's efficiency on 2 to 1,024 ranks");
-  add_run_arguments(*scaling_command, run);
-  scaling_command->add_option("--bandwidth", cluster.gigabits, "Of a node's link, in Gbit/s")
-      ->check(CLI::Range(1e-6, 1e6));
-  scaling_command->add_option("--latency", cluster.microseconds, "Between nodes, in microseconds")
-      ->check(CLI::Range(0.0, 1e9));
-  scaling_command->add_option("--ranks-per-node", cluster.ranks_per_node, "Ranks that share a link")
-      ->check(CLI::Range(1, 1024));
-  scaling_command->add_flag("--json", cluster.json, "Print JSON");
-  InferenceFlags inference_flags(app);
-  DoctorOptions doctor;
-  CLI::App* doctor_command = app.add_subcommand("doctor", "Find out why a run is slow, in a short trial");
-  add_run_arguments(*doctor_command, run);
-  doctor_command->add_flag("--json", doctor.as_json, "Print the findings as JSON, and nothing else");
-  doctor_command->add_option("--seconds", doctor.seconds, "About how long the trial takes (default: 10)")
-      ->check(CLI::Range(0.01, 86400.0));
-
-  CLI::App* devices_command = app.add_subcommand("devices", "List the back ends, libraries and cores found");
-
-  std::string device = "auto";
-  CLI::App* selftest_command =
-      app.add_subcommand("selftest", "Compare every op, and training, with the CPU's plain code");
-  selftest_command->add_option("--device", device, "The device to test")->check(CLI::IsMember({"auto", "cpu", "cuda"}));
-  add_set_option(*selftest_command, run, "Set a GPU option, as in gpu.tf32=true");
-
-  ImportFlags import_flags(*app.add_subcommand("import", "Convert data to HDF5"));
-
-  ExportArguments exported;
-  CLI::App* export_command = app.add_subcommand("export", "Write a trained model for use elsewhere");
-  export_command->add_option("output_dir", exported.folder, "The run's output folder")->required();
-  export_command->add_option("--onnx", exported.onnx_file, "The ONNX file to write")->type_name("FILE")->required();
-  export_command->add_option("--checkpoint", exported.checkpoint, "Use best, latest or this checkpoint's weights")
-      ->type_name("FILE");
-  export_command->add_flag("--overwrite", exported.overwrite, "Replace the ONNX file if it exists");
-
-  std::string file;
-  CLI::App* inspect_command = app.add_subcommand("inspect", "Show what an HDF5 file holds, and a data: section for it");
-  inspect_command->add_option("file", file, "The HDF5 file")->required();
-
-  ReportArguments page;
-  CLI::App* report_command = app.add_subcommand("report", "Write a web page on a finished or running job");
-  report_command->add_option("output", page.output, "The run's output folder")->required();
-  report_command->add_option("--out", page.out, "The page (default: OUTPUT/report.html)")->type_name("FILE.html");
-  report_command->add_flag("!--no-evaluate", page.evaluates, "Do not score the validation set for a confusion matrix");
-
-  if (is_help_query(argc, argv)) {
-    answer_help_query(app, argc, argv);
-    return [] {};
+// False if the line only asks for help or the version, which it then gets.
+bool parse(CLI::App& app, int argc, char** argv, int rank) {
+  if (help::is_query(argc, argv)) {
+    fmt::print("{}", help::answer(app, argc, argv));
+    return false;
   }
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& help_or_version) {
-    if (communicator.place().rank == 0) app.exit(help_or_version);
-    return [] {};
+    if (rank == 0) app.exit(help_or_version);
+    return false;
   } catch (const CLI::ParseError& error) {
     std::string words = "tutti";
     for (const CLI::App* level = &app; !level->get_subcommands().empty(); words += " " + level->get_name()) {
@@ -129,24 +56,106 @@ Command parse_command_line(Communicator& communicator, int argc, char** argv, Ou
     }
     reject("{}. See {} --help", error.what(), words);
   }
-  if (train_command->parsed()) {
-    return [=, &communicator, &outcome] { outcome = train(communicator, run, earlier_run(overwrite, resume)); };
-  }
-  if (summary_command->parsed()) return [=, &communicator] { summary(communicator, run, ranks, gpu); };
-  if (scaling_command->parsed()) return [=, &communicator] { scaling(communicator, run, cluster); };
-  if (inference_flags.parsed()) return inference_flags.command(communicator);
-  if (doctor_command->parsed()) return [=, &communicator] { run_doctor(communicator, run, doctor); };
-  if (devices_command->parsed()) return [&communicator] { devices(communicator, mpi_version()); };
-  if (selftest_command->parsed()) return [=, &communicator] { selftest(communicator, device, run.overrides); };
-  if (export_command->parsed()) return [=, &communicator] { export_model(communicator, exported); };
-  if (inspect_command->parsed()) return [=, &communicator] { inspect(communicator, file); };
-  if (report_command->parsed()) return [=, &communicator] { write_report(communicator, page); };
-  if (import_flags.parsed()) {
-    return [arguments = import_flags.arguments(), &communicator] { import_data(communicator, arguments); };
-  }
+  if (!app.get_subcommands().empty()) return true;
   std::vector<std::string> names;
   for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
   reject("name a command: {}. See tutti --help", join(names));
+}
+
+Outcome run_command(Communicator& communicator, int argc, char** argv) {
+  CLI::App app("Tutti trains neural networks on HDF5 data, in parallel over MPI ranks.", "tutti");
+  app.set_version_flag("--version", "tutti " TUTTI_VERSION);
+  app.require_subcommand(0, 1);
+  app.footer("Example: mpirun -n 4 tutti train run.yaml --set optimizer.lr=0.01");
+
+  // A command communicates, so it starts only once all ranks have parsed their line.
+  Command chosen;
+  const auto add_command = [&](const char* name, const char* description, const Command& command) {
+    return app.add_subcommand(name, description)->callback([&chosen, command] { chosen = command; });
+  };
+
+  RunArguments run;
+  bool overwrite = false;
+  bool resume = false;
+  Outcome outcome = Outcome::done;
+  CLI::App* command = add_command("train", "Train the model of a run file",
+                                  [&] { outcome = train(communicator, run, earlier_run(overwrite, resume)); });
+  add_run_arguments(*command, run);
+  command->add_flag("--overwrite", overwrite, "Replace a run that is in the output folder");
+  command->add_flag("--resume", resume, "Go on with that run under changes that alter its result")
+      ->excludes("--overwrite");
+  command->add_flag_callback(
+      "--profile", [&run] { run.overrides.emplace_back(kProfileOverride); }, "Time each op, and write a trace");
+
+  std::optional<int> ranks;
+  std::string gpu;
+  command = add_command("summary", "Show layers, shapes, FLOPs and planned memory",
+                        [&] { summary(communicator, run, ranks, gpu); });
+  add_run_arguments(*command, run);
+  command->add_option("--ranks", ranks, "Plan for this many ranks")->check(CLI::Range(1, 1 << 20));
+  command->add_option("--gpu", gpu, "Estimate a step on this GPU")
+      ->transform(CLI::IsMember(known_gpus(), CLI::ignore_case));
+
+  ScalingOptions cluster;
+  command = add_command("scaling", "Predict a run file's efficiency on 2 to 1,024 ranks",
+                        [&] { scaling(communicator, run, cluster); });
+  add_run_arguments(*command, run);
+  command->add_option("--bandwidth", cluster.gigabits, "Of a node's link, in Gbit/s")->check(CLI::Range(1e-6, 1e6));
+  command->add_option("--latency", cluster.microseconds, "Between nodes, in microseconds")->check(CLI::Range(0.0, 1e9));
+  command->add_option("--ranks-per-node", cluster.ranks_per_node, "Ranks that share a link")
+      ->check(CLI::Range(1, 1024));
+  command->add_flag("--json", cluster.json, "Print JSON");
+
+  InferenceFlags inference_flags(app);
+
+  DoctorOptions doctor;
+  command = add_command("doctor", "Find out why a run is slow, in a short trial",
+                        [&] { run_doctor(communicator, run, doctor); });
+  add_run_arguments(*command, run);
+  command->add_flag("--json", doctor.as_json, "Print the findings as JSON, and nothing else");
+  command->add_option("--seconds", doctor.seconds, "About how long the trial takes (default: 10)")
+      ->check(CLI::Range(0.01, 86400.0));
+
+  add_command("devices", "List the back ends, libraries and cores found",
+              [&] { devices(communicator, mpi_version()); });
+
+  std::string device = "auto";
+  command = add_command("selftest", "Compare every op, and training, with the CPU's plain code",
+                        [&] { selftest(communicator, device, run.overrides); });
+  command->add_option("--device", device, "The device to test")->check(CLI::IsMember({"auto", "cpu", "cuda"}));
+  add_set_option(*command, run, "Set a GPU option, as in gpu.tf32=true");
+
+  ImportArguments imported;
+  command = add_command("import", "Convert data to HDF5", [&] { import_data(communicator, imported); });
+  import_flags::add_formats(*command, imported);
+
+  ExportArguments exported;
+  command =
+      add_command("export", "Write a trained model for use elsewhere", [&] { export_model(communicator, exported); });
+  command->add_option("output_dir", exported.folder, "The run's output folder")->required();
+  command->add_option("--onnx", exported.onnx_file, "The ONNX file to write")->type_name("FILE")->required();
+  command->add_option("--checkpoint", exported.checkpoint, "Use best, latest or this checkpoint's weights")
+      ->type_name("FILE");
+  command->add_flag("--overwrite", exported.overwrite, "Replace the ONNX file if it exists");
+
+  std::string file;
+  command = add_command("inspect", "Show what an HDF5 file holds, and a data: section for it",
+                        [&] { inspect(communicator, file); });
+  command->add_option("file", file, "The HDF5 file")->required();
+
+  ReportArguments page;
+  command =
+      add_command("report", "Write a web page on a finished or running job", [&] { write_report(communicator, page); });
+  command->add_option("output", page.output, "The run's output folder")->required();
+  command->add_option("--out", page.out, "The page (default: OUTPUT/report.html)")->type_name("FILE.html");
+  command->add_flag("!--no-evaluate", page.evaluates, "Do not score the validation set for a confusion matrix");
+
+  together(communicator, [&] {
+    if (!parse(app, argc, argv, communicator.place().rank)) return;
+    if (inference_flags.parsed()) chosen = inference_flags.command(communicator);
+  });
+  if (chosen) chosen();
+  return outcome;
 }
 
 void report(const char* message) {
@@ -163,11 +172,7 @@ void fill_closed_streams() {
 
 int run(Communicator& communicator, int argc, char** argv) {
   try {
-    Command command;
-    Outcome outcome = Outcome::done;
-    together(communicator, [&] { command = parse_command_line(communicator, argc, argv, outcome); });
-    command();
-    return outcome == Outcome::interrupted ? kInterrupted : 0;
+    return run_command(communicator, argc, argv) == Outcome::interrupted ? kInterrupted : 0;
   } catch (const JobError& error) {
     if (communicator.place().rank == 0) report(error.what());
     communicator.barrier();  // the launcher kills all ranks when the first one exits
@@ -185,7 +190,7 @@ int run(Communicator& communicator, int argc, char** argv) {
 int main(int argc, char** argv) {
   tutti::fill_closed_streams();
   // Without a launcher there is one rank, and starting MPI for it would only cost time.
-  const bool launched = !tutti::is_help_query(argc, argv) && tutti::started_by_launcher();
+  const bool launched = !tutti::help::is_query(argc, argv) && tutti::started_by_launcher();
   const std::unique_ptr<tutti::Communicator> communicator =
       launched ? tutti::join_mpi_world() : std::make_unique<tutti::SoloCommunicator>();
   return tutti::run(*communicator, argc, argv);
