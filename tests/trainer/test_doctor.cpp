@@ -6,7 +6,6 @@
 #include <sstream>
 
 #include "runtime/base/text.h"
-#include "trainer/diagnostics/doctor/json.h"
 #include "trainer/diagnostics/doctor/pace_meter.h"
 #include "trainer/diagnostics/doctor/rules.h"
 #include "trainer/diagnostics/doctor/system.h"
@@ -198,7 +197,7 @@ TEST_CASE("doctor: GPU rules") {
     m.ranks[0].planned_bytes = m.ranks[0].activation_bytes = 36e9;
     CHECK(diagnose(m).at(0).fix == "--set data.batch_size=94");
   }
-  SUBCASE("a share too small") {
+  SUBCASE("a local batch too small") {
     m.batch_speeds = {{128, 1000}, {512, 1900}, {2048, 2000}};
     CHECK(diagnose(m).at(0).fix == "--set data.batch_size=512");
   }

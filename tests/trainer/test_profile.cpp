@@ -6,9 +6,8 @@
 #include "runtime/math/random.h"
 #include "tests/trainer/delayed_device.h"
 #include "tests/trainer/small_run.h"
-#include "trainer/diagnostics/profile/clock_offset.h"
 #include "trainer/diagnostics/profile/summary.h"
-#include "trainer/diagnostics/profile/tracer.h"
+#include "trainer/diagnostics/profile/trace_file.h"
 
 namespace tutti::test {
 namespace {
@@ -140,9 +139,9 @@ TEST_CASE("the summary holds the ranks' mean, and their longest call") {
   const auto of_rank = [](int rank, double seconds) {
     const OpProfile product{"linear", "a", "linear", Pass::forward, "", 10, seconds, 8e9, 1e9, {seconds / 4, 7, rank}};
     const OpProfile sum{"all_reduce", "gradients", "", Pass::sync, "", 10, 5, 0, 1e9, {0.5, 4, rank}};
-    return Profile{4, 10, 2.5, 8, {product, sum}};
+    return std::vector{product, sum};
   };
-  ProfileSummary summary{2, {}, {.flops = 16e9, .bytes = 1e9}, 600};
+  ProfileSummary summary{2, {4, 10, 2.5, 8, {}}, {.flops = 16e9, .bytes = 1e9}, 600};
   summary.profile.add(of_rank(0, 1), 0.5);
   summary.profile.add(of_rank(1, 3), 0.5);
   CHECK(summary.coverage() == 0.8);

@@ -1,5 +1,3 @@
-#include "trainer/cli/doctor.h"
-
 #include <cmath>
 #include <cstdlib>
 
@@ -8,8 +6,8 @@
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
 #include "runtime/comm/watch.h"
+#include "trainer/cli/diagnostics.h"
 #include "trainer/diagnostics/doctor/experiments.h"
-#include "trainer/diagnostics/doctor/json.h"
 #include "trainer/diagnostics/doctor/rules.h"
 #include "trainer/run/same_job.h"
 

@@ -1,12 +1,13 @@
-#include "trainer/cli/scaling.h"
+#include <nlohmann/json.hpp>
 
-#include "io/files/unicode.h"
 #include "io/formats/yaml/yaml.h"
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
 #include "runtime/comm/watch.h"
+#include "trainer/cli/diagnostics.h"
 #include "trainer/diagnostics/scaling/model.h"
 #include "trainer/run/data_setup.h"
+#include "trainer/run/listeners/console.h"
 #include "trainer/run/open_device.h"
 #include "trainer/run/same_job.h"
 
@@ -21,45 +22,50 @@ constexpr int kMostRanks = 1024;
 // Ordinary 10 Gbit/s Ethernet.
 constexpr Link kAssumedLink{30 * kMicro, 10 * kBytesPerGigabit, 0};
 
-double samples_per_second(const Prediction& prediction, std::int64_t share) {
-  return static_cast<double>(share * prediction.ranks) / prediction.iteration_seconds;
+double samples_per_second(const Prediction& prediction, std::int64_t local_batch) {
+  return static_cast<double>(local_batch * prediction.ranks) / prediction.iteration_seconds;
 }
 
-void print_table(const Cluster& cluster, const char* link_source, std::int64_t share,
+void print_table(const Cluster& cluster, const char* link_source, std::int64_t local_batch,
                  const std::vector<Prediction>& predictions) {
   fmt::print("compute: {:.2f} ms for a rank's {} samples, in a step that averages (measured)\n",
-             cluster.times.ending_step / kMilli, share);
+             cluster.times.ending_step / kMilli, local_batch);
   fmt::print("link: {:.3g} Gbit/s a node; latency: {:.0f} us ({}); ranks a node: {}\n",
              cluster.link.bytes_per_second / kBytesPerGigabit, cluster.link.latency / kMicro, link_source,
              cluster.ranks_per_node);
   fmt::print(
       "\nA prediction, not a measurement. It keeps {} samples a rank, and assumes no slow rank and no wait for data.\n",
-      share);
+      local_batch);
   constexpr const char* kRow = "{:>5}  {:>5}  {:>6}  {:>12}  {:>8}  {:>13}  {:>13}  {:>10}\n";
   fmt::print(kRow, "ranks", "nodes", "every", "iteration ms", "sync ms", "a node sends", "samples/sec", "efficiency");
   for (const Prediction& row : predictions) {
     fmt::print(kRow, row.ranks, row.nodes, row.every, fmt::format("{:.2f}", row.iteration_seconds / kMilli),
                fmt::format("{:.2f}", row.sync_seconds / kMilli), format_bytes(static_cast<std::size_t>(row.link_bytes)),
-               format_count(static_cast<std::int64_t>(samples_per_second(row, share))),
+               format_count(static_cast<std::int64_t>(samples_per_second(row, local_batch))),
                fmt::format("{:.0f}%", 100 * row.efficiency()));
   }
 }
 
-void print_json(const Cluster& cluster, const char* link_source, std::int64_t share,
+void print_json(const Cluster& cluster, const char* link_source, std::int64_t local_batch,
                 const std::vector<Prediction>& predictions) {
-  std::vector<std::string> rows;
-  rows.reserve(predictions.size());
+  using Json = nlohmann::ordered_json;
+  Json json{{"compute_ms", cluster.times.ending_step / kMilli},
+            {"gigabits", cluster.link.bytes_per_second / kBytesPerGigabit},
+            {"latency_us", cluster.link.latency / kMicro},
+            {"link", link_source},
+            {"ranks_per_node", cluster.ranks_per_node},
+            {"predictions", Json::array()}};
   for (const Prediction& row : predictions) {
-    rows.push_back(fmt::format(R"({{"ranks":{},"nodes":{},"every":{},"iteration_ms":{},"sync_ms":{},"node_bytes":{},)"
-                               R"("samples_per_second":{},"efficiency":{}}})",
-                               row.ranks, row.nodes, row.every, row.iteration_seconds / kMilli,
-                               row.sync_seconds / kMilli, row.link_bytes, samples_per_second(row, share),
-                               row.efficiency()));
+    json["predictions"].push_back({{"ranks", row.ranks},
+                                   {"nodes", row.nodes},
+                                   {"every", row.every},
+                                   {"iteration_ms", row.iteration_seconds / kMilli},
+                                   {"sync_ms", row.sync_seconds / kMilli},
+                                   {"node_bytes", row.link_bytes},
+                                   {"samples_per_second", samples_per_second(row, local_batch)},
+                                   {"efficiency", row.efficiency()}});
   }
-  fmt::print(R"({{"compute_ms":{},"gigabits":{},"latency_us":{},"link":"{}","ranks_per_node":{},"predictions":[{}]}})"
-             "\n",
-             cluster.times.ending_step / kMilli, cluster.link.bytes_per_second / kBytesPerGigabit,
-             cluster.link.latency / kMicro, link_source, cluster.ranks_per_node, join(rows, ","));
+  fmt::print("{}\n", json.dump());
 }
 
 }  // namespace
@@ -91,8 +97,7 @@ void scaling(Communicator& communicator, const RunArguments& arguments, const Sc
       try {
         predictions.push_back(predict_scaling(spec, run->plan(), cluster, ranks));
       } catch (const InputError& error) {
-        fmt::print(stderr, "tutti: warning: {} ranks or more cannot run this: {}\n", ranks,
-                   io::printable(error.what()));
+        print_problem("warning", fmt::format("{} ranks or more cannot run this: {}", ranks, error.what()));
         break;
       }
     }

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <functional>
-#include <string_view>
 
 #include "trainer/diagnostics/doctor/rules.h"
 
@@ -14,23 +13,29 @@ namespace tutti::doctor {
 // Below this share of the time, a loss is within what a healthy run on a shared machine shows.
 inline constexpr double kNotableShare = 0.2;
 
+using Rank = RankMeasurements;
+
 class Diagnosis {
  public:
   explicit Diagnosis(const Measurements& measurements) : m(measurements) {}
 
   void add(Finding finding) { findings.push_back(std::move(finding)); }
 
-  // Calls `examine` for each rank, and adds the finding of the one that loses most.
-  void add_worst(const std::function<std::optional<Finding>(int rank)>& examine);
+  // Tries the rule on each rank, and adds the finding of the one that loses most. Gives all ranks that have one.
+  using RankRule = std::function<std::optional<Finding>(const Diagnosis& d, const Rank& rank)>;
+  std::vector<int> add_worst(const RankRule& rule);
 
   [[nodiscard]] bool has(std::string_view check) const;
   [[nodiscard]] std::optional<double> measured_gain(const std::string& fix) const;
   [[nodiscard]] int ranks() const { return static_cast<int>(m.ranks.size()); }
-  [[nodiscard]] std::int64_t share() const { return (m.batch_size + ranks() - 1) / ranks(); }
+  [[nodiscard]] int number_of(const Rank& rank) const { return static_cast<int>(&rank - m.ranks.data()); }
+  [[nodiscard]] std::int64_t local_batch() const { return (m.batch_size + ranks() - 1) / ranks(); }
   [[nodiscard]] bool on_gpu() const { return !m.ranks[0].gpu.name.empty(); }
 
   // Whether threads wait for a CPU. Then each collective may cost a time slice, and any phase may look slow.
   [[nodiscard]] bool is_crowded() const { return !crowded.empty(); }
+  [[nodiscard]] bool is_crowded(const Rank& rank) const { return std::ranges::count(crowded, number_of(rank)) > 0; }
+  [[nodiscard]] bool is_starved(const Rank& rank) const { return std::ranges::count(starved, number_of(rank)) > 0; }
 
   const Measurements& m;
   Findings findings;
@@ -54,16 +59,9 @@ std::string set_batch(const Measurements& m, std::int64_t batch_size);
 std::string size_text(double bytes);
 std::string count_text(double count);
 
-// setup_checks.cpp
-void check_backend(Diagnosis& d);
-void check_cudnn(Diagnosis& d);
-void check_precision(Diagnosis& d);
-void check_memory(Diagnosis& d);
-
-// core_checks.cpp
-void check_sharing(Diagnosis& d);
-void check_threads(Diagnosis& d);
-void check_contention(Diagnosis& d);
+// setup_checks.cpp and core_checks.cpp
+void check_setup(Diagnosis& d);
+void check_cores(Diagnosis& d);
 
 // model_checks.cpp
 void check_architecture(Diagnosis& d);

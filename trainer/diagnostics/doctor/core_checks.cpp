@@ -7,8 +7,6 @@
 namespace tutti::doctor {
 namespace {
 
-using Rank = RankMeasurements;
-
 bool overlap(const Rank& a, const Rank& b) {
   return a.host == b.host &&
          std::ranges::any_of(a.cpus, [&](int cpu) { return std::ranges::binary_search(b.cpus, cpu); });
@@ -54,31 +52,31 @@ std::string cpu_names(const Rank& rank) {
   return fmt::format("CPU{} {}", rank.cpus.size() == 1 ? "" : "s", join(rank.cpus));
 }
 
-std::optional<Finding> shared_gpu(const Measurements& m, const Rank& rank) {
-  const Demand demand = on_gpu_of(m, rank);
+std::optional<Finding> shared_gpu(const Diagnosis& d, const Rank& rank) {
+  const Demand demand = on_gpu_of(d.m, rank);
   if (rank.gpu.uuid.empty() || demand.ranks == 1) return std::nullopt;
-  const bool has_enough = rank.gpu.visible >= on_host_of(m, rank).ranks;
+  const bool has_enough = rank.gpu.visible >= on_host_of(d.m, rank).ranks;
   return Finding{
       .check = "sharing",
       .evidence = fmt::format("{} ranks take turns on one {} of {}{}", demand.ranks, rank.gpu.name, rank.host,
                               rank.gpu.staged ? ", and so average through the host's memory, not NCCL" : ""),
       .fix = has_enough ? set("gpu.ids=null") : "tutti-mpirun --gpus auto",
-      .gain = has_enough
-                  ? std::optional<double>(demand.ranks - 1)
-                  : (is_timed(m) ? std::optional(gain_from(transfer_seconds(m) / rank.pace.iteration)) : std::nullopt),
+      .gain = has_enough ? std::optional<double>(demand.ranks - 1)
+                         : (is_timed(d.m) ? std::optional(gain_from(transfer_seconds(d.m) / rank.pace.iteration))
+                                          : std::nullopt),
       .likely_gain = 0.3};
 }
 
-std::optional<Finding> shared_core(const Measurements& m, const Rank& rank) {
-  const int ranks = on_cpus_of(m, rank).ranks;
+std::optional<Finding> shared_core(const Diagnosis& d, const Rank& rank) {
+  const int ranks = on_cpus_of(d.m, rank).ranks;
   if (ranks <= std::ssize(rank.cpus)) return std::nullopt;
-  const int local_ranks = on_host_of(m, rank).ranks;
+  const int local_ranks = on_host_of(d.m, rank).ranks;
   const int cores = usable_cores(rank);
   const bool has_enough = cores >= local_ranks;
   Finding finding{.check = "sharing",
                   .evidence = fmt::format("{} ranks take turns on {} of {}, where the job has {}", ranks,
                                           cpu_names(rank), rank.host, plural(cores, "core")),
-                  .fix = launch_line(m, std::min(cores, local_ranks), std::max(1, cores / local_ranks)),
+                  .fix = launch_line(d.m, std::min(cores, local_ranks), std::max(1, cores / local_ranks)),
                   .likely_gain = 1};
   if (has_enough) {
     finding.gain = ranks / static_cast<double>(rank.cpus.size()) - 1;
@@ -87,12 +85,12 @@ std::optional<Finding> shared_core(const Measurements& m, const Rank& rank) {
   return finding;
 }
 
-std::optional<Finding> too_many_threads(const Measurements& m, int index) {
-  const Rank& rank = m.ranks[index];
-  const int threads = on_cpus_of(m, rank).threads;
-  const Demand host = on_host_of(m, rank);
+std::optional<Finding> too_many_threads(const Diagnosis& d, const Rank& rank) {
+  const int threads = on_cpus_of(d.m, rank).threads;
+  const int fitting = fitting_threads(d.m, d.number_of(rank));
+  const Demand host = on_host_of(d.m, rank);
   const bool over_quota = rank.quota > 0 && host.threads > 1.25 * rank.quota;
-  const bool over_cpus = threads > std::ssize(rank.cpus) && rank.threads > fitting_threads(m, index);
+  const bool over_cpus = threads > std::ssize(rank.cpus) && rank.threads > fitting;
   if (!over_cpus && !over_quota) return std::nullopt;
   Finding finding{
       .check = "threads",
@@ -101,10 +99,10 @@ std::optional<Finding> too_many_threads(const Measurements& m, int index) {
                             : fmt::format("{} runs {} under a CPU quota of {:.2g} cores, so the job is held "
                                           "up in every period",
                                           rank.host, plural(host.threads, "thread"), rank.quota),
-      .fix = fmt::format("export OMP_NUM_THREADS={}", fitting_threads(m, index)),
+      .fix = fmt::format("export OMP_NUM_THREADS={}", fitting),
       .likely_gain = 1,
       .remedy = Remedy::threads};
-  if (rank.threads == fitting_threads(m, index)) {
+  if (rank.threads == fitting) {
     finding.fix = fmt::format("--cpus {}  # for docker run; likewise the CPU limit of another container", host.threads);
     finding.gain = host.threads / rank.quota - 1;
     finding.remedy = Remedy::none;
@@ -112,24 +110,25 @@ std::optional<Finding> too_many_threads(const Measurements& m, int index) {
   return finding;
 }
 
-std::optional<Finding> idle_cores(const Measurements& m, const Rank& rank) {
+std::optional<Finding> idle_cores(const Diagnosis& d, const Rank& rank) {
   std::set<int> bound;
-  for (const Rank& other : m.ranks) {
+  for (const Rank& other : d.m.ranks) {
     if (other.host == rank.host) bound.insert(other.cores.begin(), other.cores.end());
   }
-  const Demand host = on_host_of(m, rank);
+  const Demand host = on_host_of(d.m, rank);
   const int cores = usable_cores(rank);
   const int each = cores / host.ranks;
   const int used = std::min(host.threads, static_cast<int>(bound.size()));
   if (4 * used > 3 * each * host.ranks) return std::nullopt;
   const bool by_binding = std::ssize(bound) < std::int64_t{each} * host.ranks;
   constexpr double kUsualEfficiency = 0.6;  // of further threads
-  return Finding{.check = "threads",
-                 .evidence = fmt::format("the job uses {} of its {} cores on {}, since it {}", used, cores, rank.host,
-                                         by_binding ? "is bound to them" : "runs no more threads"),
-                 .fix = by_binding ? launch_line(m, host.ranks, each) : fmt::format("export OMP_NUM_THREADS={}", each),
-                 .gain = kUsualEfficiency * (static_cast<double>(each * host.ranks) / used - 1),
-                 .remedy = by_binding ? Remedy::binding : Remedy::threads};
+  return Finding{
+      .check = "threads",
+      .evidence = fmt::format("the job uses {} of its {} cores on {}, since it {}", used, cores, rank.host,
+                              by_binding ? "is bound to them" : "runs no more threads"),
+      .fix = by_binding ? launch_line(d.m, host.ranks, each) : fmt::format("export OMP_NUM_THREADS={}", each),
+      .gain = kUsualEfficiency * (static_cast<double>(each * host.ranks) / used - 1),
+      .remedy = by_binding ? Remedy::binding : Remedy::threads};
 }
 
 const Process* busiest_neighbour(const Measurements& m, const Rank& rank) {
@@ -146,12 +145,12 @@ const Process* busiest_neighbour(const Measurements& m, const Rank& rank) {
 constexpr const char* kOwnNode = "#SBATCH --exclusive";
 
 // It takes both: a rank also queues behind the job's own threads, and others may use CPUs that it does not need.
-std::optional<Finding> busy_cores(const Measurements& m, const Rank& rank) {
+std::optional<Finding> busy_cores(const Diagnosis& d, const Rank& rank) {
   double foreign = rank.use.busy;
-  for (const Rank& own : m.ranks) foreign -= overlap(rank, own) ? own.use.process : 0;
+  for (const Rank& own : d.m.ranks) foreign -= overlap(rank, own) ? own.use.process : 0;
   const double lost = std::min(rank.use.queued, foreign);
   if (lost >= kNotableShare) {
-    const Process* neighbour = busiest_neighbour(m, rank);
+    const Process* neighbour = busiest_neighbour(d.m, rank);
     return Finding{
         .check = "contention",
         .evidence = fmt::format(
@@ -171,9 +170,9 @@ std::optional<Finding> busy_cores(const Measurements& m, const Rank& rank) {
                  .gain = gain_from(rank.use.stolen)};
 }
 
-std::optional<Finding> busy_gpu(const Measurements& m, const Rank& rank) {
+std::optional<Finding> busy_gpu(const Diagnosis& d, const Rank& rank) {
   constexpr double kOwnBytes = 2 * 0x1p30;  // a rank's context, and the buffers of NCCL and the libraries
-  const Demand demand = on_gpu_of(m, rank);
+  const Demand demand = on_gpu_of(d.m, rank);
   const double taken = rank.gpu.total_bytes - rank.gpu.free_bytes;
   if (taken <= demand.ranks * kOwnBytes + 0.02 * rank.gpu.total_bytes) return std::nullopt;
   return Finding{
@@ -183,16 +182,6 @@ std::optional<Finding> busy_gpu(const Measurements& m, const Rank& rank) {
                       size_text(taken), size_text(rank.gpu.total_bytes), rank.gpu.name, rank.host),
       .fix = "nvidia-smi --query-compute-apps=pid,name,used_memory --format=csv  # end it, or choose with gpu.ids",
       .likely_gain = 0.5};
-}
-
-// Notes the ranks that have such a finding.
-template <class Examine>
-void add_crowding(Diagnosis& d, Examine examine) {
-  d.add_worst([&](int rank) {
-    std::optional<Finding> finding = examine(rank);
-    if (finding) d.crowded.push_back(rank);
-    return finding;
-  });
 }
 
 }  // namespace
@@ -210,20 +199,16 @@ int fitting_threads(const Measurements& m, int rank) {
   return std::max(1, threads);
 }
 
-void check_sharing(Diagnosis& d) {
-  d.add_worst([&](int rank) { return shared_gpu(d.m, d.m.ranks[rank]); });
-  add_crowding(d, [&](int rank) { return shared_core(d.m, d.m.ranks[rank]); });
-}
-
-void check_threads(Diagnosis& d) {
-  if (d.on_gpu()) return;
-  add_crowding(d, [&](int rank) { return too_many_threads(d.m, rank); });
-  if (!d.is_crowded()) d.add_worst([&](int rank) { return idle_cores(d.m, d.m.ranks[rank]); });
-}
-
-void check_contention(Diagnosis& d) {
-  d.add_worst([&](int rank) { return busy_gpu(d.m, d.m.ranks[rank]); });
-  if (is_timed(d.m)) add_crowding(d, [&](int rank) { return busy_cores(d.m, d.m.ranks[rank]); });
+void check_cores(Diagnosis& d) {
+  const auto add_crowding = [&](const Diagnosis::RankRule& rule) {
+    std::ranges::copy(d.add_worst(rule), std::back_inserter(d.crowded));
+  };
+  d.add_worst(shared_gpu);
+  add_crowding(shared_core);
+  if (!d.on_gpu()) add_crowding(too_many_threads);
+  if (!d.on_gpu() && !d.is_crowded()) d.add_worst(idle_cores);
+  d.add_worst(busy_gpu);
+  if (is_timed(d.m)) add_crowding(busy_cores);
 }
 
 }  // namespace tutti::doctor

@@ -1,6 +1,6 @@
-#include "trainer/diagnostics/doctor/json.h"
-
 #include <nlohmann/json.hpp>
+
+#include "trainer/diagnostics/doctor/rules.h"
 
 namespace tutti::doctor {
 

@@ -98,7 +98,7 @@ struct DataFacts {
   bool streamed = false;
   bool compressed = false;
   bool augmented = false;
-  bool shuffle_is_set = false;  // a window or a block is given
+  bool shuffle_is_set = false;  // data.shuffle_window or data.shuffle_block is given
   bool decodes_again = false;   // a chunk is decoded several times an epoch
   int threads = 0;
   double memory_to_cache = 0;  // the data.memory that would hold all samples; 0 if the node has not that much
@@ -160,5 +160,9 @@ struct Measurements {
   std::vector<BatchSpeed> batch_speeds;  // the run's own batch first
   std::vector<Experiment> experiments;
 };
+
+// For other ranks, bug reports and tests. A field that the text lacks keeps its default.
+std::string to_json_text(const Measurements& measurements);
+Measurements measurements_from(const std::string& text);
 
 }  // namespace tutti::doctor

@@ -6,8 +6,8 @@
 namespace tutti::doctor {
 namespace {
 
-constexpr std::int64_t kTinyShare = 4;
-constexpr std::int64_t kSmallShare = 16;
+constexpr std::int64_t kTinyLocalBatch = 4;
+constexpr std::int64_t kSmallLocalBatch = 16;
 
 // With its part of the optimizer's pass.
 double time_share_of(const Measurements& m, const HeavyLayer& layer) {
@@ -75,11 +75,12 @@ void check_slow_paths(Diagnosis& d) {
 void guess_batch_size(Diagnosis& d) {
   constexpr double kFewProducts = 8;
   const Measurements& m = d.m;
-  const double products = m.forward_flops / 2 * static_cast<double>(d.share()) / std::max(m.dense_parameters, 1.0);
-  if (d.share() > kTinyShare || products >= kFewProducts || m.data.samples < 64 * m.batch_size) return;
+  const double products =
+      m.forward_flops / 2 * static_cast<double>(d.local_batch()) / std::max(m.dense_parameters, 1.0);
+  if (d.local_batch() > kTinyLocalBatch || products >= kFewProducts || m.data.samples < 64 * m.batch_size) return;
   d.add({.check = "batch-size",
          .evidence = fmt::format("a rank has {} of each batch, so a step is mostly fetching and updating weights",
-                                 plural(d.share(), "sample")),
+                                 plural(d.local_batch(), "sample")),
          .fix = set_batch(m, std::int64_t{64} * d.ranks()),
          .likely_gain = 3});
 }
@@ -115,8 +116,8 @@ void check_fallback(Diagnosis& d) {
 // Any model runs somewhat faster on a larger batch, which is no reason to change what it learns.
 double batch_gain_needed(const Measurements& m) {
   const Diagnosis d(m);
-  if (d.on_gpu() || d.share() <= kTinyShare) return 0.3;
-  return d.share() < kSmallShare ? 0.6 : 1.5;
+  if (d.on_gpu() || d.local_batch() <= kTinyLocalBatch) return 0.3;
+  return d.local_batch() < kSmallLocalBatch ? 0.6 : 1.5;
 }
 
 void check_batch_size(Diagnosis& d) {
@@ -124,7 +125,7 @@ void check_batch_size(Diagnosis& d) {
   if (!is_timed(m)) return;
   // A larger batch spreads any cost that a step has, and these have a better cure.
   const bool is_explained = d.is_crowded() || d.has("architecture") || d.has("communication") || d.has("straggler");
-  if (is_explained && d.share() > kTinyShare) return;
+  if (is_explained && d.local_batch() > kTinyLocalBatch) return;
   if (m.batch_speeds.size() < 2) return guess_batch_size(d);
 
   const double own = m.batch_speeds[0].samples_per_second;
@@ -141,7 +142,7 @@ void check_batch_size(Diagnosis& d) {
          .evidence =
              fmt::format("a rank has {} of each batch, too few to keep its {} busy. Samples/sec by batch size: {}. "
                          "A larger batch may need a larger optimizer.lr",
-                         plural(d.share(), "sample"), d.on_gpu() ? "GPU" : "cores", join(speeds, "; ")),
+                         plural(d.local_batch(), "sample"), d.on_gpu() ? "GPU" : "cores", join(speeds, "; ")),
          .fix = set_batch(m, enough.batch_size),
          .gain = gain_from((1 - d.loading_share) * (1 - own / enough.samples_per_second)),
          .gain_is_measured = true});

@@ -6,6 +6,8 @@
 #include <cmath>
 #include <utility>
 
+#include "trainer/run/median.h"
+
 namespace tutti::doctor {
 namespace {
 
@@ -15,8 +17,7 @@ template <class Items, class Measure>
 double median_of(const Items& items, Measure measure) {
   std::vector<double> values(items.size());
   std::ranges::transform(items, values.begin(), measure);
-  std::ranges::sort(values);
-  return values[(values.size() - 1) / 2];
+  return median(std::move(values));
 }
 
 }  // namespace
@@ -41,7 +42,7 @@ void PaceMeter::on_iteration(const IterationReport& report) {
   etl_seconds_ += report.timing.etl;
   open_.add(
       {report.timing, {report.load}, 1, static_cast<double>(report.samples), static_cast<double>(report.sent_bytes)});
-  if (report.averaged_score && ++open_windows_ == windows_each_) close_stretch();
+  if (report.averaged_score && ++open_periods_ == periods_each_) close_stretch();
 }
 
 void PaceMeter::close_stretch() {
@@ -50,14 +51,14 @@ void PaceMeter::close_stretch() {
   open_.faults = static_cast<double>(usage.ru_minflt - std::exchange(faults_, usage.ru_minflt));
   open_.major_faults = static_cast<double>(usage.ru_majflt - std::exchange(major_faults_, usage.ru_majflt));
   stretches_.push_back(std::exchange(open_, {}));
-  open_windows_ = 0;
+  open_periods_ = 0;
   if (stretches_.size() < kMostStretches) return;
   for (std::size_t i = 0; i < kMostStretches / 2; ++i) {
     stretches_[i] = stretches_[2 * i];
     stretches_[i].add(stretches_[2 * i + 1]);
   }
   stretches_.resize(kMostStretches / 2);
-  windows_each_ *= 2;
+  periods_each_ *= 2;
 }
 
 bool PaceMeter::has_run_for(double seconds) const {
@@ -110,7 +111,7 @@ void PaceMeter::find_stalls(std::span<const Stretch> stretches, Pace& pace) {
     pace.stall_seconds += excess;
   }
   if (gaps.size() < kLeastGaps) return;
-  const double period = median_of(gaps, std::identity());
+  const double period = median(gaps);
   const auto on_beat = std::ranges::count_if(gaps, [&](double gap) { return std::abs(gap - period) <= period / 4; });
   const bool lasts = period * pace.stalls >= pace.seconds / 2;
   if (lasts && 4 * on_beat >= 3 * std::ssize(gaps)) pace.stall_period = period;

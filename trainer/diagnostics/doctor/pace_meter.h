@@ -8,7 +8,8 @@
 
 namespace tutti::doctor {
 
-// Adds up a run's times in stretches of whole windows. When its room is full, stretches become twice as long.
+// Adds up a run's times in stretches of whole periods between averages, as under gradient accumulation or local SGD.
+// When its room is full, stretches become twice as long.
 class PaceMeter : public Listener {
  public:
   PaceMeter();
@@ -45,8 +46,8 @@ class PaceMeter : public Listener {
 
   std::vector<Stretch> stretches_;
   Stretch open_;
-  std::int64_t open_windows_ = 0;
-  std::int64_t windows_each_ = 1;
+  std::int64_t open_periods_ = 0;
+  std::int64_t periods_each_ = 1;
   long faults_ = 0;
   long major_faults_ = 0;
   std::optional<Stopwatch> since_first_;

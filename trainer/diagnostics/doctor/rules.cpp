@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "io/files/unicode.h"
 #include "runtime/base/text.h"
 #include "trainer/diagnostics/doctor/checks.h"
 
@@ -7,13 +8,6 @@ namespace tutti::doctor {
 namespace {
 
 double loss_of(const Finding& finding) { return finding.gain.value_or(finding.likely_gain); }
-
-// A name from a file or another process must not steer the terminal.
-std::string printable(std::string text) {
-  std::ranges::replace_if(
-      text, [](unsigned char letter) { return letter < ' ' || letter == 0x7f; }, '?');
-  return text;
-}
 
 }  // namespace
 
@@ -24,23 +18,25 @@ std::optional<double> Diagnosis::measured_gain(const std::string& fix) const {
   return gain_from((1 - loading_share) * (1 - experiment->before / experiment->after));
 }
 
-void Diagnosis::add_worst(const std::function<std::optional<Finding>(int rank)>& examine) {
+std::vector<int> Diagnosis::add_worst(const RankRule& rule) {
   std::optional<Finding> worst;
-  std::vector<std::string> affected;
-  for (int rank = 0; rank < ranks(); ++rank) {
-    std::optional<Finding> finding = examine(rank);
+  std::vector<int> affected;
+  for (const Rank& rank : m.ranks) {
+    std::optional<Finding> finding = rule(*this, rank);
     if (!finding) continue;
-    affected.push_back(std::to_string(rank));
-    finding->rank = rank;
+    finding->rank = affected.emplace_back(number_of(rank));
     if (!worst || loss_of(*finding) > loss_of(*worst)) worst = std::move(finding);
   }
-  if (!worst) return;
+  if (!worst) return {};
   if (std::ssize(affected) == ranks()) {
     worst->rank.reset();
   } else if (affected.size() > 1) {
-    worst->evidence += fmt::format(". This holds for ranks {}", first_few(affected));
+    std::vector<std::string> names(affected.size());
+    std::ranges::transform(affected, names.begin(), [](int rank) { return std::to_string(rank); });
+    worst->evidence += fmt::format(". This holds for ranks {}", first_few(names));
   }
   add(std::move(*worst));
+  return affected;
 }
 
 bool Diagnosis::has(std::string_view check) const {
@@ -65,8 +61,7 @@ bool is_timed(const Measurements& m) {
 
 Findings diagnose(const Measurements& m) {
   Diagnosis d(m);
-  for (const auto check : {check_backend, check_cudnn, check_precision, check_memory, check_sharing, check_threads,
-                           check_contention, check_etl, check_architecture, check_fallback, check_straggler,
+  for (const auto check : {check_setup, check_cores, check_etl, check_architecture, check_fallback, check_straggler,
                            check_allocation, check_communication, check_batch_size}) {
     check(d);
   }
@@ -88,8 +83,8 @@ std::string describe(const Finding& finding) {
     gain = fmt::format("about {} ({})", gain, finding.gain_is_measured ? "measured" : "estimated");
   }
   return fmt::format("{}{}: {}.\n   fix:  {}\n   gain: {}", finding.check,
-                     finding.rank ? fmt::format(", rank {}", *finding.rank) : "", printable(finding.evidence),
-                     printable(finding.fix), gain);
+                     finding.rank ? fmt::format(", rank {}", *finding.rank) : "", io::printable(finding.evidence),
+                     io::printable(finding.fix), gain);
 }
 
 }  // namespace tutti::doctor

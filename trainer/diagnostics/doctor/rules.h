@@ -1,10 +1,37 @@
 #pragma once
 
-#include "trainer/diagnostics/doctor/finding.h"
+#include <optional>
+#include <string_view>
+
 #include "trainer/diagnostics/doctor/measurements.h"
 
-// Pure functions of the measurements.
+// Findings, as pure functions of the measurements.
 namespace tutti::doctor {
+
+// How a trial can try a fix for itself.
+enum class Remedy : std::uint8_t { none, setting, threads, binding, vector_level };
+
+struct Finding {
+  std::string check;
+  std::optional<int> rank = std::nullopt;  // absent if all are meant
+  std::string evidence;
+  std::string fix;
+  std::optional<double> gain = std::nullopt;  // the rise in samples a second, as a fraction
+  double likely_gain = 0;                     // gives its place in the list if there is no estimate
+  bool gain_is_measured = false;
+  Remedy remedy = Remedy::none;
+};
+
+using Findings = std::vector<Finding>;
+
+// A fix that changes one key of the run file is this, and then KEY=VALUE.
+inline constexpr std::string_view kSetFlag = "--set ";
+
+// A few lines, of which all but the first are indented.
+std::string describe(const Finding& finding);
+
+// The content of findings.json.
+std::string to_json_text(const Findings& findings);
 
 // The largest loss first.
 Findings diagnose(const Measurements& m);

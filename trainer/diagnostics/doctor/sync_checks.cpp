@@ -1,21 +1,15 @@
 #include <bit>
 #include <cmath>
-#include <numeric>
 
 #include "trainer/diagnostics/doctor/checks.h"
 
 namespace tutti::doctor {
 namespace {
 
-using Rank = RankMeasurements;
-
-bool lists(const std::vector<int>& ranks, int rank) { return std::ranges::find(ranks, rank) != ranks.end(); }
-
 // The one in the middle by its own time; of two, the faster.
-int usual_rank(const Measurements& m) {
-  std::vector<int> order(m.ranks.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](int rank) { return m.ranks[rank].pace.own(); });
+const Rank& usual_rank(const Measurements& m) {
+  std::vector<std::reference_wrapper<const Rank>> order(m.ranks.begin(), m.ranks.end());
+  std::ranges::stable_sort(order, {}, [](const Rank& rank) { return rank.pace.own(); });
   return order[(order.size() - 1) / 2];
 }
 
@@ -29,24 +23,22 @@ std::string look_at(const Rank& rank) {
                      rank.host);
 }
 
-std::string fix_of(const Diagnosis& d, int rank) {
+std::string fix_of(const Diagnosis& d, const Rank& rank) {
   for (const Finding& finding : d.findings) {
-    if (finding.rank == rank) return finding.fix;
+    if (finding.rank == d.number_of(rank)) return finding.fix;
   }
-  return look_at(d.m.ranks[rank]);
+  return look_at(rank);
 }
 
 // What is known to hold this rank back, and not the usual one.
-std::optional<Cause> cause_of_delay(const Diagnosis& d, int index, int usual_index) {
-  const Rank& rank = d.m.ranks[index];
-  const Rank& usual = d.m.ranks[usual_index];
-  const auto cause = [&](const std::string& text) { return Cause{text, fix_of(d, index)}; };
+std::optional<Cause> cause_of_delay(const Diagnosis& d, const Rank& rank, const Rank& usual) {
+  const auto cause = [&](const std::string& text) { return Cause{text, fix_of(d, rank)}; };
   if (rank.use.stops > usual.use.stops) {
     return Cause{fmt::format("signals stopped it {}", plural(rank.use.stops, "time")),
                  fmt::format("ps -eo pid,ppid,args  # on {}: end what sends SIGSTOP to pid {}", rank.host, rank.pid)};
   }
-  if (lists(d.starved, index) && !lists(d.starved, usual_index)) return cause("its loader is slower");
-  if (lists(d.crowded, index) && rank.use.queued - usual.use.queued >= kNotableShare) {
+  if (d.is_starved(rank) && !d.is_starved(usual)) return cause("its loader is slower");
+  if (d.is_crowded(rank) && rank.use.queued - usual.use.queued >= kNotableShare) {
     return cause(fmt::format("it waits for a CPU {} of the time", percent(rank.use.queued)));
   }
   if (rank.vector_level != usual.vector_level || rank.gpu.name != usual.gpu.name) {
@@ -63,29 +55,27 @@ std::optional<Cause> cause_of_delay(const Diagnosis& d, int index, int usual_ind
   return std::nullopt;
 }
 
-std::optional<Finding> slow_rank(const Diagnosis& d, int index, int usual_index) {
+std::optional<Finding> slow_rank(const Diagnosis& d, const Rank& rank, const Rank& usual) {
   // Equal cores of a busy or virtual machine differ by half for seconds at a time, so times alone must differ by more.
   constexpr double kRatioWithCause = 1.2;
   constexpr double kRatioAlone = 1.7;
-  const Pace& pace = d.m.ranks[index].pace;
-  const Pace& usual = d.m.ranks[usual_index].pace;
-  const double lost = (pace.own() - usual.own()) / pace.iteration;
-  const double ratio = pace.own() / usual.own();
+  const double delay = rank.pace.own() - usual.pace.own();
+  const double lost = delay / rank.pace.iteration;
+  const double ratio = rank.pace.own() / usual.pace.own();
   if (lost < 0.75 * kNotableShare || ratio < kRatioWithCause) return std::nullopt;
-  const std::optional<Cause> cause = cause_of_delay(d, index, usual_index);
-  const bool by_chance = lists(d.crowded, usual_index) || lists(d.starved, usual_index);
+  const std::optional<Cause> cause = cause_of_delay(d, rank, usual);
+  const bool by_chance = d.is_crowded(usual) || d.is_starved(usual);
   if (!cause && (by_chance || ratio < (d.on_gpu() ? kRatioWithCause : kRatioAlone))) return std::nullopt;
 
-  const bool in_etl = pace.etl - usual.etl > (pace.own() - usual.own()) / 2;
-  Finding finding{
-      .check = "straggler",
-      .evidence = fmt::format(
-          "the others wait for rank {} on {}, which is late in {}: it takes {} an iteration before sync, "
-          "and rank {} takes {}{}",
-          index, d.m.ranks[index].host, in_etl && lists(d.starved, index) ? "ETL" : "compute", milliseconds(pace.own()),
-          usual_index, milliseconds(usual.own()), cause ? "; " + cause->text : ""),
-      .fix = cause ? cause->fix : fix_of(d, index),
-      .gain = gain_from(lost)};
+  const bool in_etl = d.is_starved(rank) && rank.pace.etl - usual.pace.etl > delay / 2;
+  Finding finding{.check = "straggler",
+                  .evidence = fmt::format(
+                      "the others wait for rank {} on {}, which is late in {}: it takes {} an iteration before sync, "
+                      "and rank {} takes {}{}",
+                      d.number_of(rank), rank.host, in_etl ? "ETL" : "compute", milliseconds(rank.pace.own()),
+                      d.number_of(usual), milliseconds(usual.pace.own()), cause ? "; " + cause->text : ""),
+                  .fix = cause ? cause->fix : fix_of(d, rank),
+                  .gain = gain_from(lost)};
   // One fix has one gain, and the cause comes first.
   for (const Finding& earlier : d.findings) {
     if (earlier.fix == finding.fix && earlier.gain) finding.gain = earlier.gain;
@@ -94,8 +84,7 @@ std::optional<Finding> slow_rank(const Diagnosis& d, int index, int usual_index)
 }
 
 // A rank that is held up within a collective has the same times as those that wait for it. But they spin.
-std::optional<Finding> absent_rank(const Diagnosis& d, int index) {
-  const Rank& rank = d.m.ranks[index];
+std::optional<Finding> absent_rank(const Diagnosis& d, const Rank& rank) {
   const Rank& present = *std::ranges::min_element(d.m.ranks, {}, [](const Rank& each) { return each.use.absent; });
   const Rank& slowest = *std::ranges::max_element(d.m.ranks, {}, [](const Rank& each) { return each.pace.own(); });
   const double waiting = (slowest.pace.own() - rank.pace.own()) / rank.pace.iteration;
@@ -103,15 +92,15 @@ std::optional<Finding> absent_rank(const Diagnosis& d, int index) {
   const double lost = rank.use.absent - present.use.absent - (is_stopped ? 0 : waiting);
   if (lost < (is_stopped ? kNotableShare / 2 : kNotableShare)) return std::nullopt;
   if (!is_stopped && (d.is_crowded() || !d.starved.empty())) return std::nullopt;
-  const auto cause = cause_of_delay(d, index, static_cast<int>(&present - d.m.ranks.data()));
+  const auto cause = cause_of_delay(d, rank, present);
   return Finding{.check = "straggler",
-                 .evidence = fmt::format("the others wait for rank {} on {}, which is late in sync{}", index, rank.host,
-                                         cause ? "; " + cause->text : ""),
+                 .evidence = fmt::format("the others wait for rank {} on {}, which is late in sync{}",
+                                         d.number_of(rank), rank.host, cause ? "; " + cause->text : ""),
                  .fix = cause ? cause->fix : look_at(rank),
                  .gain = gain_from(lost)};
 }
 
-// Against one rank with the same share, if the transfer grows as a ring's does.
+// Against one rank with the same local batch, if the transfer grows as a ring's does.
 std::string predicted_scaling(int ranks, double own, double transfer) {
   const auto ring = [](double count) { return (count - 1) / count; };
   const auto speed = [&](int count) { return count * own / (own + transfer * ring(count) / ring(ranks)); };
@@ -128,9 +117,9 @@ double transfer_seconds(const Measurements& m) {
 
 void check_straggler(Diagnosis& d) {
   if (!is_timed(d.m) || d.ranks() == 1) return;
-  const int usual = usual_rank(d.m);
-  d.add_worst([&](int rank) { return slow_rank(d, rank, usual); });
-  if (!d.has("straggler")) d.add_worst([&](int rank) { return absent_rank(d, rank); });
+  const Rank& usual = usual_rank(d.m);
+  d.add_worst([&](const Diagnosis& so_far, const Rank& rank) { return slow_rank(so_far, rank, usual); });
+  if (!d.has("straggler")) d.add_worst(absent_rank);
 }
 
 void check_communication(Diagnosis& d) {

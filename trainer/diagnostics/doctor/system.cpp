@@ -68,19 +68,10 @@ std::vector<int> siblings_of(int cpu) {
   return siblings.empty() ? std::vector{cpu} : siblings;
 }
 
+// A launcher makes what it starts the leader of a process group, so a wrapper around the rank does not hide it.
 int launcher_pid() {
-  constexpr std::array<std::string_view, 7> kLaunchers{"mpirun", "mpiexec",    "orte", "prte",
-                                                       "hydra",  "slurmstepd", "srun"};
-  constexpr int kMostWrappers = 4;
-  int pid = getppid();
-  for (int level = 0; level < kMostWrappers && std::getenv("PMIX_RANK") != nullptr; ++level) {
-    const std::optional<ProcessStatus> status = status_of(pid);
-    if (!status) break;
-    if (std::ranges::any_of(kLaunchers, [&](std::string_view name) { return status->name.starts_with(name); }))
-      return pid;
-    pid = status->parent;
-  }
-  return getppid();
+  const std::optional<ProcessStatus> leader = status_of(getpgrp());
+  return leader && std::getenv("PMIX_RANK") != nullptr ? leader->parent : getppid();
 }
 
 }  // namespace

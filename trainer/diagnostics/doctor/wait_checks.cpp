@@ -5,8 +5,6 @@
 namespace tutti::doctor {
 namespace {
 
-using Rank = RankMeasurements;
-
 std::string for_shell(const std::string& text) {
   std::string quoted = "'";
   for (const char letter : text) quoted += letter == '\'' ? std::string(R"('\'')") : std::string(1, letter);
@@ -48,7 +46,8 @@ std::string loading_fix(const DataFacts& data, const Pace& pace) {
              : "tutti-mpirun --ranks-per-node auto  # each rank has its own loader";
 }
 
-Finding slow_loading(const Diagnosis& d, const Rank& rank) {
+std::optional<Finding> slow_loading(const Diagnosis& d, const Rank& rank) {
+  if (!d.is_starved(rank)) return std::nullopt;
   const Pace& pace = rank.pace;
   const double most = std::max({pace.read, pace.decode, pace.transform});
   const char* stage = most == pace.read ? "reading" : (most == pace.decode ? "decoding" : "transforming");
@@ -57,19 +56,20 @@ Finding slow_loading(const Diagnosis& d, const Rank& rank) {
       std::ssize(d.starved) > 1 ? std::max(0.0, pace.sync - transfer_seconds(d.m)) / pace.iteration : 0;
   const double lost = share_lost_to_loader(rank);
   const double computing = (pace.own() - pace.etl) / pace.iteration;
-  return {.check = "etl",
-          .evidence = fmt::format(
-              "{} of the time goes to waiting for data, mostly on {} {}. For an iteration of {}, the loader's "
-              "threads take {} to read, {} to decode and {} to transform{}",
-              percent(lost), stage, d.m.data.label, milliseconds(pace.iteration), milliseconds(pace.read),
-              milliseconds(pace.decode), milliseconds(pace.transform),
-              d.m.data.decodes_again ? ". The shuffle has each chunk decoded several times an epoch" : ""),
-          .fix = loading_fix(d.m.data, pace),
-          .gain = gain_from(std::min(lost + for_others, 1 - computing / 8))};
+  return Finding{.check = "etl",
+                 .evidence = fmt::format(
+                     "{} of the time goes to waiting for data, mostly on {} {}. For an iteration of {}, the loader's "
+                     "threads take {} to read, {} to decode and {} to transform{}",
+                     percent(lost), stage, d.m.data.label, milliseconds(pace.iteration), milliseconds(pace.read),
+                     milliseconds(pace.decode), milliseconds(pace.transform),
+                     d.m.data.decodes_again ? ". The shuffle has each chunk decoded several times an epoch" : ""),
+                 .fix = loading_fix(d.m.data, pace),
+                 .gain = gain_from(std::min(lost + for_others, 1 - computing / 8))};
 }
 
-std::optional<Finding> slow_caching(const Measurements& m, const Rank& rank) {
+std::optional<Finding> slow_caching(const Diagnosis& d, const Rank& rank) {
   constexpr double kLeastSeconds = 3;
+  const Measurements& m = d.m;
   const double training = rank.pace.iteration * static_cast<double>(m.iterations);
   const double share = rank.caching_seconds / (rank.caching_seconds + training);
   if (rank.caching_seconds < kLeastSeconds || share < kNotableShare) return std::nullopt;
@@ -82,7 +82,7 @@ std::optional<Finding> slow_caching(const Measurements& m, const Rank& rank) {
       .gain = gain_from(share)};
 }
 
-std::optional<Finding> page_faults(const Rank& rank) {
+std::optional<Finding> page_faults(const Diagnosis& /*d*/, const Rank& rank) {
   constexpr double kSecondsEach = 2e-6;
   constexpr double kNotableRate = 20'000;
   const double rate = rank.pace.faults_per_second;
@@ -96,7 +96,7 @@ std::optional<Finding> page_faults(const Rank& rank) {
                  .gain = gain_from(std::min(0.8, rate * kSecondsEach / rank.threads))};
 }
 
-std::optional<Finding> stalls(const Rank& rank) {
+std::optional<Finding> stalls(const Diagnosis& /*d*/, const Rank& rank) {
   const Pace& pace = rank.pace;
   const double share = std::max(pace.stall_seconds / pace.seconds, rank.use.stops > 0 ? rank.use.absent : 0);
   if (share < kNotableShare / 2 || (pace.stall_period == 0 && rank.use.stops < 2)) return std::nullopt;
@@ -139,7 +139,7 @@ void check_etl(Diagnosis& d) {
   if (!is_timed(m)) return;
   const Rank& worst = *std::ranges::max_element(m.ranks, {}, share_lost_to_loader);
   if (share_lost_to_loader(worst) < kNotableShare) {
-    d.add_worst([&](int rank) { return slow_caching(m, m.ranks[rank]); });
+    d.add_worst(slow_caching);
     return;
   }
   // Of loaders that are all too slow, the slowest has all the waiting, and the others keep up while they wait for it.
@@ -147,17 +147,15 @@ void check_etl(Diagnosis& d) {
     if (m.ranks[rank].pace.load() >= worst.pace.load() / 2) d.starved.push_back(rank);
   }
   d.loading_share = share_lost_to_loader(worst);
-  d.add_worst([&](int rank) {
-    return std::ranges::binary_search(d.starved, rank) ? std::optional(slow_loading(d, m.ranks[rank])) : std::nullopt;
-  });
+  d.add_worst(slow_loading);
 }
 
 void check_allocation(Diagnosis& d) {
   if (!is_timed(d.m)) return;
   check_checkpoints(d);
-  if (!d.has("memory")) d.add_worst([&](int rank) { return page_faults(d.m.ranks[rank]); });
+  if (!d.has("memory")) d.add_worst(page_faults);
   if (d.is_crowded() || !d.starved.empty() || d.has("straggler") || d.has("allocation")) return;
-  d.add_worst([&](int rank) { return stalls(d.m.ranks[rank]); });
+  d.add_worst(stalls);
 }
 
 }  // namespace tutti::doctor

@@ -1,14 +1,11 @@
 #include "trainer/diagnostics/profile/job_profiler.h"
 
 #include <algorithm>
-#include <array>
 
 #include "io/files/file.h"
 #include "io/files/unicode.h"
 #include "runtime/base/error.h"
-#include "trainer/diagnostics/profile/profile_files.h"
-#include "trainer/diagnostics/profile/profile_json.h"
-#include "trainer/diagnostics/profile/trace_file.h"
+#include "trainer/run/output/run_files.h"
 #include "trainer/run/session.h"
 
 namespace tutti {
@@ -25,7 +22,7 @@ void write_ops(const ProfileSummary& summary, const std::filesystem::path& path)
   io::create_folder(path.parent_path());
   io::PendingFile pending(path);
   io::OutputFile file(pending.path());
-  file.write(to_json(summary));
+  file.write(summary.json());
   file.flush();
   pending.commit();
 }
@@ -73,24 +70,6 @@ void JobProfiler::listen(Session& run, Listeners& listeners) {
   });
 }
 
-// Whole on rank 0 only.
-ProfileSummary JobProfiler::summarize() {
-  const RankPlace place = communicator_.place();
-  const double weight = 1.0 / place.ranks;
-  std::array peak{weight * peak_.flops, weight * peak_.bytes};
-  communicator_.sum(peak.data(), peak.size(), DType::f64);
-  // A rank that had no room to measure would pull the mean down.
-  for (const auto& [own, mean] : {std::pair(peak_.flops, peak.data()), std::pair(peak_.bytes, &peak[1])}) {
-    if (communicator_.minimum(own > 0 ? 1 : 0) == 0) *mean = 0;
-  }
-  ProfileSummary summary{place.ranks, {}, {peak[0], peak[1]}};
-  for (int rank = 0; rank < place.ranks; ++rank) {
-    const std::string packed = communicator_.broadcast(rank == place.rank ? pack(ops_->profile()) : "", rank);
-    if (place.rank == 0) summary.profile.add(unpack_profile(packed), weight);
-  }
-  return summary;
-}
-
 void JobProfiler::report(const Console& console) {
   if (!spec_) return;
   const double slow_op_ms = spec_->slow_op_ms;
@@ -99,11 +78,10 @@ void JobProfiler::report(const Console& console) {
     on_first_rank(communicator_, [&] { console.print("note: the job ended too early for a profile"); });
     return;
   }
-  ProfileSummary summary = summarize();
-  summary.slow_op_ms = slow_op_ms;
+  const ProfileSummary summary = summarize(communicator_, ops_->profile(), peak_, slow_op_ms);
   on_first_rank(communicator_, [&] {
     for (const std::string& line : summary.table()) console.print(line);
-    for (const std::string& line : summary.warnings()) fmt::print(stderr, "tutti: warning: {}\n", line);
+    for (const std::string& line : summary.warnings()) print_problem("warning", line);
     write_ops(summary, ops_file(output_));
     std::filesystem::remove(trace_file(output_));  // an earlier job's
     console.print("all ops: " + io::printable(ops_file(output_).string()));

@@ -1,8 +1,7 @@
 #pragma once
 
-#include "trainer/diagnostics/profile/clock_offset.h"
 #include "trainer/diagnostics/profile/summary.h"
-#include "trainer/diagnostics/profile/tracer.h"
+#include "trainer/diagnostics/profile/trace_file.h"
 #include "trainer/run/listeners/console.h"
 #include "trainer/spec/profile_spec.h"
 #include "trainer/spec/run_spec.h"
@@ -22,8 +21,6 @@ class JobProfiler {
   void report(const Console& console);
 
  private:
-  ProfileSummary summarize();
-
   Communicator& communicator_;
   Device& device_;
   std::string output_;

@@ -1,12 +1,12 @@
-#include "trainer/diagnostics/profile/peak.h"
-
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "runtime/base/stopwatch.h"
 #include "runtime/cpu/multiply_add.h"
 #include "runtime/ops/elementwise.h"
 #include "runtime/ops/linear.h"
+#include "trainer/diagnostics/profile/summary.h"
 
 namespace tutti {
 namespace {
@@ -68,7 +68,7 @@ double host_flops(DType precision) {
 double product_flops(Device& device, DType precision) {
   constexpr std::int64_t kLargestSide = 8192;
   constexpr double kLongEnough = 0.005;
-  double best = 0;
+  double best = Peak().flops;
   for (std::int64_t side = 128; side <= kLargestSide; side *= 2) {
     const TensorType square{{side, side}, precision};
     if (4 * square.bytes() > device.memory_budget()) break;
@@ -77,7 +77,7 @@ double product_flops(Device& device, DType precision) {
     graph.apply(make_op<ops::Linear>(), {x, graph.add_tensor(square), kNoTensor}, square);
     LoneKernel product(device, graph);
     const double seconds = shortest([&] { return product.seconds(); }, kSecondsEach / 5);
-    best = std::max(best, graph.flops() / seconds);
+    best = std::fmax(best, graph.flops() / seconds);
     if (seconds > kLongEnough) break;
   }
   return best;
@@ -99,10 +99,10 @@ double bandwidth(Communicator& communicator, Device& device) {
 
   // The ranks of a node share its memory bus, so they start each trial together.
   constexpr int kTrials = 5;
-  double best = 0;
+  double best = Peak().bytes;
   for (int trial = 0; trial < kTrials; ++trial) {
     together(communicator, [&] {
-      if (sum) best = std::max(best, 3 * static_cast<double>(type.bytes()) / sum->seconds());
+      if (sum) best = std::fmax(best, 3 * static_cast<double>(type.bytes()) / sum->seconds());
     });
   }
   return best;

@@ -43,14 +43,10 @@ double Profile::op_seconds() const {
   return seconds;
 }
 
-void Profile::add(const Profile& other, double weight) {
-  first_iteration = other.first_iteration;
-  iterations = other.iterations;
-  compute_seconds += weight * other.compute_seconds;
-  iteration_seconds += weight * other.iteration_seconds;
+void Profile::add(const std::vector<OpProfile>& rows, double weight) {
   std::map<std::tuple<Pass, std::string, std::string>, std::size_t> places;
   for (const OpProfile& row : ops) places.try_emplace({row.pass, row.layer, row.op}, places.size());
-  for (const OpProfile& row : other.ops) {
+  for (const OpProfile& row : rows) {
     const auto [place, is_new] = places.try_emplace({row.pass, row.layer, row.op}, ops.size());
     if (is_new) ops.push_back({row.op, row.layer, row.kind, row.pass, {}, 0, 0, 0, 0, {}});
     OpProfile& sum = ops[place->second];

@@ -46,8 +46,8 @@ struct Profile {
   // Without the collectives.
   [[nodiscard]] double op_seconds() const;
 
-  // Adds `weight` times another rank's figures.
-  void add(const Profile& other, double weight);
+  // Adds `weight` times the figures of a rank's ops.
+  void add(const std::vector<OpProfile>& rows, double weight);
 };
 
 // These leave out what was never called, and put the longest first. The sums also leave out the collectives.

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <nlohmann/json.hpp>
+#include <span>
+#include <tuple>
 
 #include "io/files/unicode.h"
 #include "runtime/base/text.h"
@@ -9,6 +12,7 @@
 namespace tutti {
 namespace {
 
+using Json = nlohmann::ordered_json;
 using Cells = std::array<std::string, 8>;
 using Namer = std::string (*)(const OpProfile&);
 
@@ -45,13 +49,8 @@ void add_section(std::vector<Cells>& table, const ProfileSummary& summary, const
   const std::size_t shown = rows.size() > most + 1 ? most : rows.size();
   OpProfile rest;
   rest.pass = rows.front().pass;
-  for (std::size_t i = 0; i < rows.size(); ++i) {
-    if (i < shown) {
-      add(name_of(rows[i]), rows[i]);
-    } else {
-      rest.add(rows[i]);
-    }
-  }
+  for (const OpProfile& row : std::span(rows).first(shown)) add(name_of(row), row);
+  for (const OpProfile& row : std::span(rows).subspan(shown)) rest.add(row);
   if (shown < rows.size()) add(fmt::format("{} more", rows.size() - shown), rest);
 }
 
@@ -67,7 +66,60 @@ void lay_out(const std::vector<Cells>& table, std::vector<std::string>& lines) {
   }
 }
 
+Json or_null(std::optional<double> value) { return value ? Json(*value) : Json(); }
+
+Json figures(const ProfileSummary& summary, const OpProfile& row) {
+  const Rates rates = summary.rates(row);
+  return {{"layer", row.layer},
+          {"kind", row.kind},
+          {"calls", std::llround(row.calls)},
+          {"total_ms", 1000 * row.seconds},
+          {"mean_ms", 1000 * row.seconds / row.calls},
+          {"share", or_null(rates.share)},
+          {"gflops", or_null(rates.gflops)},
+          {"gb_per_s", or_null(rates.gb_per_s)},
+          {"of_peak", or_null(rates.of_peak)}};
+}
+
+// What a rank sends of a row.
+template <class Row>
+auto fields_of(Row& row) {
+  return std::tie(row.op, row.layer, row.kind, row.pass, row.slow_path, row.calls, row.seconds, row.flops, row.bytes,
+                  row.longest.seconds, row.longest.iteration, row.longest.rank);
+}
+
+// MessagePack, unlike JSON, carries any bytes in a name.
+std::string pack(const std::vector<OpProfile>& rows) {
+  Json lists = Json::array();
+  for (const OpProfile& row : rows) lists.push_back(fields_of(row));
+  std::string text;
+  Json::to_msgpack(lists, text);
+  return text;
+}
+
+std::vector<OpProfile> unpack(const std::string& text) {
+  std::vector<OpProfile> rows;
+  for (const Json& list : Json::from_msgpack(text)) {
+    auto value = list.begin();
+    std::apply([&](auto&... fields) { ((value++)->get_to(fields), ...); }, fields_of(rows.emplace_back()));
+  }
+  return rows;
+}
+
 }  // namespace
+
+ProfileSummary summarize(Communicator& communicator, const Profile& own, Peak own_peak, double slow_op_ms) {
+  const RankPlace place = communicator.place();
+  std::array means{own.compute_seconds, own.iteration_seconds, own_peak.flops, own_peak.bytes};
+  communicator.sum(means.data(), means.size(), DType::f64);
+  for (double& sum : means) sum /= place.ranks;
+  Profile mean{own.first_iteration, own.iterations, means[0], means[1], {}};
+  for (int rank = 0; rank < place.ranks; ++rank) {
+    const std::string packed = communicator.broadcast(rank == place.rank ? pack(own.ops) : "", rank);
+    if (place.rank == 0) mean.add(unpack(packed), 1.0 / place.ranks);
+  }
+  return {place.ranks, std::move(mean), {means[2], means[3]}, slow_op_ms};
+}
 
 Rates ProfileSummary::rates(const OpProfile& row) const {
   Rates rates;
@@ -123,6 +175,31 @@ std::vector<std::string> ProfileSummary::warnings() const {
                                 slow_op_ms));
   }
   return lines;
+}
+
+std::string ProfileSummary::json() const {
+  Json ops = Json::array();
+  for (const OpProfile& row : longest_first(profile.ops)) {
+    Json& op = ops.emplace_back(Json{{"op", row.op}, {"pass", to_string(row.pass)}});
+    op.update(figures(*this, row));
+    op["slow_path"] = row.slow_path.empty() ? Json() : Json(row.slow_path);
+    op["longest"] = {
+        {"ms", 1000 * row.longest.seconds}, {"rank", row.longest.rank}, {"iteration", row.longest.iteration}};
+  }
+  Json layers = Json::array();
+  for (const OpProfile& row : by_layer(profile)) layers.push_back(figures(*this, row));
+  const Json all{{"ranks", ranks},
+                 {"first_iteration", profile.first_iteration},
+                 {"iterations", profile.iterations},
+                 {"compute_ms", 1000 * profile.compute_seconds},
+                 {"iteration_ms", 1000 * profile.iteration_seconds},
+                 {"coverage", coverage()},
+                 {"peak_gflops", peak.flops / 1e9},
+                 {"peak_gb_per_s", peak.bytes / 1e9},
+                 {"slow_op_ms", slow_op_ms},
+                 {"ops", ops},
+                 {"layers", layers}};
+  return all.dump(1, ' ', false, Json::error_handler_t::replace) + "\n";  // NaN becomes null
 }
 
 }  // namespace tutti

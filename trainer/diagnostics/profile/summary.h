@@ -1,11 +1,23 @@
 #pragma once
 
+#include <limits>
 #include <optional>
 
-#include "trainer/diagnostics/profile/peak.h"
+#include "runtime/comm/communicator.h"
+#include "runtime/device/device.h"
 #include "trainer/diagnostics/profile/profile.h"
 
 namespace tutti {
+
+// What one rank's cores or GPU can do in a second while the other ranks do the same. NaN if there is no room to find
+// out, which then makes the ranks' mean unknown too.
+struct Peak {
+  double flops = std::numeric_limits<double>::quiet_NaN();
+  double bytes = std::numeric_limits<double>::quiet_NaN();
+};
+
+// Collective. It takes a few tenths of a second and some free memory, so it is best done before a run allocates.
+Peak measure_peak(Communicator& communicator, Device& device, DType precision);
 
 // A row's figures as users see them. Each is absent where it has no meaning.
 struct Rates {
@@ -28,6 +40,12 @@ struct ProfileSummary {
   // For a terminal.
   [[nodiscard]] std::vector<std::string> table() const;
   [[nodiscard]] std::vector<std::string> warnings() const;
+
+  // The content of ops.json.
+  [[nodiscard]] std::string json() const;
 };
+
+// Collective. Only rank 0 gets the profile.
+ProfileSummary summarize(Communicator& communicator, const Profile& own, Peak own_peak, double slow_op_ms);
 
 }  // namespace tutti

@@ -9,9 +9,9 @@ TraceSize size_trace(std::int64_t wanted_iterations, std::size_t kernels, std::s
   // An iteration has a slice of its own, two waits, three passes, and perhaps a validation and a checkpoint. Each
   // collective adds itself and two waits, and cuts a pass up to three times.
   const std::size_t brief = 8 + 6 * collectives;
-  const std::size_t share = most_slices / 2 / ranks;
-  const std::size_t iterations = std::clamp<std::size_t>(share / 2 / brief, 1, wanted_iterations);
-  const std::size_t own = share + (rank == 0 ? most_slices / 2 : 0);
+  const std::size_t each = most_slices / 2 / ranks;
+  const std::size_t iterations = std::clamp<std::size_t>(each / 2 / brief, 1, wanted_iterations);
+  const std::size_t own = each + (rank == 0 ? most_slices / 2 : 0);
   const std::size_t spans = std::max(own / 4, iterations * (2 + collectives));
   const std::size_t left = own - std::min(own, spans + iterations * brief);
   const std::size_t detailed = std::min(iterations, left / std::max<std::size_t>(kernels, 1));

@@ -1,5 +1,3 @@
-#include "trainer/diagnostics/scaling/link.h"
-
 #include <cmath>
 #include <ctime>
 #include <thread>
@@ -8,6 +6,7 @@
 #include "runtime/comm/transport.h"
 #include "runtime/exec/program.h"
 #include "runtime/ops/collectives.h"
+#include "trainer/diagnostics/scaling/model.h"
 #include "trainer/run/median.h"
 
 namespace tutti {

@@ -1,15 +1,28 @@
 #pragma once
 
-#include "trainer/diagnostics/scaling/link.h"
+#include <optional>
+
+#include "trainer/run/session.h"
 #include "trainer/run/step_trial.h"
 
 namespace tutti {
+
+// The network between nodes, as a collective finds it.
+struct Link {
+  double latency = 0;           // seconds for one round of a small one
+  double bytes_per_second = 0;  // that a node sends while all do
+  double core_share = 0;        // of one core, that a transfer in the background takes from compute
+};
+
+// Collective, and takes about a second. Nothing if the prepared run's ranks all lie on one node and share its memory or
+// its GPUs.
+std::optional<Link> measure_link(Session& run, Communicator& communicator);
 
 struct Prediction {
   int ranks = 1;
   int nodes = 1;
   std::int64_t every = 1;        // under `auto`, what it would choose
-  double iteration_seconds = 0;  // the mean over a window
+  double iteration_seconds = 0;  // the mean over `every` iterations
   double sync_seconds = 0;       // of that
   double link_bytes = 0;         // that a node sends in an iteration
 
@@ -29,7 +42,7 @@ struct Cluster {
 // Collective. Spoils the prepared run's replica. The link is `assumed` unless it can be measured.
 Cluster measure_cluster(Session& run, Communicator& communicator, const Link& assumed);
 
-// Plays the planned steps of a job of `ranks` against the link, each rank with the plan's share of a batch. It knows
+// Plays the planned steps of a job of `ranks` against the link, each rank with the plan's local batch. It knows
 // nothing of slow ranks, of waiting for data, or of a network that others use too.
 Prediction predict_scaling(const RunSpec& spec, const TrainingPlan& plan, const Cluster& cluster, int ranks);
 

@@ -6,8 +6,6 @@
 #include "io/checkpoint/checkpoint_folder.h"
 #include "io/files/lookup.h"
 #include "io/files/same_file.h"
-#include "trainer/diagnostics/doctor/finding.h"
-#include "trainer/diagnostics/profile/profile_files.h"
 
 namespace tutti {
 namespace {
@@ -27,7 +25,7 @@ std::vector<NamedFile> named_files(const fs::path& output) {
           {previous_weights_file(output), nullptr},
           {ops_file(output), "{\n \"ranks\":"},
           {trace_file(output), R"({"displayTimeUnit":"ms","traceEvents":[)"},
-          {doctor::findings_file(output), R"({"findings":[)"},
+          {findings_file(output), R"({"findings":[)"},
           {record_file(output), R"({"tutti":)"},
           {run_file(output), nullptr}};
 }

@@ -10,6 +10,9 @@ inline std::filesystem::path run_file(const std::filesystem::path& output) { ret
 inline std::filesystem::path record_file(const std::filesystem::path& output) { return output / "record.json"; }
 inline std::filesystem::path weights_file(const std::filesystem::path& output) { return output / "model.safetensors"; }
 inline std::filesystem::path report_file(const std::filesystem::path& output) { return output / "report.html"; }
+inline std::filesystem::path findings_file(const std::filesystem::path& output) { return output / "findings.json"; }
+inline std::filesystem::path ops_file(const std::filesystem::path& output) { return output / "profile/ops.json"; }
+inline std::filesystem::path trace_file(const std::filesystem::path& output) { return output / "profile/trace.json"; }
 
 // A finished run's weights, while it is being extended.
 inline std::filesystem::path previous_weights_file(const std::filesystem::path& output) {
