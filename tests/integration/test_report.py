@@ -17,6 +17,7 @@ from jobs import CLASSES, classified, job
 
 HOSTILE = "</script><img src=x onerror=alert(1)><!--\"'&lt;\u2028{{data}}${x}\\"
 LOSS_CHART = "#learning svg rect"
+PAGE_DATA = re.compile(r'<script id="data"[^>]*>(.*?)</script>')
 
 
 @pytest.fixture(scope="module")
@@ -70,8 +71,15 @@ def write_metrics(tutti, rank, ranks, iterations, **fields):
 
 def data_of(tutti):
     tutti("report", "out", "--no-evaluate").assert_done()
-    page = (tutti.folder / "out" / "report.html").read_text()
-    return json.loads(re.search(r'<script id="data"[^>]*>(.*?)</script>', page)[1])
+    return json.loads(PAGE_DATA.search((tutti.folder / "out" / "report.html").read_text())[1])
+
+
+def add_losses(tutti, losses_of):
+    events = [json.loads(line) for line in metrics(tutti).read_text().splitlines()]
+    for event in events:
+        if event["event"] in {"iteration", "validation"}:
+            event["losses"] = losses_of(event)
+    metrics(tutti).write_text("".join(json.dumps(event) + "\n" for event in events))
 
 
 def number(text):
@@ -101,6 +109,42 @@ def test_a_finished_run(run, show):
     for rank, row in enumerate(page.rows("#speed")):
         means = [np.mean(run.column(f"{name}_ms", rank=rank)) for name in ("etl", "compute", "wait", "transfer")]
         assert [number(cell) for cell in row[2:6]] == pytest.approx(means, rel=1e-3, abs=1e-3)
+
+
+def test_each_named_loss_has_its_curves(run, tutti, show):
+    assert [title for title in show().texts("#learning h3") if title.startswith("Loss")] == ["Loss"]
+
+    def losses_of(event):
+        value = event["iteration"] + (100 if event["event"] == "validation" else 0)
+        return {"mask": value, HOSTILE: 2 * value, "unweighted": None}
+
+    add_losses(tutti, losses_of)
+    page = show()
+    assert page.texts("#learning h3")[:4] == ["Loss", f"Loss: {HOSTILE}", "Loss: mask", "Accuracy"]
+    for place, factor in ((2, 2), (3, 1)):
+        title, *values = page.hover(f"#learning .card:nth-child({place}) svg rect", x=0.5)
+        assert (title, [number(value) for value in values]) == ("Iteration 6", [6 * factor, 106 * factor])
+
+
+def test_any_number_of_named_losses_gives_a_small_page(run, tutti):
+    add_losses(tutti, lambda event: {f"{event['iteration']}-{index}": 1 for index in range(1000)})
+    assert 32 < len(data_of(tutti)["curves"]) <= 100
+
+
+def test_each_loss_has_a_section_of_scores(run, tutti, browser):
+    tutti("report", "out").assert_done()
+    path = tutti.folder / "out" / "report.html"
+    text = PAGE_DATA.search(path.read_text())[1]
+    data = json.loads(text)
+    of_classes = data["scores"]
+    data["scores"] = {key: of_classes[key] for key in ("samples", "available_samples", "data")}
+    data["scores"] |= {"loss": 7, "losses": {"kind": of_classes, "mass": {"loss": 2, "mse": 3}}}
+    path.write_text(path.read_text().replace(text, json.dumps(data)))
+    page = browser.open(path)
+    assert "on 50 samples: loss 7.000." in page.text("#scores")
+    assert page.texts("[id^=scores-] h2") == ["Validation of kind", "Validation of mass"]
+    assert len(page.rows("#scores-0 .matrix")) == CLASSES
+    assert "loss 2.000, MSE 3.000." in page.text("#scores-1")
 
 
 def test_the_confusion_matrix_is_that_of_the_weights(run, show):
@@ -242,7 +286,7 @@ def test_a_run_that_diverged(tutti, show):
 def test_the_files_of_the_first_version(tutti, show):
     shutil.copytree(ROOT / "tests/formats/version-1/sparse-table", tutti.folder, dirs_exist_ok=True)
     page = show()
-    assert "Sync" in page.texts("#speed th")
+    assert {"Wait", "Transfer"} <= set(page.texts("#speed th"))
     assert "accuracy 50.0%" in page.text("#scores")
 
 

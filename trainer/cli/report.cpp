@@ -1,11 +1,10 @@
-#include "trainer/cli/report.h"
-
 #include "io/files/file.h"
 #include "io/files/folder_lock.h"
 #include "io/files/lookup.h"
 #include "io/files/unicode.h"
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
+#include "trainer/cli/diagnostics.h"
 #include "trainer/diagnostics/report/page.h"
 #include "trainer/diagnostics/report/scores.h"
 #include "trainer/run/output/run_files.h"
@@ -38,7 +37,9 @@ io::OutputFile create(const io::PendingFile& pending, const fs::path& destinatio
 
 void add_evaluation(PageContent& content) {
   try {
-    content.evaluation = score_for_report(content.output);
+    const Evaluation evaluation = score_for_report(content.output);
+    content.evaluation = to_json(evaluation);
+    content.available_samples = evaluation.available_samples;
   } catch (const std::exception& error) {
     content.why_not_evaluated = error.what();
     fmt::print("note: the validation set was not scored: {}\n", io::printable(error.what()));

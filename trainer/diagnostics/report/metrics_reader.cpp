@@ -6,7 +6,6 @@
 namespace tutti {
 namespace {
 
-constexpr std::size_t kBufferBytes = 16 << 10;
 constexpr std::size_t kLongestLine = 64 << 10;
 
 class Scanner {
@@ -77,7 +76,7 @@ bool MetricsEvent::parse(std::string_view line) {
 
 std::string_view MetricsEvent::text(std::string_view key) const {
   for (const auto& [name, value] : fields_) {
-    if (name.size() == key.size() && name.front() == key.front() && name == key) return value;
+    if (name.size() == key.size() && (key.empty() || name.front() == key.front()) && name == key) return value;
   }
   return {};
 }
@@ -94,9 +93,8 @@ std::int64_t MetricsEvent::count(std::string_view key) const {
   return value >= 0 && value <= 1e15 ? static_cast<std::int64_t>(value) : 0;
 }
 
-MetricsReader::MetricsReader(const std::filesystem::path& path) : buffer_(kBufferBytes), line_(kLongestLine) {
-  file_.rdbuf()->pubsetbuf(buffer_.data(), kBufferBytes);
-  file_.open(path, std::ios::binary | std::ios::ate);
+MetricsReader::MetricsReader(const std::filesystem::path& path)
+    : line_(kLongestLine), file_(path, std::ios::binary | std::ios::ate) {
   size_ = std::max<std::int64_t>(file_.tellg(), 0);
   select(0, size_);
 }

@@ -12,10 +12,13 @@ namespace tutti {
 // JSON parser would take ten times as long.
 class MetricsEvent {
  public:
+  using Fields = std::vector<std::pair<std::string_view, std::string_view>>;
+
   // False unless the line is a whole JSON object. Python's NaN and Infinity pass.
   bool parse(std::string_view line);
 
   [[nodiscard]] std::string_view line() const { return line_; }
+  [[nodiscard]] const Fields& fields() const { return fields_; }
 
   // As it is written, but for a string's quotes. Empty if the key is absent.
   [[nodiscard]] std::string_view text(std::string_view key) const;
@@ -28,7 +31,7 @@ class MetricsEvent {
 
  private:
   std::string_view line_;
-  std::vector<std::pair<std::string_view, std::string_view>> fields_;
+  Fields fields_;
 };
 
 // Reads a metrics file that may be growing, cut short or damaged.
@@ -51,7 +54,6 @@ class MetricsReader {
  private:
   std::string_view read_line();
 
-  std::vector<char> buffer_;
   std::vector<char> line_;
   std::ifstream file_;
   std::int64_t size_ = 0;

@@ -1,5 +1,6 @@
 #include "trainer/diagnostics/report/page.h"
 
+#include <algorithm>
 #include <array>
 #include <ctime>
 #include <fstream>
@@ -7,7 +8,6 @@
 
 #include "runtime/base/text.h"
 #include "trainer/diagnostics/report/page_files.h"
-#include "trainer/diagnostics/report/scores.h"
 
 namespace tutti {
 namespace {
@@ -21,6 +21,10 @@ constexpr std::size_t kLongestText = 4000;
 constexpr std::size_t kLongestRunFile = 256 << 10;
 constexpr std::size_t kLongestJsonFile = 64 << 20;
 constexpr std::size_t kMostRows = 300;
+constexpr std::size_t kMostClassRows = 50;
+constexpr std::size_t kMostClassesShownWhole = 1000;
+constexpr std::size_t kConfusedClasses = 24;
+constexpr std::size_t kMostCells = 20'000;
 
 std::string shortened(const std::string& text, std::size_t most) {
   return text.size() <= most ? text : text.substr(0, most) + "…";
@@ -94,7 +98,8 @@ Json curves_of(const RunHistory& history) {
   Json curves = Json::object();
   for (const auto& [name, series] : history.curves) {
     if (series.points().empty()) continue;
-    Json& curve = curves[name];
+    const Json unescaped = Json::parse('"' + name + '"', nullptr, false);
+    Json& curve = curves[shortened(unescaped.is_string() ? unescaped.get<std::string>() : name, kLongestName)];
     Series::Point all;
     for (const Series::Point& point : series.points()) {
       Json values = Json::array({point.first, point.last, rounded(point.mean())});
@@ -122,56 +127,87 @@ Json ranks_of(const RunHistory& history) {
   return ranks;
 }
 
-void add_classes(Json& scores, const Classification& classification) {
-  const std::vector<ClassScores>& classes = classification.classes;
-  const auto name = [&](std::int64_t index) { return shortened(classes[index].name, kLongestName); };
-  const ClassDigest shown = digest(classification);
-  scores["class_count"] = classes.size();
-  scores["weakest"] = scores["confused"] = Json::array();
-  for (const std::int64_t index : shown.weakest) {
-    const ClassScores& one = classes[index];
-    scores["weakest"].push_back({{"name", name(index)},
-                                 {"support", one.support},
-                                 {"precision", one.precision},
-                                 {"recall", one.recall},
-                                 {"f1", one.f1}});
+struct Cell {
+  std::size_t label, predicted;
+  std::int64_t count;
+};
+
+// Of the confusion matrix, which comes whole or as a list: those above 0, the largest first.
+std::vector<Cell> cells_of(Json& scores) {
+  std::vector<Cell> cells;
+  for (const Json& cell : scores["confusion_cells"]) cells.push_back({cell[0], cell[1], cell[2]});
+  const Json& matrix = scores["confusion_matrix"];
+  for (std::size_t label = 0; label < matrix.size(); ++label) {
+    for (std::size_t predicted = 0; predicted < matrix.size(); ++predicted) {
+      if (const std::int64_t count = matrix[label][predicted]; count > 0) cells.push_back({label, predicted, count});
+    }
   }
-  for (const auto& [label, predicted, count] : shown.mistakes) {
-    scores["confused"].push_back({{"label", name(label)},
-                                  {"prediction", name(predicted)},
-                                  {"count", count},
-                                  {"support", classes[label].support}});
+  std::ranges::stable_sort(cells, std::greater(), &Cell::count);
+  return cells;
+}
+
+// Of all classes, or else of the most confused. If there are too many cells, the smallest mistakes are left out.
+Json matrix_of(const Json& classes, std::vector<Cell> cells) {
+  std::map<std::size_t, std::size_t> places;
+  if (classes.size() <= kMostClassesShownWhole) {
+    for (std::size_t index = 0; index < classes.size(); ++index) places[index] = 0;
+  } else {
+    for (const auto& [label, predicted, count] : cells) {
+      if (label != predicted && places.size() < kConfusedClasses) places.insert({{label, 0}, {predicted, 0}});
+    }
   }
-  if (shown.matrix.empty()) return;
-  Json& matrix = scores["matrix"];
-  matrix["is_partial"] = shown.matrix_is_partial;
-  for (const std::int64_t index : shown.matrix_classes)
-    matrix["classes"].push_back({{"name", name(index)}, {"support", classes[index].support}});
-  for (const auto& [label, predicted, count] : shown.matrix) matrix["cells"].push_back({label, predicted, count});
+  std::erase_if(cells,
+                [&](const Cell& cell) { return !places.contains(cell.label) || !places.contains(cell.predicted); });
+  if (cells.empty()) return nullptr;
+  Json matrix{{"is_partial", cells.size() > kMostCells}};
+  for (auto& [index, place] : places) {
+    place = matrix["classes"].size();
+    matrix["classes"].push_back(fields_of(classes[index], {"name"}, {"support"}));
+  }
+  std::ranges::stable_partition(cells, [](const Cell& cell) { return cell.label == cell.predicted; });
+  cells.resize(std::min(cells.size(), kMostCells));
+  for (const auto& [label, predicted, count] : cells)
+    matrix["cells"].push_back({places[label], places[predicted], count});
+  return matrix;
+}
+
+// What a page has room for of one loss's scores, with any number of classes.
+Json digest(Json& scores) {
+  Json shown = fields_of(scores, {}, {"loss", "accuracy", "mse", "mae", "r2"});
+  Json& classes = scores["classes"];
+  if (classes.is_null()) return shown;
+  for (Json& each : classes) each["name"] = shortened(each["name"], kLongestName);
+  const std::vector<Cell> cells = cells_of(scores);
+  shown["macro_f1"] = scores["macro"]["f1"];
+  shown["class_count"] = classes.size();
+  shown["matrix"] = matrix_of(classes, cells);
+  shown["weakest"] = shown["confused"] = Json::array();
+  for (const auto& [label, predicted, count] : cells) {
+    if (label == predicted || shown["confused"].size() == kMostClassRows) continue;
+    shown["confused"].push_back({{"label", classes[label]["name"]},
+                                 {"prediction", classes[predicted]["name"]},
+                                 {"count", count},
+                                 {"support", classes[label]["support"]}});
+  }
+  std::ranges::stable_sort(classes.get_ref<Json::array_t&>(), {}, [](const Json& each) {
+    return std::pair<double, double>(each["f1"], -each["support"].get<double>());
+  });
+  for (const Json& each : classes) {
+    if (each["support"] > 0 && shown["weakest"].size() < kMostClassRows) shown["weakest"].push_back(each);
+  }
+  return shown;
 }
 
 Json scores_of(const PageContent& content) {
-  if (!content.evaluation)
+  if (content.evaluation.empty())
     return content.why_not_evaluated.empty() ? Json() : Json{{"problem", content.why_not_evaluated}};
-  const Evaluation& evaluation = *content.evaluation;
-  Json scores{{"iteration", evaluation.iteration},
-              {"data", shortened(first_few(evaluation.files), kLongestText)},
-              {"samples", evaluation.samples},
-              {"available_samples", evaluation.available_samples}};
-  const auto add = [&](const char* key, std::optional<double> value) {
-    if (value) scores[key] = *value;
-  };
-  add("loss", evaluation.loss);
-  if (const auto& regression = evaluation.regression) {
-    add("mse", regression->mse);
-    add("mae", regression->mae);
-    add("r2", regression->r2);
-  }
-  if (const auto& classification = evaluation.classification) {
-    add("accuracy", classification->accuracy);
-    add("macro_f1", classification->macro.f1);
-    add_classes(scores, *classification);
-  }
+  Json evaluation = Json::parse(content.evaluation);
+  Json scores = digest(evaluation);
+  scores.update(fields_of(evaluation, {}, {"iteration", "samples"}));
+  scores["available_samples"] = content.available_samples;
+  scores["data"] = shortened(first_few(evaluation["data"]), kLongestText);
+  scores["losses"] = Json::object();
+  for (const auto& [name, of_loss] : evaluation["losses"].items()) scores["losses"][name] = digest(of_loss);
   return scores;
 }
 

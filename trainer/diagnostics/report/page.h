@@ -1,12 +1,10 @@
 #pragma once
 
 #include <filesystem>
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "trainer/diagnostics/report/run_history.h"
-#include "trainer/infer/evaluation.h"
 
 namespace tutti {
 
@@ -14,7 +12,8 @@ struct PageContent {
   std::filesystem::path output;  // the run file, the findings and the profile are read from here
   RunHistory history;
   bool is_running = false;
-  std::optional<Evaluation> evaluation;
+  std::string evaluation;              // as `tutti evaluate --json` prints it, or empty
+  std::int64_t available_samples = 0;  // of which that may cover only a part
   std::string why_not_evaluated;
 };
 

@@ -21,6 +21,7 @@ constexpr std::int64_t kStretches = 16;
 constexpr std::int64_t kEdgeBytes = 4 << 10;
 constexpr std::size_t kMostTimedPoints = 128;  // times are noisy, and read better as longer means
 constexpr std::size_t kMostResumes = 200;
+constexpr std::size_t kMostCurves = 100;  // a run has up to 16 losses, but a damaged file may name any number
 
 using RankValues = std::array<double, kRankFields.size()>;
 
@@ -115,6 +116,7 @@ class CurveReader {
 
   // Of the iterations after `from`, up to `to`. An epoch's last batch may be smaller.
   [[nodiscard]] double mean_batch(std::int64_t from, std::int64_t to) const {
+    if (order_.samples == 0 || order_.batch_size == 0) return std::nan("");  // the start event is lost
     from = std::min(from, to - 1);
     return static_cast<double>(order_.batch(to - 1).end - order_.batch(from).begin) / static_cast<double>(to - from);
   }
@@ -123,12 +125,9 @@ class CurveReader {
     if (is_new_job_) begin_job();
     history_.epoch = std::max(history_.epoch, event.count("epoch"));
     const auto [whole, etl, compute, sync, wait, samples, sent] = add_iteration(rank_, event);
-    // Older files do not have the batch size.
-    const double batch = order_.samples > 0 && order_.batch_size > 0
-                             ? mean_batch(has_means(event) ? last_event_ : iteration - 1, iteration)
-                             : samples * static_cast<double>(std::max<std::int64_t>(history_.rank_count, 1));
+    const double batch = mean_batch(has_means(event) ? last_event_ : iteration - 1, iteration);
     last_event_ = iteration;
-    const std::array times{whole, etl, compute, wait, std::isnan(wait) ? sync : sync - wait};
+    const std::array times{whole, etl, compute, wait, sync - wait};
     timed_[0]->add(iteration, 1000 * batch / whole, whole);
     for (std::size_t i = 0; i < times.size(); ++i) timed_[i + 1]->add(iteration, times[i]);
 
@@ -136,11 +135,12 @@ class CurveReader {
     for (const auto& [key, curve] : plain_) {
       const double value = event.number(key);
       curve->add(iteration, value);
-      // A rank's own score is also null if its share is empty.
+      // A rank's own score is also null if its local batch is empty.
       if (!std::isfinite(value) && !event.text(key).empty() && (key != "score" || event.text(key) != "null"))
         is_finite = false;
     }
     if (!is_finite && history_.non_finite++ == 0) history_.first_non_finite = iteration;
+    take_losses(event, iteration, "loss/");
   }
 
   void take_validation(const MetricsEvent& event, std::int64_t iteration) {
@@ -148,12 +148,23 @@ class CurveReader {
       history_.curves["validation_" + key].add(iteration, event.number(key));
     history_.last_validation_is_finite = std::isfinite(event.number("loss"));
     history_.epoch = std::max(history_.epoch, event.count("epoch"));
+    take_losses(event, iteration, "validation_loss/");
+  }
+
+  void take_losses(const MetricsEvent& event, std::int64_t iteration, std::string_view prefix) {
+    if (!losses_.parse(event.text("losses"))) return;
+    for (const auto& [name, value] : losses_.fields()) {
+      const std::string key = std::string(prefix).append(name);
+      if (history_.curves.size() < kMostCurves || history_.curves.contains(key))
+        history_.curves[key].add(iteration, losses_.number(name));
+    }
   }
 
   RunHistory& history_;
   RankHistory& rank_;
   std::vector<std::pair<std::string_view, Series*>> plain_;
   std::vector<Series*> timed_;
+  MetricsEvent losses_;
   io::BatchOrder order_{.samples = 0};
   std::int64_t job_ = 0;
   std::int64_t last_event_ = 0;

@@ -25,7 +25,8 @@ struct RankHistory {
 
 // What the metrics files say, in memory that does not grow with the run's length.
 struct RunHistory {
-  // The curves come from the lowest rank that has events, which is rank 0 unless its file is lost.
+  // The curves come from the lowest rank that has events, which is rank 0 unless its file is lost. One of several
+  // losses has `loss/NAME` and `validation_loss/NAME`, with the name still in JSON's escapes.
   std::int64_t curve_rank = 0;
   std::map<std::string, Series> curves;
 

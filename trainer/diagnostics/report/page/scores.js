@@ -73,19 +73,27 @@ function classCards(scores) {
   ];
 }
 
-function scoresSection(scores) {
-  const heading = "Validation in detail";
-  if (!scores) return null;
-  if (scores.problem) return section("scores", heading, note(`Not scored: ${scores.problem}`));
+function figuresOf(scores) {
   const names = { accuracy: "accuracy", macro_f1: "macro F1", loss: "loss", mse: "MSE", mae: "MAE", r2: "R²" };
   const figures = Object.entries(names)
     .filter(([field]) => field in scores)
     .map(([field, name]) => `${name} ${(field === "accuracy" ? percent : figure)(scores[field])}`);
+  return figures.join(", ") || "no targets that count";
+}
+
+// With several losses, the first section has only their total, and each gets one of its own.
+function scoresSections(scores) {
+  const heading = "Validation in detail";
+  if (!scores) return null;
+  if (scores.problem) return section("scores", heading, note(`Not scored: ${scores.problem}`));
   const weights = scores.iteration > 0 ? `The checkpoint at iteration ${count(scores.iteration)}` : "The final weights";
   const samples = scores.samples < scores.available_samples
     ? `${count(scores.samples)} of the ${count(scores.available_samples)} samples`
     : plural(scores.samples, "sample");
-  return section("scores", heading,
-    html("p", `${weights}, on ${samples}: ${figures.join(", ")}. The data is from ${scores.data}.`),
-    scores.weakest && html("div.grid", classCards(scores)));
+  const classes = ofLoss => ofLoss.weakest && html("div.grid", classCards(ofLoss));
+  return [
+    section("scores", heading, html("p", `${weights}, on ${samples}: ${figuresOf(scores)}. The data is from ${scores.data}.`), classes(scores)),
+    Object.entries(scores.losses).map(([name, ofLoss], index) =>
+      section(`scores-${index}`, `Validation of ${name}`, html("p", `On the same samples: ${figuresOf(ofLoss)}.`), classes(ofLoss))),
+  ];
 }

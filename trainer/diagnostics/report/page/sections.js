@@ -16,14 +16,12 @@ const latest = name => run.curves[name]?.latest;
 const overall = name => run.curves[name]?.mean;
 const overRanks = value => sum(run.ranks.map(rank => value(rank) || 0));
 
-// Files of older versions do not tell waiting from transfer.
-const splitsSync = run.ranks.some(rank => isNumber(rank.wait_ms));
 const PHASES = [
   ["orange", "ETL", rank => rank.etl_ms, "etl_ms"],
   ["blue", "Compute", rank => rank.compute_ms, "compute_ms"],
-  splitsSync && ["purple", "Wait", rank => rank.wait_ms, "wait_ms"],
-  ["green", splitsSync ? "Transfer" : "Sync", rank => Math.max(0, rank.sync_ms - (rank.wait_ms ?? 0)), "transfer_ms"],
-].filter(Boolean);
+  ["purple", "Wait", rank => rank.wait_ms, "wait_ms"],
+  ["green", "Transfer", rank => Math.max(0, rank.sync_ms - rank.wait_ms), "transfer_ms"],
+];
 
 // The loss of all ranks is known only where they average, which may be too seldom for a curve.
 const showsAveraged = curve("averaged_score").length >= Math.min(10, curve("score").length);
@@ -104,11 +102,15 @@ function chart(title, unit, lines, options = {}) {
 function learningSection() {
   const validation = (label, name, factor, color = "orange") => ({ label, color, points: curve(name, factor), dots: true });
   const single = (label, name, color) => [{ label, color, points: curve(name) }];
-  const label = showsAveraged ? "training" : `training, rank ${run.curve_rank}`;
-  const losses = curve(trainingLoss).map(point => point.mean);
+  const lossChart = (title, label, training, validated) => {
+    const means = curve(training).map(point => point.mean);
+    return chart(title, "loss", [{ label, color: "blue", points: curve(training), band: true }, validation("validation", validated)],
+      { log: Math.min(...means) > 0 && Math.max(...means) > 8 * Math.min(...means) });
+  };
+  const lossNames = [...new Set(Object.keys(run.curves).map(name => name.match(/^(?:validation_)?loss\/(.+)$/s)?.[1]).filter(Boolean))];
   const charts = [
-    chart("Loss", "loss", [{ label, color: "blue", points: curve(trainingLoss), band: true }, validation("validation", "validation_loss")],
-      { log: Math.min(...losses) > 0 && Math.max(...losses) > 8 * Math.min(...losses) }),
+    lossChart("Loss", showsAveraged ? "training" : `training, rank ${run.curve_rank}`, trainingLoss, "validation_loss"),
+    ...lossNames.map(name => lossChart(`Loss: ${name}`, "training", `loss/${name}`, `validation_loss/${name}`)),
     chart("Accuracy", "percent", [validation("validation", "validation_accuracy", 100), validation("mean IoU", "validation_mean_iou", 100, "green")]),
     chart("Perplexity", "perplexity", [validation("validation", "validation_perplexity")]),
     chart("Learning rate", "learning rate", single("rate", "lr", "green"), { fromZero: true }),
@@ -117,7 +119,8 @@ function learningSection() {
   ].filter(Boolean);
   const isMerged = curve(trainingLoss).some(point => point.low < point.high);
   return charts.length > 0 && section("learning", "Learning", html(`div.grid${charts.length === 4 ? ".pairs" : ""}`, charts),
-    (isMerged || run.resumed_from.length > 0) && note(
+    (lossNames.length > 0 || isMerged || run.resumed_from.length > 0) && note(
+      lossNames.length > 0 && "Each named loss is shown without its weight. ",
       isMerged && "Lines are means over stretches of iterations, and bands span their extremes. ",
       run.resumed_from.length > 0 && "Dashed grey lines show where a job resumed."));
 }
@@ -142,8 +145,7 @@ function ranksCard() {
   return card("Each rank, in ms per iteration", parts.map(([color, label]) => key(color, label)),
     !isFew && [rankChart(run.ranks, parts), note("The ranks with the most ETL and compute, which the others wait for:")],
     table(columns, isFew ? run.ranks : run.ranks.slice().sort((a, b) => work(b) - work(a)), isFew ? Infinity : 5),
-    note("ETL is waiting for data. ",
-      splitsSync && "Sync is split into the wait for slower ranks and the transfer itself. ",
+    note("ETL is waiting for data. Sync is split into the wait for slower ranks and the transfer itself. ",
       run.ranks_since > 0 && `These are means since iteration ${count(run.ranks_since)}, where the rank count changed. `,
       run.ranks_are_sampled && `Ranks above ${run.curve_rank} are averaged over evenly spread stretches of the run.`));
 }
@@ -193,7 +195,7 @@ function setupSection() {
       known("Parameters", count(start.parameters)),
       known("Training samples", count(start.train_samples)),
       known("Batch size", count(start.batch_size)),
-      known("Ranks", start.ranks && `${count(start.ranks)}${start.nodes ? ` on ${plural(start.nodes, "node")}` : ""}`),
+      known("Ranks", start.ranks && `${count(start.ranks)} on ${plural(start.nodes, "node")}`),
       known("Device", device.filter(Boolean).join(", ")),
       known("Jobs", run.jobs > 1 && count(run.jobs)),
       known("Tutti", start.version)),
@@ -207,7 +209,7 @@ fill(document.querySelector("main"), {}, [
   hasFindings && findingsSection(),
   learningSection(),
   speedSection(),
-  scoresSection(run.scores),
+  scoresSections(run.scores),
   opsSection(run.profile),
   !hasFindings && findingsSection(),
   setupSection(),
