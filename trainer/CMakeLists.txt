@@ -2,6 +2,7 @@ find_package(CLI11 REQUIRED)
 
 tutti_library(tutti_trainer model spec compile run infer diagnostics)
 target_link_libraries(tutti_trainer PUBLIC tutti_io tutti_cpu PRIVATE nlohmann_json::nlohmann_json)
+target_link_options(tutti_trainer INTERFACE LINKER:--build-id)  # ranks compare it
 
 file(GLOB sources CONFIGURE_DEPENDS cli/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/main.cpp$")

@@ -1,11 +1,41 @@
 #include "trainer/run/same_job.h"
 
-#include <fstream>
+#include <link.h>
+
+#include <algorithm>
+#include <span>
 #include <sstream>
 
 #include "runtime/base/error.h"
+#include "runtime/base/range.h"
+
+// NOLINTNEXTLINE(bugprone-reserved-identifier): the linker's name for the header of the file that this code ends up in
+extern "C" [[gnu::visibility("hidden")]] const ElfW(Ehdr) __ehdr_start;
 
 namespace tutti {
+namespace {
+
+// The linker's checksum of the program or library that holds Tutti, whichever program has loaded it.
+std::string build_id() {
+  const auto* file = reinterpret_cast<const unsigned char*>(&__ehdr_start);
+  const std::span segments(reinterpret_cast<const ElfW(Phdr)*>(file + __ehdr_start.e_phoff), __ehdr_start.e_phnum);
+  const auto first_address = std::ranges::find(segments, PT_LOAD, &ElfW(Phdr)::p_type)->p_vaddr;
+  std::string id;
+  for (const ElfW(Phdr) & segment : segments) {
+    if (segment.p_type != PT_NOTE) continue;
+    const unsigned char* notes = file + (segment.p_vaddr - first_address);
+    for (std::size_t at = 0; at < segment.p_filesz;) {
+      const auto& note = *reinterpret_cast<const ElfW(Nhdr)*>(notes + at);
+      const std::size_t value_at = round_up<std::size_t>(at + sizeof note + note.n_namesz, segment.p_align);
+      at = round_up<std::size_t>(value_at + note.n_descsz, segment.p_align);
+      if (note.n_type != NT_GNU_BUILD_ID) continue;
+      for (const unsigned char byte : std::span(notes + value_at, note.n_descsz)) id += fmt::format("{:02x}", byte);
+    }
+  }
+  return id;
+}
+
+}  // namespace
 
 void require_same(Communicator& communicator, const std::string& text, std::string_view what) {
   std::istringstream first(communicator.broadcast(text, 0));
@@ -23,10 +53,7 @@ void require_same(Communicator& communicator, const std::string& text, std::stri
 
 void require_same_build(Communicator& communicator) {
   if (communicator.place().ranks == 1) return;
-  std::ostringstream program;
-  program << std::ifstream("/proc/self/exe", std::ios::binary).rdbuf();
-  const std::size_t hash = std::hash<std::string_view>()(program.view());
-  require_same(communicator, fmt::format("{}, checksum {:016x}", TUTTI_VERSION, hash), "the build of Tutti");
+  require_same(communicator, fmt::format("{}, checksum {}", TUTTI_VERSION, build_id()), "the build of Tutti");
 }
 
 }  // namespace tutti
