@@ -21,12 +21,12 @@ def prepare(tutti, progress):
     tutti.write_job(job({"batch_size": 64}, model=WIDE_MLP, train={"iterations": 500}, log=log))
 
 
-def on_terminal(tutti, ranks, progress="auto", streams=("stdin", "stdout", "stderr")):
+def on_terminal(tutti, ranks, progress="auto", streams=("stdin", "stdout", "stderr"), wrapper=()):
     """What the screen received, and the result with whatever was piped."""
     prepare(tutti, progress)
     reader, terminal = os.openpty()
     fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 40, 120, 0, 0))
-    words = ["setsid", "--ctty", "--wait", *command("train", "job.yaml", ranks=ranks)]
+    words = ["setsid", "--ctty", "--wait", *command("train", "job.yaml", ranks=ranks, wrapper=wrapper)]
     screen = b""
     # One thread: in a session of their own, several would spin for each other whenever the machine is busy.
     with (
@@ -67,6 +67,11 @@ def test_output_piped_from_a_terminal_gets_lines(tutti, ranks):
     screen, result = on_terminal(tutti, ranks, streams=("stdin", "stderr"))
     assert_plain_lines(result.stdout)
     assert not has_bar(screen), screen
+
+
+def test_a_wrapper_under_mpirun_does_not_pass_for_a_terminal(tutti):
+    _, result = on_terminal(tutti, 2, streams=("stdin", "stderr"), wrapper=["sh", "-c", '"$@"; exit', "sh"])
+    assert_plain_lines(result.stdout)
 
 
 def test_lines_can_be_forced_on_a_terminal(tutti):

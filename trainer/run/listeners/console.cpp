@@ -7,7 +7,6 @@
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
 #include <initializer_list>
 #include <string>
 
@@ -25,23 +24,13 @@ void write_out(std::initializer_list<std::string_view> pieces) {
   std::fflush(stdout);
 }
 
-// mpirun gives each rank a pseudo-terminal even when its own output goes to a file, so ask mpirun's process instead.
+// mpirun gives each rank a pseudo-terminal even when its own output goes to a file, so only its own output can tell.
+// A parent that shares the rank's output is a wrapper, and knows no more than the rank.
 bool mpirun_has_terminal() {
-  for (int pid = getppid(); pid > 1;) {
-    const std::filesystem::path process = "/proc/" + std::to_string(pid);
-    std::error_code error;
-    const std::string program = read_symlink(process / "exe", error).filename();
-    if (program == "orterun" || program == "prte" || program == "prterun" || program.starts_with("mpi")) {
-      const std::string output = read_symlink(process / "fd/1", error);
-      return output.starts_with("/dev/pts/") || output.starts_with("/dev/tty");
-    }
-    std::ifstream status(process / "status");
-    std::string word;
-    while (status >> word && word != "PPid:") {
-    }
-    if (!(status >> pid)) break;
-  }
-  return false;
+  std::error_code hidden;
+  const std::string output = std::filesystem::read_symlink(fmt::format("/proc/{}/fd/1", getppid()), hidden);
+  const bool is_terminal = output.starts_with("/dev/pts/") || output.starts_with("/dev/tty");
+  return is_terminal && output != std::filesystem::read_symlink("/proc/self/fd/1", hidden);
 }
 
 std::string printable_lines(std::string_view text) {
