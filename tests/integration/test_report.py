@@ -128,7 +128,7 @@ def test_each_named_loss_has_its_curves(run, tutti, show):
 
 def test_any_number_of_named_losses_gives_a_small_page(run, tutti):
     add_losses(tutti, lambda event: {f"{event['iteration']}-{index}": 1 for index in range(1000)})
-    assert 32 < len(data_of(tutti)["curves"]) <= 100
+    assert sum("loss/" in name for name in data_of(tutti)["curves"]) == 64
 
 
 def test_each_loss_has_a_section_of_scores(run, tutti, browser):

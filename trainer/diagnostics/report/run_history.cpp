@@ -21,7 +21,7 @@ constexpr std::int64_t kStretches = 16;
 constexpr std::int64_t kEdgeBytes = 4 << 10;
 constexpr std::size_t kMostTimedPoints = 128;  // times are noisy, and read better as longer means
 constexpr std::size_t kMostResumes = 200;
-constexpr std::size_t kMostCurves = 100;  // a run has up to 16 losses, but a damaged file may name any number
+constexpr std::size_t kMostLossCurves = 64;  // a run has up to 16 losses, but a damaged file may name any number
 
 using RankValues = std::array<double, kRankFields.size()>;
 
@@ -155,8 +155,8 @@ class CurveReader {
     if (!losses_.parse(event.text("losses"))) return;
     for (const auto& [name, value] : losses_.fields()) {
       const std::string key = std::string(prefix).append(name);
-      if (history_.curves.size() < kMostCurves || history_.curves.contains(key))
-        history_.curves[key].add(iteration, losses_.number(name));
+      if (!history_.curves.contains(key) && ++loss_names_ > kMostLossCurves) continue;
+      history_.curves[key].add(iteration, losses_.number(name));
     }
   }
 
@@ -165,6 +165,7 @@ class CurveReader {
   std::vector<std::pair<std::string_view, Series*>> plain_;
   std::vector<Series*> timed_;
   MetricsEvent losses_;
+  std::size_t loss_names_ = 0;
   io::BatchOrder order_{.samples = 0};
   std::int64_t job_ = 0;
   std::int64_t last_event_ = 0;
