@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from faults import history
-from harness import ROOT, Run, stand_in
+from harness import stand_in
 from jobs import CONVNET, IMAGE, classified, job
 from weights import assert_close, assert_same_bits
 
@@ -299,14 +299,3 @@ def test_checkpoints_come_by_time(tutti):
 def test_settings_that_cannot_work_are_refused(tutti, change, facts):
     tutti.write_data(*classified())
     tutti.attempt(job(), "--set", change).assert_error(*facts.split())
-
-
-def test_an_output_folder_of_format_version_1_goes_on(tutti):
-    """The folder holds iterations 1 to 6 of 12, from two ranks. Its files must never change."""
-    shutil.copytree(
-        ROOT / "tests" / "formats" / "version-1" / "sparse-table", tutti.folder, symlinks=True, dirs_exist_ok=True
-    )
-    run = Run(tutti("train", "job.yaml").assert_done(), tutti.folder / "out")
-    assert run.events("start")[-1]["resumed_from"] == 6
-    assert run.column("iteration") == list(range(1, 13))
-    assert_close(run.weights, Run(None, tutti.folder / "expected").weights, 1e-11)

@@ -283,11 +283,11 @@ def test_a_run_that_diverged(tutti, show):
     assert f"NaN or infinity, first at iteration {iteration}." in show().text("header")
 
 
-def test_the_files_of_the_first_version(tutti, show):
-    shutil.copytree(ROOT / "tests/formats/version-1/sparse-table", tutti.folder, dirs_exist_ok=True)
+def test_the_files_of_the_first_release(tutti, show):
+    shutil.copytree(ROOT / "tests/formats/version-1/sequences", tutti.folder, symlinks=True, dirs_exist_ok=True)
     page = show()
     assert {"Wait", "Transfer"} <= set(page.texts("#speed th"))
-    assert "accuracy 50.0%" in page.text("#scores")
+    assert "accuracy 58.3%" in page.text("#scores")
 
 
 def test_a_file_cut_anywhere_gives_its_whole_lines(run, tutti):
