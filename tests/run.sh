@@ -3,21 +3,41 @@
 set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")/.."
 
-usage='usage: tests/run.sh [-DOPTION=VALUE]...    (CMake options, such as -DTUTTI_WERROR=ON)'
+usage() {
+  cat <<'END'
+usage: tests/run.sh [--fast] [-DOPTION=VALUE]...
+
+  --fast          only the unit tests on the CPU, the comparisons with PyTorch's results, and the layering test
+  -DOPTION=VALUE  a CMake option, such as -DTUTTI_WERROR=ON
+END
+}
+
+fast=false
+options=()
 for argument in "$@"; do
   case $argument in
-    -D?*) ;;
-    -h | --help) echo "$usage" && exit ;;
-    *) echo "$usage" >&2 && exit 2 ;;
+    --fast) fast=true ;;
+    -D?*) options+=("$argument") ;;
+    -h | --help) usage && exit ;;
+    *) usage >&2 && exit 2 ;;
   esac
 done
 
 launch/install.sh build test
-launch/install.sh browser || echo "run.sh: Chromium could not be installed, so the report's tests will be skipped" >&2
-tests/fetch-slurm.sh || echo "run.sh: Slurm could not be fetched, so its tests will be skipped" >&2
-tests/fetch-python-tools.sh || echo "run.sh: the tools from PyPI could not be fetched, so their tests will be skipped" >&2
-launch/build.sh -DTUTTI_TESTS=ON "$@" all
+if $fast; then
+  export TUTTI_TEST_DEVICE=${TUTTI_TEST_DEVICE:-cpu}
+  targets=(tutti tutti_tests tutti_trainer_tests)
+  integration_tests=(tests/integration/test_{layering,golden}.py)
+else
+  launch/install.sh browser || echo "run.sh: Chromium could not be installed, so the report's tests will be skipped" >&2
+  tests/fetch-slurm.sh || echo "run.sh: Slurm could not be fetched, so its tests will be skipped" >&2
+  tests/fetch-python-tools.sh || echo "run.sh: the tools from PyPI could not be fetched, so their tests will be skipped" >&2
+  targets=(all)
+  integration_tests=(tests/integration)
+fi
+
+launch/build.sh -DTUTTI_TESTS=ON "${options[@]}" "${targets[@]}"
 build/tests/tutti_tests
 build/tests/tutti_trainer_tests
 # Debian's Python packages belong to this interpreter, which need not be the one on the PATH.
-TUTTI=$PWD/build/tutti /usr/bin/python3 -m pytest tests/integration
+TUTTI=$PWD/build/tutti /usr/bin/python3 -m pytest "${integration_tests[@]}"
