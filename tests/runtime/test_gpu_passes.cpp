@@ -54,7 +54,7 @@ Outcome train_block(Device& device, DType dtype, Random random, bool with_passes
   for (double& label : labels) label = double(random.between(0, classes - 1));
   const ops::LossOperands operands{logits, rig.input({{kRows}, DType::i32}, labels), rig.control({.samples = kRows}),
                                    rig.result(ops::LossTotals::type())};
-  differentiate(graph, logits, ops::loss(graph, operands, {{}, classes, 1}, true), accumulate);
+  differentiate(graph, logits, ops::loss(graph, operands, {{}, classes, kRows}, true), accumulate);
   verify(graph);
   if (with_passes) {
     fuse(graph, {.is_host = false});

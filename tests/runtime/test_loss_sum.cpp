@@ -78,7 +78,7 @@ TEST_SUITE_BEGIN("loss sum");
 
 TEST_CASE("several losses of one output give the weighted sum of their means, and its gradient") {
   for_each_seed(48, [](Device& device, Random& random) {
-    const Shape shape = random.pick<Shape>({{5, 4}, {5, 7, 3}, {4, 3, 5, 6}});
+    const auto shape = random.pick<Shape>({{5, 4}, {5, 7, 3}, {4, 3, 5, 6}});
     const std::int64_t samples = random.pick({shape[0], shape[0], shape[0] - 1, 0});
     const Values output = rounded_to_bf16(random.spaced_values(element_count(shape)));
     Objective objective{{}, random.values(random.pick({2, 2, 3}), 0.1, 2)};
