@@ -26,7 +26,7 @@ std::string build_id() {
     const unsigned char* notes = file + (segment.p_vaddr - first_address);
     for (std::size_t at = 0; at < segment.p_filesz;) {
       const auto& note = *reinterpret_cast<const ElfW(Nhdr)*>(notes + at);
-      const std::size_t value_at = round_up<std::size_t>(at + sizeof note + note.n_namesz, segment.p_align);
+      const auto value_at = round_up<std::size_t>(at + sizeof note + note.n_namesz, segment.p_align);
       at = round_up<std::size_t>(value_at + note.n_descsz, segment.p_align);
       if (note.n_type != NT_GNU_BUILD_ID) continue;
       for (const unsigned char byte : std::span(notes + value_at, note.n_descsz)) id += fmt::format("{:02x}", byte);

@@ -75,12 +75,14 @@ class EventWriter {
     using Kind = Slice::Kind;
     if (slice.kind == Kind::op || slice.kind == Kind::collective) {
       const OpProfile& row = trace_.profile.ops[slice.index];
-      return add_event(slice.kind == Kind::op ? kOps : kCollectives, slice.begin, slice.end,
-                       {{"name", row.op}, {"cat", to_string(row.pass)}, {"args", {{"layer", row.layer}}}});
+      add_event(slice.kind == Kind::op ? kOps : kCollectives, slice.begin, slice.end,
+                {{"name", row.op}, {"cat", to_string(row.pass)}, {"args", {{"layer", row.layer}}}});
+      return;
     }
     if (slice.kind == Kind::pass) {
       const std::string_view pass = to_string(static_cast<Pass>(slice.index));
-      return add_event(kOps, slice.begin, slice.end, {{"name", pass}, {"cat", pass}});
+      add_event(kOps, slice.begin, slice.end, {{"name", pass}, {"cat", pass}});
+      return;
     }
     constexpr std::array kNames{"iteration",     "validation",     "checkpoint",
                                 "wait for data", "wait for ranks", "wait for collectives"};
