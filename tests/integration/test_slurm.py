@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 import time
 
 import pytest
@@ -24,6 +25,20 @@ exec {shlex.quote(str(PROGRAM))} "$@" > >(
 )
 """
 NOTING_PID = f'#!/bin/sh\necho $$ >pid-$SLURM_PROCID\nexec {shlex.quote(str(PROGRAM))} "$@"\n'
+# The first rank crashes once, while the others wait for it in MPI_Init.
+CRASHING_ONCE = f"""#!/bin/sh
+if [ "$SLURM_PROCID" = 0 ] && mkdir crashed 2>/dev/null; then
+  exec {shlex.quote(sys.executable)} -c "$CRASH"
+fi
+exec {shlex.quote(str(PROGRAM))} "$@"
+"""
+# As MPI_Init does, it first connects to Slurm, which then ends the other ranks at once.
+CRASH = """
+import ctypes, resource
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+assert ctypes.CDLL("libpmix.so.2").PMIx_Init(None, None, 0) == 0
+ctypes.string_at(0)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -105,6 +120,27 @@ def test_the_ranks_learn_the_end_time_and_restarts_are_limited(slurm, tutti):
     assert submitted.end() == ("FAILED", 75, 0), submitted.log
     (end,) = re.findall(r"ends at (\d+)", submitted.log)
     assert 0 <= time.time() + 30 * 60 - int(end) < 120
+
+
+def test_a_crash_while_mpi_starts_is_tried_again(slurm, tutti):
+    prepare(tutti, train={"iterations": 5})
+    env = as_program(tutti, CRASHING_ONCE) | {"CRASH": CRASH}
+    submitted = slurm.submit(tutti.folder, "--nodes=2", CPU_SCRIPT, "job.yaml", env=env)
+    assert submitted.end() == ("COMPLETED", 0, 0), submitted.log
+    assert "before Tutti had begun; trying again (attempt 2 of 3)" in submitted.log
+    assert finished_run(tutti, "out").column("iteration") == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize(
+    ("ending", "status", "attempts"),
+    [("kill -SEGV $$", 139, 3), ("echo begun; kill -SEGV $$", 139, 1), ("exit 1", 1, 1)],
+)
+def test_only_a_silent_crash_is_tried_again_and_not_forever(slurm, tutti, ending, status, attempts):
+    env = as_program(tutti, f"#!/bin/sh\nulimit -c 0\necho attempted >&2\n{ending}\n")
+    submitted = slurm.submit(tutti.folder, "--ntasks-per-node=1", CPU_SCRIPT, "job.yaml", env=env)
+    assert submitted.end() == ("FAILED", status, 0), submitted.log
+    assert submitted.log.count("attempted") == attempts
+    assert submitted.log.count("trying again") == attempts - 1
 
 
 def test_a_frozen_node_is_named(slurm, tutti):
