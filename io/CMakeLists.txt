@@ -4,6 +4,7 @@ find_package(JPEG REQUIRED)
 find_package(PNG REQUIRED)
 find_package(Threads REQUIRED)
 pkg_check_modules(codecs REQUIRED IMPORTED_TARGET libdeflate liblzf libzstd libzip libutf8proc)
+pkg_check_modules(icu REQUIRED IMPORTED_TARGET icu-i18n icu-uc)
 pkg_check_modules(yaml-cpp REQUIRED IMPORTED_TARGET yaml-cpp)
 
 # Apart, so that tests can write files with them.
@@ -16,7 +17,7 @@ endif()
 tutti_library(tutti_io files formats/hdf5 formats/yaml formats/onnx formats/tensorboard samples loader weights
               checkpoint import inspect)
 target_link_libraries(tutti_io PUBLIC tutti_runtime Threads::Threads
-                      PRIVATE tutti_formats PkgConfig::yaml-cpp nlohmann_json::nlohmann_json)
+                      PRIVATE tutti_formats PkgConfig::icu PkgConfig::yaml-cpp nlohmann_json::nlohmann_json)
 target_compile_definitions(tutti_io PUBLIC TUTTI_VERSION="${PROJECT_VERSION}")
 add_subdirectory(formats/onnx_module)
 # Where GNU libiconv is installed, as under conda, its header hides glibc's. FindIconv can miss that.

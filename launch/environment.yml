@@ -28,6 +28,7 @@ dependencies:
   - libpng
   - libzip
   - libutf8proc
+  - icu
   - libonnx
   - libprotobuf
   # For the tests only.

@@ -59,6 +59,14 @@ add_open_mpi() {
   install -Dm644 -t "$pack/share/pmix" "$pmix"/../share/pmix/help-*.txt
 }
 
+# ICU's tables would take a quarter of the pack, and recognising an encoding needs none of them.
+empty_icu_data() {
+  local file
+  for file in "$pack"/lib/libicudata.so.*; do
+    [[ ! -e $file ]] || cc -shared -fPIC -x c -o "$file" - <<<"const char icudt${file##*.}_dat[64] = {0};"
+  done
+}
+
 add_scripts() {
   install -D -t "$pack/bin" "$root"/launch/pack/{tutti,mpirun,with-libraries}
   install -D -t "$pack" "$root/launch/pack/check"
@@ -105,6 +113,7 @@ else
 fi
 [[ ! -x $build/tests/tutti_tests ]] || add_binary "$build/tests/tutti_tests" libexec/tutti_tests
 add_open_mpi
+empty_icu_data
 add_scripts
 
 archive=$scratch/pack.tar.${out##*.}

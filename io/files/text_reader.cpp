@@ -1,10 +1,8 @@
 #include "io/files/text_reader.h"
 
-#include <iconv.h>
-
 #include <algorithm>
 #include <array>
-#include <cerrno>
+#include <utility>
 
 #include "io/files/unicode.h"
 #include "runtime/base/error.h"
@@ -12,22 +10,14 @@
 namespace tutti::io {
 namespace {
 
-using namespace std::string_view_literals;
-
 constexpr std::size_t kBlockBytes = std::size_t{1} << 16U;
 constexpr std::size_t kLongestCharacter = 4;
-constexpr const char* kUtf8 = "UTF-8";
+constexpr std::string_view kByteOrderMark = "\uFEFF";
 
 struct Signature {
   std::string_view bytes;
   const char* name;
 };
-
-constexpr std::array<Signature, 5> kByteOrderMarks{{{"\xEF\xBB\xBF", kUtf8},
-                                                    {"\xFF\xFE\0\0"sv, "UTF-32LE"},
-                                                    {"\0\0\xFE\xFF"sv, "UTF-32BE"},
-                                                    {"\xFF\xFE", "UTF-16LE"},
-                                                    {"\xFE\xFF", "UTF-16BE"}}};
 
 constexpr std::array<Signature, 14> kOtherFormats{{{"PK\3\4", "a spreadsheet or another zip archive"},
                                                    {"\xD0\xCF\x11\xE0", "an Excel or Word file"},
@@ -44,28 +34,10 @@ constexpr std::array<Signature, 14> kOtherFormats{{{"PK\3\4", "a spreadsheet or 
                                                    {"\x89PNG", "a PNG image"},
                                                    {"\xFF\xD8\xFF", "a JPEG image"}}};
 
-template <std::size_t N>
-const Signature* signature_of(std::string_view start, const std::array<Signature, N>& signatures) {
-  const auto* found = std::ranges::find_if(signatures, [&](const Signature& s) { return start.starts_with(s.bytes); });
-  return found == signatures.end() ? nullptr : found;
-}
-
-// UTF-16 without a mark shows in its ASCII characters, of which every other byte is zero.
-const char* unmarked_utf16(std::string_view start) {
-  std::array<std::size_t, 2> zeros{};
-  for (std::size_t i = 0; i < start.size(); ++i) zeros[i % 2] += start[i] == 0 ? 1 : 0;
-  if (std::max(zeros[0], zeros[1]) * 4 <= start.size() || std::min(zeros[0], zeros[1]) * 16 > start.size()) return "";
-  return zeros[1] > zeros[0] ? "UTF-16LE" : "UTF-16BE";
-}
-
-// The last character may be cut.
-bool is_utf8(std::string_view start) {
-  while (start.size() >= kLongestCharacter) {
-    const Character character = first_character(start);
-    if (character.code == Character::kInvalid) return false;
-    start.remove_prefix(character.bytes);
-  }
-  return true;
+std::string_view other_format(std::string_view start) {
+  const auto* found =
+      std::ranges::find_if(kOtherFormats, [&](const Signature& s) { return start.starts_with(s.bytes); });
+  return found == kOtherFormats.end() ? "" : found->name;
 }
 
 bool looks_binary(std::string_view start) {
@@ -74,28 +46,28 @@ bool looks_binary(std::string_view start) {
   const auto controls =
       std::ranges::count_if(start, [](char c) { return (c > 0 && c < '\a') || (c >= '\x10' && c < '\x1A'); });
   if (controls > 4 && controls * 64 > std::ssize(start)) return true;
-  if (start.find('\0') == std::string_view::npos || *unmarked_utf16(start) != 0) return false;
-  // NULs may pad the fields of an export.
-  return !is_utf8(start) || start.find_first_not_of('\0') == std::string_view::npos ||
-         start.substr(std::min(kTarMarkAt, start.size())).starts_with("ustar");
+  if (start.find('\0') == std::string_view::npos) return false;
+  if (start.find_first_not_of('\0') == std::string_view::npos) return true;
+  if (start.substr(std::min(kTarMarkAt, start.size())).starts_with("ustar")) return true;
+  // NULs may also be halves of UTF-16, or pad the fields of an export. Without a mark, UTF-32 is any array of integers.
+  const std::string encoding = unicode_encoding(start);
+  return encoding.empty() ? !is_ascii(start) : encoding.starts_with("UTF-32");
 }
 
 }  // namespace
 
 std::string_view binary_kind(std::string_view start) {
-  if (const Signature* format = signature_of(start, kOtherFormats)) return format->name;
-  const Signature* mark = signature_of(start, kByteOrderMarks);
-  const bool is_wide = mark != nullptr && mark != kByteOrderMarks.data();
-  return !is_wide && looks_binary(start) ? "binary data" : "";
+  if (const std::string_view format = other_format(start); !format.empty()) return format;
+  return !has_byte_order_mark(start) && looks_binary(start) ? "binary data" : "";
 }
 
-void TextReader::Closer::operator()(void* converter) const { iconv_close(converter); }
-
-TextReader::TextReader(const std::string& path, std::string_view role, const std::string& encoding)
-    : file_(path, role) {
-  use_encoding(encoding);
+TextReader::TextReader(const std::string& path, std::string_view role, std::string encoding)
+    : file_(path, role), encoding_(std::move(encoding)) {
+  if (!encoding_.empty()) decoder_.emplace(encoding_);
   refill();
-  read_signature();
+  if (const std::string_view kind = decoder_ ? other_format(raw_) : binary_kind(raw_); !kind.empty()) {
+    reject("{} is {}, not text. Save or export it as plain text or CSV", file_.label(), kind);
+  }
 }
 
 void TextReader::refill() {
@@ -106,61 +78,32 @@ void TextReader::refill() {
   at_end_ = count < kBlockBytes;
 }
 
-void TextReader::use_encoding(const std::string& name) {
-  encoding_ = name;
-  converter_.reset();
-  if (name.empty() || name == kUtf8) return;
-  iconv_t converter = iconv_open(kUtf8, name.c_str());
-  if (reinterpret_cast<std::intptr_t>(converter) == -1) {
-    reject("this system does not know the encoding {}; `iconv --list` shows those that it does", excerpt(name));
-  }
-  converter_.reset(converter);
-}
-
-void TextReader::read_signature() {
-  const std::string_view kind = binary_kind(raw_);
-  if (!kind.empty() && (encoding_.empty() || signature_of(raw_, kOtherFormats) != nullptr)) {
-    reject("{} is {}, not text. Save or export it as plain text or CSV", file_.label(), kind);
-  }
-  if (const Signature* mark = signature_of(raw_, kByteOrderMarks)) {
-    raw_.erase(0, mark->bytes.size());
-    use_encoding(mark->name);
-  }
-  if (encoding_.empty()) use_encoding(unmarked_utf16(std::string_view(raw_).substr(0, 4096)));
-}
-
-// Both decoders move what they can from raw_ to text_, and say whether they stopped for any reason but a bad character.
-bool TextReader::decode_utf8() {
+// The first character past ASCII decides, so that a file of two encodings is an error and not half misread.
+void TextReader::choose_encoding() {
+  const bool may_be_wide = at_start_ && raw_.find('\0') != std::string::npos;
+  if (!may_be_wide && is_ascii(raw_)) return;
+  const std::size_t ascii = std::ranges::find_if(raw_, [](unsigned char c) { return c >= 0x80; }) - raw_.begin();
+  if (ascii + kLongestCharacter > raw_.size() && !at_end_) refill();
   const std::string_view raw = raw_;
-  std::size_t end = is_ascii(raw) ? raw.size() : 0;
-  while (end < raw.size()) {
-    const Character character = first_character(raw.substr(end));
-    if (character.code == Character::kInvalid) break;
-    if (character.bytes > 1 && encoding_.empty()) encoding_ = kUtf8;
-    end += character.bytes;
-  }
-  text_.append(raw_, 0, end);
-  raw_.erase(0, end);
-  if (raw_.empty() || (!at_end_ && raw_.size() < kLongestCharacter)) return true;
-  if (!encoding_.empty()) return false;
-  guessed_ = true;
-  use_encoding("WINDOWS-1252");
-  return decode_other();
+  const std::string_view sample = may_be_wide ? raw : raw.substr(ascii, kLongestCharacter);
+  encoding_ = unicode_encoding(sample);
+  guessed_ = encoding_.empty() && !is_ascii(sample);
+  if (guessed_) encoding_ = "WINDOWS-1252";
+  if (!encoding_.empty()) decoder_.emplace(encoding_);
 }
 
-bool TextReader::decode_other() {
-  int error = E2BIG;
-  while (error == E2BIG) {
-    char* in = raw_.data();
-    std::size_t in_left = raw_.size();
-    std::size_t out_left = kLongestCharacter * in_left + 64;
-    text_.resize(text_.size() + out_left);
-    char* out = text_.data() + text_.size() - out_left;
-    error = iconv(converter_.get(), &in, &in_left, &out, &out_left) == static_cast<std::size_t>(-1) ? errno : 0;
-    text_.resize(text_.size() - out_left);
-    raw_.erase(0, raw_.size() - in_left);
+// Moves what it can from raw_ to text_, and says whether all of it was sound.
+bool TextReader::decode() {
+  if (!decoder_) choose_encoding();
+  if (!decoder_) {
+    text_.swap(raw_);
+    return true;
   }
-  return error == 0 || (error == EINVAL && !at_end_);
+  std::string_view rest = raw_;
+  const Decoder::Stop stop = decoder_->decode(rest, text_);
+  raw_.erase(0, raw_.size() - rest.size());
+  if (at_start_ && text_.starts_with(kByteOrderMark)) text_.erase(0, kByteOrderMark.size());
+  return stop == Decoder::Stop::end || (stop == Decoder::Stop::cut_character && !at_end_);
 }
 
 void TextReader::tidy() {
@@ -180,8 +123,9 @@ void TextReader::tidy() {
 std::string_view TextReader::next() {
   text_.clear();
   while (text_.empty() && (!at_end_ || !raw_.empty())) {
-    if (!std::exchange(at_start_, false)) refill();
-    const bool sound = converter_ ? decode_other() : decode_utf8();
+    if (!at_start_) refill();
+    const bool sound = decode();
+    at_start_ = false;
     tidy();
     if (!sound) {
       reject("{}, line {}: the text is not {}. Name its encoding, as in --encoding latin1, or save it as UTF-8",

@@ -17,6 +17,15 @@ const utf8proc_uint8_t* bytes_of(std::string_view text) {
   return reinterpret_cast<const utf8proc_uint8_t*>(text.data());
 }
 
+// What is not UTF-8 stays as it is.
+std::string normalized(std::string_view text, int options) {
+  utf8proc_uint8_t* result = nullptr;
+  const utf8proc_ssize_t bytes =
+      utf8proc_map(bytes_of(text), std::ssize(text), &result, static_cast<utf8proc_option_t>(options));
+  const std::unique_ptr<utf8proc_uint8_t, decltype(&std::free)> owner(result, std::free);
+  return bytes < 0 ? std::string(text) : std::string(result, result + bytes);
+}
+
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
 // The length of the blank that `has` finds at one end of a text, or 0.
@@ -44,11 +53,11 @@ bool is_ascii(std::string_view text) {
 }
 
 std::string composed(std::string_view text) {
-  if (is_ascii(text)) return std::string(text);
-  utf8proc_uint8_t* result = nullptr;
-  const utf8proc_ssize_t bytes = utf8proc_map(bytes_of(text), std::ssize(text), &result, UTF8PROC_COMPOSE);
-  const std::unique_ptr<utf8proc_uint8_t, decltype(&std::free)> owner(result, std::free);
-  return bytes < 0 ? std::string(text) : std::string(result, result + bytes);
+  return is_ascii(text) ? std::string(text) : normalized(text, UTF8PROC_COMPOSE);
+}
+
+std::string folded(std::string_view text) {
+  return normalized(text, UTF8PROC_COMPOSE | UTF8PROC_COMPAT | UTF8PROC_CASEFOLD);
 }
 
 std::string lower_case(std::string_view text) {

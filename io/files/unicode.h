@@ -23,6 +23,9 @@ bool is_ascii(std::string_view text);
 // With accents joined to their letters (NFC), so that macOS's spelling equals everyone else's.
 std::string composed(std::string_view text);
 
+// Without differences of case or width (NFKC, case-folded), for finding names that look alike.
+std::string folded(std::string_view text);
+
 std::string lower_case(std::string_view text);
 
 // Without the blanks at its ends, invisible ones included.

@@ -7,7 +7,7 @@
 
 #include "io/files/file_list.h"
 #include "io/files/unicode.h"
-#include "io/import/csv/number.h"
+#include "io/import/number.h"
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
 
@@ -33,14 +33,7 @@ std::string name_of(std::string_view label) {
 
 // What is left of a name when case, width, blanks and a closing period are ignored.
 std::string gist_of(std::string_view name) {
-  constexpr std::int32_t kFullWidthOffset = 0xFEE0;
-  std::string gist;
-  for (Character each{}; !name.empty(); name.remove_prefix(each.bytes)) {
-    each = first_character(name);
-    const std::int32_t narrow = each.code - kFullWidthOffset;
-    gist += narrow > ' ' && narrow <= '~' ? std::string{static_cast<char>(narrow)} : std::string(name, 0, each.bytes);
-  }
-  gist = lower_case(gist);
+  std::string gist = folded(name);
   std::erase_if(gist, [](char c) { return c == ' ' || c == '_'; });
   if (gist.ends_with('.')) gist.pop_back();
   return gist;

@@ -7,7 +7,7 @@
 #include <array>
 
 #include "io/files/unicode.h"
-#include "io/import/csv/layout.h"
+#include "io/import/column_name.h"
 #include "io/import/precedent.h"
 
 namespace tutti::io {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "io/files/latin1.h"
+#include "io/files/encoding.h"
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
 

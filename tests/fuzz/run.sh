@@ -24,9 +24,10 @@ command -v "$compiler" >/dev/null || fail "there is no $compiler. Install clang 
 cd "$root"
 launch/install.sh build
 mkdir -p "$work"
-sources=(tests/fuzz/targets.cpp runtime/base/{shape,text}.cpp io/samples/slices.cpp io/formats/hdf5/scalar.cpp io/weights/safetensors.cpp
-  io/files/{file,input_file,scratch_file,text_reader,unicode}.cpp io/import/arrays/{array_reader,idx,npy,zip_archive}.cpp
-  io/import/csv/{header_search,layout,number,number_reader,row_reader,sample,stray_quotes,table}.cpp
+sources=(tests/fuzz/targets.cpp runtime/base/{shape,text}.cpp io/samples/slices.cpp io/formats/hdf5/scalar.cpp
+  io/weights/safetensors.cpp io/files/{encoding,file,input_file,scratch_file,text_reader,unicode}.cpp
+  io/import/number.cpp io/import/arrays/{array_reader,idx,npy,zip_archive}.cpp
+  io/import/csv/{header_search,layout,number_reader,row_reader,sample,stray_quotes,table}.cpp
   io/import/images/{image,jpeg,png,resize}.cpp io/import/text/word_splitter.cpp)
 flags=(-std=c++20 -O1 -g1 -I. -D_GLIBCXX_ASSERTIONS '-fsanitize=fuzzer,address,undefined' -fno-sanitize-recover=all)
 objects=()
@@ -34,7 +35,7 @@ for source in "${sources[@]}"; do
   objects+=("$work/${source//\//-}.o")
   ccache "$compiler" "${flags[@]}" -c "$source" -o "${objects[-1]}"
 done
-"$compiler" "${flags[@]}" "${objects[@]}" -lfmt -lz -lzip -lutf8proc -ljpeg -lpng -o "$work/fuzz"
+"$compiler" "${flags[@]}" "${objects[@]}" -lfmt -lz -lzip -lutf8proc -licui18n -licuuc -ljpeg -lpng -o "$work/fuzz"
 
 # What a campaign learns stays in the corpus, for the next one.
 python3 tests/fuzz/seeds.py "$work/corpus"

@@ -29,6 +29,8 @@ SAVED = {
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16-tabs": table(separator="\t").replace("\n", "\r\n").encode("utf-16"),
     "utf-16-unmarked": CLEAN.encode("utf-16-be"),
+    "utf-32": CLEAN.encode("utf-32"),
+    "nul-padding": table(cell="{:\0<9}").encode(),
     "windows-1252": CLEAN.encode("cp1252"),
     "macos-accents": CLEAN.replace("ê", unicodedata.normalize("NFD", "ê"), 1),
     "gzip": gzip.compress(CLEAN.encode()),

@@ -107,6 +107,13 @@ def test_words_and_characters_may_straddle_blocks(tutti, encoding):
     assert words_of(tutti, "long.txt", "--tokens", "words").split() == ["żółć", "🙂", "a", "<", "b", "<eol>"] * 20_000
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("blanks", [0, 2**16 - 2, 2**16 - 1, 200_000])
+def test_the_first_character_past_ascii_may_come_anywhere(tutti, encoding, blanks):
+    tutti.write("late.txt", (" " * blanks + "€ crème año").encode(encoding))
+    assert words_of(tutti, "late.txt", "--tokens", "words").split()[:3] == ["€", "crème", "año"]
+
+
 @pytest.mark.parametrize(
     ("flags", "vocabulary"),
     [([], "b a c"), (["--min-count", 2], "b a"), (["--vocabulary-size", 3], "b"), (["--keep-case"], "a b B c")],

@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "io/files/latin1.h"
+#include "io/files/encoding.h"
 #include "io/loader/statistics.h"
 #include "trainer/run/run_data.h"
 

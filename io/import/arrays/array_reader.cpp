@@ -1,10 +1,9 @@
 #include "io/import/arrays/array_reader.h"
 
-#include <utf8proc.h>
-
 #include <algorithm>
 #include <cstring>
 
+#include "io/files/encoding.h"
 #include "io/files/scratch_file.h"
 #include "runtime/base/error.h"
 #include "runtime/base/range.h"
@@ -25,15 +24,18 @@ void swap_bytes(std::span<std::byte> bytes, std::size_t size) {
 }
 
 // In place: no character grows.
-void convert_to_utf8(std::span<std::byte> text, const ByteSource& source) {
-  std::size_t end = 0;
-  for (std::size_t at = 0; at < text.size(); at += 4) {
-    std::int32_t code = 0;
-    std::memcpy(&code, &text[at], sizeof code);
-    if (!utf8proc_codepoint_valid(code)) reject("{} holds text that is not Unicode; it may be damaged", source.label());
-    end += utf8proc_encode_char(code, reinterpret_cast<utf8proc_uint8_t*>(&text[end]));
+void convert_to_utf8(std::span<std::byte> strings, std::size_t size, const ByteSource& source) {
+  Decoder decoder("UTF-32LE");
+  std::string text;
+  for (std::size_t at = 0; at < strings.size(); at += size) {
+    std::string_view bytes(reinterpret_cast<const char*>(&strings[at]), size);
+    text.clear();
+    if (decoder.decode(bytes, text) != Decoder::Stop::end) {
+      reject("{} holds text that is not Unicode; it may be damaged", source.label());
+    }
+    text.resize(size);
+    std::memcpy(&strings[at], text.data(), size);
   }
-  std::ranges::fill(text.subspan(end), std::byte{0});
 }
 
 void read_in_file_order(ByteSource& source, const ArrayHeader& header, const ValueSink& sink) {
@@ -45,9 +47,7 @@ void read_in_file_order(ByteSource& source, const ArrayHeader& header, const Val
     source.read_exactly(piece.data(), piece.size());
     const bool is_text = header.type.kind == StoredType::Kind::text;
     if (header.is_big_endian) swap_bytes(piece, header.is_utf32 ? 4 : is_text ? 1 : size);
-    for (std::size_t at = 0; header.is_utf32 && at < piece.size(); at += size) {
-      convert_to_utf8(std::span(piece).subspan(at, size), source);
-    }
+    if (header.is_utf32) convert_to_utf8(piece, size, source);
     done += piece.size();
     sink(piece, ratio(done, total));
   }

@@ -8,7 +8,8 @@
 #include <tuple>
 
 #include "io/files/unicode.h"
-#include "io/import/csv/number.h"
+#include "io/import/column_name.h"
+#include "io/import/number.h"
 #include "runtime/base/error.h"
 
 namespace tutti::io {

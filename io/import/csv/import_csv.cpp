@@ -6,10 +6,11 @@
 
 #include "io/files/file_list.h"
 #include "io/files/unicode.h"
+#include "io/import/column_name.h"
 #include "io/import/csv/label_column.h"
-#include "io/import/csv/number.h"
 #include "io/import/csv/number_reader.h"
 #include "io/import/legend.h"
+#include "io/import/number.h"
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "io/files/unicode.h"
-#include "io/import/csv/number.h"
+#include "io/import/number.h"
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
 

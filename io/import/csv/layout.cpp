@@ -3,8 +3,9 @@
 #include <algorithm>
 
 #include "io/files/unicode.h"
+#include "io/import/column_name.h"
 #include "io/import/csv/header_search.h"
-#include "io/import/csv/number.h"
+#include "io/import/number.h"
 #include "runtime/base/error.h"
 
 namespace tutti::io {
@@ -82,13 +83,6 @@ const CsvRow* first_row_without_header(const std::string& path, const CsvSample&
 }
 
 }  // namespace
-
-std::string column_name(std::string_view cell) {
-  if (cell.size() > 1 && cell.starts_with('#')) cell.remove_prefix(1);
-  return composed(trimmed(cell));
-}
-
-std::string column_key(std::string_view name) { return lower_case(column_name(name)); }
 
 CsvLayout find_layout(const std::string& path, const CsvOptions& options, const std::vector<std::string>& names) {
   require_regular_file(path, "table");

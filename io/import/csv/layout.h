@@ -40,10 +40,4 @@ struct CsvLayout {
 // `names` are those that the user calls columns by, which give the header away. Rejects an ambiguous file.
 CsvLayout find_layout(const std::string& path, const CsvOptions& options, const std::vector<std::string>& names);
 
-// A header's cell, without the mark of a comment.
-std::string column_name(std::string_view cell);
-
-// Column names match whatever their case and their way of writing accents.
-std::string column_key(std::string_view name);
-
 }  // namespace tutti::io

@@ -3,8 +3,8 @@
 #include <limits>
 
 #include "io/files/unicode.h"
-#include "io/import/csv/number.h"
 #include "io/import/listener.h"
+#include "io/import/number.h"
 #include "runtime/base/error.h"
 
 namespace tutti::io {

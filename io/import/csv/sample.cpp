@@ -4,7 +4,8 @@
 #include <map>
 #include <tuple>
 
-#include "io/import/csv/number.h"
+#include "io/import/column_name.h"
+#include "io/import/number.h"
 #include "runtime/base/error.h"
 
 namespace tutti::io {

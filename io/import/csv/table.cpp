@@ -4,9 +4,10 @@
 #include <charconv>
 
 #include "io/files/unicode.h"
-#include "io/import/csv/number.h"
+#include "io/import/column_name.h"
 #include "io/import/csv/stray_quotes.h"
 #include "io/import/listener.h"
+#include "io/import/number.h"
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
 

@@ -1,4 +1,4 @@
-#include "io/import/csv/number.h"
+#include "io/import/number.h"
 
 #include <fmt/core.h>
 
