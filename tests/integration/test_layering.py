@@ -1,31 +1,30 @@
 """The source tree keeps its shape: includes point one way, and each library stays in one folder."""
 
+import graphlib
 import re
 import shutil
 import subprocess
+from collections import defaultdict
 
 import pytest
 
 from harness import ROOT
 
 TOP_LEVEL = {"CMakeLists.txt", "README.md", "configs", "docs", "io", "launch", "runtime", "tests", "trainer"}
-# A folder may include itself and any folder of a lower level.
-LEVELS = {
-    "runtime/base": 0,
-    "runtime/math": 1,
-    "runtime/graph": 2,
-    "runtime/ops": 3,
-    "runtime/device": 4,
-    "runtime/plan": 5,
-    "runtime/cpu": 6,
-    "runtime/cuda": 6,
-    "runtime/mpi": 6,
-    "io": 7,
-    "trainer": 8,
+# The subfolders of each folder, lowest first. One may include those before it, but none in its own tuple.
+ORDERS = {
+    "": ["runtime", "io", "trainer"],
+    "runtime": ["base", "math", "graph", "ops", "passes", "device", "comm", "exec", ("cpu", "cuda", "mpi")],
+    "io": ["files", "formats", "samples", "loader", "weights", "checkpoint", "import", "inspect"],
+    "trainer": ["model", "spec", "compile", "run", "infer", "diagnostics", "api", "cli"],
 }
 LIBRARIES = {
-    "trainer": r"yaml-cpp/|CLI/|CLI11",
-    "io": r"(hdf5/.*)?(hdf5|H5)|(zlib|libdeflate|lzf|zstd|zstd_errors|jpeglib|png)\.h",
+    "trainer/cli": r"CLI/|CLI11",
+    "io": r"(hdf5/.*)?(hdf5|H5)|(zlib|libdeflate|lzf|zstd|zstd_errors|utf8proc)\.h",
+    "io/files": r"iconv\.h|unicode/",
+    "io/formats/yaml": r"yaml-cpp/",
+    "io/formats/onnx_module": r"onnx/|google/protobuf/",
+    "io/import": r"(jpeglib|png|zip)\.h",
     "runtime/cpu": r"(.*/)?(blis|cblas|dnnl|hwloc|omp\.h)",
     "runtime/cuda": r"cub/|cuda_|cublas|cudnn|nccl",
     "runtime/mpi": r"(.*/)?mpi\.h",
@@ -33,13 +32,18 @@ LIBRARIES = {
 SUFFIXES = {".h", ".hpp", ".inc", ".inl", ".c", ".cc", ".cpp", ".cu", ".cuh"}
 
 
-def folder_of(path):
-    return next((folder for folder in LEVELS if path.startswith(f"{folder}/")), None)
+def is_ours(header):
+    return header.split("/")[0] in ORDERS[""]
+
+
+def levels_in(folder):
+    steps = [step if isinstance(step, tuple) else (step,) for step in ORDERS[folder]]
+    return {name: level for level, names in enumerate(steps) for name in names}
 
 
 @pytest.fixture(scope="module")
 def sources():
-    paths = [path for top in ("runtime", "io", "trainer") for path in (ROOT / top).rglob("*")]
+    paths = [path for top in ORDERS[""] for path in (ROOT / top).rglob("*")]
     found = sorted(str(path.relative_to(ROOT)) for path in paths if path.suffix in SUFFIXES)
     assert found
     return found
@@ -52,6 +56,19 @@ def includes(sources):
     return [(source, header) for source in sources for header in pattern.findall((ROOT / source).read_text("utf-8"))]
 
 
+@pytest.fixture(scope="module")
+def crossings(includes):
+    """For each folder, the includes from one of its subfolders to another: (user, used, source, header)."""
+    found = defaultdict(list)
+    for source, header in includes:
+        users, useds = source.split("/")[:-1], header.split("/")[:-1] if is_ours(header) else []
+        for depth, (user, used) in enumerate(zip(users, useds, strict=False)):
+            if user != used:
+                found["/".join(users[:depth])].append((user, used, source, header))
+                break
+    return found
+
+
 def test_the_top_level_holds_nothing_else():
     if not (ROOT / ".git").exists() or not shutil.which("git"):
         pytest.skip("only a git checkout can tell tracked files from local ones")
@@ -62,8 +79,9 @@ def test_the_top_level_holds_nothing_else():
     assert {entry for entry in entries if not entry.startswith(".")} <= TOP_LEVEL
 
 
-def test_every_source_has_a_level(sources):
-    assert [source for source in sources if folder_of(source) is None] == []
+@pytest.mark.parametrize("folder", ORDERS[""])
+def test_every_source_has_a_level(sources, folder):
+    assert {source.split("/")[1] for source in sources if source.startswith(f"{folder}/")} == set(levels_in(folder))
 
 
 def test_project_includes_start_at_the_root(includes):
@@ -72,15 +90,24 @@ def test_project_includes_start_at_the_root(includes):
     assert [(source, header) for source, header in includes if ".." in header or header.startswith("tests/")] == []
 
 
-def test_includes_point_down(includes):
-    pairs = [(source, header, folder_of(source), folder_of(header)) for source, header in includes]
-    across = [pair for pair in pairs if pair[2] and pair[3] and pair[2] != pair[3]]
-    assert across
-    assert [(source, header) for source, header, user, used in across if LEVELS[used] >= LEVELS[user]] == []
+@pytest.mark.parametrize("folder", ORDERS)
+def test_includes_point_down(crossings, folder):
+    level = levels_in(folder)
+    assert crossings[folder]
+    assert [(source, header) for user, used, source, header in crossings[folder] if level[used] >= level[user]] == []
+
+
+def test_no_folders_include_each_other(crossings):
+    """Also those that lie too deep to have an order."""
+    graph = graphlib.TopologicalSorter()
+    for folder, found in crossings.items():
+        for user, used, _, _ in found:
+            graph.add(f"{folder}/{user}", f"{folder}/{used}")
+    assert list(graph.static_order())  # raises CycleError, which names the folders
 
 
 @pytest.mark.parametrize("home", LIBRARIES)
 def test_libraries_stay_in_their_folder(includes, home):
-    users = {source for source, header in includes if not folder_of(header) and re.match(LIBRARIES[home], header)}
+    users = {source for source, header in includes if not is_ours(header) and re.match(LIBRARIES[home], header)}
     assert users
-    assert {source for source in users if folder_of(source) != home} == set()
+    assert {source for source in users if not source.startswith(f"{home}/")} == set()
