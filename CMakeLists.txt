@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.20)
 project(Tutti VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TUTTI_CUDA "Build the CUDA module if the toolkit, cuDNN and NCCL are found" ON)
+option(TUTTI_UNITY "Compile the sources of a folder together, which takes a third of the time" ON)
 option(TUTTI_TESTS "Build the unit tests" OFF)
 option(TUTTI_WERROR "Treat compiler warnings as errors" OFF)
 option(TUTTI_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
@@ -50,19 +51,7 @@ if(TUTTI_SANITIZE)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${host_options}>")
 
-# This halves the build's time. .ci/lint leaves these headers out, and so still notices a missing include.
-function(tutti_precompile target)
-  target_precompile_headers(${target} PRIVATE <algorithm> <array> <chrono> <cmath> <filesystem> <functional> <map>
-                            <memory> <optional> <set> <span> <string> <variant> <vector> <fmt/core.h>)
-endfunction()
-
-# A static library of all the sources under the given folders of the current one.
-function(tutti_library name)
-  list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
-  add_library(${name} STATIC ${sources})
-  tutti_precompile(${name})
-endfunction()
+include(launch/cmake/libraries.cmake)
 
 find_package(PkgConfig REQUIRED)
 find_package(fmt REQUIRED)

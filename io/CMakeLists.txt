@@ -16,6 +16,8 @@ endif()
 
 tutti_library(tutti_io files formats/hdf5 formats/yaml formats/onnx formats/tensorboard samples loader weights
               checkpoint import inspect)
+tutti_precompile(tutti_io)
+tutti_unity_build(tutti_io)
 target_link_libraries(tutti_io PUBLIC tutti_runtime Threads::Threads
                       PRIVATE tutti_formats PkgConfig::icu PkgConfig::yaml-cpp nlohmann_json::nlohmann_json)
 target_compile_definitions(tutti_io PUBLIC TUTTI_VERSION="${PROJECT_VERSION}")

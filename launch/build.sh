@@ -5,11 +5,12 @@ cd "$(dirname "$(readlink -f "$0")")/.."
 
 usage() {
   cat <<'END'
-usage: launch/build.sh [--dir FOLDER] [-DOPTION=VALUE]... [TARGET]...
+usage: launch/build.sh [--dir FOLDER] [--skip-cuda] [-DOPTION=VALUE]... [TARGET]...
 
 Builds the targets in FOLDER (default: build, under the project's root). The default target, tutti_all, is all that
 `cmake --install FOLDER` installs; tutti is the program alone, and package a .deb.
 The folder remembers its options: TUTTI_TESTS, TUTTI_WERROR and TUTTI_SANITIZE, all OFF at first.
+--skip-cuda leaves out the CUDA module this once.
 CMAKE_BUILD_PARALLEL_LEVEL sets the job count, in place of one for each core and free GiB.
 END
 }
@@ -43,6 +44,7 @@ while (($#)); do
       folder=$2
       shift
       ;;
+    --skip-cuda) options+=(-DTUTTI_SKIP_CUDA=ON) ;;
     -D?*) options+=("$1") ;;
     -h | --help) usage && exit ;;
     -*) usage >&2 && exit 2 ;;

@@ -11,6 +11,11 @@ fi
 
 export TUTTI=$PWD/build/tutti
 launch/install.sh build data
-launch/build.sh tutti
+if [[ $(nvidia-smi -L 2>/dev/null) == *'GPU '[0-9]* ]]; then
+  launch/build.sh tutti
+else
+  echo 'No NVIDIA GPU here, so the CUDA module is left out. launch/build.sh builds it.'
+  launch/build.sh --skip-cuda tutti
+fi
 launch/fashion-mnist.sh
 exec launch/tutti-mpirun --ranks-per-node auto train configs/quickstart.yaml --overwrite "$@"

@@ -1,4 +1,6 @@
 tutti_library(tutti_runtime base graph ops passes device comm exec)
+tutti_precompile(tutti_runtime)
+tutti_unity_build(tutti_runtime)
 target_link_libraries(tutti_runtime PUBLIC fmt::fmt PRIVATE ${CMAKE_DL_LIBS})
 file(RELATIVE_PATH lib_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_property(SOURCE exec/module_loader.cpp PROPERTY COMPILE_DEFINITIONS TUTTI_VERSION="${PROJECT_VERSION}"
@@ -12,7 +14,9 @@ find_library(BLIS_LIBRARY blis HINTS /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/blis
 find_path(DNNL_INCLUDE_DIR dnnl.hpp REQUIRED)
 find_library(DNNL_LIBRARY dnnl REQUIRED)
 
+# No unity build: what the compiler inlines into a kernel should not depend on its neighbours.
 tutti_library(tutti_cpu cpu)
+tutti_precompile(tutti_cpu)
 target_include_directories(tutti_cpu SYSTEM PRIVATE ${BLIS_INCLUDE_DIR} ${DNNL_INCLUDE_DIR})
 target_link_libraries(tutti_cpu PUBLIC tutti_runtime
                       PRIVATE OpenMP::OpenMP_CXX PkgConfig::hwloc ${BLIS_LIBRARY} ${DNNL_LIBRARY})
@@ -20,6 +24,7 @@ target_link_libraries(tutti_cpu PUBLIC tutti_runtime
 target_compile_options(tutti_cpu PRIVATE -fno-math-errno -fno-trapping-math -ffp-contract=fast -Wno-psabi)
 
 tutti_library(tutti_mpi mpi)
+tutti_unity_build(tutti_mpi)
 target_link_libraries(tutti_mpi PUBLIC tutti_runtime PRIVATE MPI::MPI_CXX)
 
 add_subdirectory(cuda)

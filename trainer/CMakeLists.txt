@@ -1,12 +1,14 @@
 find_package(CLI11 REQUIRED)
 
-tutti_library(tutti_trainer model spec compile run infer diagnostics)
+tutti_library(tutti_trainer model spec compile run infer diagnostics cli)
+tutti_precompile(tutti_trainer)
+tutti_unity_build(tutti_trainer)
 target_link_libraries(tutti_trainer PUBLIC tutti_io tutti_cpu PRIVATE nlohmann_json::nlohmann_json)
 target_link_options(tutti_trainer INTERFACE LINKER:--build-id)  # ranks compare it
 
-file(GLOB sources CONFIGURE_DEPENDS cli/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/main.cpp$")
-target_sources(tutti_trainer PRIVATE ${sources})
+# Each of these has a private name that another source in its folder has too.
+set_property(SOURCE diagnostics/doctor/json.cpp infer/evaluation_json.cpp run/output/run_record.cpp
+             PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 
 include(diagnostics/report/page_files.cmake)
 tutti_embed_report_page()

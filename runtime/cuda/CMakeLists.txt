@@ -1,4 +1,7 @@
-if(NOT TUTTI_CUDA)
+# For `launch/build.sh --skip-cuda`. Unlike an option, it is forgotten at once.
+set(skip "${TUTTI_SKIP_CUDA}")
+unset(TUTTI_SKIP_CUDA CACHE)
+if(skip OR NOT TUTTI_CUDA)
   return()
 endif()
 

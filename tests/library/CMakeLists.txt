@@ -39,5 +39,6 @@ add_executable(tutti_predictor_races EXCLUDE_FROM_ALL predicting_host.cpp ${sour
 target_link_libraries(tutti_predictor_races PRIVATE tutti_trainer OpenMP::OpenMP_CXX)
 target_include_directories(tutti_predictor_races SYSTEM PRIVATE $<TARGET_PROPERTY:tutti_cpu,INCLUDE_DIRECTORIES>
                            $<TARGET_PROPERTY:tutti_api,INTERFACE_INCLUDE_DIRECTORIES>)
+target_link_options(tutti_predictor_races PRIVATE LINKER:--allow-multiple-definition)
 target_compile_options(tutti_predictor_races PRIVATE -w -Wno-psabi)
 set_target_properties(tutti_predictor_races PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
