@@ -24,10 +24,13 @@ Split::Split(Split&& other) noexcept = default;
 Split::~Split() = default;
 
 void Split::find_images() {
-  const Shape& input = fields_.front().sample_shape();
+  // The input with the most axes sets the image's size.
+  const Field& image = *std::ranges::max_element(
+      fields_, {}, [](const Field& field) { return field.spec().is_input() ? field.sample_shape().size() : 0; });
+  const Shape& input = image.sample_shape();
   if (input.size() < 2) {
-    reject("data.augment needs images, but samples of {} have shape {}. Give data.input.shape as [C, H, W]",
-           fields_.front().label(), to_string(input));
+    reject("data.augment needs images, but samples of {} have shape {}. Give {}.shape as [C, H, W]", image.label(),
+           to_string(input), image.spec().key);
   }
   const Pixels size{input[input.size() - 2], input.back()};
   const Pixels crop = settings_.augmentation.crop_size.value_or(size);
@@ -35,14 +38,15 @@ void Split::find_images() {
     reject("data.augment.crop.size is {} by {}, but samples of shape {} are smaller", crop[0], crop[1],
            to_string(input));
   }
+  bool has_target_image = fields_.back().spec().is_input();  // without targets, there are only the settings to go by
   for (std::size_t field = 0; field < fields_.size(); ++field) {
     const Shape& shape = fields_[field].sample_shape();
-    if (height_axis(shape, size) && (field == 0 || settings_.augmentation.moves_pixels())) {
+    if (height_axis(shape, size) && (fields_[field].spec().is_input() || settings_.augmentation.moves_pixels())) {
       images_[field] = Image{element_count(shape) / (size[0] * size[1]), size, 0};
+      has_target_image |= fields_[field].spec().is_target();
     }
   }
-  // A split without a target has only its settings to go by.
-  if (settings_.is_training || !settings_.augmentation.tiles || !images_.back()) return;
+  if (settings_.is_training || !settings_.augmentation.tiles || !has_target_image) return;
   order_.tiles = tiling_.emplace(size, crop).count();
 }
 
@@ -71,10 +75,9 @@ std::size_t Split::prepare(Communicator& communicator, std::size_t budget) {
           MemoryPlan(fields_, order_.samples, settings_.memory).choose_shuffle(settings_.shuffle, order_);
     }
     for (std::size_t field = 0; field < fields_.size(); ++field) {
-      if (std::optional<Image>& image = images_[field]) {
-        image->pixel_bytes = size_of(fields_[field].use().dtype);
-        blanks_[field] = fields_[field].blank_sample(settings_.augmentation.fill);
-      }
+      std::optional<Image>& image = images_[field];
+      if (image) image->pixel_bytes = size_of(fields_[field].use().dtype);
+      if (image || tiling_) blanks_[field] = fields_[field].blank_sample(settings_.augmentation.fill);
     }
   });
   store_ = std::make_unique<SampleStore>(fields_, order_, subset_, settings_, budget, communicator);
@@ -99,14 +102,14 @@ ImageChange Split::change_for(std::size_t field, std::int64_t epoch, std::int64_
   if (!settings_.is_training) return ImageChange::centred(settings_.augmentation, size);
   const std::uint64_t key = math::random64(math::stream_key(order_.seed, math::Stream::augmentation, epoch), sample);
   ImageChange change = ImageChange::random(settings_.augmentation, size, key);
-  if (field != 0) change.cut_end = change.cut_begin;
+  if (!fields_[field].spec().is_input()) change.cut_end = change.cut_begin;
   return change;
 }
 
 // The target is missing where another tile owns the pixel, so that each counts once.
 void Split::deliver_tile(std::size_t field, const Image& image, const Tiling& tiling, std::int64_t tile,
                          const std::byte* values, std::byte* place) const {
-  if (field == 0) return tiling.crop(tile).apply(image, values, blanks_[field].data(), place);
+  if (!fields_[field].spec().is_target()) return tiling.crop(tile).apply(image, values, blanks_[field].data(), place);
   std::memcpy(place, blanks_[field].data(), delivered_bytes(field));
   tiling.cut(tile, image, values, place);
 }
@@ -127,6 +130,8 @@ void Split::fill(std::int64_t index, Batch& batch) {
         deliver_tile(field, *image, *tiling_, tile, store_->values(field, held), place);
       } else if (image) {
         change_for(field, epoch, held.sample).apply(*image, store_->values(field, held), blanks_[field].data(), place);
+      } else if (tiling_ && tile != tiling_->middle() && fields_[field].spec().is_target()) {
+        std::memcpy(place, blanks_[field].data(), bytes);
       } else {
         std::memcpy(place, store_->values(field, held), bytes);
       }

@@ -17,7 +17,7 @@ namespace tutti::io {
 
 class SampleStore;
 
-// The training or the validation samples: fields of equal length, read in a batch order. The first is the input.
+// The training or the validation samples: fields of equal length, read in a batch order. The inputs come first.
 class Split : public BatchSource {
  public:
   // Fills in the order's counts of samples and tiles.
@@ -40,6 +40,7 @@ class Split : public BatchSource {
   // As delivered, so after any crop.
   [[nodiscard]] Shape sample_shape(std::size_t field) const;
 
+  [[nodiscard]] const std::optional<Tiling>& tiling() const { return tiling_; }
   // Whether crops and flips move the field's values.
   [[nodiscard]] bool has_pixels(std::size_t field) const { return images_[field].has_value(); }
 

@@ -20,6 +20,7 @@ class Field {
   [[nodiscard]] std::string label() const { return source_->label(); }
   [[nodiscard]] const Shape& sample_shape() const { return shape_; }
   [[nodiscard]] bool is_scalar() const { return view_.shape().empty(); }  // its shape is then [1]
+  [[nodiscard]] bool is_one_number() const { return is_scalar() && spec_.shape.empty(); }
   [[nodiscard]] std::size_t sample_bytes() const { return static_cast<std::size_t>(length_) * size_of(use_.dtype); }
 
   // One entry for all channels, or one for each.
@@ -42,7 +43,7 @@ class Field {
   // Rejects a value that the model cannot use. Any number of threads may call it.
   void convert(const StoredSample& sample, std::byte* destination) const;
 
-  // The sample whose stored values all equal `value`; of a target, the one whose values are all missing.
+  // The sample whose stored values all equal `value`; of any but an input, the one whose values are all missing.
   [[nodiscard]] std::vector<std::byte> blank_sample(double value) const;
 
   // Calls visit(values, index of the first) for stretches of a sample, unpacked. Missing values are NaN.

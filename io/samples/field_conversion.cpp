@@ -43,9 +43,9 @@ std::vector<std::byte> Field::blank_sample(double value) const {
     std::ranges::fill(sample, static_cast<std::byte>(static_cast<int>(value)));
   } else if (use_.dtype == DType::i32) {
     std::fill_n(reinterpret_cast<std::int32_t*>(sample.data()), length_,
-                spec_.is_target ? math::kNoLabel : static_cast<std::int32_t>(value));
+                spec_.is_target() ? math::kNoLabel : static_cast<std::int32_t>(value));
   } else {
-    const std::vector<double> values(length_, spec_.is_target ? std::nan("") : value);
+    const std::vector<double> values(length_, spec_.is_input() ? value : std::nan(""));
     with_float_type(use_.dtype, [&]<class T>(T) { normalise(values, 0, reinterpret_cast<T*>(sample.data())); });
   }
   return sample;
@@ -90,7 +90,7 @@ void Field::fill_in(std::span<double> values, std::int64_t first) const {
 
 void Field::store(const StoredSample& sample, std::span<double> values, std::int64_t first,
                   std::byte* destination) const {
-  if (!spec_.fill.empty() && !spec_.is_target) fill_in(values, first);
+  if (!spec_.fill.empty() && !spec_.is_target()) fill_in(values, first);
   if (use_.dtype == DType::i32) {
     store_labels(sample, values, reinterpret_cast<std::int32_t*>(destination) + first);
     return;
@@ -151,7 +151,8 @@ template <class T>
 void Field::check(const StoredSample& sample, std::span<const double> values, std::int64_t first,
                   const T* results) const {
   const T high = use_.probabilities ? 1 : std::numeric_limits<T>::max();
-  const T low = use_.probabilities ? 0 : -high;
+  const bool is_weight = spec_.role == FieldRole::weight;
+  const T low = use_.probabilities || is_weight ? 0 : -high;
   const auto valid = [=](T value) { return static_cast<int>(value >= low) & static_cast<int>(value <= high); };
   int all_valid = 1;  // no early exit, so that the loop vectorises
   for (std::size_t i = 0; i < values.size(); ++i) all_valid &= valid(results[i]);
@@ -160,14 +161,15 @@ void Field::check(const StoredSample& sample, std::span<const double> values, st
     if (valid(results[i]) != 0 || (std::isnan(values[i]) && !spec_.fill.empty())) continue;
     if (std::isnan(values[i])) reject_missing(sample);
     const char* problem = use_.probabilities ? "is not from 0 to 1" : "is too large for the run's precision";
+    if (is_weight && results[i] < 0) problem = "is a negative weight";
     reject("{}: value {} of the sample is {}, which {}. Correct or remove the sample", sample.part->label(sample.row),
            first + i, values[i], std::isfinite(values[i]) ? problem : "is not a finite number");
   }
 }
 
 void Field::reject_missing(const StoredSample& sample) const {
-  const char* remedy = spec_.is_target ? "0 to leave such targets out of the loss"
-                                       : "mean, or to the value that stands in for what is missing";
+  const char* remedy = spec_.is_target() ? "0 to leave such targets out of the loss"
+                                         : "mean, or to the value that stands in for what is missing";
   const std::string place = sample.part->label(sample.row);
   bool has_hole = false;
   sample.for_each_run([&](const std::byte* first, std::int64_t stride, std::int64_t count) {

@@ -13,8 +13,23 @@ namespace tutti::io {
 // What one sample is.
 enum class SampleUnit : std::uint8_t { row, file, group };
 
-// What a run file says about one tensor of a batch.
+enum class FieldRole : std::uint8_t { input, target, weight };
+
+// Which of a field's numbers are `auto`. Until they are measured, the mean is 0 and the deviation 1.
+struct Measured {
+  bool mean = false;
+  bool deviation = false;
+  bool fill = false;
+
+  [[nodiscard]] bool any() const { return mean || deviation || fill; }
+};
+
+// Where a field's channel_axis comes from.
+enum class AxisOrigin : std::uint8_t { given, model, unknown, behind_reshape };
+
+// What a run file says about one tensor of a batch. A field that has several roles is read once for each.
 struct FieldSpec {
+  std::string name;
   std::string key;  // "data.input", for messages
   std::string dataset;
   std::string member;
@@ -27,9 +42,11 @@ struct FieldSpec {
   Shape transpose;
   Shape shape;  // of one sample; empty for what the above give
 
-  bool is_target = false;
+  FieldRole role = FieldRole::input;
   std::vector<double> fill;  // none, one, or one for each channel; in a target, any lets missing values through
   std::int64_t channel_axis = 0;
+  AxisOrigin channel_axis_origin = AxisOrigin::given;
+  Measured measured;
   std::vector<double> mean{0};
   std::vector<double> deviation{1};
   std::optional<PaddingMark> padding;
@@ -38,6 +55,9 @@ struct FieldSpec {
   bool one_hot = false;
   std::int64_t first_class = 0;
   std::vector<std::string> class_names;
+
+  [[nodiscard]] bool is_input() const { return role == FieldRole::input; }
+  [[nodiscard]] bool is_target() const { return role == FieldRole::target; }
 };
 
 // What the model takes a field's values for.

@@ -7,13 +7,14 @@
 
 namespace tutti::io {
 
-Sources supplied_sources(Supplier supplier) {
+Sources supplied_sources(Supplier supplier, const std::vector<FieldSpec>& specs) {
   const auto shared = std::make_shared<const Supplier>(std::move(supplier));
   Sources sources;
-  for (const Shape& sample : shared->sample_shapes) {
+  for (const FieldSpec& spec : specs) {
+    const Shape& sample = shared->sample_shapes.at(spec.name);
     Part part{.array = {}, .axis = 0, .rows = {0, std::max<std::int64_t>(shared->rows, 0)}};
     part.array.file = shared->name;
-    part.array.name = sources.empty() ? "input" : "target";
+    part.array.name = spec.name;
     if (sample.size() >= hdf5::kMostAxes || std::ranges::any_of(sample, [](auto extent) { return extent < 1; })) {
       reject("{} has samples of shape {}. Give fewer than {} axes, each of at least 1", part.array.label(),
              to_string(sample), hdf5::kMostAxes);
@@ -28,28 +29,31 @@ Sources supplied_sources(Supplier supplier) {
 SuppliedRows::SuppliedRows(const Supplier& supplier, std::int64_t most_rows)
     : supplier_(supplier), most_rows_(most_rows) {
   rows_.reserve(most_rows);
-  for (std::size_t field = 0; field < values_.size(); ++field) {
-    values_.at(field).reserve(most_rows * element_count(supplier.sample_shapes.at(field)));
+  for (const auto& [name, shape] : supplier.sample_shapes) {
+    values_[name].resize(most_rows * element_count(shape));
+    fields_[name] = {};
   }
 }
 
 std::int64_t SuppliedRows::block_rows(const Supplier& supplier) {
   constexpr std::int64_t kValues = 1 << 16;
-  return ceil_div(kValues, element_count(supplier.sample_shapes[0]) + element_count(supplier.sample_shapes[1]));
+  std::int64_t values = 0;
+  for (const auto& [name, shape] : supplier.sample_shapes) values += element_count(shape);
+  return ceil_div(kValues, values);
 }
 
 void SuppliedRows::fetch(std::int64_t epoch) {
-  // What the supplier forgets to write is then missing, and not left over from another sample.
-  for (std::size_t field = 0; field < values_.size(); ++field) {
-    values_.at(field).assign(rows_.size() * element_count(supplier_.sample_shapes.at(field)),
-                             std::numeric_limits<double>::quiet_NaN());
+  for (auto& [name, values] : fields_) {
+    values = std::span(values_.at(name)).first(rows_.size() * element_count(supplier_.sample_shapes.at(name)));
+    // What the supplier forgets to write is then missing, and not left over from another sample.
+    std::ranges::fill(values, std::numeric_limits<double>::quiet_NaN());
   }
-  supplier_.read(epoch, rows_, values_[0], values_[1]);
+  supplier_.read(epoch, rows_, fields_);
 }
 
 StoredSample SuppliedRows::first(const Field& field, Walk& walk) const {
   const Part& part = field.source().parts().front();
-  hdf5::Values values{reinterpret_cast<const std::byte*>(values_.at(field.spec().is_target ? 1 : 0).data())};
+  hdf5::Values values{reinterpret_cast<const std::byte*>(values_.at(field.spec().name).data())};
   std::int64_t stride = sizeof(double);
   for (std::size_t axis = part.array.shape.size() - 1; axis > 0; stride *= part.array.shape[axis--]) {
     values.strides.at(axis) = stride;

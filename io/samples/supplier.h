@@ -1,27 +1,27 @@
 #pragma once
 
-#include <array>
 #include <functional>
+#include <map>
 
 #include "io/samples/field.h"
 #include "io/samples/survey.h"
 
 namespace tutti::io {
 
-// Samples that a program hands over on request, in place of files. They have two fields, the input and the target.
+// Samples that a program hands over on request, in place of files.
 struct Supplier {
+  using Fields = std::map<std::string, std::span<double>>;
   // Gets the epoch from 1, or 0 if the rows are not for training. Several threads may call it at once.
-  using Read = std::function<void(std::int64_t epoch, std::span<const std::int64_t> rows, std::span<double> inputs,
-                                  std::span<double> targets)>;
+  using Read = std::function<void(std::int64_t epoch, std::span<const std::int64_t> rows, const Fields& fields)>;
 
   std::string name;  // stands for the file in messages
   std::int64_t rows = 0;
-  std::array<Shape, 2> sample_shapes;
+  std::map<std::string, Shape> sample_shapes;  // by field
   Read read;
 };
 
-// Rejects sizes that no dataset could have.
-Sources supplied_sources(Supplier supplier);
+// One for each of `specs`. Rejects sizes that no dataset could have.
+Sources supplied_sources(Supplier supplier, const std::vector<FieldSpec>& specs);
 
 // Holds the rows that were last asked of a supplier. Each thread needs its own.
 class SuppliedRows {
@@ -46,7 +46,8 @@ class SuppliedRows {
   const Supplier& supplier_;
   std::int64_t most_rows_;
   std::vector<std::int64_t> rows_;
-  std::array<std::vector<double>, 2> values_;
+  std::map<std::string, std::vector<double>> values_;
+  Supplier::Fields fields_;  // views of those
 };
 
 }  // namespace tutti::io

@@ -157,8 +157,11 @@ Sources make_sources(PartLists lists, const std::vector<FieldSpec>& specs) {
     const Source& last = *sources.back();
     if (last.rows() != first.rows()) reject_counts(first.label(), first.rows(), last.label(), last.rows());
   }
-  if (std::ranges::all_of(specs, [](const FieldSpec& spec) { return spec.transpose.empty(); })) {
-    check_orientation(sources.front()->parts().front(), sources.back()->parts().front());
+  for (std::size_t later = 1; later < specs.size(); ++later) {
+    for (std::size_t input = 0; input < later && specs[input].is_input(); ++input) {
+      if (!specs[input].transpose.empty() || !specs[later].transpose.empty()) continue;
+      check_orientation(sources[input]->parts().front(), sources[later]->parts().front());
+    }
   }
   return sources;
 }

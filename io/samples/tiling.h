@@ -17,7 +17,10 @@ class Tiling {
  public:
   Tiling(Pixels image, Pixels tile) : image_(image), tile_(tile) {}
 
+  [[nodiscard]] Pixels image() const { return image_; }
   [[nodiscard]] std::int64_t count() const { return along(0) * along(1); }
+  // The tile that stands for the image where a sample has a single target.
+  [[nodiscard]] std::int64_t middle() const { return along(0) / 2 * along(1) + along(1) / 2; }
   [[nodiscard]] ImageChange crop(std::int64_t tile) const;
 
   // These copy only the pixels that the tile owns. Its size is the tiling's, and the rest is as `image` says.

@@ -71,7 +71,8 @@ void MirroredCommunicator::sum(void* values, std::int64_t count, DType dtype) {
 
 SmallRun::SmallRun(const std::vector<std::string>& overrides)
     : spec_(read_run_spec(parse_yaml_value(kRunFile, "small run"), overrides)) {
-  spec_.data.validation = spec_.data.train = DataFiles(folder_.file("data.h5"));
+  spec_.data.train.entries.assign(spec_.data.fields.size(), {folder_.file("data.h5")});
+  spec_.data.validation = spec_.data.train;
   write_data(folder_.file("data.h5"));
 }
 

@@ -96,7 +96,7 @@ TEST_CASE("a profiled step allocates nothing, in the trace or after it") {
   profiler.listen(run, listeners);
   REQUIRE(listeners.size() == 2);
   listeners.push_back(std::make_unique<Probe>(
-      [&](const IterationReport& report) { counting = report.iteration < run.plan().iterations; }));
+      [&](const IterationReport& report) { counting = report.iteration < run.resolved().iterations; }));
   own_allocations = 0;
   run.train(listeners);
   CHECK(own_allocations == 0);

@@ -7,6 +7,7 @@
 #include "runtime/ops/collectives.h"
 #include "tests/trainer/delayed_device.h"
 #include "tests/trainer/small_run.h"
+#include "trainer/run/resolve.h"
 #include "trainer/run/training_loop.h"
 
 namespace tutti::test {
@@ -83,9 +84,10 @@ TEST_CASE("backward goes on while buckets are reduced, and listeners run while l
 
 TEST_CASE("buckets cover the gradients once, from their end") {
   const SmallRun run;
-  RunData data(run.spec(), {.ranks = 2});
-  const TrainingPlan plan = plan_training(run.spec(), data, {{.ranks = 2}, {false, 1024}, false});
-  const Graph& graph = plan.stages.at(Stage::only).graph;
+  RunData data(run.spec(), survey_data(run.spec().data), {.ranks = 2});
+  const TrainingPlan plan(
+      resolve_run(std::make_shared<const RunSpec>(run.spec()), data, {{.ranks = 2}, {false, 1024}, false}));
+  const Graph& graph = plan.stages.at({Stage::only}).graph;
   std::size_t end = plan.layout.state.parameter_bytes();
   int buckets = 0;
   for (const Node& node : graph.nodes()) {
@@ -126,7 +128,7 @@ TEST_CASE("a wait for data counts as ETL, in the iteration that waited") {
   StepQueue steps(run.replica(), *cpu);
   std::vector<Timing> timings;
   const Listeners listeners = probe([&](const IterationReport& report) { timings.push_back(report.timing); });
-  TrainingLoop(small.spec(), alone, {run.plan(), steps, {&batches, run.data().train().order()}, {}, listeners}).run();
+  TrainingLoop(alone, {run.plan(), steps, {&batches, run.data().train().order()}, {}, listeners}).run();
 
   CHECK(timings.at(3).etl > 0.1);
   for (const Timing& timing : timings)

@@ -19,13 +19,12 @@
 namespace tutti {
 namespace {
 
-template <class Raw, class Result>
-struct Arrays {
-  const Raw* values;
-  Result* results;
+struct Call {
+  std::span<const Predictor::Values> inputs;
+  std::span<void* const> results;  // of the first outputs
+  DType result_dtype;
 };
 
-using Call = std::variant<Arrays<float, float>, Arrays<double, double>, Arrays<std::int64_t, float>>;
 using Calls = BatchQueue<Call>;
 
 void check_options(const PredictorOptions& options) {
@@ -44,9 +43,7 @@ void check_options(const PredictorOptions& options) {
 std::int64_t usual_batch(const InferenceModel& model) {
   constexpr std::size_t kMostSamples = 64;
   constexpr std::size_t kMostBytes = std::size_t{256} << 20U;
-  const InferenceGraph one = model.graph(1);
-  const std::size_t bytes = plan_arena(one.graph).bytes + one.graph.type(one.input).bytes();
-  return static_cast<std::int64_t>(std::clamp<std::size_t>(kMostBytes / bytes, 1, kMostSamples));
+  return static_cast<std::int64_t>(std::clamp<std::size_t>(kMostBytes / replica_bytes(model, 1), 1, kMostSamples));
 }
 
 // What the replicas share. Opening a device changes its thread's OpenMP and floating-point settings, so neither this
@@ -96,7 +93,6 @@ class Worker {
  public:
   explicit Worker(const LoadedModel& loaded)
       : model_(loaded.model),
-        raw_(model_),
         device_(loaded.replica_device(alone_)),
         replica_(loaded.weights, *device_, graded_rooms(loaded.max_batch)) {
     batch_.reserve(loaded.max_batch);
@@ -118,40 +114,44 @@ class Worker {
     const std::int64_t samples = gather();
     if (samples == 0) return;
     replica_.run(samples);
-    scatter(replica_.output());
+    scatter();
   }
 
   // A piece with a bad value takes no place in the batch.
   std::int64_t gather() {
     std::int64_t samples = 0;
     for (Calls::Piece& piece : batch_) {
-      std::byte* place = replica_.input() + samples * replica_.input_bytes();
       try {
-        std::visit([&](const auto& call) { raw_.convert(call.values, piece.samples, place); }, *piece.payload);
+        for (std::size_t index = 0; index < model_.inputs().size(); ++index) {
+          const RawSamples raw(model_.inputs()[index], model_.dtype());
+          std::byte* place = std::to_address(replica_.input(index).first(samples).end());
+          std::visit([&](auto values) { raw.convert(values.data(), piece.samples, place); },
+                     piece.payload->inputs[index]);
+        }
         samples += piece.samples.size();
       } catch (const InputError&) {
         piece.error = std::current_exception();
-        std::fill_n(place, piece.samples.size() * replica_.input_bytes(), std::byte{});  // it may serve as padding
       }
     }
     return samples;
   }
 
-  void scatter(const std::byte* outputs) const {
-    const std::int64_t length = element_count(model_.output_shape());
+  void scatter() const {
+    std::int64_t done = 0;
     for (const Calls::Piece& piece : batch_) {
       if (piece.error) continue;
-      const auto deliver = [&]<class Raw, class Result>(const Arrays<Raw, Result>& call) {
-        model_.finish(outputs, piece.samples.size(), false, std::is_same_v<Result, double> ? DType::f64 : DType::f32,
-                      call.results + piece.samples.begin * length);
-      };
-      std::visit(deliver, *piece.payload);
-      outputs += piece.samples.size() * replica_.output_bytes();
+      const Call& call = *piece.payload;
+      for (std::size_t index = 0; index < call.results.size(); ++index) {
+        const Head& head = model_.outputs()[index];
+        const std::size_t offset = piece.samples.begin * element_count(head.shape) * size_of(call.result_dtype);
+        head.finish(std::to_address(replica_.output(index).first(done).end()), piece.samples.size(), false,
+                    call.result_dtype, static_cast<std::byte*>(call.results[index]) + offset);
+      }
+      done += piece.samples.size();
     }
   }
 
   const InferenceModel& model_;
-  RawSamples raw_;
   SoloCommunicator alone_;
   std::unique_ptr<Device> device_;
   InferenceReplica replica_;
@@ -164,6 +164,9 @@ class Predictor::Engine {
  public:
   Engine(const std::string& folder, const PredictorOptions& options)
       : loaded_(LoadedModel::load(folder, options)), calls_(loaded_->max_batch, options.max_waiting) {
+    for (const InferenceModel::Input& input : loaded_->model.inputs()) inputs.push_back({input.name, input.sample, {}});
+    for (const Head& head : loaded_->model.outputs())
+      outputs.push_back({head.name, head.shape, head.target.class_names});
     try {
       while (std::ssize(threads_) < options.replicas) add_worker();
     } catch (...) {
@@ -175,28 +178,53 @@ class Predictor::Engine {
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
 
-  [[nodiscard]] const InferenceModel& model() const { return loaded_->model; }
+  // Gives the first `count` outputs.
+  template <class Result>
+  std::vector<std::vector<Result>> predict(std::span<const Values> values, std::size_t count) {
+    if (values.size() != inputs.size()) {
+      reject("the model takes {} inputs, but got {}. Give each to predict_fields by its name", inputs.size(),
+             values.size());
+    }
+    const std::int64_t samples = samples_in(values[0], inputs[0]);
+    for (std::size_t index = 1; index < values.size(); ++index) {
+      if (const std::int64_t own = samples_in(values[index], inputs[index]); own != samples) {
+        reject("got {} samples of '{}', but {} of '{}'", samples, inputs[0].name, own, inputs[index].name);
+      }
+    }
+    std::vector<std::vector<Result>> results(count);
+    std::vector<void*> places(count);
+    for (std::size_t index = 0; index < count; ++index) {
+      results[index].resize(samples * element_count(outputs[index].shape));
+      places[index] = results[index].data();
+    }
+    if (samples > 0 &&
+        !calls_.submit({values, places, std::is_same_v<Result, double> ? DType::f64 : DType::f32}, samples)) {
+      throw Error(Error::Kind::busy, "the predictor's queue is full. Try again, or raise max_waiting or replicas");
+    }
+    return results;
+  }
 
   // Takes a share in the engine, so that the predictor may go while the call waits.
-  template <class Result, class Raw>
-  static std::vector<Result> predict(const std::shared_ptr<Engine>& shared, std::span<const Raw> values) {
-    return with_public_errors([values, engine = shared] {
-      const InferenceModel& model = engine->model();
-      const std::int64_t length = element_count(model.input_shape());
-      if (std::ssize(values) % length != 0) {
-        reject("got {} values, but the model takes samples of shape {}, with {} each", values.size(),
-               to_string(model.input_shape()), length);
-      }
-      const std::int64_t samples = std::ssize(values) / length;
-      std::vector<Result> results(samples * element_count(model.output_shape()));
-      if (samples > 0 && !engine->calls_.submit(Arrays<Raw, Result>{values.data(), results.data()}, samples)) {
-        throw Error(Error::Kind::busy, "the predictor's queue is full. Try again, or raise max_waiting or replicas");
-      }
-      return results;
+  template <class Result>
+  static std::vector<Result> predict_first(const std::shared_ptr<Engine>& shared, const Values& values) {
+    return with_public_errors([&values, engine = shared] {
+      return std::move(engine->predict<Result>({&values, 1}, 1)[0]);
     });
   }
 
+  std::vector<Port> inputs, outputs;
+
  private:
+  static std::int64_t samples_in(const Values& values, const Port& input) {
+    const std::int64_t count = std::visit([](auto span) { return std::ssize(span); }, values);
+    const std::int64_t length = element_count(input.shape);
+    if (count % length != 0) {
+      reject("got {} values, but the model takes samples of shape {}, with {} each, as '{}'", count,
+             to_string(input.shape), length, input.name);
+    }
+    return count / length;
+  }
+
   void add_worker() {
     std::promise<void> started;
     std::future<void> outcome = started.get_future();
@@ -222,18 +250,41 @@ class Predictor::Engine {
 Predictor::Predictor(const std::string& output_folder, const PredictorOptions& options)
     : engine_(with_public_errors([&] { return std::make_shared<Engine>(output_folder, options); })) {}
 
-const std::vector<std::int64_t>& Predictor::input_shape() const { return engine_->model().input_shape(); }
-const std::vector<std::int64_t>& Predictor::output_shape() const { return engine_->model().output_shape(); }
-const std::vector<std::string>& Predictor::class_names() const { return engine_->model().class_names(); }
+const std::vector<Predictor::Port>& Predictor::inputs() const { return engine_->inputs; }
+const std::vector<Predictor::Port>& Predictor::outputs() const { return engine_->outputs; }
+const std::vector<std::int64_t>& Predictor::input_shape() const { return inputs()[0].shape; }
+const std::vector<std::int64_t>& Predictor::output_shape() const { return outputs()[0].shape; }
+const std::vector<std::string>& Predictor::class_names() const { return outputs()[0].class_names; }
+
+std::map<std::string, std::vector<double>> Predictor::predict_fields(
+    const std::map<std::string, Values>& inputs) const {
+  return with_public_errors([&inputs, engine = engine_] {
+    std::vector<Values> values;
+    for (const Port& input : engine->inputs) {
+      if (!inputs.contains(input.name)) reject("the model's input '{}' was not given", input.name);
+      values.push_back(inputs.at(input.name));
+    }
+    for (const auto& entry : inputs) {
+      if (std::ranges::count(engine->inputs, entry.first, &Port::name) == 0)
+        reject("the model has no input '{}'", entry.first);
+    }
+    std::map<std::string, std::vector<double>> results;
+    for (std::size_t index = 0;
+         std::vector<double> & result : engine->predict<double>(values, engine->outputs.size())) {
+      results[engine->outputs[index++].name] = std::move(result);
+    }
+    return results;
+  });
+}
 
 std::vector<float> Predictor::predict(std::span<const float> values) const {
-  return Engine::predict<float>(engine_, values);
+  return Engine::predict_first<float>(engine_, values);
 }
 std::vector<double> Predictor::predict(std::span<const double> values) const {
-  return Engine::predict<double>(engine_, values);
+  return Engine::predict_first<double>(engine_, values);
 }
 std::vector<float> Predictor::predict(std::span<const std::int64_t> ids) const {
-  return Engine::predict<float>(engine_, ids);
+  return Engine::predict_first<float>(engine_, ids);
 }
 
 }  // namespace tutti

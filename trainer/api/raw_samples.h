@@ -13,23 +13,24 @@ namespace tutti {
 // Turns a caller's values into a replica's input, and rejects those that training would have rejected in a file.
 class RawSamples {
  public:
-  explicit RawSamples(const InferenceModel& model) : model_(model), length_(element_count(model.input_shape())) {}
+  RawSamples(const InferenceModel::Input& input, DType dtype)
+      : input_(input), dtype_(dtype), length_(element_count(input.sample)) {}
 
   // `values` are those of the whole call, and the first of `samples` goes to `destination`.
   template <class Raw>
   void convert(const Raw* values, Range samples, std::byte* destination) const {
     const Range range{samples.begin * length_, samples.end * length_};
-    if (const std::optional<IdRange>& ids = model_.ids()) {
+    if (const std::optional<IdRange>& ids = input_.ids) {
       copy_ids(values, range, *ids, reinterpret_cast<std::int32_t*>(destination));
     } else {
-      with_float_type(model_.dtype(), [&]<class T>(T) { normalise(values, range, reinterpret_cast<T*>(destination)); });
+      with_float_type(dtype_, [&]<class T>(T) { normalise(values, range, reinterpret_cast<T*>(destination)); });
     }
   }
 
  private:
   template <class Raw>
   [[nodiscard]] double filled(Raw raw, std::int64_t index) const {
-    const Normalisation& scale = model_.input_normalisation();
+    const Normalisation& scale = input_.normalisation;
     const auto value = static_cast<double>(raw);
     return std::isnan(value) && !scale.fill.empty() ? scale.fill[scale.channel(index)] : value;
   }
@@ -52,7 +53,7 @@ class RawSamples {
 
   template <class Raw, class T>
   void normalise(const Raw* values, Range range, T* results) const {
-    const Normalisation& scale = model_.input_normalisation();
+    const Normalisation& scale = input_.normalisation;
     const std::int64_t run = scale.mean.size() == 1 ? length_ : scale.channel_length;
     const auto is_finite = [](T value) { return std::abs(value) <= std::numeric_limits<T>::max(); };
     for (std::int64_t first = range.begin; first < range.end; first += run, results += run) {
@@ -70,7 +71,7 @@ class RawSamples {
         reject("value {} of sample {} is {}, which is {}", (first + i) % length_, first / length_, value,
                std::isfinite(value) ? "too large for the run's precision" : "not a finite number");
       }
-      if (const std::optional<io::PaddingMark>& padding = model_.spec().data.input.padding) {
+      if (const std::optional<io::PaddingMark>& padding = input_.field.padding) {
         const auto stored = static_cast<double>(
             static_cast<std::conditional_t<std::is_same_v<Raw, float>, float, double>>(padding->value));
         for (std::int64_t i = 0; i < run; ++i)
@@ -79,7 +80,8 @@ class RawSamples {
     }
   }
 
-  const InferenceModel& model_;
+  const InferenceModel::Input& input_;
+  DType dtype_;
   std::int64_t length_;
 };
 

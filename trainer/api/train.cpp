@@ -10,10 +10,10 @@
 #include "runtime/mpi/borrowed_world.h"
 #include "runtime/mpi/mpi_world.h"
 #include "trainer/api/errors.h"
-#include "trainer/cli/commands.h"
-#include "trainer/run/host_program.h"
+#include "trainer/diagnostics/job_diagnostics.h"
 #include "trainer/run/listeners/console.h"
 #include "trainer/run/output/stop_requests.h"
+#include "trainer/spec/field_specs.h"
 #include "trainer/spec/overrides.h"
 #include "trainer/spec/run_spec.h"
 
@@ -68,32 +68,38 @@ class ProgramListeners : public Listener {
 };
 
 // One rank's part in a call of train().
-class HostedJob {
+class HostedJob : public JobObserver {
  public:
-  HostedJob(const std::string& run_file, const TrainingOptions& options)
-      : options_(options), arguments_{.run_file = run_file, .overrides = options.set} {
-    arguments_.host = &host_;
+  HostedJob(std::string run_file, const TrainingOptions& options) : run_file_(std::move(run_file)), options_(options) {}
+
+  void on_start(Session& run, Listeners& listeners) override {
+    listeners.push_back(std::make_unique<ProgramListeners>(options_.listeners, threads_, run.plan().layout.place.rank));
   }
 
   TrainingResult run() {
     Communicator& communicator = world_.communicator();
     const RankPlace place = communicator.place();
     TrainingResult result{.finished = false, .output = {}, .rank = place.rank, .ranks = place.ranks};
+    std::vector<std::string> overrides;
     together(communicator, [&] {
       if (std::ranges::count(options_.listeners, nullptr) > 0)
         reject("TrainingOptions::listeners holds a null pointer");
       if (options_.train != nullptr && options_.train == options_.validation)
         reject("TrainingOptions::validation is the training source, whose samples are trained on; give it another");
       if (options_.overwrite && options_.resume) reject("TrainingOptions has both overwrite and resume; set one");
-      host_ = {sources_of(options_.train, "the training source"),
-               sources_of(options_.validation, "the validation source"),
-               [this, place] { return std::make_unique<ProgramListeners>(options_.listeners, threads_, place.rank); }};
-      stand_in_for_files();
-      result.output = read_run_spec(arguments_.run_file, arguments_.overrides).output;
+      overrides = with_stand_ins(options_.set);
+    });
+    const RunSpec spec = read_job_spec(communicator, run_file_, overrides);
+    result.output = spec.output;
+    DataSources sources;
+    together(communicator, [&] {
+      sources = {sources_of(options_.train, "the training source", spec.data.fields),
+                 sources_of(options_.validation, "the validation source", spec.data.fields)};
     });
     try {
-      result.finished =
-          train(communicator, arguments_, earlier_run(options_.overwrite, options_.resume)) == Outcome::done;
+      JobDiagnostics diagnostics(communicator);
+      const JobOptions job{earlier_run(options_.overwrite, options_.resume), sources, {this, &diagnostics}};
+      result.finished = run_job(communicator, spec, job) == Outcome::done;
     } catch (const JobError&) {
       throw;
     } catch (const std::exception& error) {
@@ -106,41 +112,41 @@ class HostedJob {
   }
 
  private:
-  io::Sources sources_of(DataSource* source, const char* name) {
+  io::Sources sources_of(FieldSource* source, const char* name, const std::vector<io::FieldSpec>& fields) {
     if (source == nullptr) return {};
     io::Supplier supplier{.name = name, .rows = 0, .sample_shapes = {}, .read = {}};
     call_program(threads_, name, [&] {
       supplier.rows = source->size();
-      supplier.sample_shapes = {source->input_shape(), source->target_shape()};
+      for (const io::FieldSpec& field : fields) supplier.sample_shapes[field.name] = source->shape_of(field.name);
     });
-    supplier.read = [=, this](std::int64_t epoch, auto rows, auto inputs, auto targets) {
+    supplier.read = [=, this](std::int64_t epoch, auto rows, const auto& values) {
       const std::scoped_lock lock(reading_);
-      call_program(threads_, name, [&] { source->read(epoch, rows, inputs, targets); });
+      call_program(threads_, name, [&] { source->read_fields(epoch, rows, values); });
     };
-    return io::supplied_sources(std::move(supplier));
+    return io::supplied_sources(std::move(supplier), fields);
   }
 
   // Fills in the keys that only files need.
-  void stand_in_for_files() {
-    std::vector<std::string>& overrides = arguments_.overrides;
+  [[nodiscard]] std::vector<std::string> with_stand_ins(std::vector<std::string> overrides) const {
     if (options_.validation != nullptr) overrides.push_back(fmt::format("data.validation={}", kProgramsSource));
-    if (options_.train == nullptr) return;
+    if (options_.train == nullptr) return overrides;
     overrides.push_back(fmt::format("data.train={}", kProgramsSource));
-    Value document = read_yaml_file(arguments_.run_file);
+    Value document = read_yaml_file(run_file_);
     for (const std::string& assignment : overrides) apply_override(document, assignment);
-    for (const char* key : {"input", "target"}) {
-      const auto field = Setting(document, "").at("data").find(key);
-      if (!field || !field->find("dataset")) overrides.push_back(fmt::format("data.{0}.dataset={0}", key));
+    const Setting data = Setting(document, "").at("data");
+    if (!data.find("fields")) std::ignore = std::pair(data.get("input", "{}"), data.get("target", "{}"));
+    for (const Setting& field : field_sections(data)) {
+      if (!field.find("dataset")) overrides.push_back(fmt::format("{}.dataset={}", field.path(), field.value().key));
     }
+    return overrides;
   }
 
+  std::string run_file_;
   const TrainingOptions& options_;
   cpu::BorrowedThreads threads_;
   io::hdf5::KeptErrorPrinter error_printer_;
   BorrowedWorld world_;
   std::mutex reading_;
-  HostProgram host_;
-  RunArguments arguments_;
 };
 
 // The stop request, the timeout and MPI belong to the process.

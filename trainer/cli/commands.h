@@ -4,37 +4,59 @@
 #include <string>
 #include <vector>
 
-#include "runtime/comm/communicator.h"
+#include "trainer/run/job.h"
 
 // Every command is collective, and reports a failure as a JobError on all ranks.
 namespace tutti {
 
-struct HostProgram;
-
 struct RunArguments {
   std::string run_file;
   std::vector<std::string> overrides;
-  const HostProgram* host = nullptr;
 };
-
-enum class Outcome : std::uint8_t { done, interrupted };
-
-// What becomes of a run that is in the output folder.
-enum class EarlierRun : std::uint8_t {
-  go_on_if_same,
-  resume,  // also under changes that alter the result
-  overwrite
-};
-
-inline EarlierRun earlier_run(bool overwrite, bool resume) {
-  return overwrite ? EarlierRun::overwrite : (resume ? EarlierRun::resume : EarlierRun::go_on_if_same);
-}
 
 Outcome train(Communicator& communicator, const RunArguments& arguments, EarlierRun choice);
 
-// With one of known_gpus(), it also estimates a step there.
-void summary(Communicator& communicator, const RunArguments& arguments, std::optional<int> ranks,
-             const std::string& gpu);
+struct SummaryOptions {
+  std::optional<int> ranks;
+  std::string gpu;  // one of known_gpus(), to estimate a step on
+  bool graph = false;
+};
+
+void summary(Communicator& communicator, const RunArguments& arguments, const SummaryOptions& options);
+
+struct DoctorOptions {
+  bool as_json = false;
+  double seconds = 10;  // roughly, for a small model
+};
+
+void run_doctor(Communicator& communicator, const RunArguments& arguments, const DoctorOptions& options);
+
+// Each takes the place of what the job shows.
+struct ScalingOptions {
+  std::optional<double> gigabits;
+  std::optional<double> microseconds;
+  std::optional<int> ranks_per_node;
+  bool json = false;
+};
+
+void scaling(Communicator& communicator, const RunArguments& arguments, const ScalingOptions& options);
+
+struct ReportArguments {
+  std::string output;  // the run's folder
+  std::string out;     // the page; empty for report_file()
+  bool evaluates = true;
+};
+
+void write_report(Communicator& communicator, const ReportArguments& arguments);
+
+struct ExportArguments {
+  std::string folder;
+  std::string checkpoint;
+  std::string onnx_file;
+  bool overwrite = false;
+};
+
+void export_model(Communicator& communicator, const ExportArguments& arguments);
 
 void devices(Communicator& communicator, const std::string& mpi_version);
 

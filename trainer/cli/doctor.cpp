@@ -2,11 +2,9 @@
 #include <cstdlib>
 
 #include "io/files/file.h"
-#include "io/formats/yaml/yaml.h"
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
-#include "runtime/comm/watch.h"
-#include "trainer/cli/diagnostics.h"
+#include "trainer/cli/commands.h"
 #include "trainer/diagnostics/doctor/experiments.h"
 #include "trainer/diagnostics/doctor/rules.h"
 #include "trainer/run/same_job.h"
@@ -59,14 +57,10 @@ void save_if_asked(const Measurements& m) {
 }  // namespace
 
 void run_doctor(Communicator& communicator, const RunArguments& arguments, const DoctorOptions& options) {
-  require_same_build(communicator);
-  RunSpec spec;
   together(communicator, [&] {
     if (std::isnan(options.seconds)) reject("--seconds needs a number");
-    spec = read_run_spec(arguments.run_file, arguments.overrides);
   });
-  set_collective_timeout(spec.device.gpu.timeout_seconds);
-  require_same(communicator, to_yaml(spec.document), "the run file");
+  RunSpec spec = read_job_spec(communicator, arguments.run_file, arguments.overrides);
   require_same(communicator, fmt::format("{}", options.seconds), "--seconds");
 
   doctor::Trial trial(std::move(spec), communicator, options.seconds);

@@ -1,4 +1,4 @@
-#include "trainer/cli/export.h"
+#include "trainer/cli/commands.h"
 
 #include "io/files/unicode.h"
 #include "io/formats/onnx/onnx_file.h"
@@ -9,8 +9,9 @@
 namespace tutti {
 namespace {
 
-std::string describe(const OnnxPort& port) {
-  return fmt::format("{}: {} [batch{}{}]", port.name, port.type == OnnxType::i64 ? "int64" : "float32",
+std::string describe_port(const OnnxPort& port) {
+  return fmt::format("{}: {} [batch{}{}]", port.name,
+                     port.type == OnnxType::i64 ? "int64" : (port.type == OnnxType::f64 ? "float64" : "float32"),
                      port.sample.empty() ? "" : ", ", join(port.sample));
 }
 
@@ -24,12 +25,15 @@ void export_model(Communicator& communicator, const ExportArguments& arguments) 
     const OnnxFile file(arguments.onnx_file, arguments.overwrite);
     for (const std::string& note : model.run().notes) fmt::print("note: {}\n", io::printable(note));
     OnnxModel onnx = to_onnx(model);
-    const std::string ports = describe(onnx.input) + "; " + describe(onnx.output);
+    std::vector<std::string> ports;
+    for (const auto* list : {&onnx.inputs, &onnx.outputs})
+      std::ranges::transform(*list, std::back_inserter(ports), describe_port);
     if (const auto data_file = file.write(std::move(onnx))) {
       fmt::print("note: the weights are over 2 GB, so they are in '{}'. Keep it beside the model\n",
                  io::printable(data_file->string()));
     }
-    fmt::print("wrote '{}'; opset {}; {}\n", io::printable(arguments.onnx_file), kOnnxOpset, ports);
+    fmt::print("wrote '{}'; opset {}; {}\n", io::printable(arguments.onnx_file), kOnnxOpset,
+               io::printable(join(ports, "; ")));
   });
 }
 

@@ -67,8 +67,11 @@ void predict(Communicator& communicator, const RunChoice& choice, PredictionOpti
   const PredictionReport report = predict_run(run, options, communicator);
   on_first_rank(communicator, [&] {
     print_notes(report.notes);
-    fmt::print("wrote predictions of shape {} to '{}'; samples/sec: {:.1f}\n", to_string(report.shape),
-               io::printable(options.out), static_cast<double>(report.shape[0]) / report.seconds);
+    std::vector<std::string> datasets;
+    for (const auto& [name, shape] : report.datasets)
+      datasets.push_back(fmt::format("{} of shape {}", name, to_string(shape)));
+    fmt::print("wrote {} to '{}'; samples/sec: {:.1f}\n", io::printable(join(datasets)), io::printable(options.out),
+               static_cast<double>(report.samples) / report.seconds);
   });
 }
 

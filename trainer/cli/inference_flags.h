@@ -25,7 +25,8 @@ class InferenceFlags {
     evaluate_.add_flag("--json", as_json_, "Print JSON instead of tables");
 
     add_run(predict_);
-    add_files(predict_, "--data", prediction_.data, "The samples, which need no labels")->required();
+    add_files(predict_, "--data", prediction_.data, "The samples, which need no labels; NAME=FILES for one field")
+        ->required();
     predict_.add_option("--out", prediction_.out, "The HDF5 file to write")->type_name("FILE")->required();
     predict_.add_flag("--probabilities", prediction_.probabilities, "Write probabilities instead of logits");
     predict_.add_flag("--overwrite", prediction_.overwrite, "Replace that file if it exists");

@@ -11,8 +11,6 @@
 #include "runtime/comm/solo_communicator.h"
 #include "runtime/mpi/mpi_world.h"
 #include "trainer/cli/commands.h"
-#include "trainer/cli/diagnostics.h"
-#include "trainer/cli/export.h"
 #include "trainer/cli/help_queries.h"
 #include "trainer/cli/import_flags.h"
 #include "trainer/cli/inference_flags.h"
@@ -87,13 +85,13 @@ Outcome run_command(Communicator& communicator, int argc, char** argv) {
   command->add_flag_callback(
       "--profile", [&run] { run.overrides.emplace_back(kProfileOverride); }, "Time each op, and write a trace");
 
-  std::optional<int> ranks;
-  std::string gpu;
+  SummaryOptions shown;
   command = add_command("summary", "Show layers, shapes, FLOPs and planned memory",
-                        [&] { summary(communicator, run, ranks, gpu); });
+                        [&] { summary(communicator, run, shown); });
   add_run_arguments(*command, run);
-  command->add_option("--ranks", ranks, "Plan for this many ranks")->check(CLI::Range(1, 1 << 20));
-  command->add_option("--gpu", gpu, "Estimate a step on this GPU")
+  command->add_option("--ranks", shown.ranks, "Plan for this many ranks")->check(CLI::Range(1, 1 << 20));
+  command->add_flag("--graph", shown.graph, "Also print the ops of a training step");
+  command->add_option("--gpu", shown.gpu, "Estimate a step on this GPU")
       ->transform(CLI::IsMember(known_gpus(), CLI::ignore_case));
 
   ScalingOptions cluster;

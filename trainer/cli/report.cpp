@@ -4,7 +4,7 @@
 #include "io/files/unicode.h"
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
-#include "trainer/cli/diagnostics.h"
+#include "trainer/cli/commands.h"
 #include "trainer/diagnostics/report/page.h"
 #include "trainer/diagnostics/report/scores.h"
 #include "trainer/run/output/run_files.h"

@@ -1,15 +1,10 @@
 #include <nlohmann/json.hpp>
 
-#include "io/formats/yaml/yaml.h"
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
-#include "runtime/comm/watch.h"
-#include "trainer/cli/diagnostics.h"
+#include "trainer/cli/commands.h"
 #include "trainer/diagnostics/scaling/model.h"
-#include "trainer/run/data_setup.h"
 #include "trainer/run/listeners/console.h"
-#include "trainer/run/open_device.h"
-#include "trainer/run/same_job.h"
 
 namespace tutti {
 namespace {
@@ -71,22 +66,14 @@ void print_json(const Cluster& cluster, const char* link_source, std::int64_t lo
 }  // namespace
 
 void scaling(Communicator& communicator, const RunArguments& arguments, const ScalingOptions& options) {
-  require_same_build(communicator);
-  RunSpec spec;
-  together(communicator, [&] { spec = read_run_spec(arguments.run_file, arguments.overrides); });
-  set_collective_timeout(spec.device.gpu.timeout_seconds);
-  require_same(communicator, to_yaml(spec.document), "the run file");
+  RunSpec spec = read_job_spec(communicator, arguments.run_file, arguments.overrides);
   spec.sync.warmup = 0;
   spec.initial_weights.reset();
   const OpenedDevice opened = open_device(communicator, spec.device);
-  survey_data(spec.data, communicator);
-  auto run = std::make_unique<Session>(spec, communicator, *opened.device);
-  if (measure_data(spec, run->data().train(), communicator)) {
-    run = std::make_unique<Session>(spec, communicator, *opened.device);
-  }
-  run->prepare();
-
-  Cluster cluster = measure_cluster(*run, communicator, kAssumedLink);
+  Session run(spec, communicator, *opened.device);
+  run.measure_data();
+  run.prepare();
+  Cluster cluster = measure_cluster(run, communicator, kAssumedLink);
   if (options.gigabits) cluster.link = {cluster.link.latency, *options.gigabits * kBytesPerGigabit, 0};
   if (options.microseconds) cluster.link.latency = *options.microseconds * kMicro;
   cluster.ranks_per_node = options.ranks_per_node.value_or(cluster.ranks_per_node);
@@ -95,13 +82,13 @@ void scaling(Communicator& communicator, const RunArguments& arguments, const Sc
     std::vector<Prediction> predictions;
     for (int ranks = 2; ranks <= kMostRanks; ranks *= 2) {
       try {
-        predictions.push_back(predict_scaling(spec, run->plan(), cluster, ranks));
+        predictions.push_back(predict_scaling(run.plan(), cluster, ranks));
       } catch (const InputError& error) {
         print_problem("warning", fmt::format("{} ranks or more cannot run this: {}", ranks, error.what()));
         break;
       }
     }
-    (options.json ? print_json : print_table)(cluster, link_source, run->plan().share(), predictions);
+    (options.json ? print_json : print_table)(cluster, link_source, run.resolved().local_batch(), predictions);
   });
 }
 

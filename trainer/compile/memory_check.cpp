@@ -18,30 +18,32 @@ const LayerSummary& largest_layer(const std::vector<LayerSummary>& layers, Size 
 }
 
 // 0 if not even one sample fits.
-std::int64_t largest_share_that_fits(const RunSpec& spec, const TrainingPlan& plan, std::size_t budget) {
+std::int64_t largest_local_batch_that_fits(const TrainingPlan& plan, std::size_t budget) {
   std::int64_t fits = 0;
-  for (std::int64_t too_large = plan.share(); too_large - fits > 1;) {
-    const std::int64_t share = fits + (too_large - fits) / 2;
-    (with_share(spec, plan, share).device_bytes() <= budget ? fits : too_large) = share;
+  for (std::int64_t too_large = plan.run.local_batch(); too_large - fits > 1;) {
+    const std::int64_t rows = fits + (too_large - fits) / 2;
+    (TrainingPlan(plan.run.moved_to(plan.run.setting, rows)).device_bytes() <= budget ? fits : too_large) = rows;
   }
   return fits;
 }
 
-std::string remedy(const RunSpec& spec, const TrainingPlan& plan, std::size_t budget) {
-  const std::int64_t share = largest_share_that_fits(spec, plan, budget);
-  if (share == 0) return "No batch is small enough: shrink the model, or use more memory";
-  if (spec.data.batch_is_per_rank) return fmt::format("The largest data.batch_size_per_rank that fits is {}", share);
-  return fmt::format("The largest data.batch_size that fits is {}", share * plan.layout.place.ranks);
+std::string remedy(const TrainingPlan& plan, std::size_t budget) {
+  const std::int64_t rows = largest_local_batch_that_fits(plan, budget);
+  if (rows == 0) return "No batch is small enough: shrink the model, or use more memory";
+  if (plan.spec().data.batch_is_per_rank)
+    return fmt::format("The largest data.batch_size_per_rank that fits is {}", rows);
+  return fmt::format("The largest data.batch_size that fits is {}", rows * plan.layout.place.ranks);
 }
 
 }  // namespace
 
-void check_memory(const RunSpec& spec, const TrainingPlan& plan, std::size_t budget) {
+void check_memory(const TrainingPlan& plan, std::size_t budget) {
   const bool on_host = plan.layout.traits.is_host;
   if (plan.device_bytes() > budget) {
-    const LayerSummary& heaviest = largest_layer(plan.layers, [](const LayerSummary& l) { return l.parameters; });
+    const LayerSummary& heaviest =
+        largest_layer(plan.run.model->layers(), [](const LayerSummary& l) { return l.parameters; });
     const LayerSummary& widest =
-        largest_layer(plan.layers, [](const LayerSummary& l) { return element_count(l.output); });
+        largest_layer(plan.run.model->layers(), [](const LayerSummary& l) { return element_count(l.output); });
     const std::size_t state_bytes = plan.weight_bytes() + plan.gradient_bytes() + plan.optimizer_bytes();
     reject(
         "the run does not fit in {}: a rank needs {} and has {}{}. Parameters, gradients and optimizer state take {}, "
@@ -49,10 +51,9 @@ void check_memory(const RunSpec& spec, const TrainingPlan& plan, std::size_t bud
         "{}. "
         "Batches take {}. {}",
         on_host ? "memory" : "GPU memory", format_bytes(plan.device_bytes()), format_bytes(budget),
-        !on_host && spec.device.gpu.memory_limit ? " under gpu.memory_limit" : "", format_bytes(state_bytes),
+        !on_host && plan.spec().device.gpu.memory_limit ? " under gpu.memory_limit" : "", format_bytes(state_bytes),
         heaviest.name, heaviest.kind, format_count(heaviest.parameters), format_bytes(plan.bytes[Region::arena]),
-        widest.name, widest.kind, to_string(widest.output), format_bytes(plan.batch_bytes()),
-        remedy(spec, plan, budget));
+        widest.name, widest.kind, to_string(widest.output), format_bytes(plan.batch_bytes()), remedy(plan, budget));
   }
   const std::size_t host_budget = available_memory() / static_cast<std::size_t>(plan.layout.place.local_ranks);
   if (!on_host && plan.prefetch_bytes > host_budget) {

@@ -2,10 +2,34 @@
 
 #include "runtime/ops/elementwise.h"
 #include "runtime/ops/update.h"
-#include "trainer/compile/step_graph.h"
 
 namespace tutti {
 namespace {
+
+// Covers `values` of the flat parameters, counting from its start.
+std::vector<ops::DecaySegment> decay_segments(const OptimizerSpec& spec, const ParameterStore& state, Range values) {
+  std::vector<ops::DecaySegment> segments;
+  for (const StateTensor& tensor : state.tensors()) {
+    if (tensor.place.region != Region::parameters) continue;
+    const std::size_t end_byte = tensor.place.offset + round_up(tensor.type.bytes(), kAlignment);
+    const auto end =
+        std::min(static_cast<std::int64_t>(end_byte / size_of(tensor.type.dtype)), values.end) - values.begin;
+    const std::int64_t begin = segments.empty() ? 0 : segments.back().values.end;
+    if (end <= begin) continue;
+    const bool exempt = (tensor.role.is_bias && !spec.decay_biases) || (tensor.role.is_norm && !spec.decay_norms);
+    const double decay = exempt ? 0 : spec.weight_decay;
+    if (!segments.empty() && segments.back().weight_decay == decay) {
+      segments.back().values.end = end;
+    } else {
+      segments.push_back({{begin, end}, decay});
+    }
+  }
+  // Padding after the last tensor.
+  if ((segments.empty() ? 0 : segments.back().values.end) < values.size()) {
+    segments.push_back({{segments.empty() ? 0 : segments.back().values.end, values.size()}, 0});
+  }
+  return segments;
+}
 
 // What adds up to the gradient of these values. A sum that was taken lies in the first term's place.
 std::vector<TensorId> gradient_terms(ReplicaGraph& graph, Range values, bool is_summed) {
@@ -49,7 +73,7 @@ void add_dense_update(ReplicaGraph& graph, TensorId totals, TensorId squared_nor
     ops::Update update;
     update.settings = optimizer.rule;
     update.segments = decay_segments(optimizer, layout.state, values);
-    update.gradient_divisor = layout.gradient_divisor();
+    update.gradient_divisor = layout.gradient_divisor;
     update.clip_norm = optimizer.clip_norm.value_or(0);
     std::vector<TensorId> inputs{graph.control, totals, optimizer.clip_norm ? squared_norm : kNoTensor};
     for (const TensorId term : gradient_terms(graph, values, is_summed)) inputs.push_back(term);

@@ -6,6 +6,10 @@
 
 namespace tutti {
 
+// The layers of the nodes that follow the backward pass.
+inline constexpr const char* kAfterModel = "(optimizer)";
+inline constexpr const char* kAveraging = "(averaging)";
+
 // A graph over a replica's memory, while it is being built.
 struct ReplicaGraph : Graph {
   const RunSpec& spec;

@@ -3,8 +3,7 @@
 #include <ranges>
 #include <utility>
 
-#include "runtime/ops/class_counts.h"
-#include "runtime/ops/loss_scale.h"
+#include "trainer/compile/step_plan.h"
 
 namespace tutti {
 namespace {
@@ -28,30 +27,21 @@ Range share_within(Range whole, std::int64_t block, int index, int parts) {
 
 }  // namespace
 
-Exchange::Exchange(const TensorType& input_type, const TensorType& target_type, std::int64_t counted_classes,
-                   const TensorType& statistics_type) {
-  const auto next = [&](TensorType type) {
-    const Place place{Region::exchange, bytes};
-    bytes += round_up(type.bytes(), kAlignment);
-    return Tensor{std::move(type), place};
-  };
-  control = next(ops::StepControl::type());
-  input = next(input_type);
-  target = next(target_type);
-  step_totals = next(ops::LossTotals::type());
-  window_totals = next(ops::LossTotals::type());
-  norms = next({{2}, DType::f64});
-  drift = next({{2}, DType::f64});
-  loss_scale = next(ops::LossScale::type());
-  squared_norm = next({{1}, DType::f64});
-  own_norms = next(norms.type);
-  earlier_statistics = next(statistics_type);
-  class_counts = next({{ops::CountClasses::kRows, counted_classes}, DType::f64});
+double divisor_of(const LossSpec& loss, const ResolvedRun& run) {
+  return static_cast<double>(run.local_batch() *
+                             (ops::is_dice(loss.settings.kind) ? 1 : element_count(run.fields[loss.target].sample)));
 }
 
-void ReplicaLayout::divide(const SyncSpec& sync, DType precision) {
-  const bool is_low_rank = sync.compression == Compression::powersgd;
-  shares_dense = shared && !is_low_rank;
+ReplicaLayout::ReplicaLayout(const ResolvedRun& run)
+    : RankSetting(run.setting),
+      dtype(master_dtype(run.spec->precision)),
+      state(run.model->parameters()),
+      exchange(run),
+      longest_window(StepPlan(run).longest_window()),
+      gradient_divisor(exchange.has_lone_loss() ? divisor_of(run.spec->losses[0], run)
+                                                : static_cast<double>(run.local_batch())),
+      shares_dense(shared && run.spec->sync.compression != Compression::powersgd) {
+  const SyncSpec& sync = run.spec->sync;
   is_sharded = sync.shard_optimizer && members() > 1;
   const std::int64_t line = values(kAlignment);
   buckets = cut_buckets(*this, sync.overlap ? values(traits.bucket_bytes) : 0, line * (is_sharded ? members() : 1));
@@ -62,12 +52,7 @@ void ReplicaLayout::divide(const SyncSpec& sync, DType precision) {
     if (shares_dense) range = share_within(range, line, place.local_rank, place.local_ranks);
   }
 
-  sync_bytes = 0;
-  const auto take = [&](std::size_t size) { return Place{Region::sync, std::exchange(sync_bytes, sync_bytes + size)}; };
-  if (precision == DType::f16) loss_scale = take(kAlignment);
-  if (sync.averages_change()) anchor = take(flat_bytes());
-  if (sync.outer && sync.outer->momentum > 0) velocity = take(flat_bytes());
-  if (is_low_rank) sync_bytes += low_rank.emplace(state, sync.factor_rank, take(0)).state_bytes();
+  if (run.spec->precision == DType::f16) loss_scale = Place{Region::sync};
 }
 
 std::size_t ReplicaLayout::moment_bytes() const {

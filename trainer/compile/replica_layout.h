@@ -2,53 +2,20 @@
 
 #include <optional>
 
-#include "runtime/comm/communicator.h"
-#include "runtime/device/device.h"
-#include "trainer/compile/power_sgd.h"
-#include "trainer/run/run_data.h"
-#include "trainer/spec/run_spec.h"
+#include "trainer/compile/exchange.h"
 
 namespace tutti {
 
-// The tensors that pass between the host and the programs, or from one program to the next.
-struct Exchange {
-  Tensor control, input, target;
-  Tensor step_totals;
-  Tensor window_totals;  // this rank's; after the window's end, all ranks'
-  Tensor norms;          // what ops::Update measures
-  Tensor drift;          // what ops::AdoptChange measures, over all ranks
-  Tensor loss_scale;     // a copy, as the step left it
-  Tensor squared_norm;
-  Tensor own_norms;           // of the values that this rank updates, where that is only some
-  Tensor earlier_statistics;  // to go back to when a step is skipped
-  Tensor class_counts;        // of a validation, if there is a class for each pixel; else it has no values
-  std::size_t bytes = 0;
-
-  Exchange() = default;
-  Exchange(const TensorType& input_type, const TensorType& target_type, std::int64_t counted_classes,
-           const TensorType& statistics_type);
-
-  // The control and the batch lie at the region's start, and what the host reads follows.
-  [[nodiscard]] std::size_t inbound_bytes() const { return step_totals.place.offset; }
-  [[nodiscard]] std::size_t outbound_bytes() const { return squared_norm.place.offset - inbound_bytes(); }
-};
-
-// Where a replica runs.
-struct RankSetting {
-  RankPlace place;
-  DeviceTraits traits;
-
-  // A node's ranks keep one copy of the sparse tables and of what is frozen.
-  bool shared = false;
-};
-
 // What all of a replica's graphs agree on.
 struct ReplicaLayout : RankSetting {
-  DType dtype = DType::f32;  // of the parameters
-  ModelInput input;
+  explicit ReplicaLayout(const ResolvedRun& run);
+
+  DType dtype;  // of the parameters
   ParameterStore state;
   Exchange exchange;
-  std::int64_t longest_window = 1;
+  std::int64_t longest_window;
+  // Gradients are those of the summed loss over this, which keeps them near the mean's size until the update.
+  double gradient_divisor;
 
   // A node's ranks also keep one copy of the dense parameters, and the gradients' region holds those of each in a row.
   // They then act as one member of the collectives over gradients, and split its part of the update.
@@ -61,13 +28,7 @@ struct ReplicaLayout : RankSetting {
   std::vector<Range> buckets;
   std::vector<Range> updated;  // by this rank, whose moments are those of these ranges in a row
 
-  // In Region::sync, as far as the way of averaging and the precision need them.
-  std::optional<Place> anchor, velocity, loss_scale;
-  std::optional<PowerSgd> low_rank;
-  std::size_t sync_bytes = 0;
-
-  // Sets all from shares_dense on, given the state.
-  void divide(const SyncSpec& sync, DType precision);
+  std::optional<Place> loss_scale;  // in fp16, at the start of Region::sync
 
   [[nodiscard]] bool shares(Region region) const {
     return (shared && (region == Region::tables || region == Region::table_moments || region == Region::frozen)) ||
@@ -87,8 +48,9 @@ struct ReplicaLayout : RankSetting {
   [[nodiscard]] std::size_t flat_bytes() const { return buckets.empty() ? 0 : bytes(buckets.front().end); }
   [[nodiscard]] std::size_t own_gradient_offset() const { return shares_dense ? place.local_rank * flat_bytes() : 0; }
   [[nodiscard]] std::size_t moment_bytes() const;
-
-  [[nodiscard]] double gradient_divisor() const { return static_cast<double>(exchange.target.type.count()); }
 };
+
+// The targets of a full local batch, or under dice its samples.
+double divisor_of(const LossSpec& loss, const ResolvedRun& run);
 
 }  // namespace tutti

@@ -56,7 +56,7 @@ std::vector<TensorId> SparseTables::gradient_values() const {
 void SparseTables::update(TensorId totals) {
   ops::UpdateRows op;
   op.settings = spec_.optimizer.rule;
-  op.gradient_divisor = layout_.gradient_divisor();
+  op.gradient_divisor = layout_.gradient_divisor;
   if (layout_.shared) {
     op.part = layout_.place.local_rank;
     op.parts = layout_.place.local_ranks;

@@ -1,18 +1,10 @@
 #pragma once
 
-#include "trainer/compile/replica_layout.h"
+#include "trainer/compile/sync/strategy.h"
 
 namespace tutti {
 
-// A training step by its place in its window, or a validation step. A window's last step includes the averaging.
-// `warmup` is `only` with a plain average, in a run whose others are not.
-enum class Stage : std::uint8_t { only, warmup, first, middle, last, validation };
-
-// The layer of the first node after the backward pass.
-inline constexpr const char* kAfterModel = "(optimizer)";
-
-Stage stage_of(const SyncSpec& sync, std::int64_t iteration, Range window);
-
-Graph stage_graph(const RunSpec& spec, ReplicaLayout& layout, Stage stage);
+// The whole of one training or validation step.
+Graph step_graph(const ResolvedRun& run, const ReplicaLayout& layout, const SyncStrategy& sync, Stage stage);
 
 }  // namespace tutti

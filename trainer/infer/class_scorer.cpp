@@ -14,19 +14,19 @@ namespace {
 // What both losses keep for each class, or each label, of the output.
 class ClassScorer : public Scorer {
  public:
-  ClassScorer(const InferenceModel& model, bool roc_auc, int ranks)
-      : model_(model),
-        axis_(model.class_axis()),
+  ClassScorer(const Head& head, bool roc_auc, std::size_t memory)
+      : head_(head),
+        axis_(head.class_axis()),
         wants_auc_(roc_auc),
         counts_(axis_.length),
-        positives_(axis_.length, static_cast<std::int64_t>(model.spec().data.loading.memory / 512 / ranks)) {}
+        positives_(axis_.length, static_cast<std::int64_t>(memory / 512)) {}
 
   bool begin_second_pass(Communicator& communicator) final {
     if (wants_auc_) positives_.share(communicator);
     return wants_auc_;
   }
 
-  void finish(Communicator& communicator, Evaluation& evaluation) final {
+  void finish(Communicator& communicator, LossScores& evaluation) final {
     communicator.sum(&totals_, sizeof totals_ / sizeof(double), DType::f64);
     communicator.sum(counts_.data(), axis_.length * std::int64_t{sizeof(ClassCount) / sizeof(double)}, DType::f64);
     evaluation.targets = static_cast<std::int64_t>(totals_.targets);
@@ -47,11 +47,11 @@ class ClassScorer : public Scorer {
   }
 
   [[nodiscard]] std::string name_of(std::int64_t index) const {
-    if (index < std::ssize(model_.class_names())) return model_.class_names()[index];
-    return std::to_string(index + model_.spec().data.target.first_class);
+    if (index < std::ssize(head_.target.class_names)) return head_.target.class_names[index];
+    return std::to_string(index + head_.target.first_class);
   }
 
-  const InferenceModel& model_;
+  const Head& head_;
   ClassAxis axis_;
   bool wants_auc_;
   ops::LossTotals totals_;
@@ -67,9 +67,9 @@ class ClassScorer : public Scorer {
 template <class T>
 class SoftmaxScorer final : public ClassScorer {
  public:
-  SoftmaxScorer(const InferenceModel& model, const EvaluationOptions& options, int ranks)
-      : ClassScorer(model, options.roc_auc, ranks),
-        masses_(model.spec().loss, axis_.length),
+  SoftmaxScorer(const Head& head, const EvaluationOptions& options, std::size_t memory)
+      : ClassScorer(head, options.roc_auc, memory),
+        masses_(head.loss.settings, axis_.length),
         top_k_(options.top_k),
         places_(axis_.length),
         confusion_(axis_.length),
@@ -79,7 +79,7 @@ class SoftmaxScorer final : public ClassScorer {
     top_k_.erase(std::unique(top_k_.begin(), top_k_.end()), top_k_.end());
   }
 
-  void add(const OutputBatch& batch) override {
+  void add(const HeadBatch& batch) override {
     const std::span<const std::int32_t> labels = labels_of(batch);
     verdicts_.resize(labels.size());
     for_each_position(batch, [&](std::int64_t position, const T* logits, std::int32_t label, Part& part) {
@@ -90,7 +90,8 @@ class SoftmaxScorer final : public ClassScorer {
       if (label == math::kNoLabel) continue;
       const Verdict& verdict = verdicts_[position];
       const double correct = verdict.predicted == label ? 1 : 0;
-      totals_ += {verdict.loss, masses_.weights[label], correct, 1};
+      const double weight = batch.weight(position, labels.size());
+      totals_ += {weight * verdict.loss, weight * masses_.weights[label], correct, 1};
       counts_[label].correct += correct;
       ++counts_[label].support;
       ++counts_[verdict.predicted].predicted;
@@ -100,7 +101,7 @@ class SoftmaxScorer final : public ClassScorer {
     }
   }
 
-  void add_again(const OutputBatch& batch) override {
+  void add_again(const HeadBatch& batch) override {
     for_each_position(batch, [&](std::int64_t /*position*/, const T* logits, std::int32_t label, Part& part) {
       const double total = take_odds(logits, part.odds).total;
       for (std::int64_t c = 0; c < axis_.length; ++c) {
@@ -126,13 +127,13 @@ class SoftmaxScorer final : public ClassScorer {
     std::int64_t place;  // of the label among the classes, from 0
   };
 
-  static std::span<const std::int32_t> labels_of(const OutputBatch& batch) {
+  static std::span<const std::int32_t> labels_of(const HeadBatch& batch) {
     return {reinterpret_cast<const std::int32_t*>(batch.targets.data()), batch.targets.size() / sizeof(std::int32_t)};
   }
 
   // In parallel, over those that have a label.
   template <class Body>
-  void for_each_position(const OutputBatch& batch, Body body) {
+  void for_each_position(const HeadBatch& batch, Body body) {
     const std::span<const std::int32_t> labels = labels_of(batch);
     const T* outputs = reinterpret_cast<const T*>(batch.outputs.data());
     cpu::parallel_ranges(std::ssize(labels), cpu::rows_per_thread(axis_.length), [&](Range range, int part) {
@@ -174,9 +175,8 @@ class SoftmaxScorer final : public ClassScorer {
     for (const std::int64_t k : top_k_) {
       result.top_k_accuracy.emplace_back(k, std::reduce(places_.begin(), places_.begin() + k) / totals_.targets);
     }
-    const ops::LossSettings& loss = model_.spec().loss;
-    const std::size_t axes = model_.output_shape().size();
-    if (axes == 2 && loss.label_smoothing == 0 && loss.class_weights.empty()) {
+    const std::size_t axes = head_.shape.size();
+    if (axes == 2 && head_.loss.is_log_likelihood()) {
       result.perplexity = std::exp(totals_.loss / totals_.weight);
     }
     if (axes > 2) result.mean_iou = mean_iou(counts_);
@@ -196,12 +196,12 @@ class SigmoidScorer final : public ClassScorer {
  public:
   using ClassScorer::ClassScorer;
 
-  void add(const OutputBatch& batch) override {
-    const math::BinaryCrossEntropy loss{model_.spec().loss.positive_weight};
-    for_each_target(batch, [&](std::int64_t index, double logit, double target) {
+  void add(const HeadBatch& batch) override {
+    const math::BinaryCrossEntropy loss{head_.loss.settings.positive_weight};
+    for_each_target(batch, [&](std::int64_t index, double logit, double target, double weight) {
       const bool is_positive = target > 0.5;
       const bool says_yes = logit > 0;
-      totals_ += {loss.value(logit, target), 1, says_yes == is_positive ? 1.0 : 0.0, 1};
+      totals_ += {weight * loss.value(logit, target), weight, says_yes == is_positive ? 1.0 : 0.0, 1};
       ClassCount& count = counts_[index];
       ++(is_positive ? count.support : count.negatives);
       count.predicted += says_yes ? 1 : 0;
@@ -210,19 +210,21 @@ class SigmoidScorer final : public ClassScorer {
     });
   }
 
-  void add_again(const OutputBatch& batch) override {
-    for_each_target(batch, [&](std::int64_t index, double logit, double target) {
+  void add_again(const HeadBatch& batch) override {
+    for_each_target(batch, [&](std::int64_t index, double logit, double target, double /*weight*/) {
       if (target <= 0.5) counts_[index].wins += positives_.wins_over(index, logit);
     });
   }
 
  private:
   template <class Body>
-  void for_each_target(const OutputBatch& batch, Body body) const {
+  void for_each_target(const HeadBatch& batch, Body body) const {
     const T* outputs = reinterpret_cast<const T*>(batch.outputs.data());
     const auto* targets = reinterpret_cast<const double*>(batch.targets.data());
-    for (std::int64_t i = 0; i < std::ssize(batch.outputs) / std::int64_t{sizeof(T)}; ++i) {
-      if (!math::is_missing(targets[i])) body(i / axis_.stride % axis_.length, outputs[i], targets[i]);
+    const std::int64_t count = std::ssize(batch.outputs) / std::int64_t{sizeof(T)};
+    for (std::int64_t i = 0; i < count; ++i) {
+      if (!math::is_missing(targets[i]))
+        body(i / axis_.stride % axis_.length, outputs[i], targets[i], batch.weight(i, count));
     }
   }
 
@@ -230,7 +232,7 @@ class SigmoidScorer final : public ClassScorer {
     result.is_multilabel = axis_.length > 1;
     if (!result.is_multilabel) return describe_as_two_classes(result);
     // Two names are those of no and yes.
-    const bool has_names = axis_.length > 2 && std::ssize(model_.class_names()) == axis_.length;
+    const bool has_names = axis_.length > 2 && std::ssize(head_.target.class_names) == axis_.length;
     for (std::int64_t c = 0; c < axis_.length; ++c) {
       result.classes.emplace_back(scores_with_auc(c)).name = has_names ? name_of(c) : std::to_string(c);
     }
@@ -249,18 +251,18 @@ class SigmoidScorer final : public ClassScorer {
         if (cell > 0) result.confusion.push_back({label, predicted, static_cast<std::int64_t>(cell)});
       }
     }
-    if (model_.output_shape().size() > 2) result.mean_iou = mean_iou({no, yes});
+    if (head_.shape.size() > 2) result.mean_iou = mean_iou({no, yes});
   }
 };
 
 }  // namespace
 
-std::unique_ptr<Scorer> make_class_scorer(const InferenceModel& model, const EvaluationOptions& options, int ranks) {
-  return with_float_type(model.dtype(), [&]<class T>(T) -> std::unique_ptr<Scorer> {
-    if (model.spec().loss.kind == ops::LossKind::cross_entropy) {
-      return std::make_unique<SoftmaxScorer<T>>(model, options, ranks);
+std::unique_ptr<Scorer> make_class_scorer(const Head& head, const EvaluationOptions& options, std::size_t memory) {
+  return with_float_type(head.dtype, [&]<class T>(T) -> std::unique_ptr<Scorer> {
+    if (ops::takes_labels(head.loss.settings.kind)) {
+      return std::make_unique<SoftmaxScorer<T>>(head, options, memory);
     }
-    return std::make_unique<SigmoidScorer<T>>(model, options.roc_auc, ranks);
+    return std::make_unique<SigmoidScorer<T>>(head, options.roc_auc, memory);
   });
 }
 

@@ -17,9 +17,7 @@ constexpr std::int64_t kMebibyte = 1 << 20;
 
 // Training's batch size says nothing of what is fast here, so it counts only if it was given for this command.
 std::optional<std::int64_t> given_room(const RunSpec& spec, int ranks) {
-  Value document = spec.document;
-  const Setting size = Setting(document, "").at("data").one_of("batch_size", "batch_size_per_rank");
-  if (!size.value().where.starts_with("--set")) return std::nullopt;
+  if (!spec.data.batch_is_override) return std::nullopt;
   return ceil_div<std::int64_t>(spec.data.batch_size, spec.data.batch_is_per_rank ? 1 : ranks);
 }
 
@@ -60,8 +58,11 @@ DataPass::DataPass(const InferenceModel& model, const InferenceData& data, Commu
   constexpr std::int64_t kRoundBytes = 4 * kMebibyte;
   constexpr std::int64_t kMostRoundBatches = 8;
   Device& device = *opened_.device;
-  const std::int64_t output_bytes =
-      element_count(PredictionLayout(model, data).shape()) * std::int64_t(size_of(model.prediction_dtype()));
+  std::int64_t output_bytes = 0;
+  for (const Head& head : model.outputs()) {
+    output_bytes +=
+        element_count(PredictionLayout(head, data).shape()) * std::int64_t(size_of(head.prediction_dtype()));
+  }
   std::int64_t room = 0;
   together(communicator, [&] {
     room = choose_room(model, device, data.largest_local_batch(), output_bytes, communicator.place().ranks);
@@ -81,7 +82,7 @@ DataPass::DataPass(const InferenceModel& model, const InferenceData& data, Commu
     const io::BatchOrder& order = split_->order();
     std::vector rooms{room, order.share(order.batches_per_epoch() - 1).size()};
     if (rooms.back() == 0 || rooms.back() == room) rooms.pop_back();
-    replica_.emplace(*weights_, device, rooms, GraphOptions{.takes_bytes = data.delivers_bytes()});
+    replica_.emplace(*weights_, device, rooms, data.delivers_bytes());
   });
 }
 
@@ -103,30 +104,39 @@ void DataPass::run(const Visit& visit, const std::function<void(double)>& end_ro
 void DataPass::run_batch(const Visit& visit, std::int64_t tile) {
   const io::Batch& batch = prefetcher_->front();
   const std::int64_t samples = batch.positions.size();
-  std::memcpy(replica_->input(), batch.tensors[InferenceData::kInput].get(), replica_->input_bytes() * samples);
-  if (batch.tensors.size() > InferenceData::kTarget) {
-    const std::byte* targets = batch.tensors[InferenceData::kTarget].get();
-    const std::size_t bytes = element_count(split_->sample_shape(InferenceData::kTarget)) *
-                              size_of(split_->fields()[InferenceData::kTarget].use().dtype);
-    targets_.assign(targets, targets + bytes * samples);
+  if (samples > 0) {
+    for (std::size_t index = 0; index < model_.inputs().size(); ++index) {
+      const std::span rows = replica_->input(index).first(samples);
+      std::memcpy(rows.data(), batch.tensors[index].get(), rows.size());
+    }
+    replica_->run(samples);
+    std::vector<HeadBatch> heads;
+    for (const Head& head : model_.heads()) heads.push_back(batch_of(head, batch));
+    visit(heads, tile);
   }
   prefetcher_->pop();
-  if (samples == 0) return;
-  replica_->run(samples);
-  if (replica_->mask() != nullptr) mask_targets();
-  visit({samples, {replica_->output(), replica_->output_bytes() * samples}, targets_, tile});
 }
 
-void DataPass::mask_targets() {
-  const std::int32_t* mask = replica_->mask();
-  const auto leave_out = [&]<class T>(T missing, std::size_t step_length) {
-    T* targets = reinterpret_cast<T*>(targets_.data());
-    for (std::size_t i = 0; i < targets_.size() / sizeof(T); ++i) {
+HeadBatch DataPass::batch_of(const Head& head, const io::Batch& batch) {
+  const std::int64_t samples = batch.positions.size();
+  HeadBatch result{samples, replica_->output(head.loss.output).first(samples), {}, {}};
+  if (batch.tensors.size() == model_.inputs().size()) return result;
+  const auto values_of = [&]<class T>(T, std::size_t field) {
+    return std::span(reinterpret_cast<T*>(batch.tensors[field].get()),
+                     samples * element_count(split_->sample_shape(field)));
+  };
+  const auto take_targets = [&]<class T>(T missing, std::size_t step_length) {
+    const std::span targets = values_of(missing, head.loss.target);
+    const auto* mask = reinterpret_cast<const std::int32_t*>(replica_->mask(head.loss.output).data);
+    for (std::size_t i = 0; mask != nullptr && i < targets.size(); ++i) {
       if (mask[i / step_length] == 0) targets[i] = missing;
     }
+    return std::as_bytes(targets);
   };
-  if (model_.spec().loss.kind == ops::LossKind::cross_entropy) return leave_out(std::int32_t{math::kNoLabel}, 1);
-  leave_out(std::nan(""), model_.output_shape().back());
+  result.targets = ops::takes_labels(head.loss.settings.kind) ? take_targets(std::int32_t{math::kNoLabel}, 1)
+                                                              : take_targets(std::nan(""), head.shape.back());
+  if (head.loss.weights) result.weights = values_of(0.0, *head.loss.weights);
+  return result;
 }
 // NOLINTEND(bugprone-unchecked-optional-access)
 

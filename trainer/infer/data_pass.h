@@ -10,18 +10,26 @@
 
 namespace tutti {
 
-// The model's outputs for some samples, beside their targets.
-struct OutputBatch {
+// One head's outputs for some samples, beside their targets.
+struct HeadBatch {
   std::int64_t samples = 0;
-  std::span<std::byte> outputs;        // in the model's dtype
+  std::span<const std::byte> outputs;  // in the model's dtype
   std::span<const std::byte> targets;  // as InferenceData gives them, and missing at padded steps
-  std::int64_t tile = 0;               // if the samples are covered by crops, whose batches follow each other
+  std::span<const double> weights;     // none, one for each sample, or one for each target
+
+  // Of one of `count` targets. A missing one is 0.
+  [[nodiscard]] double weight(std::size_t target, std::size_t count) const {
+    if (weights.empty()) return 1;
+    const double value = weights[target / (count / weights.size())];
+    return value > 0 ? value : 0;
+  }
 };
 
 // Runs a model over all samples, with each rank on its own part. All methods are collective.
 class DataPass {
  public:
-  using Visit = std::function<void(const OutputBatch&)>;
+  // Gets a batch for each head, and its tile if the samples are covered by crops, whose batches follow each other.
+  using Visit = std::function<void(std::span<const HeadBatch>, std::int64_t tile)>;
 
   // Opens the run's device, and chooses the batch size.
   DataPass(const InferenceModel& model, const InferenceData& data, Communicator& communicator);
@@ -34,7 +42,7 @@ class DataPass {
 
  private:
   void run_batch(const Visit& visit, std::int64_t tile);
-  void mask_targets();
+  HeadBatch batch_of(const Head& head, const io::Batch& batch);
 
   const InferenceModel& model_;
   Communicator& communicator_;
@@ -45,7 +53,6 @@ class DataPass {
   std::optional<InferenceReplica> replica_;
   std::unique_ptr<io::Split> split_;
   std::optional<io::Prefetcher> prefetcher_;
-  std::vector<std::byte> targets_;
 };
 
 }  // namespace tutti

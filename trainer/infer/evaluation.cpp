@@ -9,16 +9,6 @@
 namespace tutti {
 namespace {
 
-struct KeptBatch {
-  std::int64_t samples;
-  std::vector<std::byte> outputs, targets;
-};
-
-DataRequest request_of(const EvaluationOptions& options) {
-  if (options.data.empty()) return {{}, options.most_samples};
-  return {{options.data, options.targets.empty() ? options.data : options.targets}, options.most_samples};
-}
-
 std::vector<std::string> files_of(const io::Sources& sources) {
   std::vector<std::string> files;
   std::set<std::string_view> seen;
@@ -32,13 +22,65 @@ std::vector<std::string> files_of(const io::Sources& sources) {
 
 // If so, a second pass need not run the model again.
 bool has_room_for_outputs(const InferenceModel& model, const InferenceData& data, Communicator& communicator) {
-  const bool has_labels = model.spec().loss.kind == ops::LossKind::cross_entropy;
-  const double target_bytes = has_labels ? 4.0 / static_cast<double>(model.class_axis().length) : 8.0;
-  const double bytes = static_cast<double>(data.largest_local_batch()) *
-                       static_cast<double>(element_count(model.output_shape())) *
-                       (static_cast<double>(size_of(model.dtype())) + target_bytes);
+  double bytes = 0;
+  for (const Head& head : model.heads()) {
+    if (!head.loss.settings.has_accuracy()) continue;
+    const bool has_labels = ops::takes_labels(head.loss.settings.kind);
+    const double target_bytes = has_labels ? 4.0 / static_cast<double>(head.class_axis().length) : 8.0;
+    bytes += static_cast<double>(data.largest_local_batch() * (data.tiling() ? data.tiling()->count() : 1)) *
+             static_cast<double>(element_count(head.shape)) * (static_cast<double>(size_of(head.dtype)) + target_bytes);
+  }
   const std::size_t room = model.spec().data.loading.memory / 16 / communicator.place().local_ranks;
   return communicator.minimum(bytes <= static_cast<double>(room) ? 1 : 0) == 1;
+}
+
+struct KeptBatch {
+  Scorer* scorer;
+  std::int64_t samples;
+  std::vector<std::byte> outputs, targets;
+};
+
+using Scorers = std::vector<std::unique_ptr<Scorer>>;
+
+Scorers make_scorers(const InferenceModel& model, const EvaluationOptions& options, int ranks) {
+  const std::size_t memory = model.spec().data.loading.memory / ranks / model.heads().size();
+  Scorers scorers;
+  for (const Head& head : model.heads()) {
+    const ops::LossSettings& loss = head.loss.settings;
+    scorers.push_back(loss.has_accuracy() ? make_class_scorer(head, options, memory) : make_regression_scorer(head));
+    if (ops::is_dice(loss.kind)) scorers.back() = make_dice_scorer(head, std::move(scorers.back()));
+  }
+  return scorers;
+}
+
+void feed_scorers(const Scorers& scorers, const InferenceModel& model, const InferenceData& data, DataPass& pass,
+                  const EvaluationOptions& options, Communicator& communicator) {
+  const bool keeps = options.roc_auc && has_room_for_outputs(model, data, communicator);
+  std::vector<KeptBatch> kept;
+  pass.run(
+      [&](std::span<const HeadBatch> batches, std::int64_t /*tile*/) {
+        for (std::size_t i = 0; i < batches.size(); ++i) {
+          const auto& [samples, outputs, targets, weights] = batches[i];
+          if (!math::all_finite(outputs, model.dtype())) {
+            reject("the model gives NaN or infinity for some samples of {}. tutti predict shows which",
+                   data.sources().front()->label());
+          }
+          scorers[i]->add(batches[i]);
+          if (!keeps || !model.heads()[i].loss.settings.has_accuracy()) continue;
+          kept.push_back(
+              {scorers[i].get(), samples, {outputs.begin(), outputs.end()}, {targets.begin(), targets.end()}});
+        }
+      },
+      options.on_progress);
+  bool wants_more = false;
+  for (const auto& scorer : scorers) wants_more |= scorer->begin_second_pass(communicator);
+  for (const KeptBatch& batch : kept) batch.scorer->add_again({batch.samples, batch.outputs, batch.targets, {}});
+  if (!wants_more || keeps) return;
+  pass.run(
+      [&](std::span<const HeadBatch> batches, std::int64_t /*tile*/) {
+        for (std::size_t i = 0; i < batches.size(); ++i) scorers[i]->add_again(batches[i]);
+      },
+      options.on_progress);
 }
 
 }  // namespace
@@ -46,50 +88,35 @@ bool has_room_for_outputs(const InferenceModel& model, const InferenceData& data
 Evaluation evaluate_run(const SavedRun& run, const EvaluationOptions& options, Communicator& communicator) {
   std::unique_ptr<InferenceModel> model;
   together(communicator, [&] { model = std::make_unique<InferenceModel>(run); });
-  const InferenceData data(*model, request_of(options), communicator);
+  const InferenceData data(*model, {options.data, options.targets, true, options.most_samples}, communicator);
   DataPass pass(*model, data, communicator);
-
-  const bool has_classes = run.spec.loss.has_accuracy();
-  const std::unique_ptr<Scorer> scorer =
-      has_classes ? make_class_scorer(*model, options, communicator.place().ranks) : make_regression_scorer(*model);
-  const bool keeps = has_classes && options.roc_auc && has_room_for_outputs(*model, data, communicator);
-  std::vector<KeptBatch> kept;
-  pass.run(
-      [&](const OutputBatch& batch) {
-        if (!math::all_finite(batch.outputs, model->dtype())) {
-          reject("the model gives NaN or infinity for some samples of {}. tutti predict shows which",
-                 data.sources().front()->label());
-        }
-        scorer->add(batch);
-        if (!keeps) return;
-        kept.push_back({batch.samples,
-                        {batch.outputs.begin(), batch.outputs.end()},
-                        {batch.targets.begin(), batch.targets.end()}});
-      },
-      options.on_progress);
-  if (scorer->begin_second_pass(communicator)) {
-    for (KeptBatch& batch : kept) scorer->add_again({batch.samples, batch.outputs, batch.targets});
-    if (!keeps) pass.run([&](const OutputBatch& batch) { scorer->add_again(batch); }, options.on_progress);
-  }
-
+  const Scorers scorers = make_scorers(*model, options, communicator.place().ranks);
+  feed_scorers(scorers, *model, data, pass, options, communicator);
   data.require_unchanged();
 
   Evaluation evaluation;
   evaluation.files = files_of(data.sources());
   evaluation.weights = run.weights;
   evaluation.iteration = run.iteration;
-  evaluation.loss_name = run.spec.loss_name;
   evaluation.samples = data.samples();
   evaluation.available_samples = data.available_samples();
   evaluation.notes = run.notes;
   evaluation.notes.insert(evaluation.notes.end(), pass.notes().begin(), pass.notes().end());
-  scorer->finish(communicator, evaluation);
-  if (evaluation.targets == 0) {
+  bool is_auc_exact = true;
+  for (const LossSpec& loss : run.spec.losses) {
+    LossScores scores{loss.name, loss.type, 0, {}, {}, {}};
+    scorers[evaluation.losses.size()]->finish(communicator, scores);
+    if (scores.loss) evaluation.loss = evaluation.loss.value_or(0) + loss.weight * *scores.loss;
+    if (scores.targets == 0) scores.classification.reset();
+    is_auc_exact &= !scores.classification || scores.classification->roc_auc_is_exact;
+    evaluation.losses.push_back(std::move(scores));
+  }
+  if (std::ranges::max_element(evaluation.losses, {}, &LossScores::targets)->targets == 0) {
     throw JobError(fmt::format("there is nothing to score: all targets of {} are ignored, missing or padding",
-                               data.sources().back()->label()),
+                               data.sources()[run.spec.losses[0].target]->label()),
                    true);
   }
-  if (evaluation.classification && !evaluation.classification->roc_auc_is_exact) {
+  if (!is_auc_exact) {
     evaluation.notes.emplace_back("ROC AUC is estimated from a sample of the positives. Raise data.memory to use all");
   }
   return evaluation;

@@ -63,17 +63,23 @@ struct Regression : ErrorScores {
   std::vector<ErrorScores> outputs;
 };
 
+struct LossScores {
+  std::string name;
+  std::string type;
+  std::int64_t targets = 0;    // those that count: not ignored, missing or padding
+  std::optional<double> loss;  // without its weight
+  std::optional<Classification> classification;
+  std::optional<Regression> regression;
+};
+
 struct Evaluation {
   std::string weights;             // the file
   std::int64_t iteration = 0;      // of a checkpoint; 0 for the final weights
   std::vector<std::string> files;  // that hold the samples and the targets
-  std::string loss_name;
   std::int64_t samples = 0;
   std::int64_t available_samples = 0;  // more only under most_samples
-  std::int64_t targets = 0;            // those that count: not ignored, missing or padding
   std::optional<double> loss;          // as validation reports it
-  std::optional<Classification> classification;
-  std::optional<Regression> regression;
+  std::vector<LossScores> losses;
   std::vector<std::string> notes;
 };
 

@@ -58,6 +58,17 @@ void add(Json& json, const Classification& scores) {
   add_confusion(json, scores);
 }
 
+void add(Json& json, const LossScores& scores) {
+  json["targets"] = scores.targets;
+  json["loss_type"] = scores.type;
+  json["loss"] = or_null(scores.loss);
+  if (scores.classification) add(json, *scores.classification);
+  if (!scores.regression) return;
+  add(json, *scores.regression);
+  Json& outputs = json["outputs"];
+  for (const ErrorScores& each : scores.regression->outputs) add(outputs.emplace_back(), each);
+}
+
 }  // namespace
 
 std::string to_json(const Evaluation& evaluation) {
@@ -66,15 +77,9 @@ std::string to_json(const Evaluation& evaluation) {
   if (evaluation.iteration > 0) json["iteration"] = evaluation.iteration;
   json["data"] = evaluation.files;
   json["samples"] = evaluation.samples;
-  json["targets"] = evaluation.targets;
-  json["loss_type"] = evaluation.loss_name;
+  for (const LossScores& scores : evaluation.losses)
+    add(evaluation.losses.size() == 1 ? json : json["losses"][scores.name], scores);
   json["loss"] = or_null(evaluation.loss);
-  if (evaluation.classification) add(json, *evaluation.classification);
-  if (evaluation.regression) {
-    add(json, *evaluation.regression);
-    Json& outputs = json["outputs"];
-    for (const ErrorScores& each : evaluation.regression->outputs) add(outputs.emplace_back(), each);
-  }
   return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 

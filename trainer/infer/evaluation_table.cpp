@@ -98,24 +98,36 @@ std::string output_table(const Regression& scores) {
   return outputs > 1 ? aligned(rows) : "";
 }
 
-}  // namespace
-
-std::string to_table(const Evaluation& evaluation) {
-  Rows headlines{{"samples", format_count(evaluation.samples)}};
-  if (evaluation.targets != evaluation.samples) headlines.push_back({"targets", format_count(evaluation.targets)});
-  headlines.push_back({fmt::format("loss ({})", evaluation.loss_name), general(evaluation.loss)});
+std::string tables_of(const LossScores& loss, std::int64_t samples, Rows headlines) {
+  if (loss.targets != samples) headlines.push_back({"targets", format_count(loss.targets)});
+  headlines.push_back({fmt::format("loss ({})", loss.type), general(loss.loss)});
   std::string details;
-  if (const std::optional<Classification>& scores = evaluation.classification) {
+  if (const std::optional<Classification>& scores = loss.classification) {
     add_headlines(headlines, *scores);
     details = class_table(*scores) + (scores->confusion.empty() ? "" : confusion_table(*scores));
   }
-  if (const std::optional<Regression>& scores = evaluation.regression) {
+  if (const std::optional<Regression>& scores = loss.regression) {
     headlines.insert(headlines.end(),
                      {{"MSE", general(scores->mse)}, {"MAE", general(scores->mae)}, {"R2", fixed(scores->r2)}});
     details = output_table(*scores);
   }
-  return fmt::format("weights: {}\ndata: {}\n{}{}", io::printable(evaluation.weights),
-                     io::printable(first_few(evaluation.files)), aligned(headlines), details);
+  return aligned(headlines) + details;
+}
+
+}  // namespace
+
+std::string to_table(const Evaluation& evaluation) {
+  std::string text = fmt::format("weights: {}\ndata: {}\n", io::printable(evaluation.weights),
+                                 io::printable(first_few(evaluation.files)));
+  Rows headlines{{"samples", format_count(evaluation.samples)}};
+  const LossScores& first = evaluation.losses.front();
+  if (evaluation.losses.size() == 1 && evaluation.loss == first.loss)
+    return text + tables_of(first, evaluation.samples, headlines);
+  headlines.push_back({"loss", general(evaluation.loss)});
+  text += aligned(headlines);
+  for (const LossScores& loss : evaluation.losses)
+    text += fmt::format("\n== {} ==\n{}", loss.name, tables_of(loss, evaluation.samples, {}));
+  return text;
 }
 
 }  // namespace tutti

@@ -1,11 +1,12 @@
 #include "trainer/infer/inference_data.h"
 
+#include "io/files/lookup.h"
 #include "runtime/base/error.h"
 #include "runtime/base/resources.h"
 #include "runtime/comm/solo_communicator.h"
 #include "trainer/infer/own_data.h"
 #include "trainer/run/imported_files.h"
-#include "trainer/run/run_data.h"
+#include "trainer/run/resolve.h"
 
 namespace tutti {
 namespace {
@@ -21,33 +22,60 @@ std::shared_ptr<const io::Source> rows_of(const io::Source& source, Range rows) 
   return std::make_shared<const io::Source>(std::move(parts));
 }
 
+io::FileEntries files_by_field(const DataRequest& request, const std::vector<io::FieldSpec>& fields,
+                               const std::vector<std::string>& names) {
+  std::map<std::string, std::vector<std::string>> named;
+  std::vector<std::string> unnamed;
+  for (const std::string& entry : request.data) {
+    const std::string name = entry.substr(0, entry.find('='));
+    if (name != entry && std::ranges::count(names, name) > 0 && !io::is_there(entry)) {
+      named[name].push_back(entry.substr(name.size() + 1));
+    } else {
+      unnamed.push_back(entry);
+    }
+  }
+  io::FileEntries entries;
+  for (const io::FieldSpec& field : fields) {
+    const bool lies_with_inputs = field.is_input() || request.targets.empty();
+    entries.push_back(named.contains(field.name) ? named[field.name] : (lies_with_inputs ? unnamed : request.targets));
+    if (entries.back().empty()) reject("--data names no files for the field '{0}'. Add {0}=FILES", field.name);
+  }
+  return entries;
+}
+
 }  // namespace
 
 InferenceData::InferenceData(const InferenceModel& model, const DataRequest& request, Communicator& communicator)
     : model_(model), communicator_(communicator), settings_(model.spec().data.loading) {
   const DataSpec& data = model.spec().data;
   settings_.is_training = false;
-  const io::FileEntries entries =
-      request.entries.empty() ? find_validation_files(model.run(), communicator) : request.entries;
-  specs_ = {data.input, data.target};
-  specs_[kTarget].mean = {0};
-  specs_[kTarget].deviation = {1};
-  specs_.resize(entries.size());
-  sources_ = io::survey(entries, specs_, communicator);
-  check_imports(model.spec(), sources_, communicator);
+  settings_.augmentation.tiles = model.tiles();
+  specs_ = data.fields;
+  if (!request.has_targets) specs_.resize(model.inputs().size());
+  for (io::FieldSpec& field : specs_) {
+    if (!field.is_target()) continue;
+    field.mean = {0};
+    field.deviation = {1};
+  }
+  if (request.data.empty()) entries_ = find_validation_files(model.run(), communicator);
+  together(communicator, [&] {
+    if (!request.data.empty()) entries_ = files_by_field(request, specs_, model.spec().model.field_names);
+  });
+  sources_ = io::survey(entries_, specs_, communicator);
+  check_imports(data, sources_, communicator);
   files_ = io::FileWatch(sources_, communicator.place());
 
-  const std::int64_t rows = sources_[kInput]->rows();
+  const std::int64_t rows = sources_[0]->rows();
   const bool is_same = communicator.minimum(rows) == -communicator.minimum(-rows);
   together(communicator, [&] {
     if (!is_same)
       reject("the ranks see different numbers of samples in {}. Give all the same files", sources_[0]->label());
-    std::int64_t chosen = request.entries.empty() ? held_out_rows(data, *sources_[kInput]) : 0;
-    if (const std::int64_t before = model.run().split_rows; chosen > 0 && before > 0 && before != rows) {
+    std::int64_t chosen = request.data.empty() ? held_out_rows(data, *sources_[0]) : 0;
+    if (const std::int64_t before = data.earlier.split_rows; chosen > 0 && before > 0 && before != rows) {
       reject(
           "{} has {} samples, but the run drew its validation fraction from {}, so it would now take rows that were "
           "trained on. Name files with --data",
-          sources_[kInput]->label(), rows, before);
+          sources_[0]->label(), rows, before);
     }
     available_samples_ = chosen > 0 ? chosen : rows;
     if (chosen == 0 && request.most_samples.value_or(rows) < rows) chosen = request.most_samples.value_or(0);
@@ -66,39 +94,46 @@ std::int64_t InferenceData::largest_local_batch() const {
 
 void InferenceData::choose_uses() {
   const io::Split split(sources_, specs_, subset_, {}, settings_);
-  uses_ = {input_use(split)};
-  if (specs_.size() > kTarget) uses_.push_back(target_use(split));
+  tiling_ = split.tiling();
+  uses_.assign(specs_.size(), {DType::f64});
+  for (std::size_t index = 0; index < model_.inputs().size(); ++index) uses_[index] = input_use(split, index);
+  if (specs_.size() == model_.inputs().size()) return;
+  for (const Head& head : model_.heads()) {
+    const LossSpec& loss = head.loss;
+    const Shape targets = fit_targets(split, loss, model_.model().outputs()[loss.output]);
+    if (loss.weights) fit_weights(split, *loss.weights, loss, targets);
+    uses_[loss.target] = ops::takes_labels(loss.settings.kind)
+                             ? io::FieldUse{DType::i32, head.class_axis().length, false, loss.settings.ignored_class}
+                             : io::FieldUse{DType::f64, 0, loss.settings.has_accuracy()};
+  }
 }
 
-io::FieldUse InferenceData::input_use(const io::Split& split) const {
-  const io::Field& input = split.fields()[kInput];
-  const Shape wanted = model_.input_shape().empty() ? Shape{1} : model_.input_shape();
-  const Shape found = split.sample_shape(kInput);
+io::FieldUse InferenceData::input_use(const io::Split& split, std::size_t index) const {
+  const io::Field& field = split.fields()[index];
+  const InferenceModel::Input& input = model_.inputs()[index];
+  const Shape wanted = input.sample.empty() ? Shape{1} : input.sample;
+  const Shape found = split.sample_shape(index);
   if (found != wanted) {
-    reject("samples of {} have shape {}, but the model takes {}. {}", input.label(), to_string(found),
+    const std::string& key = field.spec().key;
+    reject("samples of {} have shape {}, but the model takes {}. {}", field.label(), to_string(found),
            to_string(wanted),
            element_count(found) == element_count(wanted)
-               ? "Rearrange them with --set data.input.transpose or data.input.shape"
-               : "Check the files and data.input. A model that suits other sizes takes --set data.sample_shapes.input");
+               ? fmt::format("Rearrange them with --set {0}.transpose or {0}.shape", key)
+               : fmt::format("Check the files and {}. A model that suits other sizes takes --set data.sample_shapes.{}",
+                             key, input.name));
   }
-  if (const std::optional<IdRange>& ids = model_.ids()) {
+  if (const std::optional<IdRange>& ids = input.ids) {
     return {.dtype = DType::i32, .classes = ids->rows, .ids_of_layer = ids->layer};
   }
-  const bool crops_channels = input.mean().size() != model_.input_normalisation().mean.size();
-  return {input.holds_plain_bytes() && !crops_channels ? DType::u8 : model_.dtype()};
+  const bool crops_channels = field.mean().size() != input.normalisation.mean.size();
+  return {field.holds_plain_bytes() && !crops_channels ? DType::u8 : model_.dtype()};
 }
 
-io::FieldUse InferenceData::target_use(const io::Split& split) const {
-  const ops::LossSettings& loss = model_.spec().loss;
-  const Shape output = concatenate({1}, model_.output_shape());
-  const Shape wanted = axes_from(ops::target_type({output}, loss.kind).shape, 1);
-  if (!same_values(split.sample_shape(kTarget), wanted)) {
-    reject("the targets of {} have shape {}, but the model's output of shape {} needs {} under {}. Check data.target",
-           split.fields()[kTarget].label(), to_string(split.sample_shape(kTarget)), to_string(model_.output_shape()),
-           to_string(wanted.empty() ? Shape{1} : wanted), model_.spec().loss_name);
-  }
-  if (loss.kind != ops::LossKind::cross_entropy) return {DType::f64, 0, loss.has_accuracy()};
-  return {DType::i32, ops::class_count(output), false, loss.ignored_class};
+std::vector<bool> InferenceData::delivers_bytes() const {
+  std::vector<bool> bytes;
+  bytes.reserve(uses_.size());
+  for (const io::FieldUse& use : uses_) bytes.push_back(use.dtype == DType::u8);
+  return bytes;
 }
 
 std::unique_ptr<io::Split> InferenceData::open(std::int64_t room) const {

@@ -9,19 +9,20 @@
 namespace tutti {
 
 struct DataRequest {
-  io::FileEntries entries;  // of the input, and of the target if it is wanted; none for the run's validation set
+  // Files, globs or lists; none for the run's validation set. NAME=FILES is for that field alone.
+  std::vector<std::string> data;
+  std::vector<std::string> targets;  // for the fields that are no inputs, if those lie elsewhere
+  bool has_targets = false;          // else only the inputs are read
   std::optional<std::int64_t> most_samples;
 };
 
 // One rank's part of the samples that a trained model is run on, read as in validation: without augmentation, and
-// under the run's normalisation. Targets are class labels (i32), or values as they are stored (f64).
+// under the run's normalisation. Targets are class labels (i32), or values as they are stored (f64), like
+// sample weights.
 //
-// Each rank takes a contiguous share of the rows and reads nothing else, unless only a subset of them is wanted.
+// Each rank takes a contiguous part of the rows and reads nothing else, unless only a subset of them is wanted.
 class InferenceData {
  public:
-  static constexpr std::size_t kInput = 0;
-  static constexpr std::size_t kTarget = 1;
-
   // Collective. Reads shapes, but no values, and rejects those that do not suit the model.
   InferenceData(const InferenceModel& model, const DataRequest& request, Communicator& communicator);
 
@@ -29,7 +30,9 @@ class InferenceData {
   [[nodiscard]] std::int64_t available_samples() const { return available_samples_; }
   [[nodiscard]] std::int64_t largest_local_batch() const;
   [[nodiscard]] const io::Sources& sources() const { return sources_; }
-  [[nodiscard]] bool delivers_bytes() const { return uses_[kInput].dtype == DType::u8; }
+  [[nodiscard]] const io::FileEntries& entries() const { return entries_; }
+  [[nodiscard]] std::vector<bool> delivers_bytes() const;
+  [[nodiscard]] const std::optional<io::Tiling>& tiling() const { return tiling_; }
 
   // Collective. Gives batches of `room` samples, or null if this rank has none.
   [[nodiscard]] std::unique_ptr<io::Split> open(std::int64_t room) const;
@@ -39,15 +42,16 @@ class InferenceData {
 
  private:
   void choose_uses();
-  [[nodiscard]] io::FieldUse input_use(const io::Split& split) const;
-  [[nodiscard]] io::FieldUse target_use(const io::Split& split) const;
+  [[nodiscard]] io::FieldUse input_use(const io::Split& split, std::size_t index) const;
 
   const InferenceModel& model_;
   Communicator& communicator_;
   std::vector<io::FieldSpec> specs_;
   std::vector<io::FieldUse> uses_;
   io::LoadSettings settings_;
+  io::FileEntries entries_;
   io::Sources sources_;
+  std::optional<io::Tiling> tiling_;
   io::FileWatch files_;
   io::Subset subset_;
   std::int64_t available_samples_ = 0;

@@ -9,12 +9,9 @@
 namespace tutti {
 namespace {
 
-// A view runs no kernel, but as the last reader it keeps a result's memory from being used again.
-ArenaPlan plan_with_results(InferenceGraph& graph) {
-  for (const TensorId id : {graph.output, graph.mask}) {
-    if (id != kNoTensor) graph.graph.apply(make_op<ops::View>(), {id}, graph.graph.type(id));
-  }
-  return plan_arena(graph.graph);
+std::size_t exchange_bytes(const InferenceGraph& graph) {
+  const Tensor& last = graph.graph.tensor(graph.inputs.back());
+  return last.place.offset + last.type.bytes();
 }
 
 }  // namespace
@@ -30,41 +27,50 @@ std::vector<std::int64_t> graded_rooms(std::int64_t most) {
 }
 
 std::size_t replica_bytes(const InferenceModel& model, std::int64_t room) {
-  InferenceGraph graph = model.graph(room);
-  return plan_with_results(graph).bytes + graph.graph.type(graph.input).bytes();
+  const InferenceGraph graph = model.graph(room, room);
+  return plan_arena(graph.graph).bytes + exchange_bytes(graph);
 }
 
-InferenceReplica::SizedProgram::SizedProgram(const InferenceGraph& graph, const ArenaPlan& arena, Device& device)
-    : program(graph.graph, arena, device),
-      output(arena.places[graph.output]),
-      mask(graph.mask == kNoTensor ? Place{} : arena.places[graph.mask]) {}
-
 InferenceReplica::InferenceReplica(const InferenceWeights& weights, Device& device,
-                                   const std::vector<std::int64_t>& rooms, GraphOptions options)
-    : device_(device), is_host_(device.traits().is_host), bases_(weights.bases()), done_(device.make_event()) {
+                                   const std::vector<std::int64_t>& rooms, const std::vector<bool>& as_bytes)
+    : device_(device),
+      is_host_(device.traits().is_host),
+      bases_(weights.bases()),
+      control_(device.allocate_pinned(sizeof(ops::StepControl))),
+      done_(device.make_event()) {
+  const std::int64_t most = std::ranges::max(rooms);
   PerRegion<std::size_t> bytes;
   for (const std::int64_t size : rooms) {
-    InferenceGraph graph = weights.model().graph(size, options);
-    const ArenaPlan arena = plan_with_results(graph);
-    const Program& program = programs_.try_emplace(size, graph, arena, device).first->second.program;
+    const InferenceGraph graph = weights.model().graph(size, most, as_bytes);
+    const ArenaPlan arena = plan_arena(graph.graph);
+    SizedProgram& sized = programs_.try_emplace(size, graph.graph, arena, device).first->second;
     bytes[Region::arena] = std::max(bytes[Region::arena], arena.bytes);
-    bytes[Region::workspace] = std::max(bytes[Region::workspace], program.workspace_bytes());
-    input_bytes_ = graph.graph.type(graph.input).bytes() / size;
-    output_bytes_ = graph.graph.type(graph.output).bytes() / size;
-    mask_bytes_ = graph.mask == kNoTensor ? 0 : graph.graph.type(graph.mask).bytes() / size;
+    bytes[Region::workspace] = std::max(bytes[Region::workspace], sized.program.workspace_bytes());
+    for (const auto& [tensor, mask] : graph.outputs) {
+      for (const TensorId id : {tensor, mask}) {
+        sized.results.push_back(id == kNoTensor ? Place{} : arena.places[id]);
+        if (size == most) results_.push_back(make_port(graph.graph, id, most));
+      }
+    }
+    if (size < most) continue;
+    for (const TensorId id : graph.inputs) inputs_.push_back(make_port(graph.graph, id, most));
+    bytes[Region::exchange] = exchange_bytes(graph);
   }
-  bytes[Region::exchange] = kInputOffset + input_bytes_ * room();
   for (const Region region : {Region::arena, Region::workspace, Region::exchange}) {
     bases_[region] = memory_.emplace_back(device.allocate(bytes[region])).get();
   }
   for (auto& [size, sized] : programs_) sized.program.bind(bases_);
+  for (Port& input : inputs_) {
+    if (is_host_) input.rows.data = bases_[Region::exchange] + input.offset;
+  }
+}
 
-  host_exchange_ = bases_[Region::exchange];
-  if (is_host_) return;
-  staged_exchange_ = device.allocate_pinned(bytes[Region::exchange]);
-  staged_output_ = device.allocate_pinned(output_bytes_ * room());
-  staged_mask_ = device.allocate_pinned(mask_bytes_ * room());
-  host_exchange_ = staged_exchange_.get();
+InferenceReplica::Port InferenceReplica::make_port(const Graph& graph, TensorId id, std::int64_t room) {
+  if (id == kNoTensor) return {};
+  Port port{{nullptr, graph.type(id).bytes() / room}, nullptr, graph.tensor(id).place.offset};
+  if (!is_host_) port.staging = device_.allocate_pinned(graph.type(id).bytes());
+  port.rows.data = port.staging.get();
+  return port;
 }
 
 void InferenceReplica::run(std::int64_t samples) {
@@ -72,24 +78,23 @@ void InferenceReplica::run(std::int64_t samples) {
   if (samples < 1 || found == programs_.end()) fail("a replica with room for {} samples got {}", room(), samples);
   auto& [size, sized] = *found;
   const ops::StepControl control{.samples = samples};
-  std::memcpy(host_exchange_, &control, sizeof control);
-  // Padding must be finite, and as ids within the table.
-  std::fill(input() + input_bytes_ * samples, input() + input_bytes_ * size, std::byte{});
-  if (!is_host_) {
-    device_.copy(Queue::compute, bases_[Region::exchange], host_exchange_, kInputOffset + input_bytes_ * size);
+  std::memcpy(control_.get(), &control, sizeof control);
+  device_.copy(Queue::compute, bases_[Region::exchange], control_.get(), sizeof control);
+  for (const auto& [rows, staging, offset] : inputs_) {
+    // Padding must be finite, and as ids within the table.
+    std::ranges::fill(rows.first(size).subspan(rows.row_bytes * samples), std::byte{});
+    if (!is_host_) device_.copy(Queue::compute, bases_[Region::exchange] + offset, rows.data, rows.row_bytes * size);
   }
   sized.program.run();
-  output_ = fetch(sized.output, output_bytes_ * samples, staged_output_);
-  if (mask_bytes_ > 0) mask_ = fetch(sized.mask, mask_bytes_ * samples, staged_mask_);
+  for (std::size_t index = 0; index < results_.size(); ++index) {
+    Rows& rows = results_[index].rows;
+    if (rows.row_bytes == 0) continue;
+    std::byte* source = bases_[sized.results[index].region] + sized.results[index].offset;
+    if (is_host_) rows.data = source;
+    if (!is_host_) device_.copy(Queue::compute, rows.data, source, rows.row_bytes * samples);
+  }
   done_->record(Queue::compute);
   done_->wait();
-}
-
-std::byte* InferenceReplica::fetch(Place place, std::size_t bytes, const DeviceMemory& staging) {
-  std::byte* source = bases_[place.region] + place.offset;
-  if (is_host_) return source;
-  device_.copy(Queue::compute, staging.get(), source, bytes);
-  return staging.get();
 }
 
 }  // namespace tutti

@@ -18,49 +18,54 @@ class InferenceReplica {
  public:
   // One program for each room, all over the same memory. `device` may be another than the weights', if it reaches them.
   InferenceReplica(const InferenceWeights& weights, Device& device, const std::vector<std::int64_t>& rooms,
-                   GraphOptions options = {});
+                   const std::vector<bool>& as_bytes = {});
 
   [[nodiscard]] std::int64_t room() const { return programs_.rbegin()->first; }
 
-  // Host memory for room() samples of the graph's input, to be filled before run().
-  [[nodiscard]] std::byte* input() const { return host_exchange_ + kInputOffset; }
+  // Host memory with a row for each sample.
+  struct Rows {
+    std::byte* data = nullptr;
+    std::size_t row_bytes = 0;
+
+    [[nodiscard]] std::span<std::byte> first(std::int64_t rows) const { return {data, row_bytes * rows}; }
+  };
+
+  // With room() samples of the graph's input, to be filled before run().
+  [[nodiscard]] Rows input(std::size_t index) const { return inputs_[index].rows; }
 
   // Runs the smallest program that holds `samples`, from 1 to room(), and waits for it. Allocates nothing.
   void run(std::int64_t samples);
 
-  // Host memory with the graph's results, which the caller may change. It holds them until the next run().
-  [[nodiscard]] std::byte* output() const { return output_; }
-  [[nodiscard]] const std::int32_t* mask() const { return reinterpret_cast<const std::int32_t*>(mask_); }  // or null
-
-  // Of one sample.
-  [[nodiscard]] std::size_t input_bytes() const { return input_bytes_; }
-  [[nodiscard]] std::size_t output_bytes() const { return output_bytes_; }
-  [[nodiscard]] std::size_t mask_bytes() const { return mask_bytes_; }
+  // The graph's results, which the caller may change. They last until the next run().
+  [[nodiscard]] Rows output(std::size_t index) const { return results_[2 * index].rows; }
+  [[nodiscard]] Rows mask(std::size_t index) const { return results_[2 * index + 1].rows; }  // of i32, or without data
 
  private:
   struct SizedProgram {
-    SizedProgram(const InferenceGraph& graph, const ArenaPlan& arena, Device& device);
+    SizedProgram(const Graph& graph, const ArenaPlan& arena, Device& device) : program(graph, arena, device) {}
 
     Program program;
-    Place output;
-    Place mask;
+    std::vector<Place> results;
   };
 
-  std::byte* fetch(Place place, std::size_t bytes, const DeviceMemory& staging);
+  // Unless the device works on the host's memory, the rows lie in pinned memory of their own.
+  struct Port {
+    Rows rows;
+    DeviceMemory staging;
+    std::size_t offset = 0;  // of an input, in the exchange region
+  };
+
+  Port make_port(const Graph& graph, TensorId id, std::int64_t room);
 
   Device& device_;
   bool is_host_;
-  std::size_t input_bytes_ = 0;
-  std::size_t output_bytes_ = 0;
-  std::size_t mask_bytes_ = 0;
   std::vector<DeviceMemory> memory_;
-  DeviceMemory staged_exchange_, staged_output_, staged_mask_;  // unless the device works on the host's memory
   RegionBases bases_;
   std::map<std::int64_t, SizedProgram> programs_;  // by room
+  DeviceMemory control_;
+  std::vector<Port> inputs_;
+  std::vector<Port> results_;  // each output, and then its mask
   std::unique_ptr<Event> done_;
-  std::byte* host_exchange_ = nullptr;
-  std::byte* output_ = nullptr;
-  std::byte* mask_ = nullptr;
 };
 
 }  // namespace tutti

@@ -54,7 +54,7 @@ void InferenceWeights::load() {
                                              [&](const StateTensor& piece, const std::vector<double>& values) {
                                                store({piece.type, piece.place}, values);
                                              }});
-  for (const FoldedNorm& norm : model_.graph(1).folds) fold(norm);
+  for (const FoldedNorm& norm : model_.graph(1, 1).folds) fold(norm);
 }
 
 void InferenceWeights::fold(const FoldedNorm& norm) {

@@ -58,7 +58,7 @@ bool overrides_any(const SavedRun& run, std::initializer_list<std::string_view> 
 
 std::optional<std::string> find_change(const DataSpec& data, const io::FileEntries& files,
                                        const std::vector<io::FieldProbes>& probes) {
-  const std::vector specs{data.input, data.target};
+  const std::vector<io::FieldSpec>& specs = data.fields;
   const io::Sources sources = io::survey(files, specs);
   for (std::size_t field = 0; field < probes.size(); ++field) {
     if (auto change = io::find_change(io::Field(sources[field], specs[field]), probes[field])) return change;
@@ -72,10 +72,12 @@ io::FileEntries locate(const SavedRun& run, const DataFiles& named, bool is_frac
   const std::optional<RunRecord> record = read_record(run.folder);
   RecordedData own;
   if (record) own = is_fraction ? record->train : record->validation;
-  if (own.files.empty() || own.entry != data_entry(run.spec, is_fraction ? "train" : "validation")) {
+  if (own.files.size() != named.entries.size() ||
+      own.entry != data_entry(run.spec, is_fraction ? "train" : "validation")) {
     own = {{}, named.entries, {}};
   }
-  if (overrides_any(run, {"data.input", "data.target", "data.samples", "data.groups"})) own.fields.clear();
+  if (overrides_any(run, {"data.input", "data.target", "data.fields", "data.samples", "data.groups"}))
+    own.fields.clear();
   std::vector<fs::path> directories = directories_of(run, record);
   // Only its values can show that a file which happens to lie here is the run's.
   if (directories.empty() || !own.fields.empty()) directories.emplace_back();

@@ -15,12 +15,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::vector<fs::path> files_read(const SavedRun& run, const PredictionOptions& options, const InferenceData& data) {
+std::vector<fs::path> files_read(const SavedRun& run, const InferenceData& data) {
   std::vector<fs::path> files = run.files();
-  files.insert(files.end(), options.data.begin(), options.data.end());
-  for (const std::string& file : io::expand_files(options.data)) files.emplace_back(file);
-  for (const io::Part& part : data.sources().front()->parts())
-    files.emplace_back(part.array.file);  // behind a virtual one
+  for (const std::vector<std::string>& entries : data.entries()) {
+    files.insert(files.end(), entries.begin(), entries.end());
+    for (const std::string& file : io::expand_files(entries)) files.emplace_back(file);
+  }
+  for (const auto& source : data.sources()) {
+    for (const io::Part& part : source->parts()) files.emplace_back(part.array.file);  // behind a virtual one
+  }
   return files;
 }
 
@@ -31,7 +34,7 @@ std::string checked_destination(const SavedRun& run, const PredictionOptions& op
     if (!fs::is_regular_file(out, absent)) {
       reject("--out '{}' is a folder, a device or a broken link; name a new file", options.out);
     }
-    for (const fs::path& file : files_read(run, options, data)) {
+    for (const fs::path& file : files_read(run, data)) {
       if (!io::same_file(file, out)) continue;
       reject("--out '{}' is one of the inputs, which would be lost; name a new file", options.out);
     }
@@ -41,29 +44,40 @@ std::string checked_destination(const SavedRun& run, const PredictionOptions& op
   return options.out;
 }
 
-// Each rank's predictions arrive in order, and go to its own share of the rows.
+// Each rank's predictions arrive in order, and go to its own part of the rows.
 class PredictionFile {
  public:
-  PredictionFile(const InferenceModel& model, const PredictionOptions& options, const InferenceData& data,
-                 const Shape& sample, int ranks)
-      : writer_(checked_destination(model.run(), options, data)),
-        on_signal_(writer_.temporary_path()),
-        dtype_(model.prediction_dtype()),
-        sample_bytes_(element_count(sample) * size_of(dtype_)) {
-    for (int rank = 0; rank < ranks; ++rank) next_rows_.push_back(share_of(data.samples(), rank, ranks).begin);
-    const bool has_classes = model.spec().loss.has_accuracy();
+  PredictionFile(const InferenceModel& model, const PredictionOptions& options, const InferenceData& data, int ranks)
+      : writer_(checked_destination(model.run(), options, data)), on_signal_(writer_.temporary_path()) {
+    const std::vector<Head>& heads = model.outputs();
+    const auto is_free = [&](const std::string& name) { return std::ranges::count(heads, name, &Head::name) == 0; };
+    for (const Head& head : heads) {
+      const Shape sample = PredictionLayout(head, data).shape();
+      const DType dtype = head.prediction_dtype();
+      Dataset& dataset = datasets_.emplace_back(Dataset{dtype, element_count(sample) * size_of(dtype), {}});
+      for (int rank = 0; rank < ranks; ++rank) dataset.next_rows.push_back(share_of(data.samples(), rank, ranks).begin);
+      writer_.begin_dataset(head.name, concatenate({data.samples()}, sample),
+                            dtype == DType::f64 ? io::Element::f64 : io::Element::f32);
+      const std::vector<std::string>& classes = head.target.class_names;
+      if (!classes.empty() && model.spec().names_outputs && is_free(head.name + "_classes")) {
+        writer_.write_texts(head.name + "_classes", classes);
+      }
+    }
+    const Head& first = heads.front();
+    const bool has_classes = first.loss.settings.has_accuracy();
     writer_.set_attribute("outputs", has_classes ? (options.probabilities ? "probabilities" : "logits") : "values");
-    if (!model.class_names().empty()) writer_.write_texts("classes", model.class_names());
-    writer_.begin_dataset("predictions", concatenate({data.samples()}, sample),
-                          dtype_ == DType::f64 ? io::Element::f64 : io::Element::f32);
+    if (!first.target.class_names.empty() && is_free("classes"))
+      writer_.write_texts("classes", first.target.class_names);
+    if (is_free("predictions")) writer_.link("predictions", first.name);
   }
 
-  void append(int rank, std::span<const std::byte> bytes) {
+  void append(std::size_t output, int rank, std::span<const std::byte> bytes) {
     if (bytes.empty()) return;
-    std::int64_t& row = next_rows_[rank];
-    writer_.write({row, row + static_cast<std::int64_t>(bytes.size() / sample_bytes_)}, bytes.data());
-    for (std::size_t offset = 0; offset < bytes.size(); offset += sample_bytes_, ++row) {
-      if (math::all_finite(bytes.subspan(offset, sample_bytes_), dtype_)) continue;
+    auto& [dtype, sample_bytes, next_rows] = datasets_[output];
+    std::int64_t& row = next_rows[rank];
+    writer_.write(output, {row, row + static_cast<std::int64_t>(bytes.size() / sample_bytes)}, bytes.data());
+    for (std::size_t offset = 0; offset < bytes.size(); offset += sample_bytes, ++row) {
+      if (math::all_finite(bytes.subspan(offset, sample_bytes), dtype)) continue;
       first_bad_row_ = bad_rows_++ == 0 ? row : std::min(first_bad_row_, row);
     }
   }
@@ -76,13 +90,23 @@ class PredictionFile {
   }
 
  private:
+  struct Dataset {
+    DType dtype;
+    std::size_t sample_bytes;
+    std::vector<std::int64_t> next_rows;  // by rank
+  };
+
   io::hdf5::Writer writer_;
   io::RemoveOnSignal on_signal_;
-  DType dtype_;
-  std::size_t sample_bytes_;
-  std::vector<std::int64_t> next_rows_;  // by rank
+  std::vector<Dataset> datasets_;  // by output
   std::int64_t bad_rows_ = 0;
   std::int64_t first_bad_row_ = 0;
+};
+
+// What one rank has of an output.
+struct Pending {
+  PredictionLayout layout;
+  std::vector<std::byte> whole, unsent;
 };
 
 }  // namespace
@@ -90,42 +114,51 @@ class PredictionFile {
 PredictionReport predict_run(const SavedRun& run, const PredictionOptions& options, Communicator& communicator) {
   std::unique_ptr<InferenceModel> model;
   together(communicator, [&] {
-    if (options.probabilities && !run.spec.loss.has_accuracy()) {
-      reject("--probabilities needs a model of classes, but this one's loss is {}; remove it", run.spec.loss_name);
-    }
     model = std::make_unique<InferenceModel>(run);
+    const auto has_classes = [](const Head& head) { return head.loss.settings.has_accuracy(); };
+    if (options.probabilities && std::ranges::none_of(model->outputs(), has_classes)) {
+      reject("--probabilities needs a model of classes, but this one's loss is {}; remove it", run.spec.losses[0].type);
+    }
   });
-  const InferenceData data(*model, {{options.data}, std::nullopt}, communicator);
-  const PredictionLayout layout(*model, data);
+  const InferenceData data(*model, {options.data, {}, false, std::nullopt}, communicator);
   std::unique_ptr<PredictionFile> file;
-  on_first_rank(communicator, [&] {
-    file = std::make_unique<PredictionFile>(*model, options, data, layout.shape(), communicator.place().ranks);
-  });
+  on_first_rank(communicator,
+                [&] { file = std::make_unique<PredictionFile>(*model, options, data, communicator.place().ranks); });
   DataPass pass(*model, data, communicator);
 
   const Stopwatch clock;
-  const DType dtype = model->prediction_dtype();
+  PredictionReport report{data.samples(), {}, 0, model->run().notes};
+  std::vector<Pending> outputs;
+  for (const Head& head : model->outputs()) {
+    outputs.push_back({{head, data}, {}, {}});
+    report.datasets.emplace_back(head.name, concatenate({data.samples()}, outputs.back().layout.shape()));
+  }
   std::vector<std::byte> parts;
-  std::vector<std::byte> whole;
-  std::vector<std::byte> unsent;
   pass.run(
-      [&](const OutputBatch& batch) {
-        parts.resize(batch.samples * element_count(model->output_shape()) * size_of(dtype));
-        model->finish(batch.outputs.data(), batch.samples, options.probabilities, dtype, parts.data());
-        if (!layout.assemble(batch.tile, batch.samples, parts, whole)) return;
-        if (file) return file->append(0, whole);
-        unsent.insert(unsent.end(), whole.begin(), whole.end());
+      [&](std::span<const HeadBatch> batches, std::int64_t tile) {
+        for (const Head& head : model->outputs()) {
+          const HeadBatch& batch = batches[std::ranges::find(run.spec.losses, head.loss.output, &LossSpec::output) -
+                                           run.spec.losses.begin()];
+          auto& [layout, whole, unsent] = outputs[head.loss.output];
+          parts.resize(batch.samples * element_count(head.shape) * size_of(head.prediction_dtype()));
+          head.finish(batch.outputs.data(), batch.samples, options.probabilities, head.prediction_dtype(),
+                      parts.data());
+          if (!layout.assemble(tile, batch.samples, parts, whole)) continue;
+          if (file) file->append(head.loss.output, 0, whole);
+          if (!file) unsent.insert(unsent.end(), whole.begin(), whole.end());
+        }
       },
       [&](double fraction) {
-        take_turns(communicator, unsent, [&](int rank, std::span<const std::byte> bytes) {
-          if (file) file->append(rank, bytes);
-        });
-        unsent.clear();
+        for (std::size_t output = 0; output < outputs.size(); ++output) {
+          take_turns(communicator, std::exchange(outputs[output].unsent, {}),
+                     [&](int rank, std::span<const std::byte> bytes) {
+                       if (file) file->append(output, rank, bytes);
+                     });
+        }
         options.on_progress(fraction);
       });
-
   data.require_unchanged();
-  PredictionReport report{concatenate({data.samples()}, layout.shape()), clock.seconds(), model->run().notes};
+  report.seconds = clock.seconds();
   report.notes.insert(report.notes.end(), pass.notes().begin(), pass.notes().end());
   on_first_rank(communicator, [&] { file->commit(options.overwrite, report.notes); });
   return report;

@@ -18,7 +18,8 @@ struct PredictionOptions {
 
 // Only rank 0's is whole.
 struct PredictionReport {
-  Shape shape;
+  std::int64_t samples = 0;
+  std::vector<std::pair<std::string, Shape>> datasets;
   double seconds = 0;  // from the first batch to the last write
   std::vector<std::string> notes;
 };

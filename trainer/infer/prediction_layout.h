@@ -10,7 +10,7 @@ namespace tutti {
 // A whole sample's prediction: the model's output, or the outputs for its tiles side by side.
 class PredictionLayout {
  public:
-  PredictionLayout(const InferenceModel& model, const InferenceData& data);
+  PredictionLayout(const Head& head, const InferenceData& data);
 
   [[nodiscard]] const Shape& shape() const { return shape_; }
 
@@ -21,7 +21,7 @@ class PredictionLayout {
  private:
   Shape shape_;
   std::optional<io::Tiling> tiling_;
-  io::Image image_{};
+  std::optional<io::Image> image_;  // unless the sample has no pixels, and its middle tile stands for it
 };
 
 }  // namespace tutti

@@ -14,6 +14,7 @@ struct ErrorSums {
   double squared_error = 0;
   double absolute_error = 0;
   double loss = 0;
+  double weight = 0;
 
   void add(const ErrorSums& other) {
     if (other.count == 0) return;
@@ -25,6 +26,7 @@ struct ErrorSums {
     squared_error += other.squared_error;
     absolute_error += other.absolute_error;
     loss += other.loss;
+    weight += other.weight;
   }
 
   [[nodiscard]] ErrorScores scores() const {
@@ -36,27 +38,25 @@ struct ErrorSums {
 };
 
 // Values that are normalised apart have units of their own.
-ClassAxis output_axis(const InferenceModel& model) {
-  const Normalisation& normalisation = model.target_normalisation();
-  if (normalisation.mean.size() == 1) return model.class_axis();
+ClassAxis output_axis(const Head& head) {
+  const Normalisation& normalisation = head.normalisation;
+  if (normalisation.mean.size() == 1) return head.class_axis();
   return {std::ssize(normalisation.mean), normalisation.channel_length};
 }
 
 class RegressionScorer final : public Scorer {
  public:
-  explicit RegressionScorer(const InferenceModel& model)
-      : model_(model), axis_(output_axis(model)), sums_(axis_.length) {}
+  explicit RegressionScorer(const Head& head) : head_(head), axis_(output_axis(head)), sums_(axis_.length) {}
 
-  void add(const OutputBatch& batch) override {
-    with_float_type(model_.dtype(), [&]<class T>(T) {
-      ops::with_pointwise_loss(model_.spec().loss, [&](auto loss) {
-        add(std::span(reinterpret_cast<const T*>(batch.outputs.data()), batch.outputs.size() / sizeof(T)),
-            reinterpret_cast<const double*>(batch.targets.data()), loss);
+  void add(const HeadBatch& batch) override {
+    with_float_type(head_.dtype, [&]<class T>(T) {
+      ops::with_pointwise_loss(head_.loss.settings, [&](auto loss) {
+        add(std::span(reinterpret_cast<const T*>(batch.outputs.data()), batch.outputs.size() / sizeof(T)), batch, loss);
       });
     });
   }
 
-  void finish(Communicator& communicator, Evaluation& evaluation) override {
+  void finish(Communicator& communicator, LossScores& evaluation) override {
     std::vector<ErrorSums> all(sums_.size());
     take_turns(communicator, sums_, [&](int /*rank*/, std::span<const ErrorSums> more) {
       for (std::size_t i = 0; i < all.size(); ++i) all[i].add(more[i]);
@@ -74,32 +74,32 @@ class RegressionScorer final : public Scorer {
     static_cast<ErrorScores&>(result) = total.scores();
     result.r2 = r2_count > 0 ? std::optional(r2_sum / r2_count) : std::nullopt;
     evaluation.targets = result.targets;
-    evaluation.loss = total.loss / total.count;
+    if (total.weight > 0) evaluation.loss = total.loss / total.weight;
   }
 
  private:
   template <class T, class Loss>
-  void add(std::span<const T> outputs, const double* targets, Loss loss) {
-    const Normalisation& normalisation = model_.target_normalisation();
+  void add(std::span<const T> outputs, const HeadBatch& batch, Loss loss) {
+    const auto* targets = reinterpret_cast<const double*>(batch.targets.data());
+    const Normalisation& normalisation = head_.normalisation;
     for (std::int64_t i = 0; i < std::ssize(outputs); ++i) {
       const double target = targets[i];
       if (math::is_missing(target)) continue;
       const double output = outputs[i];
       const double error = normalisation.undo(output, i) - target;
-      sums_[i / axis_.stride % axis_.length].add(
-          {1, target, 0, error * error, std::abs(error), loss.value(output, normalisation.apply(target, i))});
+      const double weight = batch.weight(i, outputs.size());
+      sums_[i / axis_.stride % axis_.length].add({1, target, 0, error * error, std::abs(error),
+                                                  weight * loss.value(output, normalisation.apply(target, i)), weight});
     }
   }
 
-  const InferenceModel& model_;
+  const Head& head_;
   ClassAxis axis_;
   std::vector<ErrorSums> sums_;
 };
 
 }  // namespace
 
-std::unique_ptr<Scorer> make_regression_scorer(const InferenceModel& model) {
-  return std::make_unique<RegressionScorer>(model);
-}
+std::unique_ptr<Scorer> make_regression_scorer(const Head& head) { return std::make_unique<RegressionScorer>(head); }
 
 }  // namespace tutti

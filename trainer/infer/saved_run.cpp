@@ -8,19 +8,15 @@
 #include "io/files/same_file.h"
 #include "io/formats/yaml/yaml.h"
 #include "runtime/base/text.h"
+#include "trainer/compile/saved_tensor.h"
 #include "trainer/infer/own_data.h"
 #include "trainer/model/pieces.h"
 #include "trainer/run/output/run_files.h"
-#include "trainer/run/output/saved_tensors.h"
-#include "trainer/run/run_data.h"
 
 namespace tutti {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr const char* kShapesKey = "sample_shapes";
-constexpr const char* kRowsKey = "split_rows";
 
 void use_checkpoint(SavedRun& run, const fs::path& path, std::shared_ptr<const io::CheckpointReader> checkpoint) {
   run.weights = path;
@@ -119,36 +115,18 @@ std::string run_file_for_inference(const SavedRun& run) {
   if (spec.device.kind == DeviceKind::cuda) document.erase("device");
   document.find("gpu")->erase("ids");
   document.find("gpu")->erase("collectives");
-  if (document.find("data")->find(kShapesKey) == nullptr) {
-    try {
-      spec.data.validation.reset();
-      record_sample_shapes(spec, RunData(spec, {}).train());
-    } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): an override may still give the shapes
-    }
-  }
   return to_yaml(document);
 }
 
 void read_settings(SavedRun& run, const std::string& run_file, const std::vector<std::string>& overrides) {
   run.overrides = overrides;
   run.spec = read_run_spec(parse_yaml_value(run_file, run.folder / "run.yaml"), overrides);
-  if (std::ranges::any_of(run.spec.data.measured, &Measured::any)) {
+  if (std::ranges::any_of(run.spec.data.fields, &io::Measured::any, &io::FieldSpec::measured)) {
     reject(
         "{}: `auto` and `fill: mean` measure the training data, which only training reads. Give numbers; those of the "
         "run are in its run.yaml",
         run.spec.path);
   }
-  const std::optional<Setting> shapes = Setting(run.spec.document, "").at("data").find(kShapesKey);
-  if (!shapes) {
-    reject(
-        "{} does not give the shape of a sample, and data.train cannot be read for it. Add, for example, --set "
-        "'data.sample_shapes.input=[1, 28, 28]'",
-        run.spec.path);
-  }
-  shapes->allow({"input", "target"});
-  for (const Setting& extent : shapes->at("input").items()) run.input_shape.push_back(extent.integer(1));
-  for (const Setting& extent : shapes->get("target", "[]").items()) run.target_shape.push_back(extent.integer(1));
-  if (const auto rows = Setting(run.spec.document, "").at("data").find(kRowsKey)) run.split_rows = rows->integer(1);
 }
 
 }  // namespace
@@ -202,27 +180,6 @@ SavedRun open_run(const RunChoice& choice, Communicator& communicator) {
   run.iteration = -communicator.minimum(-run.iteration);
   together(communicator, [&] { read_settings(run, run_file, choice.overrides); });
   return run;
-}
-
-void record_sample_shapes(RunSpec& spec, const Shape& input, const Shape& target) {
-  Value& entry = Setting(spec.document, "").at("data").get(kShapesKey, "{}").value();
-  entry = parse_yaml_value(fmt::format("{{input: [{}], target: [{}]}}", join(input), join(target)), entry.where);
-  entry.key = kShapesKey;
-}
-
-void record_sample_shapes(RunSpec& spec, const io::Split& train) {
-  const io::Field& input = train.fields()[RunData::kInput];
-  const bool is_one_number = input.is_scalar() && input.spec().shape.empty();
-  record_sample_shapes(spec, is_one_number ? Shape{} : train.sample_shape(RunData::kInput),
-                       train.sample_shape(RunData::kTarget));
-}
-
-void record_split_rows(RunSpec& spec, const io::Split& train) {
-  spec.document.find("data")->erase(kRowsKey);
-  if (!spec.data.validation || spec.data.validation->fraction == 0) return;
-  const std::string rows = std::to_string(train.fields()[RunData::kInput].source().rows());
-  std::ignore = Setting(spec.document, "").at("data").get(kRowsKey, rows);
-  std::ignore = Setting(spec.document, "").at("data").get("split_seed", std::to_string(spec.data.split_seed));
 }
 
 }  // namespace tutti

@@ -25,10 +25,6 @@ struct RunChoice {
 struct SavedRun {
   // As it was trained, but bf16 is fp32, `device: cuda` is auto, and gpu.ids is gone, unless overrides say otherwise.
   RunSpec spec;
-  Shape input_shape;  // of a sample, after any crop; empty for a single number
-  Shape target_shape;
-  std::int64_t split_rows = 0;  // that a validation fraction was drawn from; 0 if that is not known
-
   std::vector<std::string> overrides;
   std::filesystem::path folder;
   std::filesystem::path weights;
@@ -51,12 +47,5 @@ SavedRun open_run(const RunChoice& choice);
 
 // Collective. Only rank 0 need see the folder.
 SavedRun open_run(const RunChoice& choice, Communicator& communicator);
-
-// For training: puts what open_run() would else need the data for into the run's document, as data.sample_shapes.
-void record_sample_shapes(RunSpec& spec, const Shape& input, const Shape& target);
-void record_sample_shapes(RunSpec& spec, const io::Split& train);
-
-// For training: a validation fraction draws other rows from data of another size, so data.split_rows records this one.
-void record_split_rows(RunSpec& spec, const io::Split& train);
 
 }  // namespace tutti

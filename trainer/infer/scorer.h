@@ -12,19 +12,20 @@ class Scorer {
  public:
   virtual ~Scorer() = default;
 
-  virtual void add(const OutputBatch& batch) = 0;
+  virtual void add(const HeadBatch& batch) = 0;
 
   // Collective. Gives whether the batches are wanted once more, by add_again().
   virtual bool begin_second_pass(Communicator& /*communicator*/) { return false; }
-  virtual void add_again(const OutputBatch& /*batch*/) {}
+  virtual void add_again(const HeadBatch& /*batch*/) {}
 
   // Collective. Fills in the targets, the loss and the scores.
-  virtual void finish(Communicator& communicator, Evaluation& evaluation) = 0;
+  virtual void finish(Communicator& communicator, LossScores& scores) = 0;
 };
 
-// For cross_entropy and binary_cross_entropy.
-std::unique_ptr<Scorer> make_class_scorer(const InferenceModel& model, const EvaluationOptions& options, int ranks);
-
-std::unique_ptr<Scorer> make_regression_scorer(const InferenceModel& model);
+// For a head over classes. It keeps a small part of `memory` bytes in scores, for the ROC AUC.
+std::unique_ptr<Scorer> make_class_scorer(const Head& head, const EvaluationOptions& options, std::size_t memory);
+// Gives the scores of `classes`, but with the dice loss.
+std::unique_ptr<Scorer> make_dice_scorer(const Head& head, std::unique_ptr<Scorer> classes);
+std::unique_ptr<Scorer> make_regression_scorer(const Head& head);
 
 }  // namespace tutti

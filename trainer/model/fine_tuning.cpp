@@ -5,21 +5,13 @@
 namespace tutti {
 namespace {
 
-// The values of a map whose keys are patterns.
-std::vector<Setting> entries_of(const Setting& map, const std::string& key, const std::string& example) {
-  if (map.value().kind != Value::Kind::map) map.complain("must be a map, as in " + example);
-  std::vector<Setting> entries;
-  for (Value& entry : map.value().children) entries.emplace_back(entry, key + "." + entry.key);
-  return entries;
-}
-
 NamePattern pattern_of(const Setting& entry, const std::string& key) {
   return {entry.value().key, entry.value().where, key};
 }
 
 std::vector<WeightRules::Rename> read_renames(const Setting& map) {
   std::vector<WeightRules::Rename> renames;
-  for (const Setting& entry : entries_of(map, "init.rename", "{name_in_the_file: name_in_the_model}")) {
+  for (const Setting& entry : map.entries("{name_in_the_file: name_in_the_model}")) {
     renames.push_back({pattern_of(entry, "init.rename"), entry.text()});
     if (std::ranges::count(renames.back().to, '*') > std::ranges::count(entry.value().key, '*')) {
       entry.complain("has more stars in the new name than in the old one");
@@ -35,7 +27,7 @@ std::vector<WeightRules::Transpose> read_transposes(const Setting& setting) {
     for (const NamePattern& pattern : read_patterns(setting, key)) transposes.push_back({pattern, {1, 0}});
     return transposes;
   }
-  for (const Setting& entry : entries_of(setting, key, "{name: [1, 0]}")) {
+  for (const Setting& entry : setting.entries("{name: [1, 0]}")) {
     const Shape axes = entry.integers(0);
     Shape all(axes.size());
     std::iota(all.begin(), all.end(), 0);

@@ -35,11 +35,28 @@ Layer read_layer(const Setting& item, std::size_t index) {
     layer.name = name->text();
     if (!io::is_valid_tensor_name(layer.name)) name->complain("is not UTF-8; save the run file in that encoding");
   }
+  if (const auto from = options.find("from")) layer.from = from->texts();
   if (options.value().children.empty()) value = kind_value;  // back to the short form
   return layer;
 }
 
 }  // namespace
+
+void allow_options(const Setting& options, std::vector<std::string> keys) {
+  keys.insert(keys.end(), {"name", "from"});
+  options.allow(keys);
+  if (const auto from = options.find("from"); from && from->one_or_more().size() > 1) {
+    from->complain("lists several names, but this layer takes one; join them first with concat, add or multiply");
+  }
+}
+
+void allow_join_options(const Setting& options, std::vector<std::string> keys) {
+  keys.insert(keys.end(), {"name", "from"});
+  options.allow(keys);
+  if (const Setting from = options.at("from"); from.one_or_more().size() < 2) {
+    from.complain("must list at least two fields or earlier layers, as in [a, b]");
+  }
+}
 
 std::vector<Layer> read_layers(const Setting& list) {
   std::vector<Layer> layers;

@@ -19,6 +19,12 @@ struct Layer {
   std::string kind;
   std::string where;
   BuildLayer build;
+  // Fields or earlier layers; none for the layer before.
+  std::vector<std::string> from{};  // NOLINT(readability-redundant-member-init): lets an initialiser leave it out
+
+  [[nodiscard]] bool is_container() const {
+    return kind == "sequential" || kind == "repeat" || kind == "residual" || kind == "concat";
+  }
 };
 
 std::vector<Layer> read_layers(const Setting& list);

@@ -18,32 +18,81 @@ class LayerError : public InputError {
 
 }  // namespace
 
+void ModelBuilder::add_input(const std::string& field, TensorId x, Shape as_ids) {
+  fields_[field] = x;
+  inputs_[x] = {std::move(as_ids), std::nullopt};
+}
+
+std::optional<ModelValue> ModelBuilder::output_of(const std::string& layer) const {
+  const auto found = outputs_.find(layer);
+  return found == outputs_.end() ? std::nullopt : std::optional(found->second);
+}
+
+ModelValue ModelBuilder::find(const std::string& name) const {
+  std::optional<ModelValue> layer;
+  for (auto container = containers_.rbegin(); container != containers_.rend() && !layer; ++container) {
+    layer = output_of(container->empty() ? name : *container + "." + name);
+  }
+  const auto field = fields_.find(name);
+  if (layer && field != fields_.end()) {
+    reject("from names '{}', which is both a field and an earlier layer; rename the layer", name);
+  }
+  if (layer) return *layer;
+  if (field != fields_.end()) return {field->second};
+  std::vector<std::string> names = field_names_;
+  for (const auto& [earlier, value] : outputs_) names.push_back(earlier);
+  reject("from names '{}', which is neither a field nor an earlier layer. Did you mean '{}'?", name,
+         nearest(name, names));
+}
+
+std::vector<TensorId> ModelBuilder::join(const std::vector<ModelValue>& values) {
+  std::vector<TensorId> tensors;
+  mask_ = kNoTensor;
+  for (const ModelValue& value : values) {
+    if (value.tensor == kNoTensor)
+      reject("it has no input; give it `from`, with one of the fields {}", tutti::join(field_names_));
+    tensors.push_back(value.tensor);
+    if (mask_ == kNoTensor) mask_ = value.mask;
+  }
+  return tensors;
+}
+
 TensorId ModelBuilder::apply(const Layer& layer, TensorId x) {
-  const std::string outer = std::exchange(scope_, scope_.empty() ? layer.name : scope_ + "." + layer.name);
+  const auto depth = static_cast<int>(containers_.size());
+  containers_.push_back(scope_);
+  scope_ = scope_.empty() ? layer.name : scope_ + "." + layer.name;
   const std::size_t row = summaries_.size();
   const std::size_t first_node = graph_.nodes().size();
   const std::int64_t parameters_before = parameters_;
   const std::int64_t frozen_before = frozen_parameters_;
-  summaries_.push_back({scope_, layer.kind, depth_++, {}});
+  summaries_.push_back({scope_, layer.kind, depth, {}, 0, 0, 0, layer.from, layer.where});
   graph_.enter_layer(scope_);
   try {
     if (std::cmp_greater(summaries_.size(), kMostLayers)) {
       reject("the model has more than the limit of {} layers", format_count(kMostLayers));
     }
     if (!names_.insert(scope_).second) reject("another layer has the same name; give each its own");
-    x = layer.build(*this, x);
+    std::vector<ModelValue> taken;
+    taken.reserve(layer.from.size());
+    for (const std::string& name : layer.from) taken.push_back(find(name));
+    // A container can do without an input, if its first layers name their own.
+    if (taken.empty() && (x != kNoTensor || !layer.is_container())) taken.push_back({x, mask_});
+    operands_ = join(taken);
+    x = layer.build(*this, operands_.empty() ? kNoTensor : operands_.front());
   } catch (const LayerError&) {
     throw;
   } catch (const InputError& error) {
-    throw LayerError(fmt::format("{}: layer {} ({}): {}", layer.where, scope_, layer.kind, error.what()));
+    throw LayerError(fmt::format("{}: {}", summaries_[row].label(), error.what()));
   }
   LayerSummary& summary = summaries_[row];
   summary.output = axes_from(graph_.shape(x), 1);
   summary.parameters = parameters_ - parameters_before;
   summary.frozen_parameters = frozen_parameters_ - frozen_before;
   summary.flops = graph_.flops(first_node) / static_cast<double>(graph_.shape(x)[0]);
-  --depth_;
-  scope_ = outer;
+  summary.tensor = x;
+  outputs_[scope_] = {x, mask_};
+  scope_ = containers_.back();
+  containers_.pop_back();
   graph_.enter_layer(scope_);
   return x;
 }
@@ -115,12 +164,14 @@ TensorId ModelBuilder::tied_weight(const std::string& layer, const TensorType& t
 }
 
 TensorId ModelBuilder::ids(TensorId x, std::int64_t rows) {
-  if (x != options_.input) reject("it takes ids, which only the model's input holds; make it the first layer");
-  if (!id_range_ || rows < id_range_->rows) id_range_ = {scope_, rows};
+  const auto input = inputs_.find(x);
+  if (input == inputs_.end()) {
+    reject("it takes ids, which only the model's input holds; make it the first layer, or name a field in `from`");
+  }
+  std::optional<IdRange>& range = input->second.ids;
+  if (!range || rows < range->rows) range = {scope_, rows};
   // Until a first pass has found this layer, the input is taken for values.
-  const TensorType& type = graph_.type(x);
-  if (type.dtype == DType::i32) return x;
-  return graph_.add_tensor({options_.input_is_scalar ? Shape{type.shape[0]} : type.shape, DType::i32});
+  return graph_.type(x).dtype == DType::i32 ? x : graph_.add_tensor({input->second.as_ids, DType::i32});
 }
 
 TensorId ModelBuilder::step_mask(TensorId x) const {
@@ -139,17 +190,6 @@ TensorId ModelBuilder::step_mask(TensorId x) const {
 
 std::uint64_t ModelBuilder::dropout_key() const {
   return math::stream_key(options_.seed, math::Stream::dropout, stable_hash(scope_));
-}
-
-void check_freezing(const ParameterStore& state, const std::vector<LayerSummary>& layers, const std::string& run_file) {
-  std::vector<std::string> names(layers.size());
-  std::ranges::transform(layers, names.begin(), &LayerSummary::name);
-  for (const NamePatterns* patterns : {&state.freezing().layers, &state.freezing().exceptions}) {
-    for (const NamePattern& pattern : *patterns) pattern.require_match(names, "the model's layers");
-  }
-  if (state.frozen_count() > 0 && state.frozen_count() == state.parameter_count()) {
-    reject("{}: freeze covers every parameter, which leaves nothing to train; leave a layer out of it", run_file);
-  }
 }
 
 }  // namespace tutti

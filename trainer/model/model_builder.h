@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/base/error.h"
 #include "runtime/graph/graph.h"
 #include "trainer/model/layer.h"
 #include "trainer/model/parameter_store.h"
@@ -23,33 +24,58 @@ struct LayerSummary {
   std::int64_t parameters = 0;
   double flops = 0;  // forward, for one sample
   std::int64_t frozen_parameters = 0;
+  std::vector<std::string> from;
+  std::string where;
+  TensorId tensor = kNoTensor;  // its output
+
+  // "run.yaml:12: layer 3 (linear)"
+  [[nodiscard]] std::string label() const { return fmt::format("{}: layer {} ({})", where, name, kind); }
 };
 
-// The smallest of the tables that the model's input holds ids for.
+// The smallest of the tables that an input holds ids for.
 struct IdRange {
   std::string layer;
   std::int64_t rows = 0;
 };
 
-// What layers build with: it names their parameters, and says where an error arose.
+// What passes from layer to layer.
+struct ModelValue {
+  TensorId tensor = kNoTensor;
+  TensorId mask = kNoTensor;  // [N, T] (i32), and 0 at the steps that are padding
+};
+
+// Of a full batch.
+struct BatchFacts {
+  std::int64_t size = 0;  // over all ranks
+  std::int64_t smallest_local = 0;
+  int ranks = 1;
+};
+
+// How one forward graph differs from another of the same model.
+struct ForwardOptions {
+  bool training = false;
+  DType precision = DType::f32;
+  TensorId control = kNoTensor;
+  std::uint64_t seed = 0;
+  std::size_t gradient_offset = 0;  // of this rank's gradients in their region
+  BatchFacts batch{};
+  bool is_new_run = false;  // what would ruin training is refused, but a stored run goes on
+};
+
+// What layers build with: it finds their inputs, names their parameters, and says where an error arose.
 class ModelBuilder {
  public:
-  struct Options {
-    bool training = true;
-    std::uint64_t seed = 0;
-    TensorId control = kNoTensor;
-    std::size_t gradient_offset = 0;  // of this rank's gradients in their region
-    int ranks = 1;
-    DType precision = DType::f32;
-    TensorId input = kNoTensor;
-    bool shares_differ = false;    // some ranks get one sample less than the tensors have room for
-    bool is_new_run = false;       // what would ruin training is refused, but a stored run goes on
-    bool is_lone_sample = false;   // a batch has no other, on any rank
-    bool input_is_scalar = false;  // its samples have shape [1] as values, and no axis as ids
-  };
+  ModelBuilder(Graph& graph, ParameterStore& state, const ForwardOptions& options, std::vector<std::string> field_names)
+      : graph_(graph), state_(state), options_(options), field_names_(std::move(field_names)) {}
 
-  ModelBuilder(Graph& graph, ParameterStore& state, Options options)
-      : graph_(graph), state_(state), options_(options) {}
+  // `as_ids` is the shape that it has if an embedding takes it.
+  void add_input(const std::string& field, TensorId x, Shape as_ids);
+  // A layer's output, by its full name.
+  [[nodiscard]] std::optional<ModelValue> output_of(const std::string& layer) const;
+  // What the present layer's `from` names.
+  [[nodiscard]] const std::vector<TensorId>& operands() const { return operands_; }
+  // Gives their tensors, and goes on with the first padding mask among them.
+  std::vector<TensorId> join(const std::vector<ModelValue>& values);
 
   TensorId apply(const Layer& layer, TensorId x);
   TensorId apply(const std::vector<Layer>& layers, TensorId x);
@@ -64,14 +90,11 @@ class ModelBuilder {
   // The table of an earlier embedding layer, as this layer's weight. Rejects one that is sparse or of another shape.
   TensorId tied_weight(const std::string& layer, const TensorType& type);
 
-  // The model's input as ids into a table. Rejects any other `x`.
+  // One of the model's inputs as ids into a table. Rejects any other `x`.
   TensorId ids(TensorId x, std::int64_t rows);
 
   // From here on, the steps of a sequence at which `mask` [N, T] (i32) is 0 are padding.
-  void mask_steps(TensorId mask) {
-    mask_ = mask;
-    has_masked_ |= mask != kNoTensor;
-  }
+  void mask_steps(TensorId mask) { mask_ = mask; }
 
   // For a layer that leaves no time steps.
   void end_mask() { mask_ = kNoTensor; }
@@ -85,13 +108,8 @@ class ModelBuilder {
   [[nodiscard]] bool frozen() const { return state_.freezing().covers(scope_); }
   [[nodiscard]] DType precision() const { return options_.precision; }
   [[nodiscard]] TensorId mask() const { return mask_; }
-  [[nodiscard]] bool has_masked() const { return has_masked_; }
-  [[nodiscard]] bool is_lone_sample() const { return options_.is_lone_sample; }
-  [[nodiscard]] std::int64_t smallest_share(TensorId x) const {
-    return graph_.shape(x)[0] - (options_.shares_differ ? 1 : 0);
-  }
-  [[nodiscard]] const std::optional<IdRange>& id_range() const { return id_range_; }
-  [[nodiscard]] int ranks() const { return options_.ranks; }
+  [[nodiscard]] const BatchFacts& batch() const { return options_.batch; }
+  [[nodiscard]] std::optional<IdRange> id_range(TensorId input) const { return inputs_.at(input).ids; }
   [[nodiscard]] TensorId control() const { return options_.control; }
   [[nodiscard]] std::uint64_t dropout_key() const;
   [[nodiscard]] const std::vector<LayerSummary>& summaries() const { return summaries_; }
@@ -102,6 +120,13 @@ class ModelBuilder {
     bool sparse;
   };
 
+  struct Input {
+    Shape as_ids;
+    std::optional<IdRange> ids;
+  };
+
+  // Looks in the present layer's container, then in those around it, and among the fields.
+  [[nodiscard]] ModelValue find(const std::string& name) const;
   // Gives the full name of one of this layer's tensors. Rejects one that another layer has taken.
   std::string claim_name(const std::string& name);
 
@@ -110,21 +135,21 @@ class ModelBuilder {
 
   Graph& graph_;
   ParameterStore& state_;
-  Options options_;
+  ForwardOptions options_;
+  std::vector<std::string> field_names_;  // unused ones too, for messages
   std::string scope_;
-  int depth_ = 0;
+  std::vector<std::string> containers_;  // the scopes around it, outermost first
   TensorId mask_ = kNoTensor;
-  bool has_masked_ = false;
+  std::vector<TensorId> operands_;
   std::int64_t parameters_ = 0;
   std::int64_t frozen_parameters_ = 0;
-  std::optional<IdRange> id_range_;
-  std::map<std::string, Table> tables_;  // by layer
+  std::map<std::string, TensorId> fields_;
+  std::map<TensorId, Input> inputs_;
+  std::map<std::string, ModelValue> outputs_;  // of the layers that have ended
+  std::map<std::string, Table> tables_;        // by layer
   std::set<std::string> names_;
   std::map<std::string, std::string> tensor_owners_;
   std::vector<LayerSummary> summaries_;
 };
-
-// Rejects a `freeze` that names no layer, or leaves nothing to train.
-void check_freezing(const ParameterStore& state, const std::vector<LayerSummary>& layers, const std::string& run_file);
 
 }  // namespace tutti

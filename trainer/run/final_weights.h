@@ -10,7 +10,7 @@ namespace tutti {
 // Writes model.safetensors, on rank 0: the last weights, or under early stopping those of the best validation.
 class FinalWeights {
  public:
-  FinalWeights(const RunSpec& spec, Session& run) : spec_(spec), run_(run) {}
+  explicit FinalWeights(Session& run) : spec_(run.spec()), run_(run) {}
 
   // If no checkpoint will hold the best weights, adds a listener that sets them aside.
   void listen(Listeners& listeners);

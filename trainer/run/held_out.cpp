@@ -21,11 +21,12 @@ const io::Part* find_overlap(const PartsByDataset& known, const io::Part& part) 
   return found == end ? nullptr : found->second;
 }
 
-std::optional<std::string> find_leak(const DataFiles& train, const DataFiles& validation) {
-  for (std::size_t field = 0; field < train.sources.size(); ++field) {
+std::optional<std::string> find_leak(const DataSources& sources) {
+  const bool is_fraction = sources.validation.empty();
+  for (std::size_t field = 0; field < sources.train.size(); ++field) {
     PartsByDataset trained;
-    for (const io::Part& part : train.sources[field]->parts()) {
-      if (const io::Part* twin = validation.fraction > 0 ? find_overlap(trained, part) : nullptr) {
+    for (const io::Part& part : sources.train[field]->parts()) {
+      if (const io::Part* twin = is_fraction ? find_overlap(trained, part) : nullptr) {
         return fmt::format(
             "data.train holds the same samples twice, as {} and as {}, so data.validation.fraction would score samples "
             "that were trained on. List each file once",
@@ -33,8 +34,8 @@ std::optional<std::string> find_leak(const DataFiles& train, const DataFiles& va
       }
       trained.emplace(part.array.identity, &part);
     }
-    if (validation.fraction > 0) continue;
-    for (const io::Part& part : validation.sources[field]->parts()) {
+    if (is_fraction) continue;
+    for (const io::Part& part : sources.validation[field]->parts()) {
       if (const io::Part* twin = find_overlap(trained, part)) {
         return fmt::format(
             "data.validation holds {}, which data.train holds too{}, so its scores would be those of samples that were "
@@ -53,9 +54,10 @@ std::string validation_of(Value document) {
 
 }  // namespace
 
-void check_held_out(const RunSpec& spec, const std::string& resumed_run_file, std::vector<std::string>& notes) {
+void check_held_out(const RunSpec& spec, const DataSources& sources, const std::string& resumed_run_file,
+                    std::vector<std::string>& notes) {
   if (!spec.data.validation) return;
-  const std::optional<std::string> leak = find_leak(spec.data.train, *spec.data.validation);
+  const std::optional<std::string> leak = find_leak(sources);
   if (!leak) return;
   if (resumed_run_file.empty() ||
       validation_of(parse_yaml_value(resumed_run_file, spec.path)) != validation_of(spec.document)) {

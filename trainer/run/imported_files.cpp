@@ -1,18 +1,18 @@
 #include "trainer/run/imported_files.h"
 
 #include <map>
+#include <set>
 
 #include "io/files/file_list.h"
 #include "io/files/unicode.h"
 #include "io/formats/yaml/setting.h"
 #include "io/import/legend.h"
+#include "io/loader/statistics.h"
 #include "io/samples/source.h"
 #include "runtime/base/error.h"
 
 namespace tutti {
 namespace {
-
-constexpr const char* kRecordKey = "imported";
 
 // By dataset, the fullest of some that agree.
 using Legends = std::map<std::string, io::Legend>;
@@ -53,8 +53,7 @@ void add(Legends& legends, const io::Sources& sources) {
 }
 
 // The run may give classes new names, but not each other's.
-void check_class_names(const RunSpec& config, const Legends& legends) {
-  const io::FieldSpec& target = config.data.target;
+void check_class_names(const io::FieldSpec& target, const Legends& legends) {
   const auto labels = legends.find(dataset_of(target.dataset));
   if (labels == legends.end() || labels->first != "labels" || target.first_class != 0) return;
   std::map<std::string_view, std::size_t> numbers;
@@ -64,16 +63,16 @@ void check_class_names(const RunSpec& config, const Legends& legends) {
     const auto listed = numbers.find(names[number]);
     if (listed == numbers.end() || listed->second == number || names[number] == std::to_string(number)) continue;
     reject(
-        "the class {} is number {} in '{}', but {} in the run's data.target.classes. Import the file with --like the "
+        "the class {} is number {} in '{}', but {} in the run's {}.classes. Import the file with --like the "
         "training file, or list the classes in its order",
-        io::excerpt(names[number]), number, labels->second.file, listed->second);
+        io::excerpt(names[number]), number, labels->second.file, listed->second, target.key);
   }
 }
 
 // For a run that recorded nothing. Its training files may be gone.
 void add_training_files(Legends& legends, const DataSpec& data) {
   for (std::size_t field = 0; field < data.train.entries.size(); ++field) {
-    const std::string dataset = dataset_of((field == 0 ? data.input : data.target).dataset);
+    const std::string dataset = dataset_of(data.fields[field].dataset);
     try {
       const std::vector<std::string> files = io::expand_files(data.train.entries[field]);
       if (files.empty() || !io::may_have_legend(dataset)) continue;
@@ -85,46 +84,59 @@ void add_training_files(Legends& legends, const DataSpec& data) {
 
 }  // namespace
 
-void check_and_record_imports(RunSpec& config, Communicator& communicator) {
+ImportSummaries check_imports(const RunData& data, Communicator& communicator) {
   Legends trained;
   on_first_rank(communicator, [&] {
-    add(trained, config.data.train.sources);
+    add(trained, data.sources().train);
     Legends all = trained;
-    if (config.data.validation) add(all, config.data.validation->sources);
-    check_class_names(config, all);
+    add(all, data.sources().validation);
+    for (const io::FieldSpec& field : data.fields()) check_class_names(field, all);
   });
-  Value& data = *config.document.find("data");
-  data.erase(kRecordKey);
-  Value record = Value::empty(Value::Kind::map, data.where, kRecordKey);
-  for (const io::FieldSpec* spec : {&config.data.input, &config.data.target}) {
-    const std::string dataset = dataset_of(spec->dataset);
-    Value entry = Value::empty(Value::Kind::scalar, data.where, dataset);
-    entry.text = communicator.broadcast(trained.contains(dataset) ? trained.at(dataset).summary() : "", 0);
-    if (!entry.text.empty() && record.find(dataset) == nullptr) record.children.push_back(std::move(entry));
+  ImportSummaries summaries;
+  for (const io::FieldSpec& field : data.fields()) {
+    const std::string dataset = dataset_of(field.dataset);
+    const std::string summary =
+        communicator.broadcast(trained.contains(dataset) ? trained.at(dataset).summary() : "", 0);
+    if (!summary.empty()) summaries[dataset] = summary;
   }
-  if (!record.children.empty()) data.children.push_back(std::move(record));
+  return summaries;
 }
 
-void check_imports(const RunSpec& config, const io::Sources& sources, Communicator& communicator) {
+void check_imports(const DataSpec& data, const io::Sources& sources, Communicator& communicator) {
   on_first_rank(communicator, [&] {
     Legends legends;
     add(legends, sources);
     if (legends.empty()) return;
-    Value document = config.document;
-    const std::optional<Setting> record = Setting(document, "").at("data").find(kRecordKey);
+    const ImportSummaries& recorded = data.earlier.imports;
     Legends trained;
-    if (!record) add_training_files(trained, config.data);
-    const std::vector<std::string>& classes = config.data.target.class_names;
-    for (const auto& [dataset, legend] : legends) {
+    if (recorded.empty()) add_training_files(trained, data);
+    for (const auto& entry : legends) {
+      const io::Legend& legend = entry.second;
       add(trained, legend);
-      const std::optional<Setting> summary = record ? record->find(dataset) : std::nullopt;
-      if (!summary || legend.has_summary(summary->text())) continue;
-      if (dataset == "labels" && !classes.empty() && legend.agrees_with(classes)) continue;
-      reject_as_apart(legend, fmt::format("it has {}, and the run had {}", legend.summary(), summary->text()),
+      const auto summary = recorded.find(entry.first);
+      if (summary == recorded.end() || legend.has_summary(summary->second)) continue;
+      const auto lists_them = [&](const io::FieldSpec& field) {
+        return !field.class_names.empty() && legend.agrees_with(field.class_names);
+      };
+      if (entry.first == "labels" && std::ranges::any_of(data.fields, lists_them)) continue;
+      reject_as_apart(legend, fmt::format("it has {}, and the run had {}", legend.summary(), summary->second),
                       "the training file");
     }
-    check_class_names(config, legends);
+    for (const io::FieldSpec& field : data.fields) check_class_names(field, legends);
   });
+}
+
+std::vector<std::string> imported_classes(const io::Field& field) {
+  const io::FieldSpec& spec = field.spec();
+  if (!spec.holds_classes || spec.dataset != "labels" || spec.first_class != 0) return {};
+  const std::optional<io::Legend> legend = io::read_legend(field.source().parts().front().array.file, spec.dataset);
+  if (!legend) return {};
+  const std::vector<std::string>& names = legend->names;
+  const std::set<std::string_view> distinct(names.begin(), names.end());
+  const auto room = static_cast<std::size_t>(std::max<std::int64_t>(field.use().classes, 2));
+  // A run file with repeated or empty names could not be read again.
+  const bool is_readable = distinct.size() == names.size() && !distinct.contains("");
+  return is_readable && names.size() <= std::min(room, io::kMostClassNames) ? names : std::vector<std::string>{};
 }
 
 }  // namespace tutti

@@ -1,16 +1,21 @@
 #pragma once
 
-#include "io/samples/survey.h"
-#include "trainer/spec/run_spec.h"
+#include "trainer/run/run_data.h"
 
 // `tutti import` numbers classes, columns and words for each file. Unless --like made two files agree, a number may
 // mean one thing in training and another afterwards. Both functions are collective, and reject such files.
 namespace tutti {
 
-// For training, once the data is surveyed. Puts what the files agree on into the run's document, as data.imported.
-void check_and_record_imports(RunSpec& spec, Communicator& communicator);
+// By dataset, what its files agree on.
+using ImportSummaries = std::map<std::string, std::string>;
+
+// For training, once the data is measured.
+ImportSummaries check_imports(const RunData& data, Communicator& communicator);
 
 // For the files that a trained model is run on.
-void check_imports(const RunSpec& spec, const io::Sources& sources, Communicator& communicator);
+void check_imports(const DataSpec& data, const io::Sources& sources, Communicator& communicator);
+
+// `tutti import` stores labels as numbers, with their names beside them. Gives those, if the model has room for them.
+std::vector<std::string> imported_classes(const io::Field& field);
 
 }  // namespace tutti

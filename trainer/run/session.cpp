@@ -9,25 +9,49 @@
 #include "runtime/comm/watch.h"
 #include "trainer/compile/memory_check.h"
 #include "trainer/model/weights.h"
+#include "trainer/run/resolve.h"
 #include "trainer/run/training_loop.h"
 
 namespace tutti {
 
-Session::Session(const RunSpec& spec, Communicator& communicator, Device& device, const io::Progress& start)
-    : spec_(spec), communicator_(communicator), device_(device), start_(start) {
+Session::Session(RunSpec spec, Communicator& communicator, Device& device, DataSources sources,
+                 const io::Progress& start)
+    : spec_(std::make_shared<const RunSpec>(std::move(spec))),
+      communicator_(communicator),
+      device_(device),
+      start_(start) {
+  const RankPlace place = communicator_.place();
+  sources = survey_data(spec_->data, communicator_, std::move(sources));
   // Before any rank allocates, since they may draw on the same memory.
   together(communicator_, [&] {
-    data_ = std::make_unique<RunData>(spec_, communicator_.place());
-    make_plan(wants_shared_memory(spec_, communicator_.place()) && device_.traits().is_host);
-    if (start_.iteration > 0 || !spec_.initial_weights) return;
-    const std::string match = check_initial_weights(plan_.layout.state, *spec_.initial_weights, spec_.weight_rules);
-    if (!spec_.weight_rules.skipped.empty()) notes_.push_back(match);
+    budget_ = device_.memory_budget();
+    data_ = std::make_unique<RunData>(*spec_, std::move(sources), place);
+    const bool shared = wants_shared_memory(*spec_, place) && device_.traits().is_host;
+    make_plan(resolve_run(spec_, *data_, {place, device_.traits(), shared}, start_));
+    for (const std::string& name : spec_->model.field_names) {
+      if (std::ranges::count(spec_->data.fields, name, &io::FieldSpec::name) > 0) continue;
+      notes_.push_back(fmt::format("no layer or loss uses the field '{}', so it is not read", name));
+    }
+    const std::optional<std::string>& weights = spec_->initial_weights;
+    if (start_.iteration > 0 || !weights) return;
+    const std::string match = check_initial_weights(plan_->layout.state, *weights, spec_->weight_rules);
+    if (!spec_->weight_rules.skipped.empty()) notes_.push_back(match);
   });
 }
 
-void Session::make_plan(bool shared) {
-  plan_ = plan_training(spec_, *data_, {communicator_.place(), device_.traits(), shared}, start_.iteration);
-  check_memory(spec_, plan_, budget_ = device_.memory_budget());
+void Session::make_plan(ResolvedRun run) {
+  plan_ = std::make_unique<const TrainingPlan>(std::move(run));
+  check_memory(*plan_, budget_);
+}
+
+void Session::measure_data() {
+  report_phase(RankPhase::reading_data);
+  if (!data_->measure(communicator_)) return;
+  together(communicator_, [&] {
+    ResolvedRun run = resolve_run(spec_, *data_, resolved().setting, start_);
+    // Only bytes are normalised inside the graph.
+    if (run.fields != resolved().fields) make_plan(std::move(run));
+  });
 }
 
 void Session::prepare() {
@@ -36,56 +60,57 @@ void Session::prepare() {
   report_phase(RankPhase::reading_data);
   const Stopwatch caching;
   // Aligned to huge pages, a batch may take twice its size in address space.
-  data_->prepare(communicator_, io::fit_address_space({available_memory() / 4 * 3}, 2 * plan_.prefetch_bytes).bytes);
+  data_->prepare(communicator_, io::fit_address_space({available_memory() / 4 * 3}, 2 * plan_->prefetch_bytes).bytes);
   caching_seconds_ = caching.seconds();
 }
 
 void Session::share_memory() {
   const RankPlace place = communicator_.place();
-  const bool is_wanted = spec_.sync.shared_memory && place.nodes < place.ranks;
+  const bool is_wanted = spec_->sync.shared_memory && place.nodes < place.ranks;
   Transport* transport = communicator_.transport();
   sums_by_nodes_ = transport != nullptr && transport->open(is_wanted);
-  const std::size_t bytes = Replica::shared_bytes(plan_);
+  const std::size_t bytes = Replica::shared_bytes(*plan_);
   bool has_room = transport == nullptr || sums_by_nodes_ == is_wanted;
-  if (plan_.layout.shared) {
+  if (plan_->layout.shared) {
     shared_memory_ = communicator_.share_on_node(bytes);
     has_room = communicator_.minimum(shared_memory_ != nullptr || place.local_ranks == 1 ? 1 : 0) == 1;
-    if (!has_room) together(communicator_, [&] { make_plan(false); });
+    ResolvedRun unshared = resolved();
+    unshared.setting.shared = false;
+    if (!has_room) together(communicator_, [&] { make_plan(unshared); });
   }
-  if (!has_room && plan_.layout.traits.is_host) {
+  if (!has_room && plan_->layout.traits.is_host) {
     notes_.push_back(fmt::format(
         "there is no room{} in shared memory, so a node's ranks average through plain MPI, which is slower. Enlarge "
         "/dev/shm (in Docker, with --shm-size)",
         bytes > 0 ? " for " + format_bytes(bytes) : ""));
-  } else if (spec_.sync.compression == Compression::bf16 && place.nodes == 1 &&
-             (place.ranks == 1 || (sums_by_nodes_ && plan_.layout.traits.is_host))) {
+  } else if (spec_->sync.compression == Compression::bf16 && place.nodes == 1 &&
+             (place.ranks == 1 || (sums_by_nodes_ && plan_->layout.traits.is_host))) {
     notes_.emplace_back("nothing leaves this node, so sync.compression has nothing to round to bf16");
   }
 }
 
 void Session::make_replica() {
   together(communicator_, [&] {
-    replica_ = std::make_unique<Replica>(plan_, device_, shared_memory_);
+    replica_ = std::make_unique<Replica>(*plan_, device_, shared_memory_);
     if (start_.iteration == 0) set_initial_weights();
-    set_initial_factors();
+    set_random_sync_state();
   });
 }
 
-void Session::start_afresh() {
+void Session::set_sync_period(std::int64_t every) {
   replica_.reset();
-  together(communicator_, [&] {
-    plan_ = with_setting(spec_, plan_, plan_.layout);
-    check_memory(spec_, plan_, budget_);
-  });
+  ResolvedRun run = resolved();
+  run.sync_every = every;
+  run.is_period_open = false;
+  together(communicator_, [&] { make_plan(run); });
   make_replica();
 }
 
-void Session::set_initial_factors() {
-  if (!plan_.layout.low_rank) return;
-  for (const StateTensor& factor : plan_.layout.low_rank->factors()) {
+void Session::set_random_sync_state() {
+  for (const StateTensor& factor : plan_->sync->random_state()) {
     ParameterStore alone;
     alone.declare(factor);
-    draw_weights(alone, ~spec_.seed,
+    draw_weights(alone, ~spec_->seed,
                  {[](const StateTensor&) { return true; },
                   [&](StateTensor piece, const std::vector<double>& values) {
                     piece.place.offset += factor.place.offset;
@@ -96,15 +121,16 @@ void Session::set_initial_factors() {
 
 void Session::set_initial_weights() {
   // Ranks take turns at what they share.
-  const RankPlace place = plan_.layout.place;
+  const RankPlace place = plan_->layout.place;
   std::int64_t turn = 0;
   const WeightStore store{
       [&](const StateTensor& piece) {
-        return !plan_.layout.shares(piece.place.region) || turn++ % place.local_ranks == place.local_rank;
+        return !plan_->layout.shares(piece.place.region) || turn++ % place.local_ranks == place.local_rank;
       },
       [&](const StateTensor& piece, const std::vector<double>& values) { replica_->store(piece, values); }};
-  if (!spec_.initial_weights) return draw_weights(plan_.layout.state, spec_.seed, store);
-  start_from_weights(plan_.layout.state, *spec_.initial_weights, spec_.weight_rules, spec_.seed, store);
+  const std::optional<std::string>& weights = spec_->initial_weights;
+  if (!weights) return draw_weights(plan_->layout.state, spec_->seed, store);
+  start_from_weights(plan_->layout.state, *weights, spec_->weight_rules, spec_->seed, store);
 }
 
 EndReport Session::train(const Listeners& listeners, Checkpointer* checkpointer, const std::function<bool()>& is_enough,
@@ -114,19 +140,19 @@ EndReport Session::train(const Listeners& listeners, Checkpointer* checkpointer,
   std::unique_ptr<StepQueue> steps;
   together(communicator_, [&] {
     for (io::Split& split : data_->splits()) {
-      loaders.push_back(std::make_unique<io::Prefetcher>(split, spec_.data.prefetch, device_,
+      loaders.push_back(std::make_unique<io::Prefetcher>(split, spec_->data.prefetch, device_,
                                                          loaders.empty() ? start_.iteration : 0));
       feeds.at(loaders.size() - 1) = {loaders.back().get(), split.order()};
     }
     // Training starts at a window's end, where the replicas stand at their last average.
-    if (const std::optional<Place> anchor = plan_.layout.anchor) {
+    if (const std::optional<Place> anchor = plan_->sync->anchor()) {
       device_.copy(Queue::compute, replica_->address(*anchor), replica_->address({Region::parameters}),
-                   plan_.layout.flat_bytes());
+                   plan_->layout.flat_bytes());
     }
     steps = std::make_unique<StepQueue>(*replica_, device_, communicator_.transport());
   });
-  return TrainingLoop(spec_, communicator_,
-                      {plan_, *steps, feeds[0], feeds[1], listeners, checkpointer, is_enough, files}, start_)
+  return TrainingLoop(communicator_, {*plan_, *steps, feeds[0], feeds[1], listeners, checkpointer, is_enough, files},
+                      start_)
       .run();
 }
 

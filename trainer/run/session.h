@@ -7,23 +7,30 @@
 #include "io/loader/file_watch.h"
 #include "trainer/run/listeners/listener.h"
 #include "trainer/run/replica.h"
+#include "trainer/run/run_data.h"
 
 namespace tutti {
 
 class Checkpointer;
 
-// One rank's part in a run, from its run file to its trained weights. It prints and writes nothing. The constructor,
-// prepare() and train() are collective, and fail on all ranks or on none.
+// One rank's part in a run, from its spec to its trained weights. It prints and writes nothing. The command line, the
+// library, the doctor and the self-test all train through it. All but the accessors are collective, and fail on all
+// ranks or on none.
 class Session {
  public:
-  // Checks all that can be checked without reading values or allocating.
-  Session(const RunSpec& spec, Communicator& communicator, Device& device, const io::Progress& start = {});
+  // Plans the run, and checks all that can be checked without reading values or allocating. It looks for the files
+  // of whatever `sources` lacks.
+  Session(RunSpec spec, Communicator& communicator, Device& device, DataSources sources = {},
+          const io::Progress& start = {});
+
+  // Settles what the spec leaves to the values. That may read all the data, so mistakes show before it.
+  void measure_data();
 
   // Compiles and allocates, caches the data, and sets the initial weights unless the run is resumed.
   void prepare();
 
-  // After the spec's sync has changed, or steps were tried out: a new plan and replica over the same data.
-  void start_afresh();
+  // Once steps have been tried out for `every: auto`: a new plan and replica over the same data.
+  void set_sync_period(std::int64_t every);
 
   // Earlier validations no longer count.
   void forget_best() { start_ = {start_.iteration, start_.optimizer_step}; }
@@ -32,31 +39,32 @@ class Session {
   EndReport train(const Listeners& listeners, Checkpointer* checkpointer = nullptr,
                   const std::function<bool()>& is_enough = {}, io::FileWatch* files = nullptr);
 
+  [[nodiscard]] const RunSpec& spec() const { return *spec_; }
   [[nodiscard]] const RunData& data() const { return *data_; }
-  [[nodiscard]] const TrainingPlan& plan() const { return plan_; }
+  [[nodiscard]] const TrainingPlan& plan() const { return *plan_; }
+  [[nodiscard]] const ResolvedRun& resolved() const { return plan_->run; }
   [[nodiscard]] const std::vector<std::string>& notes() const { return notes_; }
   [[nodiscard]] double caching_seconds() const { return caching_seconds_; }
   RunData& data() { return *data_; }
   Replica& replica() { return *replica_; }
   Device& device() { return device_; }
-
   // Whether large sums are first taken within each node.
   [[nodiscard]] bool sums_by_nodes() const { return sums_by_nodes_; }
 
  private:
-  void make_plan(bool shared);
+  void make_plan(ResolvedRun run);
   void share_memory();
   void make_replica();
   void set_initial_weights();
-  void set_initial_factors();
+  void set_random_sync_state();
 
-  const RunSpec& spec_;
+  std::shared_ptr<const RunSpec> spec_;
   Communicator& communicator_;
   Device& device_;
   io::Progress start_;
-  std::unique_ptr<RunData> data_;
-  TrainingPlan plan_;
   std::size_t budget_ = 0;  // before anything was allocated
+  std::unique_ptr<RunData> data_;
+  std::unique_ptr<const TrainingPlan> plan_;
   bool sums_by_nodes_ = false;
   std::byte* shared_memory_ = nullptr;
   std::unique_ptr<Replica> replica_;

@@ -7,16 +7,12 @@
 namespace tutti {
 namespace {
 
-std::size_t slot_count(DeviceTraits traits) { return 1 + (traits.is_host ? 1 : StepQueue::kMostInFlight); }
+std::size_t slot_count(DeviceTraits traits) { return 1 + (traits.is_host ? 1 : Exchange::kMostStepsInFlight); }
 
 // Idle, ETL, and reading the totals.
 constexpr std::size_t kOwnMarks = 3;
 
 }  // namespace
-
-std::size_t StepQueue::staging_bytes(const Exchange& exchange, DeviceTraits traits) {
-  return traits.is_host ? 0 : slot_count(traits) * exchange.inbound_bytes();
-}
 
 StepQueue::StepQueue(Replica& replica, Device& device, const Transport* transport)
     : replica_(replica), device_(device), transport_(transport), uploaded_(device.make_event()) {
@@ -56,7 +52,7 @@ void StepQueue::submit(Stage stage, const ops::StepControl& control, const io::B
   const Traffic before = traffic();
   replica_.program(stage).run(&slot.timeline);
   slot.traffic = {traffic().wait_seconds - before.wait_seconds, traffic().sent_bytes - before.sent_bytes};
-  device_.copy(Queue::compute, slot.pinned.get() + sizeof control, replica_.address(exchange.step_totals.place),
+  device_.copy(Queue::compute, slot.pinned.get() + sizeof control, replica_.address(exchange.step.all.place),
                exchange.outbound_bytes());
   slot.timeline.mark(Phase::compute);
   ++submitted_;
@@ -73,8 +69,8 @@ void StepQueue::send_batch(Slot& slot, const ops::StepControl& control, const io
   };
   std::memcpy(slot.pinned.get(), &control, sizeof control);
   send(exchange.control, slot.pinned.get());
-  send(exchange.input, batch.tensors[RunData::kInput].get());
-  send(exchange.target, batch.tensors[RunData::kTarget].get());
+  for (std::size_t field = 0; field < exchange.fields.size(); ++field)
+    send(exchange.fields[field], batch.tensors[field].get());
   uploaded_->record(Queue::copy);
   uploaded_->hold_back(Queue::compute);
   if (slot.staging) device_.copy(Queue::compute, fixed, landing, exchange.inbound_bytes());
@@ -98,8 +94,12 @@ StepResult StepQueue::finish() {
   const auto read = [&](const Tensor& tensor, void* into) {
     std::memcpy(into, outbound + (tensor.place.offset - exchange.inbound_bytes()), tensor.type.bytes());
   };
-  read(exchange.step_totals, &result.step);
-  read(exchange.window_totals, &result.window);
+  read(exchange.step.sum, &result.step);
+  read(exchange.window.sum, &result.window);
+  for (std::size_t loss = 0; loss < exchange.step.losses.size(); ++loss) {
+    read(exchange.step.losses[loss], &result.step_losses.at(loss));
+    read(exchange.window.losses[loss], &result.window_losses.at(loss));
+  }
   read(exchange.norms, result.norms.data());
   read(exchange.drift, result.drift.data());
   read(exchange.loss_scale, &result.loss_scale);

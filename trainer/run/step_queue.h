@@ -17,9 +17,12 @@ struct HostWaits {
   double other_ranks = 0;
 };
 
+using EachLoss = std::array<ops::LossTotals, ops::kMostLosses>;
+
 struct StepResult {
   ops::LossTotals step;
   ops::LossTotals window;
+  EachLoss step_losses, window_losses;
   std::array<double, 2> norms{};  // as in Exchange
   std::array<double, 2> drift{};
   ops::LossScale loss_scale;
@@ -32,15 +35,10 @@ struct StepResult {
 // host, a step has ended when submit() returns.
 class StepQueue {
  public:
-  static constexpr std::size_t kMostInFlight = 3;
-
   StepQueue(Replica& replica, Device& device, const Transport* transport = nullptr);
   ~StepQueue();
   StepQueue(const StepQueue&) = delete;
   StepQueue& operator=(const StepQueue&) = delete;
-
-  // Device memory for the batches on their way.
-  static std::size_t staging_bytes(const Exchange& exchange, DeviceTraits traits);
 
   Replica& replica() { return replica_; }
   [[nodiscard]] bool empty() const { return finished_ == submitted_; }

@@ -24,7 +24,7 @@ double least_of_all(Communicator& communicator, double seconds) {
 }  // namespace
 
 std::vector<Stage> typical_window(const TrainingPlan& plan) {
-  if (plan.stages.contains(Stage::last)) return {Stage::first, Stage::last};
+  if (plan.stages.contains({Stage::last})) return {{Stage::first}, {Stage::last}};
   return {plan.stages.begin()->first};
 }
 
@@ -76,20 +76,15 @@ std::int64_t shortest_period(const StepTimes& times, double max_share) {
   return steps < kLargestCount ? std::max<std::int64_t>(1, std::llround(std::ceil(steps))) : kLargestCount;
 }
 
-std::optional<std::string> choose_period(RunSpec& spec, Session& run, Communicator& communicator, double seconds) {
-  const double share = std::exchange(spec.sync.max_share, std::nullopt).value_or(1);
-  std::optional<std::string> note;
-  spec.sync.every = 1;
-  if (communicator.place().ranks > 1) {
-    const StepTimes times = time_steps(run, communicator, seconds);
-    spec.sync.every = shortest_period(times, share);
-    note = fmt::format(
-        "sync.every: auto chose {}, to keep averaging under {:g}% of the time: a step takes {:.2f} ms, and an average "
-        "{:.2f} ms",
-        spec.sync.every, 100 * share, 1000 * times.step, 1000 * times.averaging());
-  }
-  record_period(*spec.document.find("sync"), std::to_string(spec.sync.every));
-  return note;
+PeriodChoice choose_period(Session& run, Communicator& communicator, double seconds) {
+  if (communicator.place().ranks == 1) return {};
+  const double share = run.spec().sync.max_share.value_or(1);
+  const StepTimes times = time_steps(run, communicator, seconds);
+  const std::int64_t every = shortest_period(times, share);
+  return {every,
+          fmt::format("sync.every: auto chose {}, to keep averaging under {:g}% of the time: a step takes {:.2f} "
+                      "ms, and an average {:.2f} ms",
+                      every, 100 * share, 1000 * times.step, 1000 * times.averaging())};
 }
 
 }  // namespace tutti

@@ -23,8 +23,12 @@ StepTimes time_steps(Session& run, Communicator& communicator, double seconds);
 // The shortest window in which averaging takes at most that share of the time.
 std::int64_t shortest_period(const StepTimes& times, double max_share);
 
-// Collective. Replaces `every: auto` in the settings of a prepared run, which must then start afresh. With more than
-// one rank, gives a note on the choice.
-std::optional<std::string> choose_period(RunSpec& spec, Session& run, Communicator& communicator, double seconds);
+struct PeriodChoice {
+  std::int64_t every = 1;
+  std::string note;  // on why; empty on a single rank
+};
+
+// Collective. For `every: auto` in a prepared run, which must then be given a period.
+PeriodChoice choose_period(Session& run, Communicator& communicator, double seconds);
 
 }  // namespace tutti

@@ -18,14 +18,13 @@ constexpr const char* kRemedies =
 
 }  // namespace
 
-TrainingLoop::TrainingLoop(const RunSpec& spec, Communicator& communicator, const Parts& parts,
-                           const io::Progress& start)
-    : spec_(spec),
+TrainingLoop::TrainingLoop(Communicator& communicator, const Parts& parts, const io::Progress& start)
+    : spec_(parts.plan.spec()),
       communicator_(communicator),
       parts_(parts),
       steps_(parts.steps),
-      step_plan_(spec, parts.train.order, start, parts.plan.iterations),
-      scores_(spec.loss, steps_.replica(), communicator),
+      step_plan_(parts.plan.run),
+      scores_(parts.plan.run, steps_.replica(), communicator),
       progress_(start),
       reported_(start.iteration) {}
 
@@ -62,7 +61,7 @@ EndReport TrainingLoop::run() {
   steps_.restart_clock();
   const io::BatchOrder& order = parts_.train.order;
   const std::int64_t first_position = order.batch(progress_.iteration).begin;
-  while (progress_.iteration < parts_.plan.iterations && end_.ending == Ending::complete) {
+  while (progress_.iteration < parts_.plan.run.iterations && end_.ending == Ending::complete) {
     run_window(step_plan_.window_of(progress_.iteration));
   }
   drain();
@@ -82,7 +81,7 @@ void TrainingLoop::run_window(Range window) {
   progress_.iteration = window.end;
   progress_.optimizer_step = step_plan_.steps_before(window.end);
 
-  const bool is_last = window.end == parts_.plan.iterations;
+  const bool is_last = window.end == parts_.plan.run.iterations;
   const std::int64_t epoch_length = parts_.train.order.batches_per_epoch();
   const bool validates =
       parts_.validation.batches != nullptr && (is_last || window.end / epoch_length > window.begin / epoch_length);
@@ -114,7 +113,7 @@ void TrainingLoop::submit(std::int64_t iteration) {
   unless_failed([&] { batch = &parts_.train.batches->front(); });
   HostWaits waits{.batch = hand_back_seconds_ + watch.lap()};
   report_phase(RankPhase::computing, iteration + 1);
-  const Stage stage = stage_of(spec_.sync, iteration, window);
+  const Stage stage = step_plan_.stage_of(iteration);
   if (const bool is_last = iteration + 1 == window.end; is_last || steps_.replica().program(stage).communicates()) {
     agree(is_last ? own_request(window) : Request::go_on);
     waits.other_ranks = watch.lap();
@@ -136,7 +135,7 @@ void TrainingLoop::report_oldest() {
   const ops::StepControl control = step_plan_.control_for(iteration);
   const Range window = step_plan_.window_of(iteration);
   const bool ends_window = reported_ == window.end;
-  const bool of_gradients = spec_.sync.average == Average::gradients;
+  const bool ends_step = step_plan_.ends_optimizer_step(iteration);
   IterationReport report{
       .iteration = reported_,
       .epoch = ceil_div(reported_, parts_.train.order.batches_per_epoch()),
@@ -146,10 +145,15 @@ void TrainingLoop::report_oldest() {
       .load = loads_[iteration % loads_.size()],
       .totals = result.step,
       .averaged_score = ends_window ? mean_loss(result.window) : std::nullopt,
-      .skipped = (ends_window || !of_gradients) && !std::isfinite((of_gradients ? result.window : result.step).loss)};
+      .skipped = ends_step && !std::isfinite((parts_.plan.sync->steps_alone() ? result.step : result.window).loss)};
+  if (ends_window && spec_.losses.size() > 1) {
+    for (std::size_t i = 0; i < spec_.losses.size(); ++i)
+      losses_.at(i) = {spec_.losses[i].name, mean_loss(result.window_losses.at(i))};
+    report.losses = std::span(losses_).first(spec_.losses.size());
+  }
   add_sync_figures(report, result, window);
   const ReplicaLayout& layout = parts_.plan.layout;
-  if (layout.loss_scale && (ends_window || !of_gradients) && !report.skipped) {
+  if (layout.loss_scale && ends_step && !report.skipped) {
     report.loss_scale = result.loss_scale.value();
     report.overflowed = result.loss_scale.clean_steps == 0;
   }
@@ -161,7 +165,7 @@ void TrainingLoop::report_oldest() {
   end_.mean_timing += report.timing;
   end_.rank_samples += report.samples;
   ++end_.iterations;
-  if (ends_window || !of_gradients) skipped_in_a_row_ = report.skipped ? skipped_in_a_row_ + 1 : 0;
+  if (ends_step) skipped_in_a_row_ = report.skipped ? skipped_in_a_row_ + 1 : 0;
   if (diverged_at_ > 0) return;
   tell_listeners([&](Listener& listener) { listener.on_iteration(report); });
   unless_failed([&] { check_finite(report, result); });
@@ -171,13 +175,13 @@ void TrainingLoop::add_sync_figures(IterationReport& report, const StepResult& r
   const TrainingPlan& plan = parts_.plan;
   const bool is_host = plan.layout.traits.is_host;
   report.sent_bytes =
-      is_host ? result.sent_bytes : plan.stages.at(stage_of(spec_.sync, report.iteration - 1, window)).sent_bytes;
+      is_host ? result.sent_bytes : plan.stages.at(step_plan_.stage_of(report.iteration - 1)).sent_bytes;
   window_compute_ += report.timing.compute;
   if (report.iteration != window.end) return;
   last_window_compute_ = std::exchange(window_compute_, 0);
   // NCCL's kernels wait and transfer in one, so an earlier window's lead stands in for this one's.
   if (!is_host) report.timing.wait = std::max(report.timing.wait, std::min(lead_over_slowest_, report.timing.sync));
-  if (spec_.sync.average == Average::parameters && plan.layout.place.ranks > 1 && result.drift[1] > 0) {
+  if (plan.sync->steps_alone() && plan.layout.place.ranks > 1 && result.drift[1] > 0) {
     report.drift = std::sqrt(result.drift[0] / result.drift[1]);
   }
 }
@@ -204,22 +208,27 @@ void TrainingLoop::drain() {
 ValidationReport TrainingLoop::validate(std::int64_t iterations_done) {
   report_phase(RankPhase::validating, iterations_done);
   const Feed& feed = parts_.validation;
-  ops::LossTotals totals;
+  EachLoss totals;
+  const auto add_oldest = [&] {
+    const StepResult result = steps_.finish();
+    for (std::size_t i = 0; i < spec_.losses.size(); ++i) totals.at(i) += result.step_losses.at(i);
+  };
   for (std::int64_t index = 0; index < feed.order.batches_per_epoch() * feed.order.tiles; ++index) {
     const io::Batch* batch = nullptr;
     unless_failed([&] { batch = &feed.batches->front(); });
     if (batch == nullptr) break;
-    steps_.submit(Stage::validation, {.samples = batch->positions.size(), .window_step = index}, *batch, {});
+    steps_.submit(step_plan_.validation_stage(index / feed.order.tiles),
+                  {.samples = batch->positions.size(), .window_step = index}, *batch, {});
     feed.batches->pop();
-    if (steps_.full()) totals += steps_.finish().step;
+    if (steps_.full()) add_oldest();
   }
-  while (!steps_.empty()) totals += steps_.finish().step;
+  while (!steps_.empty()) add_oldest();
   check_files();
   agree();
 
   // A window may run a little into the next epoch; the score still belongs to the one that ended.
   const std::int64_t epoch_length = parts_.train.order.batches_per_epoch();
-  const bool is_last = iterations_done == parts_.plan.iterations;
+  const bool is_last = iterations_done == parts_.plan.run.iterations;
   ValidationReport report{iterations_done,
                           is_last ? ceil_div(iterations_done, epoch_length) : iterations_done / epoch_length,
                           feed.order.samples};

@@ -5,9 +5,9 @@
 
 #include "io/loader/file_watch.h"
 #include "io/loader/prefetcher.h"
+#include "trainer/compile/step_plan.h"
 #include "trainer/run/agreement.h"
 #include "trainer/run/output/checkpointer.h"
-#include "trainer/run/step_plan.h"
 #include "trainer/run/step_queue.h"
 #include "trainer/run/validation.h"
 
@@ -34,7 +34,7 @@ class TrainingLoop {
     io::FileWatch* files = nullptr;
   };
 
-  TrainingLoop(const RunSpec& spec, Communicator& communicator, const Parts& parts, const io::Progress& start = {});
+  TrainingLoop(Communicator& communicator, const Parts& parts, const io::Progress& start = {});
 
   // Collective. Tells the listeners of everything but the end, and writes every checkpoint but the last.
   EndReport run();
@@ -68,8 +68,9 @@ class TrainingLoop {
   StepQueue& steps_;
   StepPlan step_plan_;
   ValidationScores scores_;
-  std::array<io::LoadSeconds, StepQueue::kMostInFlight> loads_{};  // by iteration, until it is reported
+  std::array<io::LoadSeconds, Exchange::kMostStepsInFlight> loads_{};  // by iteration, until it is reported
 
+  std::array<NamedLoss, ops::kMostLosses> losses_{};  // of the last window that was reported
   io::Progress progress_;
   Request agreed_ = Request::go_on;  // for the current window's end
   const char* stop_reason_ = nullptr;

@@ -6,20 +6,28 @@
 
 namespace tutti {
 
-ValidationScores::ValidationScores(const ops::LossSettings& loss, Replica& replica, Communicator& communicator)
-    : loss_(loss),
+ValidationScores::ValidationScores(const ResolvedRun& run, Replica& replica, Communicator& communicator)
+    : run_(run),
       replica_(replica),
       communicator_(communicator),
       class_counts_(replica.exchange().class_counts.type.count()) {}
 
-void ValidationScores::score(ops::LossTotals totals, ValidationReport& report) {
-  communicator_.sum(&totals, sizeof totals / sizeof(double), DType::f64);
-  report.loss = mean_loss(totals);
-  if (loss_.has_accuracy() && totals.targets > 0) report.accuracy = totals.correct / totals.targets;
-  const bool is_plain =
-      loss_.kind == ops::LossKind::cross_entropy && loss_.label_smoothing == 0 && loss_.class_weights.empty();
-  if (report.loss && is_plain && replica_.exchange().target.type.shape.size() == 2)
-    report.perplexity = std::exp(*report.loss);
+void ValidationScores::score(EachLoss totals, ValidationReport& report) {
+  const std::vector<LossSpec>& losses = run_.spec->losses;
+  communicator_.sum(totals.data(), std::ssize(losses) * std::int64_t{sizeof(ops::LossTotals) / sizeof(double)},
+                    DType::f64);
+  bool has_classes = false;
+  for (std::size_t index = 0; const LossSpec& loss : losses) {
+    const ops::LossTotals& own = totals.at(index);
+    const std::optional<double> mean = mean_loss(own);
+    report.named.at(index++) = {loss.name, mean};
+    if (mean) report.loss = report.loss.value_or(0) + loss.weight * *mean;
+    if (!loss.settings.has_accuracy() || std::exchange(has_classes, true)) continue;
+    if (own.targets > 0) report.accuracy = own.correct / own.targets;
+    if (mean && loss.is_log_likelihood() && run_.fields[loss.target].sample.size() == 1)
+      report.perplexity = std::exp(*mean);
+  }
+  report.named_count = losses.size() > 1 ? losses.size() : 0;
   report.mean_iou = mean_iou();
 }
 

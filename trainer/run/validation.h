@@ -4,22 +4,22 @@
 
 #include "io/checkpoint/checkpoint_file.h"
 #include "trainer/run/listeners/listener.h"
-#include "trainer/run/replica.h"
+#include "trainer/run/step_queue.h"
 
 namespace tutti {
 
 // Turns what the ranks' validation steps have added up into scores.
 class ValidationScores {
  public:
-  ValidationScores(const ops::LossSettings& loss, Replica& replica, Communicator& communicator);
+  ValidationScores(const ResolvedRun& run, Replica& replica, Communicator& communicator);
 
   // Collective. Takes this rank's totals, and fills in the report's scores.
-  void score(ops::LossTotals totals, ValidationReport& report);
+  void score(EachLoss totals, ValidationReport& report);
 
  private:
   std::optional<double> mean_iou();
 
-  const ops::LossSettings& loss_;
+  const ResolvedRun& run_;
   Replica& replica_;
   Communicator& communicator_;
   std::vector<double> class_counts_;

@@ -57,8 +57,7 @@ CheckpointSpec read_checkpoint(const Setting& run) {
   return spec;
 }
 
-StopSpec read_stops(const Setting& train, const CheckpointSpec& checkpoint, const ops::LossSettings& loss,
-                    bool validates) {
+StopSpec read_stops(const Setting& train, const CheckpointSpec& checkpoint, bool has_accuracy, bool validates) {
   StopSpec spec;
   if (const auto limit = train.find("time_limit")) {
     if (!checkpoint.enabled)
@@ -68,7 +67,7 @@ StopSpec read_stops(const Setting& train, const CheckpointSpec& checkpoint, cons
   const Setting metric = train.get("metric", "loss");
   spec.metric =
       metric.choice<Metric>({{"loss", Metric::loss}, {"accuracy", Metric::accuracy}, {"mean_iou", Metric::mean_iou}});
-  if (spec.metric != Metric::loss && !loss.has_accuracy()) metric.complain("needs a loss over classes; use loss");
+  if (spec.metric != Metric::loss && !has_accuracy) metric.complain("needs a loss over classes; use loss");
   if (const auto early = train.find("early_stopping")) {
     early->allow({"patience", "min_delta"});
     if (!validates) early->complain("needs data.validation");

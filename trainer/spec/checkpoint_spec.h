@@ -4,7 +4,6 @@
 #include <optional>
 
 #include "io/formats/yaml/setting.h"
-#include "runtime/ops/loss.h"
 
 namespace tutti {
 
@@ -29,7 +28,6 @@ struct StopSpec {
 
 CheckpointSpec read_checkpoint(const Setting& run);
 
-StopSpec read_stops(const Setting& train, const CheckpointSpec& checkpoint, const ops::LossSettings& loss,
-                    bool validates);
+StopSpec read_stops(const Setting& train, const CheckpointSpec& checkpoint, bool has_accuracy, bool validates);
 
 }  // namespace tutti

@@ -41,8 +41,8 @@ void apply_override(Value& document, const std::string& assignment) {
   Value* target = &document;
   std::istringstream path(assignment.substr(0, equals));
   for (std::string name; std::getline(path, name, '.');) {
+    if (parent->key == "losses" || (parent == &document && target->key == "loss")) target->expand_scalar("type");
     if (parent->kind == Value::Kind::list) target->expand_scalar();  // a layer in its short form
-    if (target->key == "loss") target->expand_scalar("type");
     if (parent == &document && target->key == "profile") target->expand_scalar("enabled");
     parent = target;
     target = parent->kind == Value::Kind::list ? &list_item(*parent, name, where) : &map_entry(*parent, name, where);

@@ -4,9 +4,8 @@
 
 #include "io/formats/yaml/setting.h"
 #include "io/formats/yaml/yaml.h"
-#include "trainer/spec/model_data.h"
+#include "trainer/spec/field_specs.h"
 #include "trainer/spec/overrides.h"
-#include "trainer/spec/profile_spec.h"
 
 namespace tutti {
 namespace {
@@ -15,34 +14,29 @@ constexpr std::int64_t kMostIterations = 1'000'000'000'000;
 
 std::uint64_t read_seed(const Setting& seed) { return seed.integer(0, std::numeric_limits<std::int64_t>::max()); }
 
-ops::LossSettings read_loss(const Setting& loss) {
-  using ops::LossKind;
-  loss.value().expand_scalar("type");
-  loss.allow({"type", "label_smoothing", "class_weights", "ignore_class", "pos_weight", "delta"});
-  ops::LossSettings settings;
-  settings.kind = loss.at("type").choice<LossKind>({{"cross_entropy", LossKind::cross_entropy},
-                                                    {"binary_cross_entropy", LossKind::binary_cross_entropy},
-                                                    {"mse", LossKind::mse},
-                                                    {"mae", LossKind::mae},
-                                                    {"huber", LossKind::huber}});
-  if (settings.kind == LossKind::cross_entropy) {
-    loss.allow({"type", "label_smoothing", "class_weights", "ignore_class"});
-    if (const auto ignored = loss.find("ignore_class")) settings.ignored_class = ignored->integer(-kLargestCount);
-    settings.label_smoothing = loss.get("label_smoothing", "0").number(kZeroToOne);
-    if (const auto weights = loss.find("class_weights")) {
-      settings.class_weights = weights->numbers(kNotNegative);
-      if (std::ranges::max(settings.class_weights) == 0) weights->complain("are all 0, so nothing would be learnt");
-    }
-  } else if (settings.kind == LossKind::binary_cross_entropy) {
-    loss.allow({"type", "pos_weight"});
-    settings.positive_weight = loss.get("pos_weight", "1").number(kPositive);
-  } else if (settings.kind == LossKind::huber) {
-    loss.allow({"type", "delta"});
-    settings.huber_delta = loss.get("delta", "1").number(kPositive);
-  } else {
-    loss.allow({"type"});
+// The field `input`, or the only one that can be meant.
+std::string first_input(const std::vector<std::string>& fields, const std::vector<LossSpec>& losses) {
+  if (std::ranges::count(fields, "input") > 0) return "input";
+  std::vector<std::string> free = fields;
+  for (const LossSpec& loss : losses) {
+    std::erase_if(free, [&](const std::string& name) { return name == loss.target_name || name == loss.weights_name; });
   }
-  return settings;
+  return free.size() == 1 ? free[0] : (fields.size() == 1 ? fields[0] : "");
+}
+
+// These refer to each other by name.
+void read_data_model_and_losses(const Setting& run, std::uint64_t data_seed, RunSpec& spec) {
+  const Setting data = run.at("data");
+  allow_data_keys(data);
+  ModelSpec& model = spec.model;
+  for (const Setting& field : field_sections(data)) model.field_names.push_back(field.value().key);
+  model.layers = read_layers(run.at("model"));
+  spec.losses = read_losses(run, model);
+  spec.names_outputs = run.find("losses") || run.at("loss").find("output");
+  model.first_input = first_input(model.field_names, spec.losses);
+  const ModelOutline outline(run.at("model"), model);
+  spec.data =
+      read_data(data, read_fields(data, model, outline, spec.precision, spec.losses), model.field_names, data_seed);
 }
 
 LogSpec read_log(const Setting& log) {
@@ -74,8 +68,8 @@ RunSpec read_run_spec(Value document, const std::vector<std::string>& overrides)
   if (const Value* seed = document.find("seed")) stored_seed = *seed;
   for (const std::string& assignment : overrides) apply_override(document, assignment);
   const Setting run(document, "");
-  run.allow({"seed", "device", "gpu", "precision", "data", "model", "loss", "optimizer", "schedule", "sync", "train",
-             "init", "freeze", "checkpoint", "log", "profile", "output"});
+  run.allow({"seed", "device", "gpu", "precision", "data", "model", "loss", "losses", "optimizer", "schedule", "sync",
+             "train", "init", "freeze", "checkpoint", "log", "profile", "output"});
 
   RunSpec spec;
   spec.path = path;
@@ -84,13 +78,8 @@ RunSpec read_run_spec(Value document, const std::vector<std::string>& overrides)
   spec.precision =
       run.get("precision", "fp32")
           .choice<DType>({{"fp32", DType::f32}, {"bf16", DType::bf16}, {"fp16", DType::f16}, {"fp64", DType::f64}});
-  const Setting data = run.at("data");
-  spec.loss = read_loss(run.at("loss"));
-  spec.loss_name = run.at("loss").at("type").text();
-  const bool was_stored = stored_seed && data.find("split_rows");
-  spec.data = read_data(data, spec.loss, was_stored ? read_seed({*stored_seed, "seed"}) : spec.seed);
-  spec.model = read_layers(run.at("model"));
-  fit_data_to_model(run, spec.precision, spec.data);
+  const bool was_stored = stored_seed && run.at("data").find("split_rows");
+  read_data_model_and_losses(run, was_stored ? read_seed({*stored_seed, "seed"}) : spec.seed, spec);
   spec.optimizer = read_optimizer(run.at("optimizer"));
   spec.schedule = read_schedule(run.get("schedule", "{}"), spec.optimizer.learning_rate);
   const Setting sync = run.get("sync", "{}");
@@ -105,13 +94,15 @@ RunSpec read_run_spec(Value document, const std::vector<std::string>& overrides)
     spec.weight_rules = read_weight_rules(*init);
     if (const auto weights = init->find("weights")) spec.initial_weights = weights->text();
   }
-  if (const auto freeze = run.find("freeze")) spec.freezing = read_freezing(*freeze);
+  if (const auto freeze = run.find("freeze")) spec.model.freezing = read_freezing(*freeze);
   spec.checkpoint = read_checkpoint(run);
-  spec.stop = read_stops(train, spec.checkpoint, spec.loss, spec.data.validation.has_value());
+  const auto has_accuracy = [](const LossSpec& loss) { return loss.settings.has_accuracy(); };
+  spec.stop = read_stops(train, spec.checkpoint, std::ranges::any_of(spec.losses, has_accuracy),
+                         spec.data.validation.has_value());
   spec.sync = read_sync(sync, spec.precision, spec.stop.skip_non_finite);
   spec.device.gpu.timeout_seconds = sync.get("timeout", "600").number(kPositive);
   spec.log = read_log(run.get("log", "{}"));
-  read_profile(run);
+  spec.profile = read_profile(run);
   spec.output = read_output(run, path);
   spec.document = std::move(document);
   return spec;

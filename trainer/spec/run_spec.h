@@ -10,7 +10,9 @@
 #include "trainer/spec/checkpoint_spec.h"
 #include "trainer/spec/data_spec.h"
 #include "trainer/spec/device_spec.h"
-#include "trainer/spec/optimizer.h"
+#include "trainer/spec/loss_spec.h"
+#include "trainer/spec/optimizer_spec.h"
+#include "trainer/spec/profile_spec.h"
 #include "trainer/spec/schedule.h"
 #include "trainer/spec/sync_spec.h"
 
@@ -25,15 +27,16 @@ struct LogSpec {
   bool tensorboard = true;
 };
 
+// A run file, checked and typed. Nothing writes to it afterwards: what it leaves open is settled in a ResolvedRun.
 struct RunSpec {
   std::string path;
   std::uint64_t seed = 0;
   DeviceSpec device;
   DType precision = DType::f32;
   DataSpec data;
-  std::vector<Layer> model;
-  ops::LossSettings loss;
-  std::string loss_name;
+  ModelSpec model;
+  std::vector<LossSpec> losses;
+  bool names_outputs = false;  // else there is one, which predictions and exports call `predictions`
   OptimizerSpec optimizer;
   Schedule schedule;
   SyncSpec sync;
@@ -41,10 +44,10 @@ struct RunSpec {
   bool length_is_epochs = false;
   std::optional<std::string> initial_weights;
   WeightRules weight_rules;
-  Freezing freezing;
   CheckpointSpec checkpoint;
   StopSpec stop;
   LogSpec log;
+  std::optional<ProfileSpec> profile;
   std::string output;
 
   Value document;  // with every default filled in

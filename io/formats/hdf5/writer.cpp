@@ -127,13 +127,17 @@ void Writer::write_rows(const Handle& dataset, const Shape& shape, Range rows, c
 void Writer::begin_dataset(const std::string& name, const Shape& shape, Element element) {
   const Lock lock;
   const StoredType type = with_element_type(element, []<class T>(T) { return StoredType::of<T>(); });
-  dataset_ = create_dataset(name, type_of(type), space_of(shape), dataset_creation());
-  shape_ = shape;
+  datasets_.emplace_back(create_dataset(name, type_of(type), space_of(shape), dataset_creation()), shape);
 }
 
-void Writer::write(Range rows, const void* values) {
+void Writer::write(std::size_t dataset, Range rows, const void* values) {
   const Lock lock;
-  write_rows(dataset_, shape_, rows, values);
+  write_rows(datasets_.at(dataset).first, datasets_.at(dataset).second, rows, values);
+}
+
+void Writer::link(const std::string& name, const std::string& existing) {
+  const Lock lock;
+  check(H5Lcreate_hard(file_.get(), existing.c_str(), file_.get(), name.c_str(), H5P_DEFAULT, H5P_DEFAULT) >= 0);
 }
 
 Writer::Stream& Writer::add_stream(const std::string& name, const Shape& sample, StoredType type, bool compress) {
@@ -164,7 +168,7 @@ void Writer::commit(bool replace) {
   for (Stream& stream : streams_) stream.flush();
   check(H5Fflush(file_.get(), H5F_SCOPE_LOCAL) >= 0);
   for (Stream& stream : streams_) stream.dataset_ = Handle();
-  dataset_ = Handle();
+  datasets_.clear();
   check(close_file(file_));
   pending_.commit(replace);
 }

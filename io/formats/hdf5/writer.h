@@ -51,9 +51,12 @@ class Writer {
 
   explicit Writer(const std::string& path);
 
-  // Contiguous datasets of known shape, one after the other.
+  // Contiguous datasets of known shape. Rows go to the last one that was begun, or to the one with this number.
   void begin_dataset(const std::string& name, const Shape& shape, Element element);
-  void write(Range rows, const void* values);
+  void write(Range rows, const void* values) { write(datasets_.size() - 1, rows, values); }
+  void write(std::size_t dataset, Range rows, const void* values);
+  // A second name for a dataset.
+  void link(const std::string& name, const std::string& existing);
 
   Stream& add_stream(const std::string& name, const Shape& sample, StoredType type, bool compress);
   [[nodiscard]] const std::list<Stream>& streams() const { return streams_; }
@@ -76,8 +79,7 @@ class Writer {
   std::string path_;
   PendingFile pending_;
   Handle file_;
-  Handle dataset_;
-  Shape shape_;
+  std::vector<std::pair<Handle, Shape>> datasets_;
   std::list<Stream> streams_;
 };
 

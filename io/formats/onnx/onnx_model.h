@@ -40,7 +40,7 @@ struct OnnxNode {
 };
 
 struct OnnxModel {
-  OnnxPort input, output;
+  std::vector<OnnxPort> inputs, outputs;
   std::vector<OnnxNode> nodes;
   std::vector<OnnxConstant> constants;
   std::map<std::string, std::string> metadata;

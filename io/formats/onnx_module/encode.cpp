@@ -81,8 +81,8 @@ std::string encode(OnnxModel& model) {
   for (const auto& [key, value] : model.metadata) set_entry(*proto.add_metadata_props(), key, value);
   onnx::GraphProto& graph = *proto.mutable_graph();
   graph.set_name("model");
-  set_port(*graph.add_input(), model.input);
-  set_port(*graph.add_output(), model.output);
+  for (const OnnxPort& port : model.inputs) set_port(*graph.add_input(), port);
+  for (const OnnxPort& port : model.outputs) set_port(*graph.add_output(), port);
   for (const OnnxNode& node : model.nodes) set_node(*graph.add_node(), node);
   for (OnnxConstant& constant : model.constants) move_constant(*graph.add_initializer(), constant);
   // While all the constants are still inside: the data file does not have its name yet.

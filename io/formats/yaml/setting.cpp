@@ -30,7 +30,9 @@ std::string spell(double number) {
   return text;
 }
 
-std::string shortened(const std::string& text) { return text.size() > 80 ? text.substr(0, 77) + "..." : text; }
+std::string shortened(const std::string& text) {
+  return text.size() > 80 ? fmt::format("{}...", text.substr(0, 77)) : text;
+}
 
 std::string hint_for_lookalike(const std::string& text) {
   const Lookalike lookalike = first_lookalike(text);
@@ -113,6 +115,13 @@ std::vector<Setting> Setting::items() const {
   return items;
 }
 
+std::vector<Setting> Setting::entries(const std::string& example) const {
+  if (value_->kind != Value::Kind::map) complain("must be a map, as in " + example);
+  std::vector<Setting> entries;
+  for (Value& entry : value_->children) entries.push_back(child(entry, entry.key));
+  return entries;
+}
+
 std::vector<Setting> Setting::one_or_more() const {
   if (value_->kind != Value::Kind::list) return {*this};
   if (value_->children.empty()) complain("is an empty list; give at least one value");
@@ -125,6 +134,12 @@ std::string Setting::text() const {
   }
   value_->is_text = true;
   return value_->text;
+}
+
+std::vector<std::string> Setting::texts() const {
+  std::vector<std::string> texts;
+  for (const Setting& item : one_or_more()) texts.push_back(item.text());
+  return texts;
 }
 
 bool Setting::boolean() const {

@@ -37,6 +37,7 @@ class Setting {
   Setting(Value& value, std::string path) : value_(&value), path_(std::move(path)) {}
 
   [[nodiscard]] Value& value() const { return *value_; }
+  [[nodiscard]] const std::string& path() const { return path_; }
 
   // "run.yaml:12: optimizer.lr " and the complaint.
   [[noreturn]] void complain(const std::string& complaint) const;
@@ -54,10 +55,16 @@ class Setting {
 
   [[nodiscard]] std::vector<Setting> items() const;
 
+  // The values of a map whose keys are the user's own.
+  [[nodiscard]] std::vector<Setting> entries(const std::string& example) const;
   // A list's items, or a lone scalar.
   [[nodiscard]] std::vector<Setting> one_or_more() const;
 
+  [[nodiscard]] bool is(std::string_view word) const {
+    return value_->kind == Value::Kind::scalar && value_->text == word;
+  }
   [[nodiscard]] std::string text() const;
+  [[nodiscard]] std::vector<std::string> texts() const;
   [[nodiscard]] bool boolean() const;
   [[nodiscard]] double number(const Bounds& bounds) const;
   [[nodiscard]] std::int64_t integer(std::int64_t least, std::int64_t most = kLargestCount) const;

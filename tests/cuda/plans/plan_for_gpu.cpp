@@ -13,6 +13,7 @@
 #include "runtime/ops/attention.h"
 #include "runtime/ops/convolution.h"
 #include "trainer/compile/training_plan.h"
+#include "trainer/run/resolve.h"
 
 namespace tutti {
 namespace {
@@ -24,9 +25,9 @@ void plan_all(std::span<char*> arguments) {
                                  gpu.deterministic, std::size_t{512} << 20U, arguments[2]};
   SoloCommunicator communicator;
   const auto device = cpu::make_device(communicator, {"", 1, {}});
-  RunData data(config, {});
-  const TrainingPlan plan = plan_training(config, data, {{}, {.is_host = false}, false});
-  const Graph& graph = plan.stages.begin()->second.graph;
+  RunData data(config, survey_data(config.data), {});
+  const TrainingPlan plan(resolve_run(std::make_shared<const RunSpec>(config), data, {{}, {.is_host = false}, false}));
+  const Graph& graph = plan.first_graph();
   std::set<std::string> seen;
   for (Node node : graph.nodes()) {
     if (node.as<ops::ConvolutionPass>() == nullptr && node.as<ops::AttentionPass>() == nullptr) continue;

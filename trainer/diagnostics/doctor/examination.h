@@ -12,8 +12,7 @@ namespace tutti::doctor {
 class Examination {
  public:
   // Before the run is prepared.
-  Examination(const RunSpec& spec, const OpenedDevice& opened, const Session& run)
-      : own(job_facts(spec, opened, run)) {}
+  Examination(const OpenedDevice& opened, const Session& run) : own(job_facts(opened, run)) {}
 
   // Just before a prepared run trains with these listeners, and just after, while they still live.
   const PaceMeter& begin(const Session& run, Listeners& listeners);

@@ -39,7 +39,7 @@ Gpu gpu_facts(const OpenedDevice& opened, const TrainingPlan& plan) {
           .cudnn = fact(opened, "cudnn"),
           .total_bytes = static_cast<double>(opened.gpu->total_bytes),
           .free_bytes = static_cast<double>(Setting(free, "").bytes()),
-          .tf32_gain = estimate_tf32_gain(plan.stages.begin()->second.graph, opened.gpu->name)};
+          .tf32_gain = estimate_tf32_gain(plan.first_graph(), opened.gpu->name)};
 }
 
 RankMeasurements rank_facts(const OpenedDevice& opened, const TrainingPlan& plan) {
@@ -81,7 +81,7 @@ double memory_to_cache(const io::Split& split, std::size_t given) {
 }
 
 DataFacts data_facts(const DataSpec& spec, const io::Split& split) {
-  const io::Field& input = split.fields()[RunData::kInput];
+  const io::Field& input = *io::MemoryPlan(split.fields(), split.order().samples, spec.loading.memory).widest;
   const io::hdf5::StoredArray& array = input.source().parts().front().array;
   const bool streamed = will_stream(split);
   return {.file = array.file,
@@ -100,7 +100,7 @@ void find_embeddings(const Value& value, const std::string& path, std::vector<st
   std::size_t index = 0;
   for (const Value& child : value.children) {
     const std::string own = path + "." + (value.kind == Value::Kind::list ? std::to_string(index++) : child.key);
-    if (child.key == "embedding") paths.push_back(own);
+    if (child.key == "embedding" && child.kind == Value::Kind::map) paths.push_back(own);
     find_embeddings(child, own, paths);
   }
 }
@@ -113,12 +113,12 @@ const StateTensor* own_dense_weight(const ParameterStore& state, const std::stri
   return weight == state.tensors().end() || weight->place.region != Region::parameters || is_tied ? nullptr : &*weight;
 }
 
-void add_dense_tables(Value document, const TrainingPlan& plan, std::vector<HeavyLayer>& heavy) {
-  if (Setting(document, "").at("optimizer").at("type").text() == "rmsprop") return;  // it cannot step a sparse one
+void add_dense_tables(const TrainingPlan& plan, std::vector<HeavyLayer>& heavy) {
+  if (!math::facts_of(plan.spec().optimizer.rule.kind).steps_sparse_tables) return;
   std::vector<std::string> paths;
-  find_embeddings(*document.find("model"), "model", paths);
+  find_embeddings(*std::ranges::find(plan.spec().document.children, "model", &Value::key), "model", paths);
   auto path = paths.begin();
-  for (const LayerSummary& layer : plan.layers) {
+  for (const LayerSummary& layer : plan.run.model->layers()) {
     if (layer.kind != "embedding" || path == paths.end()) continue;
     const std::string setting = *path++ + ".sparse=true";
     if (const StateTensor* weight = own_dense_weight(plan.layout.state, layer.name)) {
@@ -133,11 +133,13 @@ void add_flat_head(const TrainingPlan& plan, std::vector<HeavyLayer>& heavy) {
   bool has_convolution = false;
   std::optional<int> flatten;
   int index = -1;  // in the model's own list
-  for (const LayerSummary& layer : plan.layers) {
+  for (const LayerSummary& layer : plan.run.model->layers()) {
     has_convolution = has_convolution || layer.kind.starts_with("conv");
     if (layer.depth > 0) continue;
     ++index;
-    if (layer.kind == "flatten" && has_convolution) flatten = index;
+    // The fix replaces the whole layer, so nothing may go by its name.
+    if (!layer.from.empty()) return;
+    if (layer.kind == "flatten" && has_convolution && layer.name == std::to_string(index)) flatten = index;
     if (layer.kind.starts_with("global_")) return;
     if (layer.kind != "linear" || !flatten) continue;
     if (own_dense_weight(plan.layout.state, layer.name) == nullptr) return;
@@ -153,23 +155,25 @@ bool will_stream(const io::Split& split) {
   return !fits_cache(split, std::min(split.settings().memory, available_memory() / 32 * 21));
 }
 
-Measurements job_facts(const RunSpec& spec, const OpenedDevice& opened, const Session& run) {
+Measurements job_facts(const OpenedDevice& opened, const Session& run) {
+  const RunSpec& spec = run.spec();
   const TrainingPlan& plan = run.plan();
   const io::Split& train = run.data().train();
   Measurements m;
   m.precision = to_string(spec.precision);
   m.batch_size = train.order().batch_size;
   m.batch_is_per_rank = spec.data.batch_is_per_rank;
-  m.iterations = plan.iterations - plan.first_iteration;
+  m.iterations = plan.run.iterations - plan.run.start.iteration;
   m.sync_every = spec.sync.every;
   m.averages_gradients = spec.sync.average == Average::gradients;
   m.compresses = spec.sync.compression != Compression::none;
   m.may_share_memory = spec.sync.shared_memory;
   m.state_bytes = static_cast<double>(plan.weight_bytes() + plan.optimizer_bytes());
   m.dense_parameters = static_cast<double>(plan.layout.values(plan.layout.state.parameter_bytes()));
-  m.input_values = static_cast<double>(element_count(train.sample_shape(RunData::kInput)));
-  for (const LayerSummary& layer : plan.layers) m.forward_flops += layer.depth == 0 ? layer.flops : 0;
-  add_dense_tables(spec.document, plan, m.heavy_layers);
+  for (const Model::Input& input : plan.run.model->inputs())
+    m.input_values += static_cast<double>(element_count(input.sample));
+  m.forward_flops = plan.run.model->forward_flops();
+  add_dense_tables(plan, m.heavy_layers);
   add_flat_head(plan, m.heavy_layers);
   m.data = data_facts(spec.data, train);
   m.ranks = {rank_facts(opened, plan)};

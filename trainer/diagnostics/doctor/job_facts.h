@@ -7,7 +7,7 @@
 namespace tutti::doctor {
 
 // What is known of a planned run before it allocates, with this rank as the only one.
-Measurements job_facts(const RunSpec& spec, const OpenedDevice& opened, const Session& run);
+Measurements job_facts(const OpenedDevice& opened, const Session& run);
 
 // Whether the split will not fit in its cache on this node.
 bool will_stream(const io::Split& split);

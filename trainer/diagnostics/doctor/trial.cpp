@@ -4,7 +4,6 @@
 #include "runtime/exec/module_loader.h"
 #include "trainer/diagnostics/doctor/rules.h"
 #include "trainer/diagnostics/profile/op_profiler.h"
-#include "trainer/run/data_setup.h"
 #include "trainer/run/step_trial.h"
 
 namespace tutti::doctor {
@@ -52,49 +51,51 @@ Trial::Trial(RunSpec spec, Communicator& communicator, double seconds)
       communicator_(communicator),
       seconds_(seconds),
       opened_(open_device(communicator, spec_.device)) {
-  survey_data(spec_.data, communicator_);
   const Session whole(spec_, communicator_, *opened_.device);
   together(communicator_, [&] {
-    examination_ = std::make_unique<Examination>(spec_, opened_, whole);
+    examination_ = std::make_unique<Examination>(opened_, whole);
     Measurements& own = examination_->own;
     own.checkpoint_every = spec_.checkpoint.enabled ? spec_.checkpoint.every_iterations : 0;
     look_for_gpu(spec_.device, own.ranks[0]);
   });
   constexpr std::int64_t kQuickToDraw = 10'000'000;
   is_slow_to_draw_ = whole.plan().layout.state.parameter_count() > kQuickToDraw;
-  data_ = choose_trial_data(whole.data().train(), spec_.data.train.sources, spec_.data.loading, kLoadingPart * seconds_,
-                            communicator_);
+  data_ = choose_trial_data(whole.data().train(), whole.data().sources().train, spec_.data.loading,
+                            kLoadingPart * seconds_, communicator_);
   measure_data_on_a_part();
 }
 
-// The answers go into the document, from which every trial's settings are read. A mean can come from a few rows, but
-// the classes must be those of all rows that are used.
+// A mean can come from a few rows, but the classes must be those of all rows that are used.
 void Trial::measure_data_on_a_part() {
   const auto measure = [&](const io::Sources& sources) {
     RunSpec part;
-    std::optional<RunData> data;
+    std::unique_ptr<RunData> data;
     together(communicator_, [&] {
-      part = trial_config({});
-      part.data.train.sources = sources;
-      data.emplace(part, communicator_.place());
+      part = trial_spec({});
+      data = std::make_unique<RunData>(part, DataSources{sources, {}}, communicator_.place());
     });
-    measure_data(part, data->train(), communicator_);
-    spec_.document = part.document;
+    data->measure(communicator_);
+    return data->fields();
   };
-  if (spec_.data.measured[RunData::kInput].any() || spec_.data.measured[RunData::kTarget].any()) {
-    measure(first_rows(data_.sources, data_.quick_rows));
-    if (spec_.data.target.class_names.empty()) spec_.document.find("data")->find("target")->erase("classes");
+  std::vector<io::FieldSpec>& fields = spec_.data.fields;
+  if (std::ranges::any_of(fields, &io::Measured::any, &io::FieldSpec::measured)) {
+    const std::vector<io::FieldSpec> found = measure(first_rows(data_.sources, data_.quick_rows));
+    for (std::size_t index = 0; index < fields.size(); ++index) {
+      if (fields[index].measured.any()) fields[index] = found[index];
+    }
   }
-  measure(data_.sources);
+  fields = measure(data_.sources);
 }
 
-RunSpec Trial::trial_config(const std::vector<std::string>& overrides) const {
+RunSpec Trial::trial_spec(const std::vector<std::string>& overrides) const {
   constexpr std::int64_t kEndless = 1'000'000'000;
   RunSpec spec = read_run_spec(spec_.document, overrides);
-  spec.data.train.sources = data_.sources;
+  spec.data.fields = spec_.data.fields;
   spec.data.loading = data_.loading;
   spec.data.validation.reset();
   spec.schedule = {};  // a rate of 0 costs the same, and cannot diverge on a part of the data
+  if (spec.sync.max_share) spec.sync.every = spec_.sync.every;
+  if (!spec_.sync.max_share) spec.sync.max_share.reset();
   spec.sync.every = std::min(spec.sync.every, kLongestWindow);
   spec.length = kEndless;
   spec.length_is_epochs = false;
@@ -103,17 +104,16 @@ RunSpec Trial::trial_config(const std::vector<std::string>& overrides) const {
 
 Measurements Trial::examine() {
   RunSpec spec;
-  together(communicator_, [&] { spec = trial_config({}); });
-  Session run(spec, communicator_, *opened_.device);
+  together(communicator_, [&] { spec = trial_spec({}); });
+  Session run(spec, communicator_, *opened_.device, {data_.sources, {}});
   run.prepare();
 
   Examination& examination = *examination_;
   if (spec.sync.max_share) {
-    choose_period(spec, run, communicator_, kLoadingPart * seconds_);
-    examination.own.sync_every = spec.sync.every;
-    record_period(*spec_.document.find("sync"), std::to_string(spec.sync.every));
-    spec.sync.every = std::min(spec.sync.every, kLongestWindow);
-    run.start_afresh();
+    spec_.sync.every = choose_period(run, communicator_, kLoadingPart * seconds_).every;
+    spec_.sync.max_share.reset();
+    examination.own.sync_every = spec_.sync.every;
+    run.set_sync_period(std::min(spec_.sync.every, kLongestWindow));
   }
   examination.own.data.probed_read = data_.probed.read;
   examination.own.data.probed_decode = data_.probed.decode;
@@ -164,18 +164,18 @@ std::optional<double> Trial::speed_with(const std::vector<std::string>& override
   communicator_.release_all();
   try {
     RunSpec spec;
-    together(communicator_, [&] { spec = trial_config(overrides); });
+    together(communicator_, [&] { spec = trial_spec(overrides); });
     const std::int64_t rows = data_.sources[0]->rows();
     const std::int64_t batch =
         std::min(rows, spec.data.batch_size * (spec.data.batch_is_per_rank ? communicator_.place().ranks : 1));
-    spec.data.train.sources =
+    const io::Sources sources =
         first_rows(data_.sources, std::max<std::int64_t>(1, std::min(rows, data_.quick_rows / 4) / batch) * batch);
     spec.data.loading.shuffle = {};
     spec.data.loading.memory = std::max(spec_.data.loading.memory, io::LoadSettings().memory);
     spec.initial_weights.reset();
 
     // A run that starts later has no weights drawn, and zeros take as long to multiply.
-    Session run(spec, communicator_, *opened_.device, {.iteration = is_slow_to_draw_ ? 1 : 0});
+    Session run(spec, communicator_, *opened_.device, {sources, {}}, {.iteration = is_slow_to_draw_ ? 1 : 0});
     const bool is_tight = run.plan().bytes[Region::arena] > opened_.device->memory_budget() / 2;
     if (communicator_.minimum(is_tight ? 0 : 1) == 0) return std::nullopt;
     run.prepare();

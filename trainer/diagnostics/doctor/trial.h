@@ -29,10 +29,10 @@ class Trial {
 
  private:
   void measure_data_on_a_part();
-  [[nodiscard]] RunSpec trial_config(const std::vector<std::string>& overrides) const;
+  [[nodiscard]] RunSpec trial_spec(const std::vector<std::string>& overrides) const;
   std::vector<OpTime> time_ops(Session& run, const Measurements& so_far);
 
-  RunSpec spec_;
+  RunSpec spec_;  // with what the trial has measured and chosen
   ReusingCommunicator communicator_;
   double seconds_;
   OpenedDevice opened_;

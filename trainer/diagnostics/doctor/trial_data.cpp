@@ -1,5 +1,7 @@
 #include "trainer/diagnostics/doctor/trial_data.h"
 
+#include <deque>
+
 #include "io/loader/field_reader.h"
 #include "io/loader/memory_plan.h"
 #include "runtime/base/stopwatch.h"
@@ -17,11 +19,10 @@ struct Probe {
 
 // Blocks from the end of this rank's share of the rows, which leaves the trial's own rows out of the page cache.
 Probe probe_files(const io::Split& train, std::int64_t block_rows, double seconds) {
-  const io::Field& input = train.fields()[RunData::kInput];
-  io::FieldReader inputs(input, block_rows);
-  io::FieldReader targets(train.fields()[RunData::kTarget], block_rows);
+  std::deque<io::FieldReader> readers;
+  for (const io::Field& field : train.fields()) readers.emplace_back(field, block_rows);
   io::hdf5::Scratch memory;
-  const Range share = share_of(input.source().rows(), train.order().rank, train.order().ranks);
+  const Range share = share_of(train.subset().rows, train.order().rank, train.order().ranks);
   io::LoadCost cost;
   std::vector<io::WantedRow> rows;
   double done = 0;
@@ -29,9 +30,14 @@ Probe probe_files(const io::Split& train, std::int64_t block_rows, double second
   for (std::int64_t end = share.end; end > share.begin && (done == 0 || watch.seconds() < seconds); end = rows[0].row) {
     rows.clear();
     for (std::int64_t row = (end - 1) / block_rows * block_rows; row < end; ++row) rows.push_back({row, 0});
-    inputs.load(rows, memory.reserve(input.sample_bytes()), cost);
-    targets.read(rows,
-                 [](const io::StoredSample& /*sample*/, std::int64_t /*slot*/) {});  // their classes may be unknown
+    for (std::size_t index = 0; const io::Field& field : train.fields()) {
+      io::FieldReader& reader = readers[index++];
+      if (field.spec().is_input()) {
+        reader.load(rows, memory.reserve(field.sample_bytes()), cost);
+      } else {  // its classes may be unknown
+        reader.read(rows, [](const io::StoredSample& /*sample*/, std::int64_t /*slot*/) {});
+      }
+    }
     done += static_cast<double>(rows.size());
   }
   if (done == 0) return {};
@@ -60,8 +66,8 @@ TrialData choose_trial_data(const io::Split& train, const io::Sources& sources, 
   const io::MemoryPlan plan(train.fields(), order.samples, train.settings().memory);
   Probe probe;
   together(communicator, [&] { probe = probe_files(train, plan.block_rows, moment / 4); });
-  const auto sample_bytes = static_cast<double>(train.fields()[RunData::kInput].sample_bytes() +
-                                                train.fields()[RunData::kTarget].sample_bytes());
+  double sample_bytes = 0;
+  for (const io::Field& field : train.fields()) sample_bytes += static_cast<double>(field.sample_bytes());
   const double rows_each = std::min(moment / std::max(probe.seconds_per_row, 1e-12), kMostBytesEach / sample_bytes);
   const std::int64_t quick_rows =
       round_up(std::max<std::int64_t>(1, communicator.minimum(static_cast<std::int64_t>(rows_each)) * order.ranks),

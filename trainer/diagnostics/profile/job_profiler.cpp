@@ -29,15 +29,14 @@ void write_ops(const ProfileSummary& summary, const std::filesystem::path& path)
 
 }  // namespace
 
-JobProfiler::JobProfiler(const RunSpec& spec, Communicator& communicator, Device& device, const Session& run)
-    : communicator_(communicator), device_(device), output_(spec.output) {
-  Value document = spec.document;
-  spec_ = read_profile(Setting(document, ""));
+JobProfiler::JobProfiler(Session& run, Communicator& communicator)
+    : communicator_(communicator), device_(run.device()), output_(run.spec().output), spec_(run.spec().profile) {
+  const RunSpec& spec = run.spec();
   if (!spec_) return;
   on_first_rank(communicator, [&, from = spec_->trace_from] {
-    if (from > run.plan().iterations) {
+    if (from > run.resolved().iterations) {
       reject("{}: profile.trace_from is {}, but the run ends with iteration {}", spec.path, from,
-             run.plan().iterations);
+             run.resolved().iterations);
     }
     const std::filesystem::path folder = ops_file(output_).parent_path();
     if (std::filesystem::exists(folder) && !std::filesystem::is_directory(folder)) {
@@ -45,26 +44,26 @@ JobProfiler::JobProfiler(const RunSpec& spec, Communicator& communicator, Device
              folder.string());
     }
   });
-  peak_ = measure_peak(communicator, device, spec.precision);
+  peak_ = measure_peak(communicator, device_, spec.precision);
 }
 
 void JobProfiler::listen(Session& run, Listeners& listeners) {
   if (!spec_) return;
   const TrainingPlan& plan = run.plan();
   together(communicator_, [&] {
-    const std::int64_t warm_up = std::min(kWarmUpIterations, (plan.iterations - plan.first_iteration) / 2);
+    const std::int64_t warm_up = std::min(kWarmUpIterations, (plan.run.iterations - plan.run.start.iteration) / 2);
     auto ops = std::make_unique<OpProfiler>(run, device_, warm_up);
     ops_ = ops.get();
     listeners.push_back(std::move(ops));
   });
   const RankPlace place = communicator_.place();
-  const std::int64_t skipped = std::max(plan.first_iteration, spec_->trace_from - 1);
-  wanted_in_trace_ = std::min(spec_->trace_iterations, plan.iterations - skipped);
+  const std::int64_t skipped = std::max(plan.run.start.iteration, spec_->trace_from - 1);
+  wanted_in_trace_ = std::min(spec_->trace_iterations, plan.run.iterations - skipped);
   trace_size_ = size_trace(wanted_in_trace_, ops_->most_kernels(), most_of_all(communicator_, ops_->most_collectives()),
                            place.rank, place.ranks);
   first_offset_ = measure_clock_offset(communicator_);
   together(communicator_, [&] {
-    auto tracer = std::make_unique<Tracer>(*ops_, plan.first_iteration, skipped, trace_size_);
+    auto tracer = std::make_unique<Tracer>(*ops_, plan.run.start.iteration, skipped, trace_size_);
     tracer_ = tracer.get();
     listeners.push_back(std::move(tracer));
   });

@@ -12,7 +12,7 @@ namespace tutti {
 class JobProfiler {
  public:
   // Before the run is prepared, while the device's memory is still free.
-  JobProfiler(const RunSpec& spec, Communicator& communicator, Device& device, const Session& run);
+  JobProfiler(Session& run, Communicator& communicator);
 
   // Just before training. The listeners must live until report() has returned.
   void listen(Session& run, Listeners& listeners);

@@ -16,7 +16,7 @@ namespace {
 class NodeNamer {
  public:
   explicit NodeNamer(const TrainingPlan& plan) {
-    for (const LayerSummary& layer : plan.layers) kinds_[layer.name] = layer.kind;
+    for (const LayerSummary& layer : plan.run.model->layers()) kinds_[layer.name] = layer.kind;
   }
 
   OpProfile next(const Node& node) {
@@ -29,10 +29,10 @@ class NodeNamer {
     if (node.layer.empty()) row.layer = has_met_model_ ? "(loss)" : "(input)";
     has_met_model_ |= is_of_model;
 
+    if (node.is_backward) pass_ = Pass::backward;
     if (node.layer == kAfterModel && !is_of_model) pass_ = Pass::update;
     // What prepares gradients for a collective may lie within the backward pass.
     row.pass = node.op->effects().collective ? Pass::sync : (is_of_model || node.layer.empty() ? pass_ : Pass::update);
-    if (node.as<ops::Loss>() != nullptr) pass_ = Pass::backward;
     return row;
   }
 
@@ -53,7 +53,7 @@ OpProfiler::OpProfiler(Session& run, Device& device, std::int64_t warm_up_iterat
   names.reserve(nodes_.size());
   for (const TimedNode& node : nodes_) names.push_back(profile_.ops[node.row].layer + ": " + profile_.ops[node.row].op);
   timer_ = std::make_unique<OpTimer>(device, std::move(names), most_kernels_, most_collectives_,
-                                     device.traits().is_host ? 1 : StepQueue::kMostInFlight);
+                                     device.traits().is_host ? 1 : Exchange::kMostStepsInFlight);
   try {
     for (const auto& [program, first_label] : programs_) program->start_timing(*timer_, first_label);
   } catch (const std::exception&) {
@@ -71,7 +71,7 @@ void OpProfiler::stop_timing() noexcept {
 void OpProfiler::list_nodes(Session& run) {
   std::map<std::tuple<Pass, std::string, std::string>, std::size_t> rows;
   for (const auto& [stage, planned] : run.plan().stages) {
-    if (stage == Stage::validation) continue;
+    if (!stage.is_training()) continue;
     const Graph& graph = planned.graph;
     Program& program = run.replica().program(stage);
     programs_.push_back({&program, nodes_.size()});

@@ -15,7 +15,7 @@
 namespace tutti {
 namespace {
 
-using Json = nlohmann::json;
+using Json = nlohmann::ordered_json;
 
 std::int64_t nanoseconds(const RankTrace& trace, double seconds) {
   return std::llround(1e9 * aligned(seconds, trace.before, trace.after));

@@ -13,9 +13,10 @@ constexpr double kMostSamples = 200'000;
 
 // By arithmetic and not by the clock, so that one run always gives one page.
 std::int64_t affordable_samples(const InferenceModel& model) {
-  double flops = 1;
-  for (const LayerSummary& layer : model.layers()) flops += layer.depth == 0 ? layer.flops : 0;
-  const auto values = static_cast<double>(element_count(model.input_shape()) + element_count(model.output_shape()));
+  const double flops = 1 + model.model().forward_flops();
+  double values = 0;
+  for (const InferenceModel::Input& input : model.inputs()) values += static_cast<double>(element_count(input.sample));
+  for (const Head& head : model.heads()) values += static_cast<double>(element_count(head.shape));
   return std::llround(std::clamp(std::min(kMostFlops / flops, kMostValues / values), kLeastSamples, kMostSamples));
 }
 

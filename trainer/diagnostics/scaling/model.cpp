@@ -63,12 +63,13 @@ Cluster measure_cluster(Session& run, Communicator& communicator, const Link& as
   return cluster;
 }
 
-Prediction predict_scaling(const RunSpec& spec, const TrainingPlan& plan, const Cluster& cluster, int ranks) {
+Prediction predict_scaling(const TrainingPlan& plan, const Cluster& cluster, int ranks) {
+  const RunSpec& spec = plan.spec();
   const int local_ranks = std::min(ranks, cluster.ranks_per_node);
   const RankPlace place{.ranks = ranks, .local_ranks = local_ranks, .nodes = ceil_div(ranks, local_ranks)};
   const DeviceTraits traits = plan.layout.traits;
   const bool shared = traits.is_host && wants_shared_memory(spec, place);
-  const TrainingPlan job = with_setting(spec, plan, {place, traits, shared});
+  const TrainingPlan job(plan.run.moved_to({place, traits, shared}, plan.run.local_batch()));
 
   StepTimes times = cluster.times;
   const std::vector<Stage> window = typical_window(job);

@@ -44,6 +44,6 @@ Cluster measure_cluster(Session& run, Communicator& communicator, const Link& as
 
 // Plays the planned steps of a job of `ranks` against the link, each rank with the plan's local batch. It knows
 // nothing of slow ranks, of waiting for data, or of a network that others use too.
-Prediction predict_scaling(const RunSpec& spec, const TrainingPlan& plan, const Cluster& cluster, int ranks);
+Prediction predict_scaling(const TrainingPlan& plan, const Cluster& cluster, int ranks);
 
 }  // namespace tutti

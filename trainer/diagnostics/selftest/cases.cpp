@@ -16,12 +16,12 @@ namespace {
 constexpr std::int64_t kSamples = 21;
 constexpr const char* kCommon = R"(
 train: {iterations: 3}
-data: {batch_size: 8, prefetch: 2, input: {}, target: {}}
+data: {batch_size: 8, prefetch: 2}
 )";
 
 struct Recipe {
   const char* name;
-  const char* input;
+  const char* input;  // or without a target, all fields
   const char* target;
   const char* yaml;
   std::string_view precisions = "fp32 bf16 fp16 fp64";
@@ -111,6 +111,25 @@ model:
   - conv2d: {channels: 5, kernel: 1}
 loss: {type: cross_entropy, ignore_class: 5}
 optimizer: {type: sgd, lr: 0.02}
+)"},
+    Recipe{"branches",
+           R"({image: {dataset: images, mean: 128, std: 70}, vector: {dataset: vectors}, pixel: {dataset: pixels},
+      mask: {dataset: masks}, class: {dataset: classes}, value: {dataset: fractions}, weight: {dataset: fractions, select: "0"}})",
+           nullptr, R"(
+model:
+  - conv2d: {channels: 6, kernel: 2, from: image, name: map}
+  - conv2d: {channels: 1, kernel: 1, name: outline}
+  - global_avg_pool: {from: map, name: pooled}
+  - linear: {units: 6, from: vector, name: gate}
+  - multiply: {from: [pooled, gate], name: both}
+  - linear: {units: 5, name: logits}
+  - linear: {units: 3, from: both, name: values}
+losses:
+  - {type: dice, output: map, target: pixel, sample_weight: weight}
+  - {type: dice, output: outline, target: mask}
+  - {type: cross_entropy, output: logits, target: class, sample_weight: weight, weight: 0.5}
+  - {type: mse, output: values, target: value, sample_weight: value}
+optimizer: {type: sgd, lr: 0.05}
 )"},
     Recipe{"volume", kImages, "classes", R"(
 model:
@@ -210,6 +229,7 @@ void write_data(const std::string& path) {
   write_random<std::uint8_t>(writer, "images", {3, 11, 9}, io::Element::u8, 0, 256);
   write_random<std::uint8_t>(writer, "classes", {}, io::Element::u8, 0, 5);
   write_random<std::uint8_t>(writer, "pixels", {10, 8}, io::Element::u8, 0, 6);
+  write_random<std::uint8_t>(writer, "masks", {10, 8}, io::Element::u8, 0, 2);
   write_random<std::uint8_t>(writer, "tokens", {9}, io::Element::u8, 0, 12);
   write_random<std::uint8_t>(writer, "next", {9}, io::Element::u8, 0, 12);
   write_random<std::uint8_t>(writer, "text", {40}, io::Element::u8, 0, 3);
@@ -227,9 +247,10 @@ Cases::Cases(const std::string& device, const std::vector<std::string>& override
   for (const std::string_view precision : {"fp32", "bf16", "fp16", "fp64"}) {
     for (const Recipe& recipe : kRecipes) {
       if (recipe.precisions.find(precision) == std::string_view::npos) continue;
-      std::vector<std::string> settings{fmt::format("precision={}", precision),
-                                        fmt::format("data.input={}", recipe.input),
-                                        fmt::format("data.target.dataset={}", recipe.target), "data.train=later"};
+      std::vector<std::string> settings{
+          fmt::format("precision={}", precision),
+          fmt::format("data.{}={}", recipe.target != nullptr ? "input" : "fields", recipe.input), "data.train=later"};
+      if (recipe.target != nullptr) settings.push_back(fmt::format("data.target.dataset={}", recipe.target));
       settings.insert(settings.end(), overrides.begin(), overrides.end());
       cases_.push_back({recipe.name, read_run_spec(parse_yaml_value(common + recipe.yaml, "selftest"), settings)});
     }
@@ -237,7 +258,11 @@ Cases::Cases(const std::string& device, const std::vector<std::string>& override
   if (mkdtemp(folder.data()) == nullptr) fail("cannot create '{}': {}. Set TMPDIR", folder, last_system_error());
   folder_ = folder;
   write_data(folder_ / "data.h5");
-  for (Case& each : cases_) each.spec.data.validation = each.spec.data.train = folder_ / "data.h5";
+  for (Case& each : cases_) {
+    DataSpec& data = each.spec.data;
+    data.train.entries.assign(data.fields.size(), {folder_ / "data.h5"});
+    data.validation = data.train;
+  }
 }
 
 Cases::~Cases() {

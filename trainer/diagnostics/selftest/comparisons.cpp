@@ -146,6 +146,7 @@ std::vector<OpResult> compare_ops(const RunSpec& spec, Device& reference, Device
   io::Batch batch = split.make_batch(reference);
   std::int64_t step = 0;
   for (const auto& [stage, planned] : run.plan().stages) {
+    if (stage.is_short) continue;  // training takes these
     split.fill(step++, batch);
     const ops::StepControl control{batch.positions.size(), batch.positions.begin, spec.optimizer.learning_rate,
                                    static_cast<double>(step)};
@@ -153,8 +154,7 @@ std::vector<OpResult> compare_ops(const RunSpec& spec, Device& reference, Device
       reference.upload(run.replica().address(tensor.place), source, tensor.type.bytes());
     };
     put(exchange.control, &control);
-    put(exchange.input, batch.tensors[RunData::kInput].get());
-    put(exchange.target, batch.tensors[RunData::kTarget].get());
+    for (std::size_t i = 0; i < exchange.fields.size(); ++i) put(exchange.fields[i], batch.tensors[i].get());
     for (const Node& node : planned.graph.nodes()) {
       if (node.as<ops::AllGather>() != nullptr) gather_from_itself(planned, node, run.replica());
       if (node.op->is_view() || node.op->effects().collective) continue;

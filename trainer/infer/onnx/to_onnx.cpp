@@ -13,8 +13,6 @@
 namespace tutti {
 namespace {
 
-constexpr const char* kInput = "input";
-constexpr const char* kOutput = "predictions";
 constexpr std::int64_t kStandInBatch = 2;  // an axis of length 1 could end up anywhere in a view
 
 float narrow(double value, const std::string& what) {
@@ -54,11 +52,11 @@ std::string per_channel(Translation& onnx, const Normalisation& normalisation, c
   return onnx.floats(shape, std::move(values));
 }
 
-std::string normalised_input(Translation& onnx, const InferenceModel& model) {
-  std::string x = kInput;
-  if (model.ids()) return x;
-  const Normalisation& norm = model.input_normalisation();
-  const auto constant = [&](auto value) { return per_channel(onnx, norm, model.input_shape(), value); };
+std::string normalised_input(Translation& onnx, const InferenceModel::Input& input) {
+  std::string x = input.name;
+  if (input.ids) return x;
+  const Normalisation& norm = input.normalisation;
+  const auto constant = [&](auto value) { return per_channel(onnx, norm, input.sample, value); };
   if (!norm.fill.empty()) {
     x = onnx.add("Where", {onnx.add("IsNaN", {x}), constant([&](std::size_t c) { return norm.fill[c]; }), x});
   }
@@ -72,11 +70,11 @@ std::string normalised_input(Translation& onnx, const InferenceModel& model) {
   return onnx.add("Div", {x, constant([&](std::size_t c) { return norm.deviation[c]; })});
 }
 
-std::string raw_output(Translation& onnx, const InferenceModel& model, const std::string& y) {
-  const Normalisation& norm = model.target_normalisation();
+std::string raw_output(Translation& onnx, const Head& head, const std::string& y) {
+  const Normalisation& norm = head.normalisation;
   if (norm.is_identity()) return y;
   const auto constant = [&](const std::vector<double>& values) {
-    return per_channel(onnx, norm, model.output_shape(), [&](std::size_t c) { return values[c]; });
+    return per_channel(onnx, norm, head.shape, [&](std::size_t c) { return values[c]; });
   };
   const std::string scaled = onnx.add("Mul", {y, constant(norm.deviation)});
   if (!norm.needs_fp64()) return onnx.add("Add", {scaled, constant(norm.mean)});
@@ -113,29 +111,42 @@ void translate_nodes(Translation& onnx) {
 OnnxModel to_onnx(const InferenceModel& model) {
   // The layers as they are, with nothing fused or folded: a runtime does that in its own way.
   Graph graph;
-  ParameterStore state = model.state();
   const TensorId control = graph.add_tensor(ops::StepControl::type());
-  const TensorId input =
-      graph.add_tensor({concatenate({kStandInBatch}, model.input_shape()), model.ids() ? DType::i32 : model.dtype()});
-  const TensorId output =
-      ModelBuilder(graph, state, {.training = false, .control = control, .precision = model.dtype(), .input = input})
-          .apply(model.spec().model, input);
+  std::vector<TensorId> inputs;
+  for (const InferenceModel::Input& input : model.inputs()) {
+    inputs.push_back(
+        graph.add_tensor({concatenate({kStandInBatch}, input.sample), input.ids ? DType::i32 : model.dtype()}));
+  }
+  const std::vector<ModelValue> outputs =
+      model.model().forward(graph, inputs, {.precision = model.dtype(), .control = control});
 
-  Translation onnx(graph, state, read_weights(model));
-  onnx.enter_layer(kInput);
-  onnx.define(input, normalised_input(onnx, model));
+  Translation onnx(graph, model.state(), read_weights(model));
+  std::vector<OnnxPort> input_ports;
+  for (const InferenceModel::Input& input : model.inputs()) {
+    onnx.enter_layer(input.name);
+    onnx.define(inputs[input_ports.size()], normalised_input(onnx, input));
+    input_ports.push_back({input.name, input.ids ? OnnxType::i64 : OnnxType::f32, input.sample});
+  }
   translate_nodes(onnx);
-  onnx.enter_layer(kOutput);
-  onnx.add("Identity", {raw_output(onnx, model, onnx.value(output))});
+  std::vector<std::string> results;
+  for (const Head& head : model.outputs()) {
+    onnx.enter_layer(head.name);
+    results.push_back(raw_output(onnx, head, onnx.value(outputs[head.loss.output].tensor)));
+  }
 
   OnnxModel result = onnx.take();
-  result.nodes.back().outputs = {kOutput};
-  result.input = {kInput, model.ids() ? OnnxType::i64 : OnnxType::f32, model.input_shape()};
-  result.output = {kOutput, model.target_normalisation().needs_fp64() ? OnnxType::f64 : OnnxType::f32,
-                   model.output_shape()};
-  if (!model.class_names().empty()) {
-    result.metadata["classes"] =
-        nlohmann::json(model.class_names()).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  result.inputs = input_ports;
+  for (const Head& head : model.outputs()) {
+    // In ONNX, no two values share a name.
+    const std::string name =
+        head.name + (std::ranges::count(input_ports, head.name, &OnnxPort::name) > 0 ? ".output" : "");
+    result.nodes.push_back({"Identity", {results[head.loss.output]}, {name}, {}});
+    result.outputs.push_back({name, head.normalisation.needs_fp64() ? OnnxType::f64 : OnnxType::f32, head.shape});
+    if (head.target.class_names.empty()) continue;
+    const std::string classes =
+        nlohmann::json(head.target.class_names).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+    if (head.loss.output == 0) result.metadata["classes"] = classes;
+    if (model.spec().names_outputs) result.metadata[head.name + "_classes"] = classes;
   }
   return result;
 }

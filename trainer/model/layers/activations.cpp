@@ -8,12 +8,12 @@ using math::ActivationKind;
 
 template <ActivationKind kKind>
 BuildLayer activation(const Setting& options) {
-  options.allow({"name"});
+  allow_options(options, {});
   return [](ModelBuilder& model, TensorId x) { return ops::activation(model.graph(), x, kKind); };
 }
 
 BuildLayer gelu(const Setting& options) {
-  options.allow({"approximate", "name"});
+  allow_options(options, {"approximate"});
   const auto kind = options.get("approximate", "none")
                         .choice<ActivationKind>({{"none", ActivationKind::gelu}, {"tanh", ActivationKind::tanh_gelu}});
   return [=](ModelBuilder& model, TensorId x) { return ops::activation(model.graph(), x, kind); };

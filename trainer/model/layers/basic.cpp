@@ -18,7 +18,7 @@ TensorId bias_for(ModelBuilder& model, const TensorType& weight, bool wanted) {
 }
 
 BuildLayer linear(const Setting& options) {
-  options.allow({"units", "bias", "tied_to", "name"});
+  allow_options(options, {"units", "bias", "tied_to"});
   const std::int64_t units = options.at("units").integer(1);
   const bool has_bias = options.get("bias", "true").boolean();
   const std::optional<Setting> tied = options.find("tied_to");
@@ -33,14 +33,14 @@ BuildLayer linear(const Setting& options) {
 }
 
 BuildLayer dropout(const Setting& options) {
-  options.allow({"rate", "name"});
+  allow_options(options, {"rate"});
   return [rate = options.get("rate", "0.5").number(kZeroToOne)](ModelBuilder& model, TensorId x) {
     return model.training() ? ops::dropout(model.graph(), x, model.control(), rate, model.dropout_key()) : x;
   };
 }
 
 BuildLayer flatten(const Setting& options) {
-  options.allow({"name"});
+  allow_options(options, {});
   return [](ModelBuilder& model, TensorId x) {
     const Shape& shape = model.graph().shape(x);
     return ops::reshape(model.graph(), x, {shape[0], element_count(axes_from(shape, 1))});

@@ -14,7 +14,7 @@ WeightAndBias scale_and_shift(ModelBuilder& model, const TensorType& type) {
 }
 
 BuildLayer batch_norm(const Setting& options) {
-  options.allow({"eps", "momentum", "sync", "name"});
+  allow_options(options, {"eps", "momentum", "sync"});
   ops::BatchNorm settings;
   settings.eps = options.get("eps", "1e-5").number(kPositive);
   settings.momentum = options.get("momentum", "0.1").number(kZeroToOne);
@@ -28,18 +28,18 @@ BuildLayer batch_norm(const Setting& options) {
     op.training = model.training() && !model.frozen();
     // A single value is its own mean, and would leave nothing but the bias.
     const std::int64_t values = element_count(axes_from(model.graph().shape(x), 2));
-    if (model.is_new_run() && op.training && values == 1 && model.is_lone_sample()) {
+    if (model.is_new_run() && op.training && values == 1 && model.batch().size == 1) {
       reject(
           "a batch of one sample gives it a single value for each channel, which it would normalise to nothing; raise "
           "data.batch_size, or use layer_norm");
     }
-    op.sync = (settings.sync || (values == 1 && model.smallest_share(x) <= 1)) && model.ranks() > 1;
+    op.sync = (settings.sync || (values == 1 && model.batch().smallest_local <= 1)) && model.batch().ranks > 1;
     return ops::batch_norm(model.graph(), x, state, model.control(), op);
   };
 }
 
 BuildLayer group_norm(const Setting& options) {
-  options.allow({"groups", "eps", "name"});
+  allow_options(options, {"groups", "eps"});
   const ops::GroupNorm op{options.at("groups").integer(1), options.get("eps", "1e-5").number(kPositive)};
   return [=](ModelBuilder& model, TensorId x) {
     if (model.is_new_run() && element_count(axes_from(model.graph().shape(x), 1)) == op.groups) {

@@ -10,12 +10,12 @@ BuildLayer chain(const Setting& list) {
 }
 
 BuildLayer sequential(const Setting& options) {
-  options.allow({"layers", "name"});
+  allow_options(options, {"layers"});
   return chain(options.at("layers"));
 }
 
 BuildLayer repeat(const Setting& options) {
-  options.allow({"times", "layers", "name"});
+  allow_options(options, {"times", "layers"});
   const std::int64_t times = options.at("times").integer(1, kMostLayers);
   return [times, where = options.value().where, body = chain(options.at("layers"))](ModelBuilder& model, TensorId x) {
     for (std::int64_t i = 0; i < times; ++i) x = model.apply({std::to_string(i), "sequential", where, body}, x);
@@ -23,66 +23,74 @@ BuildLayer repeat(const Setting& options) {
   };
 }
 
-// A padding mask that one branch ends with holds after the join. Each branch starts with the one that entered.
-class Branching {
- public:
-  explicit Branching(ModelBuilder& model) : model_(model), entering_(model.mask()) {}
-
-  template <class Build>
-  TensorId add(Build build) {
-    model_.mask_steps(entering_);
-    const TensorId y = build();
-    if (joined_ == kNoTensor) joined_ = model_.mask();
-    model_.mask_steps(joined_);
-    return y;
+// Runs each branch from `x`, with the padding mask that entered.
+std::vector<TensorId> branch_out(ModelBuilder& model, TensorId x, const std::vector<BuildLayer>& branches) {
+  const TensorId entering = model.mask();
+  std::vector<ModelValue> ends;
+  for (const BuildLayer& branch : branches) {
+    model.mask_steps(entering);
+    const TensorId end = branch(model, x);
+    ends.push_back({end, model.mask()});
   }
+  return model.join(ends);
+}
 
- private:
-  ModelBuilder& model_;
-  TensorId entering_;
-  TensorId joined_ = kNoTensor;
-};
+TensorId identity(ModelBuilder& /*model*/, TensorId x) { return x; }
+
+// A list of layers under a name of its own.
+BuildLayer branch(const std::string& name, const Setting& list) {
+  const bool is_empty = list.items().empty();
+  const Layer layer{name, is_empty ? "identity" : "sequential", list.value().where, is_empty ? identity : chain(list)};
+  return [layer](ModelBuilder& model, TensorId x) { return model.apply(layer, x); };
+}
 
 BuildLayer residual(const Setting& options) {
-  options.allow({"layers", "shortcut", "name"});
-  std::vector<Layer> shortcut;
-  if (const auto list = options.find("shortcut"); list && !list->items().empty()) {
-    shortcut.push_back({"shortcut", "sequential", list->value().where, chain(*list)});
-  }
-  return [shortcut, body = chain(options.at("layers"))](ModelBuilder& model, TensorId x) {
-    Branching branching(model);
-    const TensorId y = branching.add([&] { return body(model, x); });
-    return ops::add(model.graph(), y, branching.add([&] { return model.apply(shortcut, x); }));
+  allow_options(options, {"layers", "shortcut"});
+  const std::optional<Setting> list = options.find("shortcut");
+  const std::vector<BuildLayer> branches{chain(options.at("layers")),
+                                         list && !list->items().empty() ? branch("shortcut", *list) : identity};
+  return [branches](ModelBuilder& model, TensorId x) {
+    const std::vector<TensorId> ends = branch_out(model, x, branches);
+    return ops::add(model.graph(), ends[0], ends[1]);
   };
 }
 
-BuildLayer concat(const Setting& options) {
-  options.allow({"branches", "axis", "name"});
-  const Setting list = options.at("branches");
-  std::vector<Layer> branches;
-  for (const Setting& branch : list.items()) {
-    if (branch.value().kind != Value::Kind::list) {
-      branch.complain("must be a list of layers, as [relu], or [] for the input itself");
+std::vector<BuildLayer> read_branches(const Setting& list) {
+  std::vector<BuildLayer> branches;
+  for (const Setting& layers : list.items()) {
+    if (layers.value().kind != Value::Kind::list) {
+      layers.complain("must be a list of layers, as [relu], or [] for the input itself");
     }
-    const bool is_empty = branch.items().empty();
-    const BuildLayer identity = [](ModelBuilder& /*model*/, TensorId x) { return x; };
-    branches.push_back({std::to_string(branches.size()), is_empty ? "identity" : "sequential", branch.value().where,
-                        is_empty ? identity : chain(branch)});
+    branches.push_back(branch(std::to_string(branches.size()), layers));
   }
   if (branches.size() < 2) list.complain("needs at least two lists of layers; add [] for the input itself");
+  return branches;
+}
+
+BuildLayer concat(const Setting& options) {
+  const bool joins_named = options.find("from") && !options.find("branches");
+  (joins_named ? allow_join_options : allow_options)(options, {"branches", "axis"});
+  const std::vector<BuildLayer> branches =
+      joins_named ? std::vector<BuildLayer>{} : read_branches(options.at("branches"));
   return [branches, axis = options.get("axis", "0").integer(-kLargestCount)](ModelBuilder& model, TensorId x) {
-    std::vector<TensorId> parts;
-    parts.reserve(branches.size());
-    Branching branching(model);
-    for (const Layer& branch : branches) parts.push_back(branching.add([&] { return model.apply(branch, x); }));
-    return ops::concat(model.graph(), parts, axis);
+    return ops::concat(model.graph(), branches.empty() ? model.operands() : branch_out(model, x, branches), axis);
+  };
+}
+
+template <TensorId (*kCombine)(Graph&, TensorId, TensorId)>
+BuildLayer combine(const Setting& options) {
+  allow_join_options(options, {});
+  return [](ModelBuilder& model, TensorId x) {
+    for (const TensorId next : std::span(model.operands()).subspan(1)) x = kCombine(model.graph(), x, next);
+    return x;
   };
 }
 
 }  // namespace
 
 LayerKinds container_layers() {
-  return {{"sequential", sequential}, {"repeat", repeat}, {"residual", residual}, {"concat", concat}};
+  return {{"sequential", sequential}, {"repeat", repeat},         {"residual", residual},
+          {"concat", concat},         {"add", combine<ops::add>}, {"multiply", combine<ops::multiply>}};
 }
 
 }  // namespace tutti

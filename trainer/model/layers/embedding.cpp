@@ -9,7 +9,7 @@ namespace tutti {
 namespace {
 
 BuildLayer embedding(const Setting& options) {
-  options.allow({"rows", "width", "sparse", "padding_id", "mask", "init_std", "name"});
+  allow_options(options, {"rows", "width", "sparse", "padding_id", "mask", "init_std"});
   const Shape shape{options.at("rows").integer(1), options.at("width").integer(1)};
   ops::Lookup lookup{.sparse = options.get("sparse", "false").boolean()};
   if (const auto padding = options.find("padding_id")) {
@@ -32,7 +32,7 @@ BuildLayer embedding(const Setting& options) {
 }
 
 BuildLayer mask_padding(const Setting& options) {
-  options.allow({"value", "name"});
+  allow_options(options, {"value"});
   return [value = options.get("value", "0").number(kAnyNumber)](ModelBuilder& model, TensorId x) {
     if (model.step_mask(x) != kNoTensor) reject("an earlier layer has set the padding mask; remove one of the two");
     model.mask_steps(ops::find_padding(model.graph(), x, value));
@@ -41,7 +41,7 @@ BuildLayer mask_padding(const Setting& options) {
 }
 
 BuildLayer mean_over_time(const Setting& options) {
-  options.allow({"name"});
+  allow_options(options, {});
   return [](ModelBuilder& model, TensorId x) {
     const TensorId mask = model.step_mask(x);
     model.end_mask();

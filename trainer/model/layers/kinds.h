@@ -12,6 +12,10 @@ namespace tutti {
 using ReadLayer = BuildLayer (*)(const Setting& options);
 using LayerKinds = std::vector<std::pair<std::string, ReadLayer>>;
 
+// Allows these keys and those that every layer has. Only a join takes a list in `from`.
+void allow_options(const Setting& options, std::vector<std::string> keys);
+void allow_join_options(const Setting& options, std::vector<std::string> keys);
+
 // Each in the file of its name.
 LayerKinds activation_layers();
 LayerKinds basic_layers();

@@ -10,7 +10,7 @@ namespace {
 
 template <math::CellKind kCell>
 BuildLayer recurrent(const Setting& options) {
-  options.allow({"units", "bidirectional", "bias", "name"});
+  allow_options(options, {"units", "bidirectional", "bias"});
   const std::int64_t units = options.at("units").integer(1, kLargestCount / math::gate_count(kCell));
   const bool bidirectional = options.get("bidirectional", "false").boolean();
   const bool has_bias = options.get("bias", "true").boolean();
@@ -36,7 +36,7 @@ BuildLayer recurrent(const Setting& options) {
 }
 
 BuildLayer last_step(const Setting& options) {
-  options.allow({"bidirectional", "name"});
+  allow_options(options, {"bidirectional"});
   return [bidirectional = options.get("bidirectional", "false").boolean()](ModelBuilder& model, TensorId x) {
     const TensorId mask = model.step_mask(x);
     model.end_mask();

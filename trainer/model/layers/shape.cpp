@@ -10,14 +10,14 @@ namespace tutti {
 namespace {
 
 BuildLayer transpose(const Setting& options) {
-  options.allow({"axes", "name"});
+  allow_options(options, {"axes"});
   return [axes = options.get("axes", "[1, 0]").integers(-kLargestCount)](ModelBuilder& model, TensorId x) {
     return ops::transpose(model.graph(), x, axes);
   };
 }
 
 BuildLayer reshape(const Setting& options) {
-  options.allow({"shape", "name"});
+  allow_options(options, {"shape"});
   const Setting setting = options.at("shape");
   const Shape shape = setting.integers(-1);
   if (std::ranges::count(shape, 0) > 0 || std::ranges::count(shape, -1) > 1) {
@@ -32,7 +32,7 @@ BuildLayer upsample(const Setting& options) {
     Interpolation interpolation;
     std::size_t axes;  // 0 for any
   };
-  options.allow({"scale", "mode", "name"});
+  allow_options(options, {"scale", "mode"});
   const Shape scale = options.at("scale").integers(1);
   const auto mode = options.get("mode", "nearest")
                         .choice<Mode>({{"nearest", {Interpolation::nearest, 0}},

@@ -35,7 +35,7 @@ struct ConvolutionOptions {
 
 template <std::size_t kAxes>
 BuildLayer convolution(const Setting& options) {
-  options.allow({"channels", "kernel", "stride", "padding", "dilation", "groups", "bias", "name"});
+  allow_options(options, {"channels", "kernel", "stride", "padding", "dilation", "groups", "bias"});
   return [conv = ConvolutionOptions(options, kAxes)](ModelBuilder& model, TensorId x) {
     const TensorType type =
         ops::convolution_weight_type(model.graph().type(x), conv.channels, conv.window, conv.groups);
@@ -46,7 +46,7 @@ BuildLayer convolution(const Setting& options) {
 
 template <std::size_t kAxes>
 BuildLayer transposed_convolution(const Setting& options) {
-  options.allow({"channels", "kernel", "stride", "padding", "output_padding", "dilation", "groups", "bias", "name"});
+  allow_options(options, {"channels", "kernel", "stride", "padding", "output_padding", "dilation", "groups", "bias"});
   const ConvolutionOptions conv(options, kAxes);
   const Shape output_padding = per_axis(options.get("output_padding", "0"), kAxes, 0);
   return [=](ModelBuilder& model, TensorId x) {
@@ -63,7 +63,7 @@ BuildLayer transposed_convolution(const Setting& options) {
 
 template <PoolKind kKind, std::size_t kAxes>
 BuildLayer pool(const Setting& options) {
-  options.allow({"kernel", "stride", "padding", "name"});
+  allow_options(options, {"kernel", "stride", "padding"});
   const Setting kernel = options.at("kernel");
   const ops::Window window{per_axis(kernel, kAxes, 1),
                            per_axis(options.get("stride", to_yaml(kernel.value())), kAxes, 1),
@@ -73,7 +73,7 @@ BuildLayer pool(const Setting& options) {
 
 template <PoolKind kKind>
 BuildLayer global_pool(const Setting& options) {
-  options.allow({"name"});
+  allow_options(options, {});
   return [](ModelBuilder& model, TensorId x) {
     model.end_mask();
     return ops::global_pool(model.graph(), x, kKind);

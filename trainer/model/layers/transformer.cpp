@@ -11,7 +11,7 @@ namespace tutti {
 namespace {
 
 BuildLayer attention(const Setting& options) {
-  options.allow({"heads", "causal", "bias", "name"});
+  allow_options(options, {"heads", "causal", "bias"});
   const std::int64_t heads = options.at("heads").integer(1);
   const bool causal = options.get("causal", "false").boolean();
   const bool has_bias = options.get("bias", "true").boolean();
@@ -33,7 +33,7 @@ BuildLayer attention(const Setting& options) {
 }
 
 BuildLayer layer_norm(const Setting& options) {
-  options.allow({"eps", "bias", "name"});
+  allow_options(options, {"eps", "bias"});
   const double eps = options.get("eps", "1e-5").number(kPositive);
   const bool has_bias = options.get("bias", "true").boolean();
   return [=](ModelBuilder& model, TensorId x) {
@@ -49,7 +49,7 @@ BuildLayer layer_norm(const Setting& options) {
 }
 
 BuildLayer position_embedding(const Setting& options) {
-  options.allow({"steps", "name"});
+  allow_options(options, {"steps"});
   std::optional<std::int64_t> steps;
   if (const auto given = options.find("steps")) steps = given->integer(1);
   return [=](ModelBuilder& model, TensorId x) {

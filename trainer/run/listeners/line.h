@@ -21,7 +21,7 @@ class Line {
   [[nodiscard]] std::string_view view() const { return {text_.data(), size_}; }
 
  private:
-  std::array<char, 1024> text_{};
+  std::array<char, 4096> text_{};
   std::size_t size_ = 0;
 };
 

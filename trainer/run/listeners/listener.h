@@ -3,19 +3,27 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "io/checkpoint/checkpoint_file.h"
 #include "io/loader/batch.h"
 #include "runtime/ops/control.h"
+#include "runtime/ops/loss.h"
 #include "trainer/run/timing.h"
 
 namespace tutti {
 
-// Absent if the targets weigh nothing, as in an empty share.
+// Absent if the targets weigh nothing, as in an empty local batch.
 inline std::optional<double> mean_loss(const ops::LossTotals& totals) {
   return totals.weight > 0 ? std::optional(totals.loss / totals.weight) : std::nullopt;
 }
+
+// One of several losses: its mean, without its weight.
+struct NamedLoss {
+  std::string_view name;
+  std::optional<double> mean;
+};
 
 // Of one rank. Iterations and epochs count from 1.
 struct IterationReport {
@@ -41,6 +49,8 @@ struct IterationReport {
   // overflowed.
   std::optional<double> loss_scale = std::nullopt;
   bool overflowed = false;
+  // Of all ranks, at a window's end, if there are several.
+  std::span<const NamedLoss> losses{};  // NOLINT(readability-redundant-member-init): lets an initialiser leave it out
 };
 
 // Of all ranks.
@@ -52,6 +62,10 @@ struct ValidationReport {
   std::optional<double> accuracy = std::nullopt;
   std::optional<double> perplexity = std::nullopt;
   std::optional<double> mean_iou = std::nullopt;
+  std::array<NamedLoss, ops::kMostLosses> named{};
+  std::size_t named_count = 0;  // 0 for a lone loss
+
+  [[nodiscard]] std::span<const NamedLoss> losses() const { return std::span(named).first(named_count); }
 };
 
 struct CheckpointReport {

@@ -28,13 +28,9 @@ class Record {
     return *this;
   }
 
-  // JSON has no NaN or infinity.
   Record& number(std::string_view key, std::optional<double> value) {
-    if (value && std::isfinite(*value)) {
-      line_.add(R"(,"{}":{})", key, *value);
-    } else {
-      line_.add(R"(,"{}":null)", key);
-    }
+    line_.add(R"(,"{}")", key);
+    add_number(":", value);
     return *this;
   }
 
@@ -49,9 +45,29 @@ class Record {
     return *this;
   }
 
+  // Their names are printable, so only quotes and backslashes need escaping.
+  Record& losses(std::span<const NamedLoss> losses) {
+    for (const char* before = R"(,"losses":{")"; const auto& [name, mean] : losses) {
+      line_.add("{}", std::exchange(before, ",\""));
+      for (const char letter : name) line_.add("{}{}", letter == '"' || letter == '\\' ? "\\" : "", letter);
+      add_number("\":", mean);
+    }
+    if (!losses.empty()) line_.add("}}");
+    return *this;
+  }
+
   std::string_view finish() { return line_.add("}}\n").view(); }
 
  private:
+  // JSON has no NaN or infinity.
+  void add_number(std::string_view before, std::optional<double> value) {
+    if (value && std::isfinite(*value)) {
+      line_.add("{}{}", before, *value);
+    } else {
+      line_.add("{}null", before);
+    }
+  }
+
   Line line_;
 };
 
@@ -111,7 +127,7 @@ void MetricsListener::on_iteration(const IterationReport& report) {
     event.milliseconds("read_ms", report.load.read).milliseconds("decode_ms", report.load.decode);
     event.milliseconds("transform_ms", report.load.transform);
     event.number("lr", report.learning_rate).number("score", mean_loss(report.totals));
-    if (report.averaged_score) event.number("averaged_score", report.averaged_score);
+    if (report.averaged_score) event.number("averaged_score", report.averaged_score).losses(report.losses);
     if (gradient_norm_) event.number("gradient_norm", std::exchange(gradient_norm_, std::nullopt));
     if (update_norm_) event.number("update_norm", std::exchange(update_norm_, std::nullopt));
     if (drift_) event.number("drift", std::exchange(drift_, std::nullopt));
@@ -135,7 +151,7 @@ void MetricsListener::on_validation(const ValidationReport& report) {
   if (rank_ != 0) return;
   Record event("validation");
   event.count("iteration", report.iteration).count("epoch", report.epoch).count("samples", report.samples);
-  event.number("loss", report.loss);
+  event.number("loss", report.loss).losses(report.losses());
   if (report.accuracy) event.number("accuracy", report.accuracy);
   if (report.perplexity) event.number("perplexity", report.perplexity);
   if (report.mean_iou) event.number("mean_iou", report.mean_iou);

@@ -18,8 +18,15 @@ void add_duration(Line& line, double seconds) {
   }
 }
 
+void add_losses(Line& line, std::span<const NamedLoss> losses) {
+  for (const auto& [name, mean] : losses) {
+    if (mean) line.add("; {}: {:.4f}", name, *mean);
+  }
+}
+
 void add_result(Line& line, std::string_view loss_name, const ValidationReport& report) {
   if (report.loss) line.add("; {}: {:.4f}", loss_name, *report.loss);
+  add_losses(line, report.losses());
   if (report.accuracy) line.add("; accuracy: {:.2f}%", 100 * *report.accuracy);
   if (report.perplexity) line.add("; perplexity: {:.4g}", *report.perplexity);
   if (report.mean_iou) line.add("; mean IoU: {:.2f}%", 100 * *report.mean_iou);
@@ -28,7 +35,10 @@ void add_result(Line& line, std::string_view loss_name, const ValidationReport& 
 }  // namespace
 
 void ProgressListener::on_iteration(const IterationReport& report) {
-  if (report.averaged_score) averaged_score_ = report.averaged_score;
+  if (report.averaged_score) {
+    averaged_score_ = report.averaged_score;
+    std::ranges::copy(report.losses, losses_.begin());
+  }
   const bool due = console_.has_bar()
                        ? report.iteration == first_ + 1 || since_shown_.seconds() >= kSecondsBetweenBars
                        : report.iteration % every_ == 0 || since_shown_.seconds() >= kSecondsBetweenLines;
@@ -45,6 +55,7 @@ void ProgressListener::on_iteration(const IterationReport& report) {
   } else {
     line.add("progress: iteration {} of {} ({}%); epoch {}", report.iteration, iterations_, percent, report.epoch);
     if (averaged_score_) line.add("; score after averaging: {:.4f}", *averaged_score_);
+    add_losses(line, losses_);
   }
   add_duration(line.add("; time left: "), since_start_.seconds() * static_cast<double>(iterations_ - report.iteration) /
                                               static_cast<double>(report.iteration - first_));

@@ -22,6 +22,7 @@ class ProgressListener : public Listener {
   std::int64_t iterations_;
   std::int64_t every_;
   std::optional<double> averaged_score_;
+  std::array<NamedLoss, ops::kMostLosses> losses_{};
   Stopwatch since_start_;
   Stopwatch since_shown_;
 };

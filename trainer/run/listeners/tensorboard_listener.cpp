@@ -1,4 +1,5 @@
 #include "trainer/run/listeners/tensorboard_listener.h"
+#include "trainer/run/listeners/line.h"
 
 namespace tutti {
 
@@ -10,6 +11,7 @@ void TensorBoardListener::on_iteration(const IterationReport& report) {
     file_.write(iteration_, {{"train/loss", report.averaged_score},
                              {"train/learning_rate", report.learning_rate},
                              {"train/drift", report.drift}});
+    write_losses(iteration_, "train", report.losses);
     loss_written_ = iteration_;
   }
   if (report.gradient_norm || report.update_norm)
@@ -25,6 +27,13 @@ void TensorBoardListener::on_validation(const ValidationReport& report) {
                                  {"validation/accuracy", report.accuracy},
                                  {"validation/perplexity", report.perplexity},
                                  {"validation/mean_iou", report.mean_iou}});
+  write_losses(report.iteration, "validation", report.losses());
+}
+
+void TensorBoardListener::write_losses(std::int64_t step, std::string_view split, std::span<const NamedLoss> losses) {
+  for (const auto& [name, mean] : losses) {
+    if (mean) file_.write(step, {{Line().add("{}/loss/{}", split, name).view(), mean}});
+  }
 }
 
 void TensorBoardListener::on_end(const EndReport& /*report*/) {

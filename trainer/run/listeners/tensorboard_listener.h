@@ -31,6 +31,7 @@ class TensorBoardListener : public Listener {
   void on_end(const EndReport& report) override;
 
  private:
+  void write_losses(std::int64_t step, std::string_view split, std::span<const NamedLoss> losses);
   void write_speed();
 
   EventFile file_;

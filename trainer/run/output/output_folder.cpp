@@ -40,10 +40,8 @@ std::string variable(const char* name) {
 
 std::int64_t slurm_restarts() { return std::strtoll(variable("SLURM_RESTART_COUNT").c_str(), nullptr, 10); }
 
-bool has_validation_files(const RunSpec& spec) { return spec.data.validation && spec.data.validation->fraction == 0; }
-
 std::optional<std::string> find_change(const io::Split& split, const RecordedData& earlier) {
-  for (std::size_t field = 0; field < earlier.fields.size(); ++field) {
+  for (std::size_t field = 0; field < std::min(earlier.fields.size(), split.fields().size()); ++field) {
     if (auto change = io::find_change(split.fields()[field], earlier.fields[field])) return change;
   }
   return std::nullopt;
@@ -141,7 +139,7 @@ void OutputFolder::take_up(const RunSpec& spec) {
   Value now = spec.document;
   inherit_measurements(now, earlier, given);
   record_ = parse_record(header.record).value_or(RunRecord{});
-  changes_ = compare_runs(earlier, now, has_validation_files(spec) && !record_.validation.fields.empty());
+  changes_ = compare_runs(earlier, now, spec.data.has_validation_files() && !record_.validation.fields.empty());
   if (!changes_.breaking.empty()) refuse("its checkpoint does not suit these changes: " + first_few(changes_.breaking));
   resumed_run_file_ = to_yaml(now);
   start_ = header.progress;
@@ -232,10 +230,10 @@ void OutputFolder::record_data(const RunSpec& spec, const RunData& data) {
   record_split(record_.validation, data.splits().back(), *spec.data.validation);
 }
 
-void OutputFolder::claim(const RunSpec& spec) const {
+void OutputFolder::claim(const std::string& settings_text) const {
   io::PendingFile settings(run_file(root_));
   io::PendingFile record(record_file(root_));
-  write_text(settings, to_yaml(spec.document));
+  write_text(settings, settings_text);
   write_text(record, to_json(record_, true));
   const std::int64_t iteration = start_.iteration;
   if (iteration > 0) checkpoints_.tidy(newest_);

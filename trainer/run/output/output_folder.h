@@ -5,12 +5,22 @@
 
 #include "io/checkpoint/checkpoint_folder.h"
 #include "io/files/folder_lock.h"
-#include "trainer/cli/commands.h"
 #include "trainer/run/output/run_changes.h"
 #include "trainer/run/output/run_record.h"
 #include "trainer/run/run_data.h"
 
 namespace tutti {
+
+// What becomes of a run that is in the output folder.
+enum class EarlierRun : std::uint8_t {
+  go_on_if_same,
+  resume,  // also under changes that alter the result
+  overwrite
+};
+
+inline EarlierRun earlier_run(bool overwrite, bool resume) {
+  return overwrite ? EarlierRun::overwrite : (resume ? EarlierRun::resume : EarlierRun::go_on_if_same);
+}
 
 // Rank 0's hold on the output folder, and what an earlier job has left there.
 class OutputFolder {
@@ -36,7 +46,7 @@ class OutputFolder {
   [[nodiscard]] bool replaces_run() const { return replaces_run_; }
 
   // Writes run.yaml and record.json, and removes what this job will not go on from.
-  void claim(const RunSpec& spec) const;
+  void claim(const std::string& settings_text) const;
 
  private:
   [[nodiscard]] bool was_begun_by_this_slurm_job() const;

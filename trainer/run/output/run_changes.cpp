@@ -6,7 +6,7 @@
 #include <map>
 #include <span>
 
-#include "trainer/spec/data_spec.h"
+#include "trainer/spec/field_specs.h"
 #include "trainer/spec/sync_spec.h"
 
 namespace tutti {
@@ -15,33 +15,46 @@ namespace {
 using Leaves = std::map<std::string, std::string>;
 
 constexpr const char* kAbsent = "(none)";
-constexpr std::array kFree{"device",
-                           "gpu",
-                           "train",
-                           "checkpoint",
-                           "log",
-                           "profile",
-                           "output",
-                           "data.train",
-                           "data.prefetch",
-                           "data.memory",
-                           "data.threads",
-                           "sync.shared_memory",
-                           "sync.timeout",
-                           "sync.overlap",
-                           "sync.shard_optimizer",
-                           "data.imported",
-                           "data.sample_shapes",
-                           "data.split_rows"};
-constexpr std::array kScoring{"train.metric", "data.validation"};
-constexpr std::array kValidation{"data.validation"};
-constexpr std::array kFill{"data.input.fill", "data.target.fill"};
-constexpr std::array kLength{"train.epochs", "train.iterations", "train.early_stopping"};
-constexpr std::array kTuningAmongFree{"train.on_nan", "train.early_stopping.min_delta", "gpu.tf32"};
-constexpr std::array kTuning{"train.metric",       "precision",           "schedule",        "sync",
-                             "data.validation",    "data.augment",        "optimizer.lr",    "optimizer.weight_decay",
-                             "optimizer.no_decay", "optimizer.clip_norm", "optimizer.betas", "optimizer.eps",
-                             "optimizer.alpha",    "optimizer.nesterov"};
+// What it means to change a key.
+enum class Effect : std::uint8_t { free, length, tuning, rescoring, breaking };
+
+struct Rule {
+  Effect effect;
+  std::vector<std::string> keys;  // as NamePattern takes them
+};
+
+// The first rule that covers a key applies. Any other key is breaking.
+Effect effect_of(const std::string& path) {
+  static const std::vector<Rule> rules{
+      {Effect::breaking, {"data.validation.fraction"}},  // it changes the training samples too
+      {Effect::rescoring, {"train.metric", "data.validation", "loss.weight", "losses.*.weight"}},
+      {Effect::tuning, {"train.on_nan", "train.early_stopping.min_delta", "gpu.tf32"}},
+      {Effect::length, {"train.epochs", "train.iterations", "train.early_stopping"}},
+      {Effect::free,
+       {"device", "gpu", "train", "checkpoint", "log", "profile", "output", "losses.*.name", "data.train",
+        "data.prefetch", "data.memory", "data.threads", "data.imported", "data.sample_shapes", "data.split_rows",
+        "sync.shared_memory", "sync.timeout", "sync.overlap", "sync.shard_optimizer"}},
+      {Effect::tuning,
+       {"precision", "schedule", "sync", "data.augment", "optimizer.lr", "optimizer.weight_decay", "optimizer.no_decay",
+        "optimizer.clip_norm", "optimizer.betas", "optimizer.eps", "optimizer.alpha", "optimizer.nesterov"}}};
+  for (const auto& [effect, keys] : rules) {
+    for (const std::string& key : keys) {
+      if (NamePattern(key, "", "").matches(path)) return effect;
+    }
+  }
+  return Effect::breaking;
+}
+
+// As above, but for a key that comes or goes.
+Effect effect_of(const std::string& path, const std::string& old, const std::string& now) {
+  if (path == "train.early_stopping.min_delta" && (now == kAbsent || (old == kAbsent && std::stod(now) == 0))) {
+    return Effect::length;
+  }
+  if (path.starts_with("init.") && now == kAbsent) return Effect::free;
+  // Values that an earlier release took for numbers may be known as missing now.
+  const bool is_fill = NamePattern("data.*.fill", "", "").matches(path) && !path.starts_with("data.augment.");
+  return is_fill && old == kAbsent ? Effect::tuning : effect_of(path);
+}
 
 void collect(const Value& value, const std::string& path, Leaves& leaves) {
   if (value.kind == Value::Kind::scalar) leaves[path] = value.text;
@@ -58,8 +71,25 @@ Leaves leaves_of(const Value& document) {
   return leaves;
 }
 
-bool is_under(const std::string& path, std::span<const char* const> keys) {
-  return std::ranges::any_of(keys, [&](const std::string& key) { return path == key || path.starts_with(key + "."); });
+// Takes a key from the earlier job if both its run file and the present one leave that to the data.
+void inherit(const std::string& key, Value& now, Value& earlier, Value* given, std::string_view open_word = "auto") {
+  const auto is_open = [&](Value& map) {
+    const Value* value = map.find(key);
+    const bool is_absent = value == nullptr || value->kind == Value::Kind::null;
+    return is_absent ? open_word == "auto" : value->text == open_word;
+  };
+  const Value* found = earlier.find(key);
+  if (found == nullptr || !is_open(now) || (given != nullptr && !is_open(*given))) return;
+  if (Value* own = now.find(key)) {
+    *own = *found;
+  } else {
+    now.children.push_back(*found);
+  }
+}
+
+Value* find_field(Value& data, const std::string& name) {
+  Value* fields = data.find("fields");
+  return (fields != nullptr ? *fields : data).find(name);
 }
 
 }  // namespace
@@ -71,55 +101,38 @@ RunChanges compare_runs(const Value& earlier, const Value& now, bool knows_valid
   RunChanges changes;
   for (const auto& [path, text] : after) {
     const std::string& old = before.try_emplace(path, kAbsent).first->second;
-    const bool is_free =
-        (is_under(path, kFree) && !is_under(path, kScoring)) || (path.starts_with("init.") && text == kAbsent);
-    if (old == text || (knows_validation && is_under(path, kValidation))) continue;
-    const std::string change = fmt::format("{}: {} -> {}", path, old, text);
-    const bool is_new_default = old == kAbsent && path == "train.early_stopping.min_delta" && std::stod(text) == 0;
-    // Values that an earlier release took for numbers may be known as missing now.
-    const bool is_first_fill = old == kAbsent && is_under(path, kFill);
-    if ((is_under(path, kTuningAmongFree) && text != kAbsent && !is_new_default) || is_first_fill) {
-      changes.tuning.push_back(change);
-    } else if (path == "data.validation.fraction") {
-      changes.breaking.push_back(change);  // it changes the training samples too
-    } else if (is_under(path, kLength)) {
-      changes.length.push_back(change);
-    } else if (!is_free) {
-      changes.rescores |= is_under(path, kScoring);
-      (is_under(path, kTuning) ? changes.tuning : changes.breaking).push_back(change);
-    }
+    if (old == text || (knows_validation && path.starts_with("data.validation"))) continue;
+    const Effect effect = effect_of(path, old, text);
+    if (effect == Effect::free) continue;
+    changes.rescores |= effect == Effect::rescoring;
+    (effect == Effect::breaking ? changes.breaking : (effect == Effect::length ? changes.length : changes.tuning))
+        .push_back(fmt::format("{}: {} -> {}", path, old, text));
   }
   return changes;
 }
 
 void inherit_measurements(Value& now, Value& earlier, Value& given) {
-  const auto is_open = [](const Value* value) {
-    return value == nullptr || value->kind == Value::Kind::null || value->text == "auto";
-  };
-  const auto inherit = [&](const char* field, std::initializer_list<const char*> keys) {
-    const auto in = [&](Value& document) {
-      return field == nullptr ? document.find("data") : document.find("data")->find(field);
-    };
-    for (const char* key : keys) {
-      const Value* found = in(earlier)->find(key);
-      if (found == nullptr || !is_open(in(now)->find(key)) || (&given != &earlier && !is_open(in(given)->find(key))))
-        continue;
-      in(now)->erase(key);
-      in(now)->children.push_back(*found);
-    }
-  };
-  if (now.find("data")->find("shuffle")->text == earlier.find("data")->find("shuffle")->text) {
-    inherit(nullptr, {"shuffle_window", "shuffle_block", "shuffle_lanes"});
+  Value& data = *now.find("data");
+  Value& before = *earlier.find("data");
+  Value* asked = &given == &earlier ? nullptr : given.find("data");
+  if (data.find("shuffle")->text == before.find("shuffle")->text) {
+    for (const char* key : {"shuffle_window", "shuffle_block", "shuffle_lanes"}) inherit(key, data, before, asked);
   }
-  for (const char* field : {"input", "target"}) inherit(field, {"mean", "std", "classes", "dimensions"});
-  const auto fill_of = [](Value& document) { return document.find("data")->find("input")->find("fill"); };
-  const auto is_mean = [&](Value& document) {
-    return fill_of(document) != nullptr && fill_of(document)->text == "mean";
-  };
-  if (is_mean(now) && fill_of(earlier) != nullptr && (&given == &earlier || is_mean(given))) {
-    *fill_of(now) = *fill_of(earlier);
+  for (const Setting& section : field_sections({data, "data"})) {
+    Value& field = section.value();
+    Value* found = find_field(before, field.key);
+    if (found == nullptr) continue;
+    Value* left_open = asked == nullptr ? nullptr : find_field(*asked, field.key);
+    for (const char* key : {"mean", "std", "classes", "dimensions"}) inherit(key, field, *found, left_open);
+    inherit("fill", field, *found, left_open, "mean");
+    // Its statistics keep their axis.
+    if (Value* axis = field.find("channel_axis"); axis->where == kImpliedByModel)
+      axis->text = found->find("channel_axis")->text;
   }
-  inherit_data_choices(now, earlier);
+  // It keeps its held-out samples too. One that recorded its rows but no split_seed drew them with its seed.
+  if (before.find("split_rows") != nullptr)
+    std::ignore = Setting(before, "").get("split_seed", earlier.find("seed")->text);
+  for (const char* key : {"split_rows", "split_seed"}) inherit(key, data, before, nullptr);
 
   const auto max_share = [](Value& document) {
     const Value* share = document.find("sync")->find("max_share");

@@ -46,8 +46,9 @@ std::string unescaped(const Json& json) {
 
 Json json_of(const RecordedData& data, bool with_files) {
   Json json{{"entry", escaped(data.entry)}, {"files", Json::array()}, {"fields", Json::array()}};
+  const bool is_one_list = std::ranges::adjacent_find(data.files, std::not_equal_to{}) == data.files.end();
   for (std::size_t field = 0; with_files && field < data.files.size(); ++field) {
-    if (field > 0 && data.files[field] == data.files[field - 1]) continue;
+    if (field > 0 && is_one_list) break;
     Json& list = json["files"].emplace_back(Json::array());
     for (const std::string& file : data.files[field]) list.push_back(escaped(file));
   }
@@ -66,7 +67,6 @@ std::optional<RecordedData> data_of(const Json& json) {
     std::vector<std::string>& files = data.files.emplace_back();
     for (const Json& file : list) files.push_back(unescaped(file));
   }
-  if (data.files.size() == 1) data.files.push_back(data.files.front());
   for (const Json& entry : json.at("fields")) {
     io::FieldProbes& field = data.fields.emplace_back();
     field.rows = entry.at("rows");
@@ -76,8 +76,8 @@ std::optional<RecordedData> data_of(const Json& json) {
       field.probes.push_back({rows, probe.at(2)});
     }
   }
-  const auto has_both_fields = [](const auto& list) { return list.empty() || list.size() == 2; };
-  return has_both_fields(data.files) && has_both_fields(data.fields) ? std::optional(data) : std::nullopt;
+  if (data.files.size() == 1) data.files.resize(data.fields.size(), std::vector(data.files.front()));
+  return data.files.empty() || data.files.size() == data.fields.size() ? std::optional(data) : std::nullopt;
 }
 
 }  // namespace

@@ -57,13 +57,14 @@ void read_piece(const io::CheckpointReader& file, const std::string& name, const
 
 }  // namespace
 
-SavedState::SavedState(const RunSpec& spec, const TrainingPlan& plan, Replica& replica, Communicator& communicator)
+SavedState::SavedState(const TrainingPlan& plan, Replica& replica, Communicator& communicator)
     : plan_(plan),
       layout_(plan.layout),
       replica_(replica),
       communicator_(communicator),
-      moment_count_(math::moment_count(spec.optimizer.rule)),
-      tensors_(saved_tensors(spec, plan)) {
+      moment_count_(math::moment_count(plan.spec().optimizer.rule)),
+      tensors_(saved_tensors(plan)) {
+  const RunSpec& spec = plan.spec();
   std::size_t bytes = 0;
   for (const SavedTensor& tensor : tensors_)
     bytes += tensor.merge_scale ? tensor.type.bytes() * layout_.place.ranks : 0;

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "io/checkpoint/checkpoint_file.h"
-#include "trainer/run/output/saved_tensors.h"
+#include "trainer/compile/saved_tensor.h"
 #include "trainer/run/replica.h"
 
 namespace tutti {
@@ -13,7 +13,7 @@ namespace tutti {
 class SavedState {
  public:
   // Collective.
-  SavedState(const RunSpec& spec, const TrainingPlan& plan, Replica& replica, Communicator& communicator);
+  SavedState(const TrainingPlan& plan, Replica& replica, Communicator& communicator);
 
   // Collective. Rank 0 copies the state to the host, with the sparse tables if `with_tables`.
   void copy(bool with_tables);

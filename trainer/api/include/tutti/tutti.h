@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
 #include <stdexcept>
 #include <string>
+#include <variant>
 #include <vector>
 
 // Tutti's C++ library: all of its public interface. docs/library.md is its manual.
@@ -59,21 +61,39 @@ class TrainingListener {
 
 // Samples from your own code, in place of HDF5 files. Every rank has one of the same size and shapes, and Tutti picks
 // the rows. Values are raw: the run file's normalisation and augmentation follow.
-class DataSource {
+class FieldSource {
  public:
-  virtual ~DataSource() = default;
+  // The fields that the run uses, by their names in data.fields.
+  using Fields = std::map<std::string, std::span<double>>;
+
+  virtual ~FieldSource() = default;
 
   [[nodiscard]] virtual std::int64_t size() const = 0;
-
   // Of one sample. Empty for a single number, such as a class label.
-  [[nodiscard]] virtual std::vector<std::int64_t> input_shape() const = 0;
-  [[nodiscard]] virtual std::vector<std::int64_t> target_shape() const = 0;
+  [[nodiscard]] virtual std::vector<std::int64_t> shape_of(const std::string& field) const = 0;
 
   // Writes the samples of `rows` one after another, in C order. `epoch` counts from 1, and is 0 if they are not for
   // training. Calls come from Tutti's threads, ahead of training, and never two at once. An exception ends the
   // training.
+  virtual void read_fields(std::int64_t epoch, std::span<const std::int64_t> rows, const Fields& fields) = 0;
+};
+
+// The same for a run file with data.input and data.target.
+class DataSource : public FieldSource {
+ public:
+  [[nodiscard]] virtual std::vector<std::int64_t> input_shape() const = 0;
+  [[nodiscard]] virtual std::vector<std::int64_t> target_shape() const = 0;
   virtual void read(std::int64_t epoch, std::span<const std::int64_t> rows, std::span<double> inputs,
                     std::span<double> targets) = 0;
+
+ private:
+  [[nodiscard]] std::vector<std::int64_t> shape_of(const std::string& field) const final {
+    if (field == "input" || field == "target") return field == "input" ? input_shape() : target_shape();
+    throw Error(Error::Kind::bad_input, "a DataSource has no field '" + field + "'; derive from FieldSource");
+  }
+  void read_fields(std::int64_t epoch, std::span<const std::int64_t> rows, const Fields& fields) final {
+    read(epoch, rows, fields.at("input"), fields.at("target"));
+  }
 };
 
 // What the pointers refer to must last until train() returns.
@@ -82,9 +102,9 @@ struct TrainingOptions {
   std::vector<std::string> set = {};  // as --set takes them: "optimizer.lr=0.01"
   bool overwrite = false;
   std::vector<TrainingListener*> listeners = {};
-  DataSource* train = nullptr;       // replaces data.train
-  DataSource* validation = nullptr;  // replaces data.validation
-  bool resume = false;               // as --resume
+  FieldSource* train = nullptr;       // replaces data.train
+  FieldSource* validation = nullptr;  // replaces data.validation
+  bool resume = false;                // as --resume
   // NOLINTEND(readability-redundant-member-init)
 };
 
@@ -116,10 +136,21 @@ struct PredictorOptions {
 // Destroying it does not disturb the calls under way: they get their results, and the last one frees the model.
 class Predictor {
  public:
+  // One of the model's inputs or outputs.
+  struct Port {
+    std::string name;
+    std::vector<std::int64_t> shape;       // of one sample
+    std::vector<std::string> class_names;  // of an output whose labels had names
+  };
+  using Values = std::variant<std::span<const float>, std::span<const double>, std::span<const std::int64_t>>;
+
   // Reads all that it needs from a run's output folder.
   explicit Predictor(const std::string& output_folder, const PredictorOptions& options = {});
 
-  // Of one sample.
+  [[nodiscard]] const std::vector<Port>& inputs() const;
+  [[nodiscard]] const std::vector<Port>& outputs() const;
+
+  // Of one sample of the first input, and of the first output.
   [[nodiscard]] const std::vector<std::int64_t>& input_shape() const;
   [[nodiscard]] const std::vector<std::int64_t>& output_shape() const;
 
@@ -131,6 +162,10 @@ class Predictor {
   [[nodiscard]] std::vector<float> predict(std::span<const float> values) const;
   [[nodiscard]] std::vector<double> predict(std::span<const double> values) const;
   [[nodiscard]] std::vector<float> predict(std::span<const std::int64_t> ids) const;
+
+  // The same for any model: from as many samples of each input to all outputs, by name.
+  [[nodiscard]] std::map<std::string, std::vector<double>> predict_fields(
+      const std::map<std::string, Values>& inputs) const;
 
   // Copies share the model and the queue.
   Predictor(const Predictor&) = default;

@@ -1,4 +1,4 @@
-#include "trainer/compile/power_sgd.h"
+#include "trainer/compile/sync/power_sgd.h"
 
 #include "runtime/base/range.h"
 

@@ -2,9 +2,11 @@
 
 #include <vector>
 
-#include "trainer/compile/training_plan.h"
+#include "trainer/model/parameter_store.h"
 
 namespace tutti {
+
+struct TrainingPlan;
 
 // Named as in a checkpoint, and placed as on a rank that shares and splits nothing.
 struct SavedTensor : StateTensor {
@@ -20,6 +22,9 @@ struct SavedTensor : StateTensor {
 // In a checkpoint.
 std::string weights_name(const std::string& tensor);
 
-std::vector<SavedTensor> saved_tensors(const RunSpec& spec, const TrainingPlan& plan);
+// What a sync strategy keeps at `place` for one of the model's tensors.
+SavedTensor sync_state(const StateTensor& tensor, const std::string& what, Place place);
+
+std::vector<SavedTensor> saved_tensors(const TrainingPlan& plan);
 
 }  // namespace tutti

@@ -4,8 +4,6 @@
 
 #include "io/formats/yaml/setting.h"
 #include "runtime/math/optimizers.h"
-#include "runtime/ops/update.h"
-#include "trainer/model/parameter_store.h"
 
 namespace tutti {
 
@@ -19,8 +17,5 @@ struct OptimizerSpec {
 };
 
 OptimizerSpec read_optimizer(const Setting& optimizer);
-
-// Covers `values` of the flat parameters, counting from its start.
-std::vector<ops::DecaySegment> decay_segments(const OptimizerSpec& spec, const ParameterStore& state, Range values);
 
 }  // namespace tutti

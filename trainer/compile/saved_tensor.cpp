@@ -1,9 +1,9 @@
-#include "trainer/run/output/saved_tensors.h"
+#include "trainer/compile/saved_tensor.h"
 
 #include <fmt/core.h>
 
 #include "runtime/ops/loss_scale.h"
-#include "trainer/compile/sparse_tables.h"
+#include "trainer/compile/training_plan.h"
 
 namespace tutti {
 namespace {
@@ -35,42 +35,27 @@ void add_optimizer_state(const RunSpec& spec, const TrainingPlan& plan, const St
   }
 }
 
-void add_sync_state(const SyncSpec& sync, const ReplicaLayout& layout, std::vector<SavedTensor>& list) {
-  const auto add = [&](const StateTensor& tensor, const std::string& what, Place place) {
-    list.push_back(saved("sync/" + escaped(tensor.name) + "/" + what, tensor.type, place));
-    list.back().is_optional = true;
-  };
-  for (const StateTensor& tensor : layout.state.tensors()) {
-    if (!layout.velocity || tensor.place.region != Region::parameters) continue;
-    add(tensor, "outer_velocity", {Region::sync, layout.velocity->offset + tensor.place.offset});
-  }
-  if (!layout.low_rank) return;
-  for (const StateTensor& factor : layout.low_rank->factors()) {
-    add(factor, fmt::format("factor_{}", sync.factor_rank), factor.place);
-  }
-  const bool of_gradients = sync.average == Average::gradients;
-  for (const StateTensor& residual : layout.low_rank->residuals()) {
-    add(residual, of_gradients ? "gradient_residual" : "change_residual", residual.place);
-    // A gradient's scale follows the size of a share, and so the rank count.
-    list.back().merge_scale = of_gradients ? layout.gradient_divisor() : 1;
-  }
-}
-
 }  // namespace
 
 std::string weights_name(const std::string& tensor) { return "weights/" + escaped(tensor); }
 
-std::vector<SavedTensor> saved_tensors(const RunSpec& spec, const TrainingPlan& plan) {
+SavedTensor sync_state(const StateTensor& tensor, const std::string& what, Place place) {
+  SavedTensor state = saved("sync/" + escaped(tensor.name) + "/" + what, tensor.type, place);
+  state.is_optional = true;
+  return state;
+}
+
+std::vector<SavedTensor> saved_tensors(const TrainingPlan& plan) {
   std::vector<SavedTensor> list;
   for (const StateTensor& tensor : plan.layout.state.tensors()) {
     list.push_back(saved(weights_name(tensor.name), tensor.type, tensor.place));
-    add_optimizer_state(spec, plan, tensor, list);
+    add_optimizer_state(plan.spec(), plan, tensor, list);
   }
-  add_sync_state(spec.sync, plan.layout, list);
+  plan.sync->list_state(plan.layout, list);
   if (const std::optional<Place> place = plan.layout.loss_scale) {
     SavedTensor& scale = list.emplace_back(saved("loss_scale", ops::LossScale::type(), *place));
     scale.is_optional = true;
-    if (spec.sync.average == Average::parameters) scale.merge_scale = 1.0 / plan.layout.place.ranks;
+    if (plan.sync->steps_alone()) scale.merge_scale = 1.0 / plan.layout.place.ranks;
   }
   return list;
 }

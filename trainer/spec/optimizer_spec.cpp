@@ -1,17 +1,17 @@
-#include "trainer/spec/optimizer.h"
+#include "trainer/spec/optimizer_spec.h"
 
 namespace tutti {
 namespace {
 
 using math::OptimizerKind;
 
-void allow_options(const Setting& optimizer, std::vector<std::string> keys) {
+void allow_optimizer_keys(const Setting& optimizer, std::vector<std::string> keys) {
   keys.insert(keys.begin(), {"type", "lr", "weight_decay", "no_decay", "clip_norm"});
   optimizer.allow(keys);
 }
 
 math::OptimizerSettings read_rule(const Setting& optimizer) {
-  allow_options(optimizer, {"momentum", "nesterov", "betas", "eps", "alpha"});
+  allow_optimizer_keys(optimizer, {"momentum", "nesterov", "betas", "eps", "alpha"});
   math::OptimizerSettings rule;
   std::vector<std::pair<std::string, OptimizerKind>> kinds;
   kinds.reserve(math::kOptimizers.size());
@@ -20,7 +20,7 @@ math::OptimizerSettings read_rule(const Setting& optimizer) {
   }
   rule.kind = optimizer.at("type").choice(kinds);
   if (rule.kind == OptimizerKind::sgd) {
-    allow_options(optimizer, {"momentum", "nesterov"});
+    allow_optimizer_keys(optimizer, {"momentum", "nesterov"});
     rule.momentum = optimizer.get("momentum", "0").number(kZeroToOne);
     const Setting nesterov = optimizer.get("nesterov", "false");
     rule.nesterov = nesterov.boolean();
@@ -28,11 +28,11 @@ math::OptimizerSettings read_rule(const Setting& optimizer) {
     return rule;
   }
   if (rule.kind == OptimizerKind::rmsprop) {
-    allow_options(optimizer, {"alpha", "eps", "momentum"});
+    allow_optimizer_keys(optimizer, {"alpha", "eps", "momentum"});
     rule.beta2 = optimizer.get("alpha", "0.99").number(kBelowOne);
     rule.momentum = optimizer.get("momentum", "0").number(kZeroToOne);
   } else {
-    allow_options(optimizer, {"betas", "eps"});
+    allow_optimizer_keys(optimizer, {"betas", "eps"});
     const Setting betas = optimizer.get("betas", "[0.9, 0.999]");
     const std::vector<double> pair = betas.numbers(kBelowOne);
     if (pair.size() != 2) betas.complain("must be a list of two numbers");
@@ -57,30 +57,6 @@ OptimizerSpec read_optimizer(const Setting& optimizer) {
   }
   if (const auto clip_norm = optimizer.find("clip_norm")) spec.clip_norm = clip_norm->number(kPositive);
   return spec;
-}
-
-std::vector<ops::DecaySegment> decay_segments(const OptimizerSpec& spec, const ParameterStore& state, Range values) {
-  std::vector<ops::DecaySegment> segments;
-  for (const StateTensor& tensor : state.tensors()) {
-    if (tensor.place.region != Region::parameters) continue;
-    const std::size_t end_byte = tensor.place.offset + round_up(tensor.type.bytes(), kAlignment);
-    const auto end =
-        std::min(static_cast<std::int64_t>(end_byte / size_of(tensor.type.dtype)), values.end) - values.begin;
-    const std::int64_t begin = segments.empty() ? 0 : segments.back().values.end;
-    if (end <= begin) continue;
-    const bool exempt = (tensor.role.is_bias && !spec.decay_biases) || (tensor.role.is_norm && !spec.decay_norms);
-    const double decay = exempt ? 0 : spec.weight_decay;
-    if (!segments.empty() && segments.back().weight_decay == decay) {
-      segments.back().values.end = end;
-    } else {
-      segments.push_back({{begin, end}, decay});
-    }
-  }
-  // Padding after the last tensor.
-  if ((segments.empty() ? 0 : segments.back().values.end) < values.size()) {
-    segments.push_back({{segments.empty() ? 0 : segments.back().values.end, values.size()}, 0});
-  }
-  return segments;
 }
 
 }  // namespace tutti

@@ -1,0 +1,26 @@
+#include "trainer/compile/resolved_run.h"
+
+namespace tutti {
+
+const LossSpec* ResolvedRun::segmentation_loss() const {
+  for (const LossSpec& loss : spec->losses) {
+    if (ops::takes_labels(settings_of(loss).kind) && model->outputs()[loss.output].sample.size() > 2) return &loss;
+  }
+  return nullptr;
+}
+
+ResolvedRun ResolvedRun::moved_to(const RankSetting& where, std::int64_t rows) const {
+  ResolvedRun moved = *this;
+  moved.setting = where;
+  moved.order.rank = where.place.rank;
+  moved.order.ranks = where.place.ranks;
+  moved.order.samples = moved.order.batch_size = rows * where.place.ranks;
+  if (validation_order) moved.validation_order = moved.order;
+  return moved;
+}
+
+bool wants_shared_memory(const RunSpec& spec, RankPlace place) {
+  return spec.sync.shared_memory && spec.sync.average == Average::gradients && place.nodes < place.ranks;
+}
+
+}  // namespace tutti

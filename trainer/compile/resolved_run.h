@@ -1,0 +1,53 @@
+#pragma once
+
+#include <memory>
+
+#include "io/checkpoint/checkpoint_file.h"
+#include "io/samples/batch_order.h"
+#include "runtime/comm/communicator.h"
+#include "runtime/device/device.h"
+#include "trainer/model/delivery.h"
+#include "trainer/spec/run_spec.h"
+
+namespace tutti {
+
+// Where a replica runs.
+struct RankSetting {
+  RankPlace place;
+  DeviceTraits traits;
+  // A node's ranks keep one copy of the sparse tables and of what is frozen.
+  bool shared = false;
+};
+
+// A spec, with what the data, the devices and an earlier job have settled. A training plan is a function of this alone.
+struct ResolvedRun {
+  std::shared_ptr<const RunSpec> spec;
+  std::shared_ptr<const Model> model;
+  std::vector<Delivery> fields;  // for each of the spec's
+  RankSetting setting;
+  io::BatchOrder order;
+  std::optional<io::BatchOrder> validation_order;
+  io::Progress start;  // later than 0 if the run is resumed
+  std::int64_t iterations = 0;
+  std::int64_t sync_every = 1;
+  bool is_period_open = false;  // `every: auto`, until steps have been timed
+
+  // The samples that a rank's tensors have room for.
+  [[nodiscard]] std::int64_t local_batch() const { return order.largest_local_batch(); }
+  [[nodiscard]] BatchFacts batch_facts() const {
+    return {order.batch_size, order.batch_size / order.ranks, order.ranks};
+  }
+  [[nodiscard]] ops::LossSettings settings_of(const LossSpec& loss) const {
+    return loss.settings_for(model->outputs()[loss.output].sample);
+  }
+  // The first loss that has a class for each pixel, or null.
+  [[nodiscard]] const LossSpec* segmentation_loss() const;
+
+  // The same run at another place, or with another local batch. All its batches are full.
+  [[nodiscard]] ResolvedRun moved_to(const RankSetting& where, std::int64_t rows) const;
+};
+
+// Whether the run would use shared memory if the device can work on it and there is room.
+bool wants_shared_memory(const RunSpec& spec, RankPlace place);
+
+}  // namespace tutti

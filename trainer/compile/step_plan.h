@@ -1,0 +1,57 @@
+#pragma once
+
+#include <compare>
+
+#include "runtime/ops/control.h"
+#include "trainer/compile/resolved_run.h"
+
+namespace tutti {
+
+// Names one of a run's programs. A window is the iterations from one average to the next.
+struct Stage {
+  // A training step by its place in its window, whose last includes the averaging, or a validation step. `warmup` is
+  // `only` with a plain average, in a run whose others are not.
+  enum Kind : std::uint8_t { only, warmup, first, middle, last, validation };
+
+  Kind kind = only;
+  bool is_short = false;  // planned for an epoch's last batch
+
+  [[nodiscard]] bool is_training() const { return kind != validation; }
+  [[nodiscard]] bool starts_window() const { return kind == only || kind == warmup || kind == first; }
+  [[nodiscard]] bool ends_window() const { return kind == only || kind == warmup || kind == last; }
+  auto operator<=>(const Stage&) const = default;
+};
+
+// What each iteration of a run is, as a function of its number. Windows and optimizer steps count on from the run's
+// start.
+class StepPlan {
+ public:
+  explicit StepPlan(const ResolvedRun& run);
+
+  [[nodiscard]] Range window_of(std::int64_t iteration) const;
+  [[nodiscard]] Stage stage_of(std::int64_t iteration) const;
+  [[nodiscard]] Stage validation_stage(std::int64_t batch) const;
+  [[nodiscard]] ops::StepControl control_for(std::int64_t iteration) const;
+  // The optimizer steps that the iterations before this one have begun.
+  [[nodiscard]] std::int64_t steps_before(std::int64_t iteration) const;
+  [[nodiscard]] bool ends_optimizer_step(std::int64_t iteration) const;
+
+  // All that the run needs.
+  [[nodiscard]] std::set<Stage> stages() const;
+  [[nodiscard]] std::int64_t longest_window() const;
+  // The samples that a stage computes on each rank.
+  [[nodiscard]] std::int64_t rows_of(Stage stage) const;
+
+ private:
+  [[nodiscard]] Stage::Kind kind_of(std::int64_t iteration, Range window) const;
+  [[nodiscard]] Stage sized(Stage::Kind kind, bool is_last_batch) const;
+  [[nodiscard]] bool measures_norms(std::int64_t iteration) const;
+  [[nodiscard]] double replica_weight(Range window) const;
+
+  const ResolvedRun& run_;
+  const RunSpec& spec_;
+  std::int64_t after_warmup_;
+  std::int64_t iterations_per_step_;
+};
+
+}  // namespace tutti

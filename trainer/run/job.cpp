@@ -1,0 +1,314 @@
+#include "trainer/run/job.h"
+
+#include "io/files/lookup.h"
+#include "io/files/unicode.h"
+#include "io/formats/yaml/yaml.h"
+#include "io/loader/fingerprint.h"
+#include "runtime/base/text.h"
+#include "runtime/comm/watch.h"
+#include "trainer/run/final_weights.h"
+#include "trainer/run/held_out.h"
+#include "trainer/run/listeners/metrics_listener.h"
+#include "trainer/run/listeners/progress_listener.h"
+#include "trainer/run/listeners/tensorboard_listener.h"
+#include "trainer/run/listeners/timing_listener.h"
+#include "trainer/run/output/checkpointer.h"
+#include "trainer/run/output/resolved_document.h"
+#include "trainer/run/output/run_files.h"
+#include "trainer/run/same_job.h"
+#include "trainer/run/step_trial.h"
+#include "trainer/run/validation.h"
+
+namespace tutti {
+namespace {
+
+// Ranks that share a cache must also agree on how the data is stored.
+std::string data_layout(const RunData& data) {
+  std::string text;
+  for (const io::Split& split : data.splits()) {
+    for (const io::Field& field : split.fields()) {
+      const io::Source& source = field.source();
+      text += fmt::format("{} samples of shape {} and {} bytes, read as {}, in {} datasets and chunks of {}\n",
+                          source.rows(), to_string(source.sample_shape()), source.row_bytes(),
+                          to_string(field.use().dtype), source.parts().size(), source.chunk_rows());
+    }
+  }
+  return text;
+}
+
+bool shows_bar(Communicator& communicator, ProgressStyle style) {
+  if (style != ProgressStyle::automatic) return style == ProgressStyle::bar;
+  return communicator.minimum(communicator.place().rank != 0 || output_reaches_terminal() ? 1 : 0) == 1;
+}
+
+void announce(const Console& console, const RunSpec& spec, const OpenedDevice& opened, const Session& run,
+              const std::vector<std::string>& job_notes) {
+  const RankPlace place = run.plan().layout.place;
+  console.print(fmt::format("[rank {}] {}", place.rank, describe(opened.facts)));
+  if (place.rank != 0) return;
+  for (const auto* notes : {&opened.notes, &run.notes(), &job_notes}) {
+    for (const std::string& note : *notes) console.print("note: " + note);
+  }
+  for (const io::Split& split : run.data().splits()) {
+    for (const std::string& note : split.notes()) console.print("note: " + note);
+  }
+  if (const std::int64_t frozen = run.plan().layout.state.frozen_count()) {
+    console.print(fmt::format("note: {} of the parameters are frozen", format_count(frozen)));
+  }
+  const io::BatchOrder& order = run.data().train().order();
+  console.print(fmt::format(
+      "training: {} parameters; {}; {} samples; batch size: {}; ranks: {}; {} iterations; output: {}",
+      format_count(run.plan().layout.state.parameter_count()), to_string(spec.precision), format_count(order.samples),
+      order.batch_size, place.ranks, format_count(run.resolved().iterations), spec.output));
+}
+
+// One rank's part. All its methods are collective.
+class Job {
+ public:
+  Job(Communicator& communicator, RunSpec given, JobOptions options)
+      : communicator_(communicator),
+        options_(std::move(options)),
+        given_run_file_(to_yaml(given.document)),
+        stops_(given.stop.time_limit),
+        spec_(take_up_folder(std::move(given))) {
+    report_phase(RankPhase::starting);
+    opened_ = open_device(communicator_, spec_.device);
+    plan_run();
+  }
+
+  Outcome run() {
+    fit_folder();
+    const bool is_over = start_.iteration == run_->resolved().iterations || is_out_of_patience(spec_.stop, start_);
+    bool has_weights = false;
+    on_first_rank(communicator_, [&] {
+      has_weights = is_over && checkpoint()->header().finished != 0 && io::is_there(weights_file(spec_.output));
+    });
+    if (communicator_.minimum(has_weights ? 0 : 1) == 0) return report_finished();
+    for (JobObserver* observer : options_.observers) observer->on_planned(*run_, opened_, notes_);
+    run_->prepare();
+    together(communicator_, [&] { files_.check(); });
+    files_.keep_streamed(run_->data().splits());
+    if (spec_.sync.max_share) settle_period();
+    together(communicator_, [&] { run_file_ = to_yaml(resolved_document(run_->resolved(), run_->data(), imports_)); });
+    SavedState state(run_->plan(), run_->replica(), communicator_);
+    if (start_.iteration > 0) {
+      report_phase(RankPhase::reading_checkpoint);
+      state.restore(checkpoint());
+    }
+    if (is_over) {
+      FinalWeights weights(*run_);
+      write_weights(weights, start_, nullptr);
+      return report_finished();
+    }
+    const bool is_signalled = communicator_.minimum(has_stop_signal() ? 0 : 1) == 0;
+    on_first_rank(communicator_, [&] {
+      if (is_signalled && folder_->replaces_run())
+        fail("stopped before training, so the run in '{}' stays", spec_.output);
+      folder_->claim(run_file_);
+    });
+    return train(state);
+  }
+
+ private:
+  [[nodiscard]] const io::CheckpointReader* checkpoint() const { return folder_ ? folder_->checkpoint() : nullptr; }
+
+  // Gives the spec to train by, which keeps what an earlier job has settled. Only rank 0 need see the output folder.
+  RunSpec take_up_folder(RunSpec given) {
+    constexpr double kLongestLockWait = 10;
+    set_collective_timeout(given.device.gpu.timeout_seconds + kLongestLockWait);
+    report_phase(RankPhase::reading_checkpoint);
+    on_first_rank(communicator_, [&] {
+      for (const std::string& warning : folder_.emplace(given, options_.earlier_run).warnings())
+        print_problem("warning", warning + "; using the one before");
+    });
+    set_collective_timeout(given.device.gpu.timeout_seconds);
+    const std::string run_file = communicator_.broadcast(folder_ ? folder_->resumed_run_file() : "", 0);
+    if (run_file.empty()) return given;
+
+    RunSpec resumed;
+    together(communicator_, [&] { resumed = read_run_spec(parse_yaml_value(run_file, given.path), {}); });
+    const io::CheckpointHeader header = folder_ ? checkpoint()->header() : io::CheckpointHeader{};
+    start_ = from_first_rank(folder_ ? folder_->start() : start_);
+    resumed.data.batch_size = from_first_rank(header.batch_size);
+    resumed.data.batch_is_per_rank = false;
+    if (folder_) {
+      // What was measured of the data belongs to the first job, and a chosen period to the latest.
+      Value first = parse_yaml_value(header.given_run_file, given.path);
+      *first.find("sync") = *given.document.find("sync");
+      given_run_file_ = to_yaml(first);
+    }
+    return resumed;
+  }
+
+  template <class Plain>
+  Plain from_first_rank(Plain value) {
+    char* bytes = reinterpret_cast<char*>(&value);
+    communicator_.broadcast({bytes, sizeof value}, 0).copy(bytes, sizeof value);
+    return value;
+  }
+
+  void plan_run() {
+    const DataSources sources = survey_data(spec_.data, communicator_, options_.sources);
+    on_first_rank(communicator_, [&] {
+      check_held_out(spec_, sources, checkpoint() != nullptr ? checkpoint()->header().run_file : "", notes_);
+    });
+    io::Sources all = sources.train;
+    all.insert(all.end(), sources.validation.begin(), sources.validation.end());
+    files_ = io::FileWatch(all, communicator_.place());
+    run_ = std::make_unique<Session>(spec_, communicator_, *opened_.device, sources, start_);
+    require_same(communicator_, data_layout(run_->data()), "the size or type of the data");
+    run_->measure_data();
+    require_same(communicator_, data_layout(run_->data()), "the size or type of the data");
+    imports_ = check_imports(run_->data(), communicator_);
+    together(communicator_, [&] { data_signature_ = io::fingerprint(run_->data().train()); });
+    require_same(communicator_, data_signature_, "the training data");
+  }
+
+  void fit_folder() {
+    on_first_rank(communicator_, [&] {
+      folder_->check_fit(spec_, run_->data(), data_signature_, run_->resolved().iterations);
+      notes_.insert(notes_.begin(), folder_->notes().begin(), folder_->notes().end());
+    });
+    start_ = from_first_rank(folder_ ? folder_->start() : start_);
+    if (start_.best_iteration == 0 && start_.validations_since_best == 0) run_->forget_best();
+  }
+
+  void settle_period() {
+    constexpr double kTrialSeconds = 1;
+    const auto [every, note] = choose_period(*run_, communicator_, kTrialSeconds);
+    if (!note.empty()) notes_.push_back(note);
+    run_->set_sync_period(every);
+  }
+
+  Outcome train(SavedState& state) {
+    const io::BatchOrder& order = run_->data().train().order();
+    Console console(shows_bar(communicator_, spec_.log.progress));
+    FinalWeights weights(*run_);
+    Listeners listeners;
+    std::optional<Checkpointer> checkpointer;
+    together(communicator_, [&] {
+      announce(console, spec_, opened_, *run_, notes_);
+      listeners = make_listeners(console);
+      if (order.rank == 0) weights.listen(listeners);
+      if (!spec_.checkpoint.enabled) return;
+      const io::CheckpointHeader header{.progress = {},
+                                        .batch_size = order.batch_size,
+                                        .ranks = order.ranks,
+                                        .program_version = TUTTI_VERSION,
+                                        .data_signature = data_signature_,
+                                        .run_file = run_file_,
+                                        .given_run_file = given_run_file_,
+                                        .record = folder_ ? to_json(folder_->record(), false) : ""};
+      checkpointer.emplace(spec_, order, communicator_, state, stops_, header);
+    });
+    for (JobObserver* observer : options_.observers) observer->on_start(*run_, listeners);
+    const EndReport end = run_->train(listeners, checkpointer ? &*checkpointer : nullptr, {}, &files_);
+    for (JobObserver* observer : options_.observers) observer->on_trained();
+
+    const bool interrupted = end.ending == Ending::interrupted;
+    // In this order, a checkpoint that says so proves that the weights are final and the metrics whole.
+    if (!interrupted) write_weights(weights, end.progress, checkpointer ? &*checkpointer : nullptr);
+    if (checkpointer) {
+      together(communicator_, [&] {
+        for (const auto& listener : listeners) listener->flush();
+      });
+      checkpointer->save_now(end.progress, !interrupted);
+    }
+    report_phase(RankPhase::finishing);
+    together(communicator_, [&] {
+      for (const auto& listener : listeners) listener->on_end(end);
+      if (order.rank == 0) print_ending(console, end);
+    });
+    for (JobObserver* observer : options_.observers) observer->on_end(console, !interrupted);
+    return interrupted ? Outcome::interrupted : Outcome::done;
+  }
+
+  void print_ending(const Console& console, const EndReport& end) const {
+    if (end.ending == Ending::interrupted) {
+      console.print(
+          fmt::format("stopped by {} after iteration {} of {}, with a checkpoint. Run the same command{} to go on",
+                      end.stop_reason, end.progress.iteration, run_->resolved().iterations,
+                      options_.earlier_run == EarlierRun::overwrite ? " without --overwrite" : ""));
+    } else if (spec_.stop.patience && end.progress.best_iteration > 0) {
+      console.print(fmt::format("note: model.safetensors holds the weights of the best validation, after iteration {}",
+                                end.progress.best_iteration));
+    }
+  }
+
+  Listeners make_listeners(Console& console) const {
+    const TrainingPlan& plan = run_->plan();
+    const int rank = plan.layout.place.rank;
+    const io::BatchOrder& order = run_->data().train().order();
+    const StartReport start{plan.layout.place,  opened_.facts,    plan.bytes[Region::arena],
+                            plan.layout.shared, start_.iteration, plan.run.iterations,
+                            order.samples,      order.batch_size, plan.layout.state.parameter_count()};
+    const std::filesystem::path metrics = metrics_file(spec_.output, rank);
+    if (rank > 0) rewind_metrics(metrics, start_.iteration);  // rank 0 may not see this node's files
+    Listeners listeners;
+    listeners.push_back(std::make_unique<MetricsListener>(metrics, spec_.log.metrics_every, start));
+    listeners.push_back(std::make_unique<TimingListener>(console, rank, spec_.log.every));
+    if (rank == 0) {
+      listeners.push_back(
+          std::make_unique<ProgressListener>(console, Range{start_.iteration, plan.run.iterations}, spec_.log.every));
+    }
+    if (rank == 0 && spec_.log.tensorboard) {
+      const TensorBoardListener::Periods periods{.loss = spec_.log.metrics_every, .speed = spec_.log.every};
+      listeners.push_back(
+          std::make_unique<TensorBoardListener>(tensorboard_folder(spec_.output), order, start_.iteration, periods));
+    }
+    return listeners;
+  }
+
+  void write_weights(FinalWeights& weights, const io::Progress& end, Checkpointer* checkpointer) {
+    report_phase(RankPhase::saving_weights);
+    on_first_rank(communicator_, [&] {
+      if (checkpointer != nullptr) checkpointer->finish_write();
+      weights.write(end);
+    });
+  }
+
+  Outcome report_finished() {
+    on_first_rank(communicator_, [&] {
+      fmt::print(
+          "the run in '{}' is already finished, after {} iterations. Raise train.{} to go on, or start again with "
+          "--overwrite\n",
+          io::printable(spec_.output), start_.iteration,
+          is_out_of_patience(spec_.stop, start_) ? "early_stopping.patience"
+                                                 : (spec_.length_is_epochs ? "epochs" : "iterations"));
+    });
+    return Outcome::done;
+  }
+
+  Communicator& communicator_;
+  JobOptions options_;
+  std::string given_run_file_;
+  StopRequests stops_;
+  std::optional<OutputFolder> folder_;  // on rank 0
+  io::Progress start_;
+  const RunSpec spec_;  // after those, which finding it fills in
+  OpenedDevice opened_;
+  std::unique_ptr<Session> run_;
+  ImportSummaries imports_;
+  std::string run_file_;  // as run.yaml has it
+  io::FileWatch files_;
+  std::string data_signature_;
+  std::vector<std::string> notes_;
+};
+
+}  // namespace
+
+RunSpec read_job_spec(Communicator& communicator, const std::string& run_file,
+                      const std::vector<std::string>& overrides) {
+  require_same_build(communicator);
+  RunSpec spec;
+  together(communicator, [&] { spec = read_run_spec(run_file, overrides); });
+  set_collective_timeout(spec.device.gpu.timeout_seconds);
+  require_same(communicator, to_yaml(spec.document), "the run file");
+  return spec;
+}
+
+Outcome run_job(Communicator& communicator, RunSpec spec, JobOptions options) {
+  return Job(communicator, std::move(spec), std::move(options)).run();
+}
+
+}  // namespace tutti

@@ -1,0 +1,220 @@
+#include "trainer/spec/field_specs.h"
+
+#include <algorithm>
+#include <set>
+
+#include "io/files/unicode.h"
+
+namespace tutti {
+namespace {
+
+using io::FieldRole;
+
+constexpr std::int64_t kFewestAxis = -32;
+// Each has its own readers and its own tensor in every prefetched batch.
+constexpr std::size_t kMostFields = 1000;
+
+// What the layers and the losses take one field for.
+struct Uses {
+  bool as_input = false;
+  bool as_values = false;  // an input, a weight, or the target of a regression
+  bool as_target = false;
+  bool as_classes = false;  // a target of classes, or of yes and no
+  bool as_yes_or_no = false;
+  std::optional<std::int64_t> channel_axis;
+};
+
+Uses uses_of(const std::string& name, const ModelSpec& model, const ModelOutline& outline,
+             const std::vector<LossSpec>& losses) {
+  Uses uses;
+  uses.as_values = uses.as_input = std::ranges::count(outline.inputs(), name) > 0;
+  if (uses.as_input) uses.channel_axis = outline.input_axis(name);
+  for (const LossSpec& loss : losses) {
+    uses.as_values |= loss.weights_name == name;
+    if (loss.target_name != name) continue;
+    uses.as_target = true;
+    (loss.settings.has_accuracy() ? uses.as_classes : uses.as_values) = true;
+    uses.as_yes_or_no |= loss.settings.kind == ops::LossKind::binary_cross_entropy;
+    if (!uses.channel_axis) uses.channel_axis = outline.output_axis(model.outputs[loss.output].layer);
+  }
+  return uses;
+}
+
+io::SampleUnit read_unit(const Setting& samples) {
+  return samples.choice<io::SampleUnit>(
+      {{"rows", io::SampleUnit::row}, {"files", io::SampleUnit::file}, {"groups", io::SampleUnit::group}});
+}
+
+void read_layout(const Setting& data, const Setting& field, io::FieldSpec& spec) {
+  spec.dataset = field.at("dataset").text();
+  if (const auto member = field.find("field")) spec.member = member->text();
+  spec.unit = read_unit(data.get("samples", "rows"));
+  if (const auto samples = field.find("samples")) spec.unit = read_unit(*samples);
+  if (spec.unit == io::SampleUnit::group) spec.groups = data.get("groups", "'*'").text();
+  const Setting sample_axis = field.get("sample_axis", "0");
+  spec.sample_axis = sample_axis.integer(kFewestAxis);
+  if (spec.unit != io::SampleUnit::row && spec.sample_axis != 0) {
+    sample_axis.complain("needs 'samples: rows', since a file or a group holds one sample; remove it");
+  }
+  if (const auto select = field.find("select")) {
+    const std::string text = select->text();
+    try {
+      spec.select = io::parse_slices(text);
+    } catch (const InputError& error) {
+      select->complain(error.what());
+    }
+  }
+  if (const auto transpose = field.find("transpose")) spec.transpose = transpose->integers(kFewestAxis);
+  if (const auto shape = field.find("shape")) spec.shape = shape->integers(1);
+  const bool gives_axis = field.find("channel_axis").has_value();
+  const Setting axis = field.get("channel_axis", "0");
+  if (!gives_axis) axis.value().where = kImpliedByModel;
+  spec.channel_axis = axis.integer(kFewestAxis);
+  if (const auto fill = field.find("fill")) {
+    spec.fill = fill->is("mean") ? std::vector{0.0} : fill->numbers(kAnyNumber);
+  }
+  if (const auto dimensions = field.find("dimensions")) spec.dimensions = dimensions->texts();
+}
+
+void read_normalisation(const Setting& field, bool is_filled, io::FieldSpec& spec) {
+  const Setting mean = field.get("mean", "0");
+  const Setting deviation = field.get("std", "1");
+  spec.measured = {mean.is("auto"), deviation.is("auto"),
+                   is_filled && !spec.fill.empty() && field.at("fill").is("mean")};
+  if (!spec.measured.mean) spec.mean = mean.numbers(kAnyNumber);
+  if (!spec.measured.deviation) spec.deviation = deviation.numbers(kPositive);
+}
+
+void read_classes(const Setting& target, bool takes_labels, io::FieldSpec& spec) {
+  const Setting one_hot = target.get("one_hot", "false");
+  spec.one_hot = one_hot.boolean();
+  spec.first_class = target.get("first_class", "0").integer(-kLargestCount);
+  if (spec.one_hot && !takes_labels) one_hot.complain("needs the loss cross_entropy or dice; remove it");
+  if (spec.one_hot && spec.first_class != 0) one_hot.complain("counts classes from 0; remove 'first_class'");
+  if (const auto classes = target.find("classes")) {
+    spec.class_names = classes->texts();
+    std::set<std::string_view> seen;
+    for (const std::string& name : spec.class_names) {
+      if (!seen.insert(name).second) classes->complain(fmt::format("lists '{}' twice", name));
+    }
+  }
+}
+
+void refuse_class_keys(const Setting& target) {
+  const auto one_hot = target.find("one_hot");
+  const auto first_class = target.find("first_class");
+  if (target.find("classes") || (one_hot && one_hot->boolean()) ||
+      (first_class && first_class->integer(-kLargestCount) != 0)) {
+    target.complain("holds values under this loss, not classes; remove 'one_hot', 'first_class' and 'classes'");
+  }
+}
+
+void settle_channel_axis(const Setting& field, std::optional<std::int64_t> axis, io::FieldSpec& spec) {
+  Value& entry = field.at("channel_axis").value();
+  const bool goes_by_channel =
+      spec.measured.any() || spec.mean.size() > 1 || spec.deviation.size() > 1 || spec.fill.size() > 1;
+  if (entry.where != kImpliedByModel || !goes_by_channel) return;
+  spec.channel_axis_origin = axis ? io::AxisOrigin::model : io::AxisOrigin::unknown;
+  if (axis) entry.text = std::to_string(spec.channel_axis = *axis);
+}
+
+// With the keys of all its uses.
+io::FieldSpec read_field(const Setting& data, const Setting& field, const Uses& uses) {
+  std::vector<std::string> keys{"dataset", "field", "samples", "sample_axis", "select",       "transpose",
+                                "shape",   "fill",  "mean",    "std",         "channel_axis", "dimensions"};
+  if (uses.as_target || !uses.as_values) keys.insert(keys.end(), {"one_hot", "first_class", "classes"});
+  field.allow(keys);
+  io::FieldSpec spec;
+  spec.name = field.value().key;
+  spec.key = field.path();
+  read_layout(data, field, spec);
+  if (uses.as_classes && !uses.as_values && (field.find("mean") || field.find("std"))) {
+    field.complain("holds classes, which cannot be normalised; remove 'mean' and 'std'");
+  }
+  if (uses.as_classes) read_classes(field, !uses.as_yes_or_no, spec);
+  if (uses.as_target && !uses.as_classes) refuse_class_keys(field);
+  if (uses.as_values) read_normalisation(field, uses.as_input || !uses.as_target, spec);
+  settle_channel_axis(field, uses.channel_axis, spec);
+  return spec;
+}
+
+// Without the keys that belong to the field's other uses.
+io::FieldSpec in_role(io::FieldSpec spec, FieldRole role, bool holds_classes = false) {
+  spec.role = role;
+  spec.holds_classes = holds_classes;
+  if (holds_classes) {
+    spec.mean = {0};
+    spec.deviation = {1};
+    spec.measured = {};
+  } else {
+    spec.one_hot = false;
+    spec.first_class = 0;
+    spec.class_names.clear();
+  }
+  return spec;
+}
+
+bool takes_same_targets(const LossSpec& a, const LossSpec& b) {
+  const auto what = [](const LossSpec& loss) {
+    return std::tuple(loss.target_name, loss.output, ops::takes_labels(loss.settings.kind),
+                      loss.settings.has_accuracy(), loss.settings.ignored_class);
+  };
+  return what(a) == what(b);
+}
+
+}  // namespace
+
+std::vector<Setting> field_sections(const Setting& data) {
+  const std::optional<Setting> fields = data.find("fields");
+  if (!fields) return {data.at("input"), data.at("target")};
+  for (const char* key : {"input", "target"}) {
+    if (const auto field = data.find(key)) field->complain("cannot stand beside data.fields; move it in there");
+  }
+  std::vector<Setting> sections = fields->entries("{image: {dataset: images}, label: {dataset: labels}}");
+  if (sections.empty() || sections.size() > kMostFields) {
+    fields->complain(fmt::format("must have from 1 to {} fields", kMostFields));
+  }
+  for (const Setting& section : sections) {
+    const std::string& name = section.value().key;
+    if (name.empty() || name.find_first_of(".=/") != std::string::npos || io::printable(name) != name) {
+      section.complain("needs a printable name without '.', '=' or '/'");
+    }
+  }
+  return sections;
+}
+
+std::vector<io::FieldSpec> read_fields(const Setting& data, const ModelSpec& model, const ModelOutline& outline,
+                                       DType precision, std::vector<LossSpec>& losses) {
+  std::map<std::string, io::FieldSpec> by_name;
+  bool has_groups = false;
+  for (const Setting& section : field_sections(data)) {
+    const std::string& name = section.value().key;
+    by_name[name] = read_field(data, section, uses_of(name, model, outline, losses));
+    has_groups |= by_name[name].unit == io::SampleUnit::group;
+  }
+  if (const auto groups = data.find("groups"); groups && !has_groups) groups->complain("needs 'samples: groups'");
+
+  std::vector<io::FieldSpec> fields;
+  for (const std::string& name : outline.inputs()) {
+    io::FieldSpec& input = fields.emplace_back(in_role(by_name[name], FieldRole::input));
+    if (const auto value = outline.padding_value(name)) input.padding = {*value, precision};
+    if (input.channel_axis_origin == io::AxisOrigin::unknown && outline.has_axis_behind_reshape(name)) {
+      input.channel_axis_origin = io::AxisOrigin::behind_reshape;
+    }
+  }
+  for (LossSpec& loss : losses) {
+    const LossSpec& first =
+        *std::ranges::find_if(losses, [&](const auto& each) { return takes_same_targets(each, loss); });
+    loss.target = &first == &loss ? fields.size() : first.target;
+    if (&first != &loss) continue;
+    fields.push_back(in_role(by_name[loss.target_name], FieldRole::target, loss.settings.has_accuracy()));
+  }
+  for (LossSpec& loss : losses) {
+    if (loss.weights_name.empty()) continue;
+    loss.weights = fields.size();
+    fields.push_back(in_role(by_name[loss.weights_name], FieldRole::weight));
+  }
+  return fields;
+}
+
+}  // namespace tutti
