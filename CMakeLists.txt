@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.20)
 project(Tutti VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TUTTI_CUDA "Build the CUDA module if the toolkit, cuDNN and NCCL are found" ON)
-option(TUTTI_UNITY "Compile the sources of a folder together, which takes a third of the time" ON)
+option(TUTTI_UNITY "Compile the sources of a folder together, which is much quicker" ON)
 option(TUTTI_TESTS "Build the unit tests" OFF)
 option(TUTTI_WERROR "Treat compiler warnings as errors" OFF)
 option(TUTTI_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)

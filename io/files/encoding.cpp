@@ -11,6 +11,17 @@
 #include "runtime/base/error.h"
 
 namespace tutti::io {
+namespace {
+
+// Where the first code past U+10FFFF starts, or the end. UTF-8 once had such codes, and glibc still lets them through.
+std::size_t end_of_unicode(std::string_view text, std::size_t at) {
+  for (; at < text.size(); ++at) {
+    if (static_cast<unsigned char>(text[at]) >= 0xF4 && first_character(text.substr(at)).bytes == 1) break;
+  }
+  return at;
+}
+
+}  // namespace
 
 // ICU's guesses at other encodings go by the frequencies of letters. They are wrong for tables and for short texts.
 std::string unicode_encoding(std::string_view bytes) {
@@ -42,6 +53,7 @@ Decoder::Decoder(const std::string& encoding) : converter_(nullptr, iconv_close)
 }
 
 Decoder::Stop Decoder::decode(std::string_view& bytes, std::string& text) {
+  const std::size_t start = text.size();
   int error = bytes.empty() ? 0 : E2BIG;
   while (error == E2BIG) {
     char* in = const_cast<char*>(bytes.data());  // iconv only reads it
@@ -52,6 +64,10 @@ Decoder::Stop Decoder::decode(std::string_view& bytes, std::string& text) {
     error = iconv(converter_.get(), &in, &in_left, &out, &out_left) == static_cast<std::size_t>(-1) ? errno : 0;
     text.resize(text.size() - out_left);
     bytes.remove_prefix(bytes.size() - in_left);
+  }
+  if (const std::size_t end = end_of_unicode(text, start); end < text.size()) {
+    text.resize(end);
+    return Stop::bad_character;
   }
   return error == 0 ? Stop::end : error == EINVAL ? Stop::cut_character : Stop::bad_character;
 }

@@ -172,6 +172,7 @@ def test_validation_documents_keep_columns_classes_and_words(tutti):
         ("a b c", "text in.txt --encoding klingon", ["klingon"]),
         ("a b c", "text in.txt --like in.txt", ["in.txt"]),
         (b"caf\xc3\xa9\n\ncaf\xe9 au lait", "text in.txt --tokens words", ["line 3", "--encoding"]),
+        (b"caf\xc3\xa9\n\xf4\x90\x80\x80\n", "text in.txt --tokens words", ["line 2", "--encoding"]),
         ("t,l\nhi,a\n,b\n", "documents in.txt --text t --label l", ["line 3", "column 1", "empty"]),
         ("t,l\nhi,a\n", "documents in.txt", ["--text"]),
     ],
