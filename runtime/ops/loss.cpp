@@ -1,6 +1,7 @@
 #include "runtime/ops/loss.h"
 
 #include <algorithm>
+#include <array>
 
 #include "runtime/base/error.h"
 #include "runtime/ops/cast.h"
@@ -26,6 +27,11 @@ void check_weights(const Graph& graph, const LossOperands& operands, LossKind ki
 }
 
 }  // namespace
+
+std::vector<std::string> Loss::describe() const {
+  constexpr std::array kNames{"cross_entropy", "binary_cross_entropy", "mse", "mae", "huber", "dice", "binary_dice"};
+  return {kNames.at(static_cast<std::size_t>(settings.kind))};
+}
 
 void Loss::differentiate(Backward& backward, const Node& node, TensorId /*output_gradient*/) const {
   const TensorId factor = backward.gradient_of(node.outputs[kTotals]);

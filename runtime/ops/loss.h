@@ -51,6 +51,7 @@ struct Loss : Op {
   Loss(LossSettings settings, std::int64_t classes, double divisor)
       : settings(std::move(settings)), classes(classes), divisor(divisor) {}
   [[nodiscard]] std::string_view name() const override { return "loss"; }
+  [[nodiscard]] std::vector<std::string> describe() const override;
   [[nodiscard]] Signature infer(const GivenTypes& given) const override;
   [[nodiscard]] bool works_in_place() const override { return true; }
   [[nodiscard]] bool is_differentiable(std::size_t output) const override { return output == kTotals; }

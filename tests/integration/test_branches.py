@@ -397,7 +397,7 @@ def unet(tutti, **sections):
 def test_a_unet_learns_from_cross_entropy_and_dice_on_one_output(tutti):
     run = tutti.train(unet(tutti, train={"epochs": 12, "metric": "mean_iou"}))
     first, *_, last = run.events("validation")
-    assert list(last["losses"]) == ["head_cross_entropy", "head_dice"]
+    assert list(last["losses"]) == ["cross_entropy", "dice"]
     assert last["loss"] == pytest.approx(sum(last["losses"].values()))
     assert last["losses"]["head_dice"] < 0.6 * first["losses"]["head_dice"]
     assert last["mean_iou"] > 0.6
@@ -649,7 +649,7 @@ def test_an_exported_model_has_named_inputs_and_outputs(tutti):
         pytest.skip("built without ONNX")
     onnxruntime = pytest.importorskip("onnxruntime", reason="run tests/fetch-python-tools.sh")
     model = jet_job()["model"]
-    model[1:1] = [layer("sigmoid", name="gate"), layer("multiply", ["dense", "gate"]), layer("add", [2, 0], name="sum")]
+    model[1:1] = [layer("sigmoid", name="gate"), layer("multiply", ["dense", "gate"]), layer("add", [2, "dense"], name="sum")]
     model[-4] = layer("concat", ["sum", "flat", "jet"])
     scales = {"image": {"mean": [1, -2], "std": 3}, "energy": {"mean": 5, "std": 2}}
     run = tutti.train(jet_job(fields=scales, model=model))
@@ -708,7 +708,7 @@ MISTAKES = {
     "from-inside-no-container": ("from: trunk,", "from: dense.0,", "dense.0"),
     "one-of-a-list-names-nothing": ("[dense, flat]", "[dense, flatt]", "flatt"),
     "a-list-for-a-layer-of-one-input": ("from: trunk,", "from: [trunk, dense],", "from"),
-    "a-layer-named-as-a-field": ("name: cells", "name: energy", "energy"),
+    "a-name-of-a-field-and-a-layer": ("name: flat}\n  - concat: {from: [dense, flat]", "name: jet}\n  - concat: {from: [dense, jet]", "jet"),
     "concat-of-other-ranks": ("[dense, flat]", "[dense, flat, cells]", "concat"),
     "concat-along-no-axis": ("axis: 0", "axis: 1", "axis"),
     "add-of-other-shapes": ("concat: {from: [dense, flat], axis: 0}", "add: {from: [dense, flat]}", "6 12"),

@@ -184,10 +184,10 @@ Shape fit_targets(const io::Split& split, const LossSpec& loss, const Model::Out
   if (const io::Field& target = split.fields()[loss.target]; !same_values(split.sample_shape(loss.target), wanted)) {
     reject(
         "{} gives samples of shape {}, so {} needs {} of shape {}, but those of {} have shape {}. Check the last "
-        "layers (is a flatten missing?), the loss and {}",
+        "layers (is a flatten missing?), the loss ({}) and {}",
         output.label, to_string(output.sample), loss.type, ops::takes_labels(kind) ? "class labels" : "targets",
         to_string(wanted.empty() ? Shape{1} : wanted), target.label(), to_string(split.sample_shape(loss.target)),
-        target.spec().key);
+        loss.where, target.spec().key);
   }
   return wanted;
 }
@@ -197,8 +197,8 @@ Shape fit_weights(const io::Split& split, std::size_t field, const LossSpec& los
   if (element_count(found) == 1) return {};
   const bool is_dice = ops::is_dice(loss.settings.kind);
   if (!is_dice && same_values(found, targets)) return targets;
-  reject("{}: {}.sample_weight needs one value for each sample{}, but samples of {} have shape {}", loss.where,
-         loss.key,
+  reject("{}: {}.sample_weight under {} needs one value for each sample{}, but samples of {} have shape {}", loss.where,
+         loss.key, loss.type,
          is_dice || element_count(targets) == 1 ? "" : ", or one for each target, in shape " + to_string(targets),
          split.fields()[field].label(), to_string(found));
 }

@@ -110,7 +110,8 @@ ops::LossSettings LossSpec::settings_for(const Shape& sample) const {
 
 std::vector<LossSpec> read_losses(const Setting& run, ModelSpec& model) {
   const bool is_list = run.find("losses").has_value();
-  const Setting section = is_list ? run.one_of("losses", "loss") : run.at("loss");
+  if (is_list && run.find("loss")) run.at("loss").complain("cannot stand beside losses; move it into that list");
+  const Setting section = run.at(is_list ? "losses" : "loss");
   const std::vector<Setting> items = is_list ? section.items() : std::vector{section};
   if (items.empty() || items.size() > ops::kMostLosses) {
     section.complain(fmt::format("must list from 1 to {} losses", ops::kMostLosses));
