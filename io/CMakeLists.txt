@@ -14,8 +14,8 @@ if(HDF5_IS_PARALLEL)
   target_link_libraries(tutti_formats INTERFACE MPI::MPI_CXX)  # its headers include mpi.h
 endif()
 
-tutti_library(tutti_io files formats/hdf5 formats/yaml formats/onnx formats/tensorboard samples loader weights
-              checkpoint import inspect)
+tutti_library(tutti_io files formats/hdf5 formats/yaml formats/onnx formats/tensorboard formats/metrics console samples
+              loader weights checkpoint import inspect)
 tutti_precompile(tutti_io)
 tutti_unity_build(tutti_io)
 target_link_libraries(tutti_io PUBLIC tutti_runtime Threads::Threads

@@ -3,7 +3,7 @@ tutti_precompile(tutti_runtime)
 tutti_unity_build(tutti_runtime)
 target_link_libraries(tutti_runtime PUBLIC fmt::fmt PRIVATE ${CMAKE_DL_LIBS})
 file(RELATIVE_PATH lib_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-set_property(SOURCE exec/module_loader.cpp PROPERTY COMPILE_DEFINITIONS TUTTI_VERSION="${PROJECT_VERSION}"
+set_property(SOURCE comm/same_job.cpp exec/module_loader.cpp PROPERTY COMPILE_DEFINITIONS TUTTI_VERSION="${PROJECT_VERSION}"
              TUTTI_LIB_FROM_BIN="${lib_from_bin}")
 
 find_package(OpenMP REQUIRED COMPONENTS CXX)

@@ -7,7 +7,7 @@ target_link_libraries(tutti_trainer PUBLIC tutti_io tutti_cpu PRIVATE nlohmann_j
 target_link_options(tutti_trainer INTERFACE LINKER:--build-id)  # ranks compare it
 
 # Each of these has a private name that another source in its folder has too.
-set_property(SOURCE diagnostics/doctor/json.cpp infer/evaluation_json.cpp run/output/run_record.cpp
+set_property(SOURCE diagnostics/doctor/json.cpp infer/evaluation_json.cpp
              PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 
 include(diagnostics/report/page_files.cmake)

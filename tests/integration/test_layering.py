@@ -15,7 +15,7 @@ TOP_LEVEL = {"CMakeLists.txt", "README.md", "configs", "docs", "io", "launch", "
 ORDERS = {
     "": ["runtime", "io", "trainer"],
     "runtime": ["base", "math", "graph", "ops", "passes", "device", "comm", "exec", ("cpu", "cuda", "mpi")],
-    "io": ["files", "formats", "samples", "loader", "weights", "checkpoint", "import", "inspect"],
+    "io": ["files", "formats", "console", "samples", "loader", "weights", "checkpoint", "import", "inspect"],
     "trainer": ["model", "spec", "compile", "run", "infer", "diagnostics", "api", "cli"],
 }
 LIBRARIES = {

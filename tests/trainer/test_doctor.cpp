@@ -6,9 +6,9 @@
 #include <sstream>
 
 #include "runtime/base/text.h"
+#include "runtime/cpu/host_watch.h"
 #include "trainer/diagnostics/doctor/pace_meter.h"
 #include "trainer/diagnostics/doctor/rules.h"
-#include "trainer/diagnostics/doctor/system.h"
 
 namespace tutti::doctor {
 namespace {

@@ -4,6 +4,7 @@
 #include <thread>
 #include <variant>
 
+#include "io/console/console.h"
 #include "io/formats/hdf5/error_printer.h"
 #include "runtime/comm/solo_communicator.h"
 #include "runtime/cpu/cpu_device.h"
@@ -13,7 +14,6 @@
 #include "trainer/api/errors.h"
 #include "trainer/api/raw_samples.h"
 #include "trainer/infer/inference_replica.h"
-#include "trainer/run/listeners/console.h"
 #include "trainer/run/open_device.h"
 
 namespace tutti {

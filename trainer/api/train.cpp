@@ -2,6 +2,7 @@
 #include <cstdio>
 #include <mutex>
 
+#include "io/console/console.h"
 #include "io/formats/hdf5/error_printer.h"
 #include "io/formats/yaml/yaml.h"
 #include "io/samples/supplier.h"
@@ -11,7 +12,6 @@
 #include "runtime/mpi/mpi_world.h"
 #include "trainer/api/errors.h"
 #include "trainer/diagnostics/job_diagnostics.h"
-#include "trainer/run/listeners/console.h"
 #include "trainer/run/output/stop_requests.h"
 #include "trainer/spec/field_specs.h"
 #include "trainer/spec/overrides.h"

@@ -4,10 +4,10 @@
 #include "io/files/file.h"
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
+#include "runtime/comm/same_job.h"
 #include "trainer/cli/commands.h"
 #include "trainer/diagnostics/doctor/experiments.h"
 #include "trainer/diagnostics/doctor/rules.h"
-#include "trainer/run/same_job.h"
 
 namespace tutti {
 namespace {

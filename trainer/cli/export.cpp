@@ -4,7 +4,7 @@
 #include "io/formats/onnx/onnx_file.h"
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
-#include "trainer/infer/onnx/to_onnx.h"
+#include "trainer/infer/to_onnx.h"
 
 namespace tutti {
 namespace {

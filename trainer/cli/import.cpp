@@ -2,12 +2,12 @@
 
 #include <cstdio>
 
+#include "io/console/console.h"
 #include "io/files/unicode.h"
 #include "io/import/import.h"
 #include "io/inspect/report.h"
 #include "runtime/base/error.h"
 #include "runtime/base/stopwatch.h"
-#include "trainer/run/listeners/console.h"
 
 namespace tutti {
 namespace {

@@ -1,11 +1,11 @@
 #include "trainer/cli/inference.h"
 
+#include "io/console/console.h"
 #include "io/files/unicode.h"
 #include "runtime/base/stopwatch.h"
 #include "runtime/base/text.h"
+#include "runtime/comm/same_job.h"
 #include "runtime/comm/watch.h"
-#include "trainer/run/listeners/console.h"
-#include "trainer/run/same_job.h"
 
 namespace tutti {
 namespace {

@@ -6,16 +6,16 @@
 #include <functional>
 #include <memory>
 
+#include "io/console/console.h"
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
 #include "runtime/comm/solo_communicator.h"
+#include "runtime/exec/roofline.h"
 #include "runtime/mpi/mpi_world.h"
 #include "trainer/cli/commands.h"
 #include "trainer/cli/help_queries.h"
 #include "trainer/cli/import_flags.h"
 #include "trainer/cli/inference_flags.h"
-#include "trainer/diagnostics/profile/roofline.h"
-#include "trainer/run/listeners/console.h"
 #include "trainer/spec/profile_spec.h"
 
 namespace tutti {

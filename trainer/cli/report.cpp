@@ -1,3 +1,4 @@
+#include "io/checkpoint/run_files.h"
 #include "io/files/file.h"
 #include "io/files/folder_lock.h"
 #include "io/files/lookup.h"
@@ -7,7 +8,6 @@
 #include "trainer/cli/commands.h"
 #include "trainer/diagnostics/report/page.h"
 #include "trainer/diagnostics/report/scores.h"
-#include "trainer/run/output/run_files.h"
 
 namespace tutti {
 namespace {

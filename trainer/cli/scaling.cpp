@@ -1,10 +1,10 @@
 #include <nlohmann/json.hpp>
 
+#include "io/console/console.h"
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
 #include "trainer/cli/commands.h"
 #include "trainer/diagnostics/scaling/model.h"
-#include "trainer/run/listeners/console.h"
 
 namespace tutti {
 namespace {

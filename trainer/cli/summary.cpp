@@ -4,12 +4,12 @@
 #include <sstream>
 
 #include "io/files/unicode.h"
+#include "io/weights/model_weights.h"
 #include "runtime/base/text.h"
+#include "runtime/exec/roofline.h"
 #include "runtime/graph/print.h"
 #include "trainer/cli/commands.h"
 #include "trainer/compile/training_plan.h"
-#include "trainer/diagnostics/profile/roofline.h"
-#include "trainer/model/weights.h"
 #include "trainer/run/resolve.h"
 #include "trainer/run/step_trial.h"
 

@@ -7,6 +7,7 @@
 #include "runtime/comm/communicator.h"
 #include "runtime/device/device.h"
 #include "trainer/model/delivery.h"
+#include "trainer/model/model.h"
 #include "trainer/spec/run_spec.h"
 
 namespace tutti {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "trainer/model/parameter_store.h"
+#include "runtime/graph/parameter_store.h"
 
 namespace tutti {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "trainer/infer/take_turns.h"
+#include "runtime/comm/take_turns.h"
 
 namespace tutti {
 namespace {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "trainer/infer/normalisation.h"
+#include "trainer/model/model.h"
 #include "trainer/spec/run_spec.h"
 
 namespace tutti {

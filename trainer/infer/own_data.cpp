@@ -2,11 +2,11 @@
 
 #include <sstream>
 
+#include "io/checkpoint/run_record.h"
 #include "io/files/file_list.h"
 #include "io/files/same_file.h"
 #include "io/files/unicode.h"
 #include "runtime/base/text.h"
-#include "trainer/run/output/run_record.h"
 
 namespace tutti {
 namespace {

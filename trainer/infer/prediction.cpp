@@ -5,10 +5,10 @@
 #include "io/formats/hdf5/writer.h"
 #include "runtime/base/stopwatch.h"
 #include "runtime/base/text.h"
+#include "runtime/comm/take_turns.h"
 #include "runtime/math/finite.h"
 #include "trainer/infer/data_pass.h"
 #include "trainer/infer/prediction_layout.h"
-#include "trainer/infer/take_turns.h"
 
 namespace tutti {
 namespace {

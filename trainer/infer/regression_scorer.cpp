@@ -1,7 +1,7 @@
 #include <cmath>
 
+#include "runtime/comm/take_turns.h"
 #include "trainer/infer/scorer.h"
-#include "trainer/infer/take_turns.h"
 
 namespace tutti {
 namespace {

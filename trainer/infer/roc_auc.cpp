@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/comm/take_turns.h"
 #include "runtime/math/random.h"
-#include "trainer/infer/take_turns.h"
 
 namespace tutti {
 namespace {

@@ -4,14 +4,14 @@
 #include <utility>
 
 #include "io/checkpoint/checkpoint_folder.h"
+#include "io/checkpoint/run_files.h"
 #include "io/files/lookup.h"
 #include "io/files/same_file.h"
 #include "io/formats/yaml/yaml.h"
 #include "runtime/base/text.h"
+#include "runtime/graph/pieces.h"
 #include "trainer/compile/saved_tensor.h"
 #include "trainer/infer/own_data.h"
-#include "trainer/model/pieces.h"
-#include "trainer/run/output/run_files.h"
 
 namespace tutti {
 namespace {

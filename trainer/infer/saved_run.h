@@ -7,8 +7,8 @@
 
 #include "io/checkpoint/checkpoint_file.h"
 #include "io/loader/split.h"
+#include "io/weights/model_weights.h"
 #include "runtime/comm/communicator.h"
-#include "trainer/model/weights.h"
 #include "trainer/spec/run_spec.h"
 
 namespace tutti {

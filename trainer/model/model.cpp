@@ -24,7 +24,7 @@ std::set<TensorId> with_ancestors(const Graph& graph, std::set<TensorId> tensors
 }  // namespace
 
 Model::Model(ModelSpec spec, std::vector<Input> inputs, ForwardOptions options)
-    : spec_(std::move(spec)), inputs_(std::move(inputs)), parameters_(spec_.freezing) {
+    : spec_(std::move(spec)), inputs_(std::move(inputs)) {
   Graph graph;
   options.control = graph.add_tensor(ops::StepControl::type());
   std::vector<TensorId> values;
@@ -34,7 +34,7 @@ Model::Model(ModelSpec spec, std::vector<Input> inputs, ForwardOptions options)
     values.push_back(
         graph.add_tensor({concatenate({rows}, input.sample.empty() ? Shape{1} : input.sample), options.precision}));
   }
-  ModelBuilder builder(graph, parameters_, options, spec_.field_names);
+  ModelBuilder builder(spec_, graph, parameters_, options);
   const std::vector<ModelValue> results = build(builder, values);
   layers_ = builder.summaries();
   check_inputs(graph, builder, values);
@@ -50,7 +50,7 @@ Model::Model(ModelSpec spec, std::vector<Input> inputs, ForwardOptions options)
 std::vector<ModelValue> Model::forward(Graph& graph, const std::vector<TensorId>& inputs,
                                        const ForwardOptions& options) const {
   ParameterStore known = parameters_;
-  ModelBuilder builder(graph, known, options, spec_.field_names);
+  ModelBuilder builder(spec_, graph, known, options);
   return build(builder, inputs);
 }
 

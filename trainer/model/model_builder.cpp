@@ -39,7 +39,7 @@ ModelValue ModelBuilder::find(const std::string& name) const {
   }
   if (layer) return *layer;
   if (field != fields_.end()) return {field->second};
-  std::vector<std::string> names = field_names_;
+  std::vector<std::string> names = spec_.field_names;
   for (const auto& [earlier, value] : outputs_) names.push_back(earlier);
   reject("from names '{}', which is neither a field nor an earlier layer. Did you mean '{}'?", name,
          nearest(name, names));
@@ -50,7 +50,7 @@ std::vector<TensorId> ModelBuilder::join(const std::vector<ModelValue>& values) 
   mask_ = kNoTensor;
   for (const ModelValue& value : values) {
     if (value.tensor == kNoTensor)
-      reject("it has no input; give it `from`, with one of the fields {}", tutti::join(field_names_));
+      reject("it has no input; give it `from`, with one of the fields {}", tutti::join(spec_.field_names));
     tensors.push_back(value.tensor);
     if (mask_ == kNoTensor) mask_ = value.mask;
   }
@@ -156,7 +156,7 @@ TensorId ModelBuilder::tied_weight(const std::string& layer, const TensorType& t
     reject("it is tied to layer {}, with {} rows of width {}, but has {} units and gets {} features; make them equal",
            layer, shape[0], shape[1], type.shape[0], type.shape[1]);
   }
-  if (frozen() != state_.freezing().covers(layer)) {
+  if (frozen() != spec_.freezing.covers(layer)) {
     reject("it is tied to layer {}, but only one of the two is frozen; freeze both, or neither", layer);
   }
   state_.add_alias(claim_name("weight"), layer + ".weight");

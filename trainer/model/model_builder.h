@@ -8,8 +8,8 @@
 
 #include "runtime/base/error.h"
 #include "runtime/graph/graph.h"
-#include "trainer/model/layer.h"
-#include "trainer/model/parameter_store.h"
+#include "runtime/graph/parameter_store.h"
+#include "trainer/model/model_spec.h"
 
 namespace tutti {
 
@@ -65,8 +65,8 @@ struct ForwardOptions {
 // What layers build with: it finds their inputs, names their parameters, and says where an error arose.
 class ModelBuilder {
  public:
-  ModelBuilder(Graph& graph, ParameterStore& state, const ForwardOptions& options, std::vector<std::string> field_names)
-      : graph_(graph), state_(state), options_(options), field_names_(std::move(field_names)) {}
+  ModelBuilder(const ModelSpec& spec, Graph& graph, ParameterStore& state, const ForwardOptions& options)
+      : spec_(spec), graph_(graph), state_(state), options_(options) {}
 
   // `as_ids` is the shape that it has if an embedding takes it.
   void add_input(const std::string& field, TensorId x, Shape as_ids);
@@ -105,7 +105,7 @@ class ModelBuilder {
   Graph& graph() { return graph_; }
   [[nodiscard]] bool training() const { return options_.training; }
   [[nodiscard]] bool is_new_run() const { return options_.is_new_run; }
-  [[nodiscard]] bool frozen() const { return state_.freezing().covers(scope_); }
+  [[nodiscard]] bool frozen() const { return spec_.freezing.covers(scope_); }
   [[nodiscard]] DType precision() const { return options_.precision; }
   [[nodiscard]] TensorId mask() const { return mask_; }
   [[nodiscard]] const BatchFacts& batch() const { return options_.batch; }
@@ -133,10 +133,10 @@ class ModelBuilder {
   // In `region`, unless the layer is frozen.
   TensorId declare(const std::string& name, const TensorType& type, Region region, Initial initial, ParameterRole role);
 
+  const ModelSpec& spec_;
   Graph& graph_;
   ParameterStore& state_;
   ForwardOptions options_;
-  std::vector<std::string> field_names_;  // unused ones too, for messages
   std::string scope_;
   std::vector<std::string> containers_;  // the scopes around it, outermost first
   TensorId mask_ = kNoTensor;

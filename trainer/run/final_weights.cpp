@@ -1,9 +1,9 @@
 #include "trainer/run/final_weights.h"
 
 #include "io/checkpoint/checkpoint_folder.h"
+#include "io/checkpoint/run_files.h"
+#include "io/weights/model_weights.h"
 #include "trainer/compile/saved_tensor.h"
-#include "trainer/model/weights.h"
-#include "trainer/run/output/run_files.h"
 #include "trainer/run/validation.h"
 
 namespace tutti {

@@ -1,10 +1,12 @@
 #include "trainer/run/job.h"
 
+#include "io/checkpoint/run_files.h"
 #include "io/files/lookup.h"
 #include "io/files/unicode.h"
 #include "io/formats/yaml/yaml.h"
 #include "io/loader/fingerprint.h"
 #include "runtime/base/text.h"
+#include "runtime/comm/same_job.h"
 #include "runtime/comm/watch.h"
 #include "trainer/run/final_weights.h"
 #include "trainer/run/held_out.h"
@@ -14,8 +16,6 @@
 #include "trainer/run/listeners/timing_listener.h"
 #include "trainer/run/output/checkpointer.h"
 #include "trainer/run/output/resolved_document.h"
-#include "trainer/run/output/run_files.h"
-#include "trainer/run/same_job.h"
 #include "trainer/run/step_trial.h"
 #include "trainer/run/validation.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "trainer/run/listeners/console.h"
+#include "io/console/console.h"
 #include "trainer/run/open_device.h"
 #include "trainer/run/output/output_folder.h"
 #include "trainer/run/session.h"

@@ -55,7 +55,7 @@ void check_model(const RunSpec& spec, const Model& model) {
   }
   std::vector<std::string> names;
   for (const LayerSummary& layer : model.layers()) names.push_back(layer.name);
-  for (const NamePatterns* patterns : {&state.freezing().layers, &state.freezing().exceptions}) {
+  for (const NamePatterns* patterns : {&spec.model.freezing.layers, &spec.model.freezing.exceptions}) {
     for (const NamePattern& pattern : *patterns) pattern.require_match(names, "the model's layers");
   }
   if (state.parameter_count() == 0) {

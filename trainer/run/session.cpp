@@ -3,12 +3,12 @@
 #include <array>
 
 #include "io/loader/memory_plan.h"
+#include "io/weights/model_weights.h"
 #include "runtime/base/resources.h"
 #include "runtime/base/stopwatch.h"
 #include "runtime/base/text.h"
 #include "runtime/comm/watch.h"
 #include "trainer/compile/memory_check.h"
-#include "trainer/model/weights.h"
 #include "trainer/run/resolve.h"
 #include "trainer/run/training_loop.h"
 

@@ -2,7 +2,7 @@
 
 #include "io/formats/yaml/setting.h"
 #include "runtime/ops/loss.h"
-#include "trainer/model/model.h"
+#include "trainer/model/model_spec.h"
 
 namespace tutti {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "io/formats/yaml/setting.h"
-#include "trainer/model/model.h"
+#include "trainer/model/model_spec.h"
 
 namespace tutti {
 

@@ -108,4 +108,11 @@ RunSpec read_run_spec(Value document, const std::vector<std::string>& overrides)
   return spec;
 }
 
+std::string data_entry(const RunSpec& spec, const char* key) {
+  const auto& sections = spec.document.children;
+  const auto& data = std::ranges::find(sections, "data", &Value::key)->children;
+  const auto entry = std::ranges::find(data, key, &Value::key);
+  return entry == data.end() ? "" : to_yaml(*entry);
+}
+
 }  // namespace tutti

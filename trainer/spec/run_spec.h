@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "io/weights/weight_rules.h"
 #include "runtime/ops/loss.h"
-#include "trainer/model/fine_tuning.h"
 #include "trainer/model/layer.h"
 #include "trainer/spec/checkpoint_spec.h"
 #include "trainer/spec/data_spec.h"
@@ -59,5 +59,8 @@ struct RunSpec {
 
 RunSpec read_run_spec(const std::string& path, const std::vector<std::string>& overrides);
 RunSpec read_run_spec(Value document, const std::vector<std::string>& overrides);
+
+// What the run file has under data.train or data.validation, as YAML.
+std::string data_entry(const RunSpec& spec, const char* key);
 
 }  // namespace tutti

@@ -2,8 +2,8 @@
 
 #include <vector>
 
+#include "runtime/graph/parameter_store.h"
 #include "runtime/ops/low_rank.h"
-#include "trainer/model/parameter_store.h"
 
 namespace tutti {
 

@@ -1,9 +1,9 @@
 #include "trainer/diagnostics/doctor/examination.h"
 
+#include "io/checkpoint/run_files.h"
+#include "io/console/console.h"
 #include "io/files/file.h"
 #include "trainer/diagnostics/doctor/rules.h"
-#include "trainer/run/listeners/console.h"
-#include "trainer/run/output/run_files.h"
 
 namespace tutti::doctor {
 

@@ -2,9 +2,9 @@
 
 #include <optional>
 
+#include "runtime/cpu/host_watch.h"
 #include "trainer/diagnostics/doctor/job_facts.h"
 #include "trainer/diagnostics/doctor/pace_meter.h"
-#include "trainer/diagnostics/doctor/system.h"
 
 namespace tutti::doctor {
 

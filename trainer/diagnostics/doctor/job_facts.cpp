@@ -4,9 +4,9 @@
 
 #include "io/loader/memory_plan.h"
 #include "runtime/base/resources.h"
+#include "runtime/cpu/host_watch.h"
 #include "runtime/cpu/vectorize.h"
-#include "trainer/diagnostics/doctor/system.h"
-#include "trainer/diagnostics/profile/roofline.h"
+#include "runtime/exec/roofline.h"
 
 namespace tutti::doctor {
 namespace {

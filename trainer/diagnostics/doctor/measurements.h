@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "runtime/cpu/host_watch.h"
+
 // All that the rules go by, as plain values. What was not measured is 0 or empty.
 namespace tutti::doctor {
 
@@ -28,24 +30,6 @@ struct Pace {
 
   [[nodiscard]] double own() const { return iteration - sync; }
   [[nodiscard]] double load() const { return read + decode + transform; }
-};
-
-// What the operating system saw of a rank while it trained, in seconds a second.
-struct CpuUse {
-  double process = 0;
-  double helpers = 0;  // the part of that on threads that run no kernels, such as the loader's
-  double queued = 0;   // a kernel thread was ready, but had no CPU; the most of any
-  double absent = 0;   // the main thread was neither running, nor ready, nor waiting for a batch
-  double busy = 0;     // of any process, summed over the rank's CPUs
-  double stolen = 0;   // by a hypervisor, of the rank's average CPU
-  int stops = 0;       // by a signal
-};
-
-struct Process {
-  int pid = 0;
-  std::string name;
-  int cpu = 0;  // where it ran last
-  double cores = 0;
 };
 
 struct Gpu {

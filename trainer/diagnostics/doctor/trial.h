@@ -1,7 +1,7 @@
 #pragma once
 
+#include "runtime/comm/reusing_communicator.h"
 #include "trainer/diagnostics/doctor/examination.h"
-#include "trainer/diagnostics/doctor/reusing_communicator.h"
 #include "trainer/diagnostics/doctor/trial_data.h"
 
 namespace tutti::doctor {

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "io/checkpoint/run_files.h"
 #include "io/files/file.h"
 #include "io/files/unicode.h"
 #include "runtime/base/error.h"
-#include "trainer/run/output/run_files.h"
 #include "trainer/run/session.h"
 
 namespace tutti {

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "io/console/console.h"
 #include "trainer/diagnostics/profile/summary.h"
 #include "trainer/diagnostics/profile/trace_file.h"
-#include "trainer/run/listeners/console.h"
 #include "trainer/spec/profile_spec.h"
 #include "trainer/spec/run_spec.h"
 

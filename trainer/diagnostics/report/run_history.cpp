@@ -6,9 +6,9 @@
 
 #include "io/files/lookup.h"
 #include "io/files/unicode.h"
+#include "io/formats/metrics/metrics_reader.h"
 #include "io/samples/batch_order.h"
 #include "runtime/base/error.h"
-#include "trainer/diagnostics/report/metrics_reader.h"
 
 namespace tutti {
 namespace {

@@ -5,10 +5,10 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "io/console/line.h"
 #include "io/files/lookup.h"
 #include "runtime/base/error.h"
 #include "runtime/base/resources.h"
-#include "trainer/run/listeners/line.h"
 
 namespace tutti {
 namespace {

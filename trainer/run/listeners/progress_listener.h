@@ -1,7 +1,7 @@
 #pragma once
 
+#include "io/console/console.h"
 #include "runtime/base/stopwatch.h"
-#include "trainer/run/listeners/console.h"
 #include "trainer/run/listeners/listener.h"
 
 namespace tutti {

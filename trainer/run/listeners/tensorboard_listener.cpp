@@ -1,5 +1,5 @@
 #include "trainer/run/listeners/tensorboard_listener.h"
-#include "trainer/run/listeners/line.h"
+#include "io/console/line.h"
 
 namespace tutti {
 

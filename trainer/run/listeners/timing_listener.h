@@ -1,6 +1,6 @@
 #pragma once
 
-#include "trainer/run/listeners/console.h"
+#include "io/console/console.h"
 #include "trainer/run/listeners/listener.h"
 
 namespace tutti {

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "io/checkpoint/run_files.h"
 #include "io/files/file_list.h"
 #include "io/files/lookup.h"
 #include "io/files/same_file.h"
@@ -9,7 +10,6 @@
 #include "io/formats/yaml/yaml.h"
 #include "runtime/base/text.h"
 #include "trainer/run/listeners/metrics_listener.h"
-#include "trainer/run/output/run_files.h"
 #include "trainer/run/validation.h"
 
 namespace tutti {

@@ -4,9 +4,9 @@
 #include <vector>
 
 #include "io/checkpoint/checkpoint_folder.h"
+#include "io/checkpoint/run_record.h"
 #include "io/files/folder_lock.h"
 #include "trainer/run/output/run_changes.h"
-#include "trainer/run/output/run_record.h"
 #include "trainer/run/run_data.h"
 
 namespace tutti {

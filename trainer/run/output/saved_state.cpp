@@ -5,8 +5,8 @@
 #include "runtime/base/resources.h"
 #include "runtime/base/text.h"
 #include "runtime/comm/transport.h"
+#include "runtime/graph/pieces.h"
 #include "runtime/math/finite.h"
-#include "trainer/model/pieces.h"
 
 namespace tutti {
 namespace {

@@ -1,14 +1,13 @@
-#include "trainer/run/output/run_record.h"
+#include "io/checkpoint/run_record.h"
 
 #include <fmt/core.h>
 
 #include <charconv>
 #include <nlohmann/json.hpp>
 
+#include "io/checkpoint/run_files.h"
 #include "io/files/lookup.h"
 #include "io/files/unicode.h"
-#include "io/formats/yaml/yaml.h"
-#include "trainer/run/output/run_files.h"
 
 namespace tutti {
 namespace {
@@ -114,13 +113,6 @@ std::optional<RunRecord> parse_record(const std::string& text) {
 
 std::optional<RunRecord> read_record(const std::filesystem::path& output) {
   return parse_record(io::text_of(record_file(output)).value_or(""));
-}
-
-std::string data_entry(const RunSpec& spec, const char* key) {
-  const auto& sections = spec.document.children;
-  const auto& data = std::ranges::find(sections, "data", &Value::key)->children;
-  const auto entry = std::ranges::find(data, key, &Value::key);
-  return entry == data.end() ? "" : to_yaml(*entry);
 }
 
 }  // namespace tutti

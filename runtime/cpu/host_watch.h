@@ -2,12 +2,31 @@
 
 #include <csignal>
 #include <map>
+#include <string>
+#include <vector>
 
 #include "runtime/base/stopwatch.h"
-#include "trainer/diagnostics/doctor/measurements.h"
 
 // What Linux tells of this process and its host. Whatever a sandbox hides reads as 0.
-namespace tutti::doctor {
+namespace tutti {
+
+// What the operating system saw of a rank while it trained, in seconds a second.
+struct CpuUse {
+  double process = 0;
+  double helpers = 0;  // the part of that on threads that run no kernels, such as the loader's
+  double queued = 0;   // a kernel thread was ready, but had no CPU; the most of any
+  double absent = 0;   // the main thread was neither running, nor ready, nor waiting for a batch
+  double busy = 0;     // of any process, summed over the rank's CPUs
+  double stolen = 0;   // by a hypervisor, of the rank's average CPU
+  int stops = 0;       // by a signal
+};
+
+struct Process {
+  int pid = 0;
+  std::string name;
+  int cpu = 0;  // where it ran last
+  double cores = 0;
+};
 
 // From "0-3,8".
 std::vector<int> parse_cpus(const std::string& list);
@@ -82,4 +101,4 @@ class ProcessWatch {
   Stopwatch watch_;
 };
 
-}  // namespace tutti::doctor
+}  // namespace tutti

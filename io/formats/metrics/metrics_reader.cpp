@@ -1,4 +1,4 @@
-#include "trainer/diagnostics/report/metrics_reader.h"
+#include "io/formats/metrics/metrics_reader.h"
 
 #include <charconv>
 #include <limits>

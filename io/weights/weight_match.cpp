@@ -1,4 +1,4 @@
-#include "trainer/model/weight_match.h"
+#include "io/weights/weight_match.h"
 
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"

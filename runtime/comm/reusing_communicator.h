@@ -5,7 +5,7 @@
 #include "runtime/base/range.h"
 #include "runtime/comm/communicator.h"
 
-namespace tutti::doctor {
+namespace tutti {
 
 // Shared memory is freed only with the job, so this hands that of one run on to the next.
 class ReusingCommunicator : public Communicator {
@@ -55,4 +55,4 @@ class ReusingCommunicator : public Communicator {
   std::vector<Block> blocks_;
 };
 
-}  // namespace tutti::doctor
+}  // namespace tutti

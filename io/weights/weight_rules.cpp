@@ -1,4 +1,4 @@
-#include "trainer/model/fine_tuning.h"
+#include "io/weights/weight_rules.h"
 
 #include <numeric>
 
@@ -49,13 +49,6 @@ WeightRules read_weight_rules(const Setting& init) {
     init.complain("has rules for a weights file, but no 'weights'; give the file's path, or remove init");
   }
   return rules;
-}
-
-Freezing read_freezing(const Setting& freeze) {
-  if (freeze.value().kind != Value::Kind::map) return {read_patterns(freeze, "freeze"), {}};
-  freeze.allow({"layers", "except"});
-  return {read_patterns(freeze.get("layers", "['*']"), "freeze.layers"),
-          read_patterns(freeze.get("except", "[]"), "freeze.except")};
 }
 
 }  // namespace tutti

@@ -6,7 +6,7 @@
 
 #include "io/formats/onnx/onnx_model.h"
 #include "runtime/graph/graph.h"
-#include "trainer/model/parameter_store.h"
+#include "runtime/graph/parameter_store.h"
 
 namespace tutti {
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "io/weights/name_pattern.h"
 #include "runtime/base/shape.h"
-#include "trainer/model/name_pattern.h"
 
 // What a run file says about starting from another model's weights.
 namespace tutti {
@@ -22,18 +22,7 @@ struct WeightRules {
   NamePatterns skipped;  // in the file and in the model
 };
 
-// The layers that are not trained.
-struct Freezing {
-  NamePatterns layers, exceptions;
-
-  [[nodiscard]] bool covers(std::string_view layer) const {
-    return any_matches(layers, layer) && !any_matches(exceptions, layer);
-  }
-};
-
 // Checks the whole `init` section, but leaves its `weights` to the caller.
 WeightRules read_weight_rules(const Setting& init);
-
-Freezing read_freezing(const Setting& freeze);
 
 }  // namespace tutti

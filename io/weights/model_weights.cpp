@@ -1,4 +1,4 @@
-#include "trainer/model/weights.h"
+#include "io/weights/model_weights.h"
 
 #include <algorithm>
 #include <array>
@@ -6,11 +6,11 @@
 #include <limits>
 
 #include "io/weights/safetensors.h"
+#include "io/weights/weight_match.h"
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
+#include "runtime/graph/pieces.h"
 #include "runtime/math/random.h"
-#include "trainer/model/pieces.h"
-#include "trainer/model/weight_match.h"
 
 namespace tutti {
 namespace {

@@ -2,13 +2,13 @@
 #include <numbers>
 #include <numeric>
 
+#include "io/formats/onnx/translation.h"
 #include "runtime/ops/elementwise.h"
 #include "runtime/ops/embedding.h"
 #include "runtime/ops/layer_norm.h"
 #include "runtime/ops/layout.h"
 #include "runtime/ops/linear.h"
 #include "runtime/ops/rearrange.h"
-#include "trainer/infer/onnx/translation.h"
 
 namespace tutti {
 namespace {

@@ -1,4 +1,4 @@
-#include "trainer/infer/onnx/to_onnx.h"
+#include "trainer/infer/to_onnx.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,9 +6,9 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "io/formats/onnx/translation.h"
 #include "runtime/base/error.h"
 #include "runtime/ops/control.h"
-#include "trainer/infer/onnx/translation.h"
 
 namespace tutti {
 namespace {

@@ -1,4 +1,4 @@
-#include "trainer/diagnostics/doctor/system.h"
+#include "runtime/cpu/host_watch.h"
 
 #include <fmt/core.h>
 #include <sched.h>
@@ -17,7 +17,7 @@
 
 #include "runtime/cpu/threads.h"
 
-namespace tutti::doctor {
+namespace tutti {
 namespace {
 
 std::atomic<int> stop_count{0};
@@ -209,4 +209,4 @@ std::vector<Process> ProcessWatch::busiest() const {
   return busy;
 }
 
-}  // namespace tutti::doctor
+}  // namespace tutti

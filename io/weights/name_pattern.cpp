@@ -1,4 +1,4 @@
-#include "trainer/model/name_pattern.h"
+#include "io/weights/name_pattern.h"
 
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"

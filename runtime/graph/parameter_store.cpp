@@ -1,4 +1,4 @@
-#include "trainer/model/parameter_store.h"
+#include "runtime/graph/parameter_store.h"
 
 #include "runtime/base/range.h"
 

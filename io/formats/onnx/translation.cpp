@@ -1,4 +1,4 @@
-#include "trainer/infer/onnx/translation.h"
+#include "io/formats/onnx/translation.h"
 
 #include <fmt/core.h>
 

@@ -5,7 +5,8 @@
 #include <vector>
 
 #include "io/weights/safetensors.h"
-#include "trainer/model/parameter_store.h"
+#include "io/weights/weight_rules.h"
+#include "runtime/graph/parameter_store.h"
 
 namespace tutti {
 

@@ -1,4 +1,4 @@
-#include "trainer/run/listeners/console.h"
+#include "io/console/console.h"
 
 #include <fmt/core.h>
 #include <unistd.h>

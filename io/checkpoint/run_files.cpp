@@ -1,4 +1,4 @@
-#include "trainer/run/output/run_files.h"
+#include "io/checkpoint/run_files.h"
 
 #include <algorithm>
 #include <array>

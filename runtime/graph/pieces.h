@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "runtime/base/range.h"
-#include "trainer/model/parameter_store.h"
+#include "runtime/graph/parameter_store.h"
 
 namespace tutti {
 

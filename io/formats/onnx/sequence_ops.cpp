@@ -1,12 +1,12 @@
 #include <algorithm>
 #include <limits>
 
+#include "io/formats/onnx/translation.h"
 #include "runtime/ops/attention.h"
 #include "runtime/ops/last_step.h"
 #include "runtime/ops/position_embedding.h"
 #include "runtime/ops/recurrent.h"
 #include "runtime/ops/sequence.h"
-#include "trainer/infer/onnx/translation.h"
 
 // A mask is [N, T] of bool here, and true at the real steps.
 namespace tutti {

@@ -1,4 +1,4 @@
-#include "trainer/diagnostics/profile/roofline.h"
+#include "runtime/exec/roofline.h"
 
 #include <algorithm>
 #include <array>

@@ -1,4 +1,4 @@
-#include "trainer/run/same_job.h"
+#include "runtime/comm/same_job.h"
 
 #include <link.h>
 

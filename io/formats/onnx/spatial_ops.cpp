@@ -1,10 +1,10 @@
+#include "io/formats/onnx/translation.h"
 #include "runtime/ops/batch_norm.h"
 #include "runtime/ops/bias.h"
 #include "runtime/ops/convolution.h"
 #include "runtime/ops/group_norm.h"
 #include "runtime/ops/pooling.h"
 #include "runtime/ops/upsample.h"
-#include "trainer/infer/onnx/translation.h"
 
 namespace tutti {
 namespace {

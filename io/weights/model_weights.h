@@ -4,7 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "trainer/model/parameter_store.h"
+#include "io/weights/weight_rules.h"
+#include "runtime/graph/parameter_store.h"
 
 // Values are in row-major order here, whatever the tensor's layout in memory. They pass in pieces.
 namespace tutti {

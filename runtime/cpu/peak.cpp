@@ -4,9 +4,9 @@
 
 #include "runtime/base/stopwatch.h"
 #include "runtime/cpu/multiply_add.h"
+#include "runtime/cpu/peak.h"
 #include "runtime/ops/elementwise.h"
 #include "runtime/ops/linear.h"
-#include "trainer/diagnostics/profile/summary.h"
 
 namespace tutti {
 namespace {

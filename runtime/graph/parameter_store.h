@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "runtime/graph/tensor.h"
-#include "trainer/model/fine_tuning.h"
 
 namespace tutti {
 
@@ -36,16 +35,12 @@ struct StateTensor {
 // from the end of the region towards its start. The gaps between them hold zeros.
 class ParameterStore {
  public:
-  ParameterStore() = default;
-  explicit ParameterStore(Freezing freezing) : freezing_(std::move(freezing)) {}
-
   // Finds the tensor of this name, or adds it at the end of its region.
   const StateTensor& declare(StateTensor tensor);
 
   // A tied tensor's second name, under which a weights file may hold it too, or instead.
   void add_alias(const std::string& alias, const std::string& name) { aliases_[alias] = name; }
 
-  [[nodiscard]] const Freezing& freezing() const { return freezing_; }
   [[nodiscard]] const std::map<std::string, std::string>& aliases() const { return aliases_; }
   [[nodiscard]] const std::vector<StateTensor>& tensors() const { return tensors_; }
   [[nodiscard]] bool contains(const std::string& name) const { return index_.contains(name); }
@@ -59,7 +54,6 @@ class ParameterStore {
  private:
   std::size_t& bytes_of(Region region);
 
-  Freezing freezing_;
   std::vector<StateTensor> tensors_;
   std::map<std::string, std::size_t> index_;
   std::map<std::string, std::string> aliases_;

@@ -4,8 +4,9 @@
 #include <string>
 #include <vector>
 
+#include <filesystem>
+
 #include "io/loader/fingerprint.h"
-#include "trainer/spec/run_spec.h"
 
 namespace tutti {
 
@@ -36,8 +37,5 @@ std::string to_json(const RunRecord& record, bool with_files);
 // Nothing for an empty text, or one that is no record.
 std::optional<RunRecord> parse_record(const std::string& text);
 std::optional<RunRecord> read_record(const std::filesystem::path& output);
-
-// `key` is "train" or "validation".
-std::string data_entry(const RunSpec& spec, const char* key);
 
 }  // namespace tutti

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "trainer/run/listeners/line.h"
+#include "io/console/line.h"
 
 namespace tutti {
 
