@@ -9,6 +9,7 @@
 #include "runtime/ops/linear.h"
 #include "runtime/passes/differentiate.h"
 #include "runtime/passes/fuse.h"
+#include "runtime/passes/usage.h"
 #include "runtime/passes/verify.h"
 
 namespace tutti::test {
@@ -114,7 +115,13 @@ TensorId Network::random_branches() {
     tensors.push_back(random_.between(0, 3) == 0 ? add(x, any()) : random_layer(x, kDeepestResidual));
   }
   for (std::int64_t left = random_.between(0, 2); left > 0; --left) add_side_output(any());
-  return add(tensors.back(), any());
+  // As in a model, every layer feeds the output.
+  const Usage usage(rig_.graph());
+  TensorId output = tensors.back();
+  for (const TensorId id : tensors) {
+    if (id != tensors.back() && usage[id].reads == 0) output = add(output, id);
+  }
+  return output;
 }
 
 void Network::finish(TensorId output, bool fuses, bool accumulate) {

@@ -1,5 +1,7 @@
 #include <doctest/doctest.h>
 
+#include <algorithm>
+
 #include "runtime/base/error.h"
 #include "runtime/graph/print.h"
 #include "runtime/ops/batch_norm.h"
@@ -8,6 +10,7 @@
 #include "runtime/ops/elementwise.h"
 #include "runtime/ops/layout.h"
 #include "runtime/ops/linear.h"
+#include "runtime/ops/loss.h"
 #include "runtime/ops/pooling.h"
 #include "runtime/passes/differentiate.h"
 #include "runtime/passes/fuse.h"
@@ -165,6 +168,41 @@ TEST_CASE_FIXTURE(Step, "effects restrict where a node and its outputs lie") {
     ops::batch_norm(graph, x, {weights, weights, copy(), copy()}, control, {});
     check_refused("its state lies in the arena");
   }
+}
+
+TEST_CASE("a step with two losses on a shared trunk is sound after each pass") {
+  Graph graph;
+  const auto fixed = [&](const TensorType& type) { return graph.add_tensor(type, {Region::exchange}); };
+  const auto linear = [&](TensorId x, std::int64_t units) {
+    const TensorId weight =
+        graph.add_parameter({{units, graph.shape(x)[1]}}, {Region::parameters}, {Region::gradients});
+    return ops::linear(graph, x, weight, kNoTensor);
+  };
+  const TensorId control = fixed(ops::StepControl::type());
+  const TensorId trunk = ops::activation(graph, linear(fixed({{4, 3}}), 8), math::ActivationKind::relu);
+  std::vector inputs{control};
+  for (const ops::LossKind kind : {ops::LossKind::cross_entropy, ops::LossKind::mse}) {
+    const TensorId output = ops::multiply(graph, linear(trunk, 5), linear(trunk, 5));
+    ops::LossSettings settings;
+    settings.kind = kind;
+    const TensorId target = fixed(ops::target_type(graph.type(output), kind));
+    const std::vector operands{output, target, control, kNoTensor, fixed({{4}})};
+    inputs.push_back(graph.add_node(make_op<ops::Loss>(settings, 5, 1), operands).outputs[ops::Loss::kTotals]);
+  }
+  const TensorId denominators = graph.apply(make_op<ops::LossDenominators>(), inputs);
+  CHECK(graph.shape(denominators) == Shape{3});
+  inputs.insert(inputs.begin() + 1, denominators);
+  const std::vector<ops::WeightedLossSum::Term> terms{{1, 1}, {0.5, 1}};
+  const TensorId loss = graph.apply(make_op<ops::WeightedLossSum>(terms), inputs);
+  verify(graph);
+  differentiate(graph, loss, kUnitGradient, false);
+  verify(graph);
+  fuse(graph, {.is_host = false, .kept = {loss}});
+  verify(graph);
+  const auto count = [&](const auto& matches) { return std::ranges::count_if(graph.nodes(), matches); };
+  CHECK(count([](const Node& node) { return node.as<ops::LinearWeightGradient>(); }) == 5);
+  CHECK(count([](const Node& node) { return node.as<ops::LinearInputGradient>() != nullptr && node.accumulates[0]; }) ==
+        3);
 }
 
 TEST_SUITE_END();
