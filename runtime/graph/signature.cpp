@@ -6,7 +6,10 @@
 namespace tutti {
 namespace {
 
-const TensorType& with_axes(const TensorType& type, std::size_t least_axes, const char* side, std::size_t index) {
+const TensorType& type_of(const Graph& graph, std::span<const TensorId> ids, const char* side, std::size_t index,
+                          std::size_t least_axes) {
+  if (index >= ids.size() || ids[index] == kNoTensor) fail("{} {} is absent", side, index);
+  const TensorType& type = graph.type(ids[index]);
   if (type.shape.size() < least_axes) {
     fail("{} {} is {}, but must have at least {} axes", side, index, to_string(type), least_axes);
   }
@@ -31,13 +34,11 @@ Slot updated(Slot slot) {
 }
 
 const TensorType& GivenTypes::input(std::size_t index, std::size_t least_axes) const {
-  if (!has_input(index)) fail("input {} is absent", index);
-  return with_axes(graph_.type(inputs_[index]), least_axes, "input", index);
+  return type_of(graph_, inputs_, "input", index, least_axes);
 }
 
 const TensorType& GivenTypes::output(std::size_t index, std::size_t least_axes) const {
-  if (!has_output(index)) fail("output {} is absent", index);
-  return with_axes(graph_.type(outputs_[index]), least_axes, "output", index);
+  return type_of(graph_, outputs_, "output", index, least_axes);
 }
 
 Slot GivenTypes::updated_input(std::size_t index) const {

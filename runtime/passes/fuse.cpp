@@ -198,7 +198,8 @@ void relu_gradient_into_producers(Rewriter& rewriter, Node& gradient) {
   // A norm's gradient nodes are those that read the statistics that it saved.
   const std::vector<Node*> norm_gradients = rewriter.readers(producer->outputs[1]);
   if (batch_norm != nullptr && producer->inputs[BatchNorm::kResidual] != kNoTensor) {
-    if (!batch_norm->sync && !norm_gradients.empty()) mask_in_residual_norm_gradient(rewriter, gradient, *norm_gradients[0]);
+    if (!batch_norm->sync && !norm_gradients.empty())
+      mask_in_residual_norm_gradient(rewriter, gradient, *norm_gradients[0]);
     return;
   }
   for (Node* norm_gradient : norm_gradients) {
