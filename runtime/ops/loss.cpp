@@ -64,7 +64,8 @@ Signature LossDenominators::infer(const GivenTypes& given) const {
 Signature WeightedLossSum::infer(const GivenTypes& /*given*/) const {
   Signature signature{{StepControl::type(), TensorType{{std::ssize(terms) + 1}, DType::f64}}, {LossTotals::type()}};
   signature.inputs.insert(signature.inputs.end(), terms.size(), LossTotals::type());
-  signature.outputs.insert(signature.outputs.end(), terms.size(), TensorType{{1}, DType::f64});
+  // A graph without a backward pass needs no factors.
+  if (given.output_count() != 1) signature.outputs.resize(1 + terms.size(), optional(TensorType{{1}, DType::f64}));
   return signature;
 }
 

@@ -22,7 +22,7 @@ namespace {
 using doctest::Contains;
 
 // One step of dropout(relu(linear(x))) on a rank among several.
-struct Step {
+struct SmallStep {
   enum NodeIndex : std::uint8_t { kLinear, kDropout, kDropoutGradient, kReluGradient, kWeightGradient, kAllReduce };
 
   Graph graph;
@@ -31,7 +31,7 @@ struct Step {
   TensorId dy = graph.add_tensor({{4, 2}}, {Region::exchange, 128});
   TensorId weight = graph.add_parameter({{2, 3}}, {Region::parameters}, {Region::gradients});
 
-  Step() {
+  SmallStep() {
     graph.enter_layer("head");
     const TensorId y = ops::activation(graph, ops::linear(graph, x, weight, kNoTensor), math::ActivationKind::relu);
     graph.enter_layer("noise");
@@ -49,7 +49,7 @@ struct Step {
 
 TEST_SUITE_BEGIN("verify and print");
 
-TEST_CASE_FIXTURE(Step, "a graph prints one line a node") {
+TEST_CASE_FIXTURE(SmallStep, "a graph prints one line a node") {
   CHECK(to_string(graph) ==
         "0  %6 fp32[4, 2] = linear{relu}(%1@exchange+64, %4@parameters+0, _)  # layer head\n"
         "1  %7 fp32[4, 2] = dropout{rate 0.5}(%6, %0@exchange+0)  # layer noise, random\n"
@@ -59,7 +59,7 @@ TEST_CASE_FIXTURE(Step, "a graph prints one line a node") {
         "5  %3@gradients+0 fp32[2, 3] = all_reduce()  # collective\n");
 }
 
-TEST_CASE_FIXTURE(Step, "an error gives the node, its layer and its shapes, and is not the input's fault") {
+TEST_CASE_FIXTURE(SmallStep, "an error gives the node, its layer and its shapes, and is not the input's fault") {
   node(kLinear).inputs[0] = graph.add_tensor({{4, 5}}, {Region::exchange});
   CHECK_THROWS_WITH(verify(graph),
                     "the graph is broken at node 0: input 1 is fp32[2, 3], but must be fp32[2, 5]\n"
@@ -74,7 +74,7 @@ TEST_CASE_FIXTURE(Step, "an error gives the node, its layer and its shapes, and 
   }
 }
 
-TEST_CASE_FIXTURE(Step, "operands must be what the op infers") {
+TEST_CASE_FIXTURE(SmallStep, "operands must be what the op infers") {
   SUBCASE("too few") {
     node(kLinear).inputs.pop_back();
     check_refused("it has 2 inputs, but must have 3");
@@ -106,7 +106,7 @@ TEST_CASE_FIXTURE(Step, "operands must be what the op infers") {
   }
 }
 
-TEST_CASE_FIXTURE(Step, "a tensor in the arena is written before it is read") {
+TEST_CASE_FIXTURE(SmallStep, "a tensor in the arena is written before it is read") {
   SUBCASE("as an input") {
     std::swap(node(kLinear), node(kDropout));
     check_refused("node 0: it reads %6 before any node writes it");
@@ -121,7 +121,7 @@ TEST_CASE_FIXTURE(Step, "a tensor in the arena is written before it is read") {
   }
 }
 
-TEST_CASE_FIXTURE(Step, "only legal writes pass") {
+TEST_CASE_FIXTURE(SmallStep, "only legal writes pass") {
   SUBCASE("a kernel that cannot add") {
     node(kDropout).accumulates[0] = true;
     check_refused("its kernel cannot add to output 0");
@@ -146,7 +146,7 @@ TEST_CASE_FIXTURE(Step, "only legal writes pass") {
   }
 }
 
-TEST_CASE_FIXTURE(Step, "a view has its input's values and no memory of its own") {
+TEST_CASE_FIXTURE(SmallStep, "a view has its input's values and no memory of its own") {
   SUBCASE("more values") {
     ops::reshape(graph, x, {4, 4});
     check_refused("input 0 is fp32[4, 3], but must hold the values of fp32[4, 4]");
@@ -157,7 +157,7 @@ TEST_CASE_FIXTURE(Step, "a view has its input's values and no memory of its own"
   }
 }
 
-TEST_CASE_FIXTURE(Step, "effects restrict where a node and its outputs lie") {
+TEST_CASE_FIXTURE(SmallStep, "effects restrict where a node and its outputs lie") {
   SUBCASE("a collective on the side queue") {
     node(kAllReduce).is_aside = true;
     check_refused("cannot run on the side queue");
