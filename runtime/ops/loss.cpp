@@ -61,7 +61,7 @@ Signature LossDenominators::infer(const GivenTypes& given) const {
   return signature;
 }
 
-Signature WeightedLossSum::infer(const GivenTypes& /*given*/) const {
+Signature WeightedLossSum::infer(const GivenTypes& given) const {
   Signature signature{{StepControl::type(), TensorType{{std::ssize(terms) + 1}, DType::f64}}, {LossTotals::type()}};
   signature.inputs.insert(signature.inputs.end(), terms.size(), LossTotals::type());
   // A graph without a backward pass needs no factors.
