@@ -23,21 +23,25 @@ for argument in "$@"; do
   esac
 done
 
+unit_tests() { build/tests/tutti_tests && build/tests/tutti_trainer_tests; }
+# Debian's Python packages belong to this interpreter, which need not be the one on the PATH.
+integration_tests() { TUTTI=$PWD/build/tutti /usr/bin/python3 -m pytest "$@"; }
+
 launch/install.sh build test
 if $fast; then
-  export TUTTI_TEST_DEVICE=${TUTTI_TEST_DEVICE:-cpu}
-  targets=(tutti tutti_tests tutti_trainer_tests)
-  integration_tests=(tests/integration/test_{layering,golden}.py)
-else
-  launch/install.sh browser || echo "run.sh: Chromium could not be installed, so the report's tests will be skipped" >&2
-  tests/fetch-slurm.sh || echo "run.sh: Slurm could not be fetched, so its tests will be skipped" >&2
-  tests/fetch-python-tools.sh || echo "run.sh: the tools from PyPI could not be fetched, so their tests will be skipped" >&2
-  targets=(all)
-  integration_tests=(tests/integration)
+  launch/build.sh -DTUTTI_TESTS=ON "${options[@]}" tutti tutti_tests tutti_trainer_tests
+  # Neither half keeps two cores busy, so they run side by side.
+  TUTTI_TEST_DEVICE=cpu unit_tests >build/unit-tests.log 2>&1 &
+  status=0
+  integration_tests tests/integration/test_{layering,golden}.py || status=$?
+  wait $! || { cat build/unit-tests.log && exit 1; }
+  grep -F '[doctest] test cases' build/unit-tests.log
+  exit "$status"
 fi
 
-launch/build.sh -DTUTTI_TESTS=ON "${options[@]}" "${targets[@]}"
-build/tests/tutti_tests
-build/tests/tutti_trainer_tests
-# Debian's Python packages belong to this interpreter, which need not be the one on the PATH.
-TUTTI=$PWD/build/tutti /usr/bin/python3 -m pytest "${integration_tests[@]}"
+launch/install.sh browser || echo "run.sh: Chromium could not be installed, so the report's tests will be skipped" >&2
+tests/fetch-slurm.sh || echo "run.sh: Slurm could not be fetched, so its tests will be skipped" >&2
+tests/fetch-python-tools.sh || echo "run.sh: the tools from PyPI could not be fetched, so their tests will be skipped" >&2
+launch/build.sh -DTUTTI_TESTS=ON "${options[@]}" all
+unit_tests
+integration_tests tests/integration
