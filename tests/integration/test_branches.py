@@ -180,6 +180,12 @@ def test_gradient_accumulation_takes_the_means_of_each_batch(tutti):
     assert_close(both.weights, mean_of(runs_on(tutti, one_step, np.r_[0:7], np.r_[7:14])), ROUNDING)
 
 
+def test_gradient_accumulation_counts_each_sample_of_a_short_batch_once(tutti):
+    losses = [{key: value for key, value in TAGGING.items() if key != "sample_weight"}, CALIBRATING]
+    accumulated = tutti.train(jet_job(losses=losses, sync={"every": 4}), ranks=2)
+    assert_close(accumulated.weights, tutti.train(jet_job({"batch_size": 23}, losses=losses)).weights, ROUNDING)
+
+
 def test_local_sgd_takes_the_means_of_each_local_batch(tutti):
     alone = jet_job(IN_ORDER | {"batch_size": 4}, train={"iterations": 2})
     local_sgd = {"sync": {"average": "parameters", "every": 2}}
@@ -388,7 +394,7 @@ def unet(tutti, **sections):
         layer("concat", ["fine", "up"]),
         layer("conv2d", channels=3, kernel=1, name="head"),
     ]
-    losses = [{"type": kind, "target": "mask"} for kind in ("cross_entropy", "dice")]
+    losses = [{"type": kind, "output": "head", "target": "mask"} for kind in ("cross_entropy", "dice")]
     data = {"validation": "train.h5", "augment": {"crop": {"size": 8, "padding": 1}, "flip": "horizontal"}}
     fields = {"image": image, "mask": np.digitize(image[:, 0], [-0.5, 0.5])}
     return job_on(tutti, fields, model, losses, data, optimizer=ADAM | {"lr": 0.03}, **sections)
@@ -397,7 +403,7 @@ def unet(tutti, **sections):
 def test_a_unet_learns_from_cross_entropy_and_dice_on_one_output(tutti):
     run = tutti.train(unet(tutti, train={"epochs": 12, "metric": "mean_iou"}))
     first, *_, last = run.events("validation")
-    assert list(last["losses"]) == ["cross_entropy", "dice"]
+    assert list(last["losses"]) == ["head_cross_entropy", "head_dice"]
     assert last["loss"] == pytest.approx(sum(last["losses"].values()))
     assert last["losses"]["head_dice"] < 0.6 * first["losses"]["head_dice"]
     assert last["mean_iou"] > 0.6
@@ -432,6 +438,11 @@ def test_crops_and_flips_move_inputs_targets_and_weights_together(tutti):
     fields = {"a": a, "b": b, "target": a + b + np.where(trusted, 1, 50), "trusted": trusted.astype("f8")}
     augment = {"crop": {"size": [4, 5], "padding": 1}, "flip": ["horizontal", "vertical"]}
     np.testing.assert_allclose(scores_of_a_copy(tutti, fields, ["a", "b"], augment, sample_weight="trusted"), 1)
+
+
+def test_cutout_spares_the_target_of_an_autoencoder(tutti):
+    fields = {"a": np.ones((23, 1, 4, 4)), "b": np.zeros((23, 1, 4, 4))}
+    np.testing.assert_allclose(scores_of_a_copy(tutti, fields, ["a", "b"], {"cutout": 1}, target="a"), 1 / 16)
 
 
 def test_cutout_blanks_the_inputs_and_not_the_target(tutti):
@@ -507,7 +518,7 @@ def test_sample_weights_of_another_shape_are_refused(tutti):
 def test_dice_takes_no_weight_for_each_pixel(tutti):
     fields = {"input": jets()["image"], "target": np.zeros((23, 4, 5), int), "trust": np.ones((23, 4, 5))}
     model, losses = [layer("conv2d", channels=2, kernel=1)], [{"type": "dice", "sample_weight": "trust"}]
-    tutti.attempt(job_on(tutti, fields, model, losses)).assert_error("dice", "sample_weight")
+    tutti.attempt(job_on(tutti, fields, model, losses)).assert_error("sample_weight", "trust")
 
 
 def test_up_to_16_losses(tutti):
@@ -528,6 +539,14 @@ def test_validation_gives_each_loss_over_all_its_samples(finished):
     line = [line for line in finished.result.stdout.splitlines() if line.startswith("validation:")][-1]
     for name, loss in losses.items():
         assert float(re.search(rf"{name}\W+([\d.]+)", line)[1]) == pytest.approx(loss, rel=1e-3)
+
+
+def test_losses_that_name_no_output_go_by_their_types(tutti):
+    features, _ = classified()
+    tutti.write_data(features, features[:, :3])
+    config = job(losses=[{"type": "mse"}, {"type": "mae"}])
+    del config["loss"]
+    assert tutti.train(config).events("iteration")[0]["losses"].keys() == {"mse", "mae"}
 
 
 def test_accuracy_is_that_of_the_first_loss_over_classes(tutti):
@@ -649,7 +668,7 @@ def test_an_exported_model_has_named_inputs_and_outputs(tutti):
         pytest.skip("built without ONNX")
     onnxruntime = pytest.importorskip("onnxruntime", reason="run tests/fetch-python-tools.sh")
     model = jet_job()["model"]
-    model[1:1] = [layer("sigmoid", name="gate"), layer("multiply", ["dense", "gate"]), layer("add", [2, "dense"], name="sum")]
+    model[1:1] = ["sigmoid", layer("multiply", ["dense", 1]), layer("add", [2, "dense"], name="sum")]
     model[-4] = layer("concat", ["sum", "flat", "jet"])
     scales = {"image": {"mean": [1, -2], "std": 3}, "energy": {"mean": 5, "std": 2}}
     run = tutti.train(jet_job(fields=scales, model=model))
@@ -708,7 +727,11 @@ MISTAKES = {
     "from-inside-no-container": ("from: trunk,", "from: dense.0,", "dense.0"),
     "one-of-a-list-names-nothing": ("[dense, flat]", "[dense, flatt]", "flatt"),
     "a-list-for-a-layer-of-one-input": ("from: trunk,", "from: [trunk, dense],", "from"),
-    "a-name-of-a-field-and-a-layer": ("name: flat}\n  - concat: {from: [dense, flat]", "name: jet}\n  - concat: {from: [dense, jet]", "jet"),
+    "a-name-of-a-field-and-a-layer": (
+        "name: flat}\n  - concat: {from: [dense, flat]",
+        "name: jet}\n  - concat: {from: [dense, jet]",
+        "jet",
+    ),
     "concat-of-other-ranks": ("[dense, flat]", "[dense, flat, cells]", "concat"),
     "concat-along-no-axis": ("axis: 0", "axis: 1", "axis"),
     "add-of-other-shapes": ("concat: {from: [dense, flat], axis: 0}", "add: {from: [dense, flat]}", "6 12"),
@@ -718,7 +741,6 @@ MISTAKES = {
     "unknown-target": ("target: energy", "target: enrgy", "enrgy"),
     "no-default-target": ("target: energy, ", "", "target"),
     "unknown-sample-weight": ("sample_weight: importance", "sample_weight: imprtance", "imprtance"),
-    "a-target-of-another-shape": ("target: energy", "target: jet", "mse"),
     "an-option-of-another-loss": ("weight: 0.5", "delta: 0.5", "delta"),
     "a-negative-weight": ("weight: 0.5", "weight: -0.5", "weight"),
     "two-losses-with-one-name": ("weight: 0.5", "name: tagger", "tagger"),
@@ -731,7 +753,6 @@ MISTAKES = {
     ),
     "no-field-for-the-first-layer": ("from: jet, ", "", "from"),
     "input-beside-fields": ("{dataset: importance}", "{dataset: importance}\n  input: {dataset: jet}", "input fields"),
-    "loss-beside-losses": ("train: {epochs: 2}", "train: {epochs: 2}\nloss: mse", "loss losses"),
     "files-for-an-unknown-field": ("train: train.h5", "train: {jett: train.h5}", "jett"),
 }
 
@@ -744,6 +765,15 @@ def test_a_mistake_is_refused_with_its_line_before_training(tutti, name):
     tutti.write("job.yaml", JETS.replace(old, new))
     tutti("train", "job.yaml").assert_error(f"job.yaml:{line}", *facts.split())
     assert not (tutti.folder / "runs").exists()
+
+
+def test_a_target_of_another_shape_is_refused_with_both_shapes(tutti):
+    config = jet_job(losses=[TAGGING, CALIBRATING | {"target": "jet"}])
+    tutti.attempt(config).assert_error("calibration", "[1]", "jet", "[5]")
+
+
+def test_loss_and_losses_cannot_be_mixed(tutti):
+    tutti.attempt(jet_job(loss="mse")).assert_error("job.yaml", "loss", "losses")
 
 
 def test_all_ranks_end_on_a_mistake_with_one_message(tutti):
