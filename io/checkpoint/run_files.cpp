@@ -1,5 +1,7 @@
 #include "io/checkpoint/run_files.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 
@@ -45,7 +47,7 @@ bool may_start_with(const fs::path& path, std::string_view start) {
 
 // Every release has filled in these defaults, and none has written a comment.
 bool is_written_run_file(const fs::path& path) {
-  const std::string text = "\n" + io::text_of(path).value_or("");
+  const std::string text = fmt::format("\n{}", io::text_of(path).value_or(""));
   const auto has = [&](const char* words) { return text.find(words) != std::string::npos; };
   return std::ranges::all_of(std::array{"\nseed: ", "\ngpu: {", "\nlog: {", "\n  prefetch: ", "\n  threads: "}, has) &&
          !has("\n#");

@@ -15,17 +15,6 @@ namespace {
 bool is_image(const Shape& output) { return output.size() > 3; }
 std::size_t class_axis(const Shape& output) { return is_image(output) ? 1 : output.size() - 1; }
 
-// Kernels tell the two kinds of weights apart by their count alone.
-void check_weights(const Graph& graph, const LossOperands& operands, LossKind kind) {
-  const TensorType& weights = graph.type(operands.weights);
-  const TensorType& target = graph.type(operands.target);
-  const bool fits = weights.count() == target.shape[0] || (weights.count() == target.count() && !is_dice(kind));
-  if (!fits || weights.dtype != master_dtype(graph.type(operands.output).dtype)) {
-    fail("weights {} in {} do not fit a loss with targets {}", to_string(weights.shape), to_string(weights.dtype),
-         to_string(target.shape));
-  }
-}
-
 }  // namespace
 
 std::vector<std::string> Loss::describe() const {
@@ -85,7 +74,6 @@ TensorId loss_input(Graph& graph, TensorId output, LossKind kind) {
 }
 
 TensorId loss(Graph& graph, const LossOperands& operands, const Loss& op, bool with_gradient) {
-  if (operands.weights != kNoTensor) check_weights(graph, operands, op.settings.kind);
   const TensorId gradient = with_gradient ? graph.add_tensor(graph.type(operands.output)) : kNoTensor;
   graph.add_node(make_op<Loss>(op),
                  {operands.output, operands.target, operands.control, operands.scale, operands.weights},

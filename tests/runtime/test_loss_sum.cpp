@@ -69,7 +69,7 @@ Outcome run_objective(Device& device, DType dtype, const Objective& objective) {
   }
   const TensorId sum = add_loss_sum(rig, control, add_denominators(graph, control, totals), totals, terms, false)[0];
   differentiate(graph, sum, kUnitGradient, false);
-  fuse_accumulation(graph);
+  fuse(graph);
   rig.run();
   return {rig.read(sum), scaled(rig.read(rig.gradient(parameter)), kDivisor / scale.value())};
 }

@@ -90,7 +90,7 @@ TEST_CASE("a profiled step allocates nothing, in the trace or after it") {
   MirroredCommunicator communicator;
   const auto device = make_cpu(communicator);
   Session run(small.spec(), communicator, *device);
-  JobProfiler profiler(small.spec(), communicator, *device, run);
+  JobProfiler profiler(run, communicator);
   run.prepare();
   Listeners listeners;
   profiler.listen(run, listeners);

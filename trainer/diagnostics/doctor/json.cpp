@@ -2,15 +2,20 @@
 
 #include "trainer/diagnostics/doctor/rules.h"
 
+// NOLINTBEGIN(misc-use-internal-linkage): the library finds these by the namespace of their argument
+namespace tutti {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(CpuUse, process, helpers, queued, absent, busy, stolen, stops)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Process, pid, name, cpu, cores)
+
+}  // namespace tutti
+
 namespace tutti::doctor {
 
-// NOLINTBEGIN(misc-use-internal-linkage): the library finds these by the namespace of their argument
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Pace, seconds, samples, iteration, etl, sync, typical_sync, read,
                                                 decode, transform, sent_bytes, faults_per_second,
                                                 major_faults_per_second, stalls, stall_seconds, stall_period,
                                                 checkpoint_pause)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(CpuUse, process, helpers, queued, absent, busy, stolen, stops)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Process, pid, name, cpu, cores)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Gpu, name, uuid, capability, visible, tf32, tf32_gain, staged, cudnn,
                                                 total_bytes, free_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RankMeasurements, host, pid, gpu, unused_gpu, gpu_is_usable,
