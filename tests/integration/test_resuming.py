@@ -36,19 +36,34 @@ def rewrite(tutti, name, rows, factor=-1):
         file["features"][rows] *= factor
 
 
-@pytest.mark.parametrize("name", ["fraction", "sequences"])
-def test_an_interrupted_run_of_the_first_release_reaches_that_releases_weights(tutti, name):
-    """The release stopped it after iteration 5 of 12, and went on to `expected`. These files must never change."""
+def copy_stored_run(tutti, name):
+    """The first release wrote it, and went on from there to `expected`, if it has that. Its files must never change."""
     shutil.copytree(FORMATS / "version-1" / name, tutti.folder, symlinks=True, dirs_exist_ok=True)
+
+
+@pytest.mark.parametrize(("name", "ranks"), [("fraction", 1), ("sequences", 1), ("gradients", 2), ("replicas", 2)])
+def test_an_interrupted_run_of_the_first_release_reaches_that_releases_weights(tutti, name, ranks):
+    """The runs of two ranks hold Adam, a sparse table, batch norm and PowerSGD; `replicas` also an outer optimizer."""
+    copy_stored_run(tutti, name)
     expected = [json.loads(line) for line in (tutti.folder / "expected/validations.jsonl").read_text().splitlines()]
     losses = [event["loss"] for event in expected]
     assert evaluate(tutti, "out", "--checkpoint=best")["loss"] == pytest.approx(losses[0], rel=1e-9)
-    assert tutti("train", "job.yaml", AT_ONCE).status == 75
-    run = Run(tutti("train", "job.yaml").assert_done(), tutti.folder / "out")
+    assert tutti("train", "job.yaml", AT_ONCE, ranks=ranks).status == 75
+    run = Run(tutti("train", "job.yaml", ranks=ranks).assert_done(), tutti.folder / "out")
     assert_close(run.weights, Run(None, tutti.folder / "expected").weights, 1e-11)
     assert run.column("loss", "validation") == pytest.approx(losses, rel=1e-9)
     assert evaluate(tutti, "out")["loss"] == pytest.approx(losses[-1], rel=1e-9)
     assert changes(run) == []
+
+
+@pytest.mark.parametrize("name", ["gradients", "replicas"])
+def test_a_run_of_the_first_release_predicts_what_that_release_did(tutti, name):
+    copy_stored_run(tutti, name)
+    expected = json.loads((tutti.folder / "expected/predictions.json").read_text())
+    found = {"interrupted": predict(tutti, "out", data=["valid.h5"])}
+    tutti("train", "job.yaml", ranks=2).assert_done()
+    found["finished"] = predict(tutti, "out", data=["valid.h5"])
+    assert_close(found, {stage: np.array(values) for stage, values in expected.items()}, 1e-11)
 
 
 @pytest.mark.parametrize(
@@ -170,7 +185,7 @@ def test_an_extended_run_never_offers_its_old_weights(tutti):
 
 
 def test_old_weights_that_the_first_release_left_in_place_are_passed_over(tutti):
-    shutil.copytree(FORMATS / "version-1" / "fraction", tutti.folder, symlinks=True, dirs_exist_ok=True)
+    copy_stored_run(tutti, "fraction")
     shutil.copy(tutti.folder / "expected" / "model.safetensors", tutti.folder / "out")
     assert evaluate(tutti, "out")["iteration"] == 5
 
@@ -214,7 +229,7 @@ def test_early_stopping_may_be_added_to_a_longer_run(tutti):
 
 def test_a_stored_run_that_scored_central_crops_searches_for_its_best_anew(tutti):
     """Its model also has a layer norm over one value, which only a new run is refused."""
-    shutil.copytree(FORMATS / "version-1" / "crops", tutti.folder, symlinks=True, dirs_exist_ok=True)
+    copy_stored_run(tutti, "crops")
     tutti("train", "job.yaml", "--set=output=new").assert_error("single feature")
     result = tutti("train", "job.yaml", "--set=train.epochs=3").assert_done()
     assert "the search for the best validation starts again" in result.stdout
