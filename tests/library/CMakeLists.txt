@@ -1,4 +1,4 @@
-# Programs that tests/integration/test_library.py runs.
+# Programs that the library's tests in tests/integration run.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 add_compile_options(-O1)
 set(MPI_CXX_SKIP_MPICXX ON)
@@ -10,6 +10,8 @@ add_executable(tutti_training_host training_host.cpp)
 target_link_libraries(tutti_training_host PRIVATE Tutti::tutti MPI::MPI_CXX OpenMP::OpenMP_CXX)
 add_executable(tutti_predicting_host predicting_host.cpp)
 target_link_libraries(tutti_predicting_host PRIVATE Tutti::tutti Threads::Threads)
+add_executable(tutti_fields_host fields_host.cpp)
+target_link_libraries(tutti_fields_host PRIVATE Tutti::tutti Threads::Threads)
 
 # For tests/bench/predict.py.
 add_executable(tutti_predict_load ../bench/predict_load.cpp)
