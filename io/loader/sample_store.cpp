@@ -33,7 +33,7 @@ SampleStore::SampleStore(const std::vector<Field>& fields, const BatchOrder& ord
   const Supplier* supplier = fields.front().source().supplier();
   // Targets first: they are small, so a bad one shows at once.
   for (std::size_t field = fields.size(); field-- > 0;) {
-    if (communicator.minimum(plan.cached[field] && supplier == nullptr ? 1 : 0) == 1) cache(field, plan, communicator);
+    if (communicator.all(plan.cached[field] && supplier == nullptr)) cache(field, plan, communicator);
   }
   together(communicator, [&] {
     const ShuffleSettings& shuffle = settings.shuffle;
@@ -59,7 +59,7 @@ void SampleStore::cache(std::size_t field, const MemoryPlan& plan, Communicator&
   const int sharers = memory != nullptr ? place.local_ranks : 1;
   const std::size_t taken = bytes * static_cast<std::size_t>(place.local_ranks / sharers);
   // As a minimum over the job, so that all nodes are left with the same budget.
-  const auto most_taken = static_cast<std::size_t>(-communicator.minimum(-static_cast<std::int64_t>(taken)));
+  const auto most_taken = static_cast<std::size_t>(communicator.maximum(static_cast<std::int64_t>(taken)));
   if (bytes_ + most_taken > room_) {
     notes_.push_back(fmt::format(
         "there is no room for {} in shared memory, so {} is streamed. Enlarge /dev/shm (in Docker, with --shm-size)",
@@ -154,6 +154,7 @@ void SampleStore::note_slow_shuffle(const StreamPlan& stream, std::int64_t block
         budget_ < settings_.memory
             ? "The node cannot spare all of data.memory: lower it, free some memory, or raise ulimit -v"
             : "Raise data.memory, leave data.shuffle_window and data.shuffle_block on auto, or store smaller chunks";
+    decodes_again_ = true;
     notes_.push_back(fmt::format("each chunk is decoded several times an epoch, which is slow. {}", remedy));
   } else if (in_chunks && stream.lanes && shuffle.lanes < order_.ranks) {
     notes_.push_back(
@@ -172,7 +173,7 @@ void SampleStore::note_slow_shuffle(const StreamPlan& stream, std::int64_t block
 
 std::span<const SampleStream::Held> SampleStore::acquire(std::int64_t batch) {
   if (stream_) return stream_->acquire(batch);
-  const Range share = order_.share(batch);
+  const Range share = order_.local_batch(batch);
   share_.clear();
   for (std::int64_t position = share.begin; position < share.end; ++position) {
     share_.push_back({lanes_ ? lanes_->sample_at(position) : order_.row_at(position), position - share.begin});

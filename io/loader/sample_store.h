@@ -21,6 +21,7 @@ class SampleStore {
 
   // Of the node's budget.
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
+  [[nodiscard]] bool decodes_again() const { return decodes_again_; }
   [[nodiscard]] const std::vector<std::string>& notes() const { return notes_; }
   [[nodiscard]] bool is_cached(std::size_t field) const { return places_[field].cached; }
 
@@ -54,6 +55,7 @@ class SampleStore {
   std::size_t room_;  // for samples
   std::size_t bytes_ = 0;
   std::vector<std::string> notes_;
+  bool decodes_again_ = false;
 
   std::vector<Place> places_;
   std::vector<hdf5::Scratch> own_caches_;

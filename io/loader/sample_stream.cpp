@@ -10,7 +10,7 @@
 namespace tutti::io {
 
 SampleStream::SampleStream(StreamPlan plan) : plan_(std::move(plan)), memory_(plan_.fields.size()) {
-  const std::int64_t share = plan_.order.share(0).size();
+  const std::int64_t share = plan_.order.local_batch(0).size();
   slot_count_ = plan_.held_batches * share;
   free_slots_.reserve(slot_count_);
   for (std::size_t field = 0; field < memory_.size(); ++field) {
@@ -52,13 +52,13 @@ std::span<const SampleStream::Held> SampleStream::acquire(std::int64_t batch) {
     return current.listed && current.loaded == current.taken && (current.error || current.taken == current.rows.size());
   });
   if (current.error) std::rethrow_exception(current.error);
-  return std::span(current.samples).subspan(current.used, plan_.order.share(batch).size());
+  return std::span(current.samples).subspan(current.used, plan_.order.local_batch(batch).size());
 }
 
 LoadCost SampleStream::release() {
   const Lock lock(mutex_);
   Window& current = window(in_use_);
-  for (std::int64_t left = plan_.order.share(next_batch_).size(); left > 0; --left) {
+  for (std::int64_t left = plan_.order.local_batch(next_batch_).size(); left > 0; --left) {
     free_slots_.push_back(current.samples[current.used++].slot);
   }
   if (++next_batch_ == current.batches.end) {
@@ -118,7 +118,7 @@ bool SampleStream::list_next_window(Lock& lock) {
   next.samples.clear();
   next.rows.clear();
   for (std::int64_t batch = next.batches.begin; batch < next.batches.end; ++batch) {
-    const Range share = plan_.order.share(batch);
+    const Range share = plan_.order.local_batch(batch);
     for (std::int64_t position = share.begin; position < share.end; ++position) {
       const std::int64_t sample = plan_.lanes ? plan_.lanes->sample_at(position) : plan_.order.row_at(position);
       next.rows.push_back({plan_.subset.row_of(sample), std::ssize(next.samples)});

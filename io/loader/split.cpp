@@ -24,9 +24,11 @@ Split::Split(Split&& other) noexcept = default;
 Split::~Split() = default;
 
 void Split::find_images() {
-  // The input with the most axes sets the image's size.
-  const Field& image = *std::ranges::max_element(
-      fields_, {}, [](const Field& field) { return field.spec().is_input() ? field.sample_shape().size() : 0; });
+  // The input with the most axes sets the image's size, and a sequence does only if there is no other.
+  const Field& image = *std::ranges::max_element(fields_, {}, [](const Field& field) {
+    const std::size_t axes = field.spec().is_input() ? field.sample_shape().size() : 0;
+    return std::pair(axes > 1 && !field.spec().is_sequence, axes);
+  });
   const Shape& input = image.sample_shape();
   if (input.size() < 2) {
     reject("data.augment needs images, but samples of {} have shape {}. Give {}.shape as [C, H, W]", image.label(),
@@ -41,6 +43,7 @@ void Split::find_images() {
   bool has_target_image = fields_.back().spec().is_input();  // without targets, there are only the settings to go by
   for (std::size_t field = 0; field < fields_.size(); ++field) {
     const Shape& shape = fields_[field].sample_shape();
+    if (fields_[field].spec().is_sequence && shape.size() == 2 && !image.spec().is_sequence) continue;
     if (height_axis(shape, size) && (fields_[field].spec().is_input() || settings_.augmentation.moves_pixels())) {
       images_[field] = Image{element_count(shape) / (size[0] * size[1]), size, 0};
       has_target_image |= fields_[field].spec().is_target();
@@ -86,6 +89,8 @@ std::size_t Split::prepare(Communicator& communicator, std::size_t budget) {
 
 bool Split::is_cached(std::size_t field) const { return store_->is_cached(field); }
 
+bool Split::decodes_again() const { return store_->decodes_again(); }
+
 const std::vector<std::string>& Split::notes() const { return store_->notes(); }
 
 Batch Split::make_batch(Device& device) const {
@@ -117,7 +122,7 @@ void Split::deliver_tile(std::size_t field, const Image& image, const Tiling& ti
 void Split::fill(std::int64_t index, Batch& batch) {
   const std::int64_t tile = index % order_.tiles;
   index /= order_.tiles;
-  batch.positions = order_.share(index);
+  batch.positions = order_.local_batch(index);
   const std::int64_t epoch = index / order_.batches_per_epoch();
   if (tile == 0) share_ = store_->acquire(index);
   const Stopwatch watch;

@@ -51,6 +51,8 @@ class Split : public BatchSource {
   // After prepare(): whether the field's files are read no more.
   [[nodiscard]] bool is_cached(std::size_t field) const;
 
+  // After prepare(): whether each chunk is decoded several times an epoch.
+  [[nodiscard]] bool decodes_again() const;
   // What the user should know about speed and memory.
   [[nodiscard]] const std::vector<std::string>& notes() const;
 

@@ -10,7 +10,7 @@ Range BatchOrder::batch(std::int64_t index) const {
   return {epoch_start + first, epoch_start + std::min(first + batch_size, samples)};
 }
 
-Range BatchOrder::share(std::int64_t index) const {
+Range BatchOrder::local_batch(std::int64_t index) const {
   const Range whole = batch(index);
   const Range part = share_of(whole.size(), rank, ranks);
   return {whole.begin + part.begin, whole.begin + part.end};

@@ -6,8 +6,8 @@
 
 namespace tutti::io {
 
-// Which rows make up each batch. Any position can be looked up at once, in constant memory, and nothing but share()
-// depends on the rank count.
+// Which rows make up each batch. Any position can be looked up at once, in constant memory, and nothing but
+// local_batch() depends on the rank count.
 struct BatchOrder {
   std::int64_t samples = 1;
   std::int64_t batch_size = 1;
@@ -19,12 +19,12 @@ struct BatchOrder {
 
   [[nodiscard]] std::int64_t batches_per_epoch() const { return ceil_div(samples, batch_size); }
 
-  // Room for any rank's share of a full batch.
+  // Room for any rank's part of a full batch.
   [[nodiscard]] std::int64_t largest_local_batch() const { return ceil_div<std::int64_t>(batch_size, ranks); }
 
   // Batches and positions count from 0, through all epochs.
   [[nodiscard]] Range batch(std::int64_t index) const;
-  [[nodiscard]] Range share(std::int64_t index) const;
+  [[nodiscard]] Range local_batch(std::int64_t index) const;
   [[nodiscard]] std::int64_t row_at(std::int64_t position) const;
 };
 

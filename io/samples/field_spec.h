@@ -43,6 +43,7 @@ struct FieldSpec {
   Shape shape;  // of one sample; empty for what the above give
 
   FieldRole role = FieldRole::input;
+  bool is_sequence = false;  // an input whose layers take its last axis for features
   std::vector<double> fill;  // none, one, or one for each channel; in a target, any lets missing values through
   std::int64_t channel_axis = 0;
   AxisOrigin channel_axis_origin = AxisOrigin::given;

@@ -36,6 +36,11 @@ class Communicator {
   virtual std::int64_t minimum(std::int64_t value) = 0;
   virtual void barrier() = 0;
 
+  std::int64_t maximum(std::int64_t value) { return -minimum(-value); }
+  // Whether it holds on any rank, or on all.
+  bool any(bool holds) { return minimum(holds ? 0 : 1) == 0; }
+  bool all(bool holds) { return !any(!holds); }
+
   // `all` holds `bytes` for each rank in turn. This rank's are there already, and the others' are filled in.
   virtual void gather(std::byte* all, std::size_t bytes) = 0;
 

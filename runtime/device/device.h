@@ -19,6 +19,7 @@ struct DeviceFact {
   std::string label;  // on the screen
   std::string text;
   bool is_number = false;
+  double amount = 0;  // that the text has rounded
 };
 
 struct DeviceTraits {

@@ -47,7 +47,7 @@ enum class Region : std::uint8_t {
   exchange,
   tables,  // sparse embedding tables, which have no gradient of their own size
   table_moments,
-  touched,  // what a window's steps have done to the tables
+  touched,  // what a period's steps have done to the tables
   frozen,   // parameters and tables that are not trained
   sync,     // what a way of averaging keeps between averages, and the loss scale
 };

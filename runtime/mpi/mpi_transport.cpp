@@ -47,7 +47,7 @@ MpiTransport::MpiTransport(Communicator& world, WaitWatcher& watcher, bool has_t
 bool MpiTransport::open(bool through_shared_memory) {
   const bool needs_staging = through_shared_memory && place_.local_ranks > 1;
   if (needs_staging && staging_ == nullptr) staging_ = world_.share_on_node(place_.local_ranks * kSlotBytes);
-  by_nodes_ = world_.minimum(through_shared_memory && (staging_ != nullptr || !needs_staging) ? 1 : 0) == 1;
+  by_nodes_ = world_.all(through_shared_memory && (staging_ != nullptr || !needs_staging));
   return by_nodes_;
 }
 

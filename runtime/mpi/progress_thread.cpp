@@ -22,7 +22,7 @@ ProgressThread::~ProgressThread() {
     const std::scoped_lock lock(mutex_);
     is_closing_ = true;
   }
-  to_courier_.notify_one();
+  to_thread_.notify_one();
   thread_.join();
 }
 
@@ -32,7 +32,7 @@ void ProgressThread::start(const Transfer& transfer) {
     const std::scoped_lock lock(mutex_);
     ring_[started_++ % ring_.size()] = transfer;
   }
-  to_courier_.notify_one();
+  to_thread_.notify_one();
 }
 
 void ProgressThread::run(const Transfer& transfer) {
@@ -44,7 +44,7 @@ void ProgressThread::finish() {
   if (!is_busy()) return;
   std::unique_lock lock(mutex_);
   is_awaited_ = true;
-  to_courier_.notify_one();
+  to_thread_.notify_one();
   to_rank_.wait(lock, [this] { return !is_busy(); });
   is_awaited_ = false;
 }
@@ -52,7 +52,7 @@ void ProgressThread::finish() {
 void ProgressThread::work() {
   std::unique_lock lock(mutex_);
   while (true) {
-    to_courier_.wait(lock, [this] { return is_busy() || is_closing_; });
+    to_thread_.wait(lock, [this] { return is_busy() || is_closing_; });
     if (!is_busy()) return;
     const Transfer transfer = ring_[done_ % ring_.size()];
     lock.unlock();
@@ -70,7 +70,7 @@ double ProgressThread::await(std::span<MPI_Request> requests) {
       if (ended != 0) return 0;
     }
     std::unique_lock lock(mutex_);
-    naps = !to_courier_.wait_for(lock, kNap, [this] { return is_awaited_; });
+    naps = !to_thread_.wait_for(lock, kNap, [this] { return is_awaited_; });
   }
   const Stopwatch held_up;
   MPI_Waitall(count, requests.data(), MPI_STATUSES_IGNORE);

@@ -43,7 +43,7 @@ class ProgressThread {
   bool is_awaited_ = false;
   bool is_closing_ = false;
   std::mutex mutex_;
-  std::condition_variable to_courier_;
+  std::condition_variable to_thread_;
   std::condition_variable to_rank_;
   std::thread thread_;  // last, since it uses all the above
 };

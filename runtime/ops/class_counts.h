@@ -5,7 +5,7 @@
 namespace tutti::ops {
 
 // output, labels, control -> counts [kRows, classes] in f64, over the positions that have a label. They start anew
-// when the control's window_step is 0, and else add up.
+// when the control's period_step is 0, and else add up.
 struct CountClasses : Op {
   enum Row : std::uint8_t { kCorrect, kPredicted, kLabelled, kRows };
 

@@ -14,7 +14,7 @@ struct StepControl {
   double learning_rate = 0;
   double optimizer_step = 1;
   double replica_weight = 1;     // this replica's part in a mean over replicas
-  std::int64_t window_step = 0;  // this step's place in its window, from 0
+  std::int64_t period_step = 0;  // this step's place in its period, from 0
   std::int64_t measures = 0;     // 1 if this step's norms will be reported
 
   static TensorType type() { return {{sizeof(StepControl)}, DType::u8}; }

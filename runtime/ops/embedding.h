@@ -70,7 +70,7 @@ struct UpdateRows : Op {
   [[nodiscard]] Effects effects() const override { return {.stateful = true}; }
 };
 
-// x, control -> history [steps, ...], with x at the control's window_step. A window's first step also clears the other
+// x, control -> history [steps, ...], with x at the control's period_step. A period's first step also clears the other
 // entries of an i32 history to kNoRow.
 struct KeepStep : Op {
   [[nodiscard]] std::string_view name() const override { return "keep_step"; }

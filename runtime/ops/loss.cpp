@@ -40,7 +40,7 @@ Signature Loss::infer(const GivenTypes& given) const {
       !is_dice(settings.kind) && given.has_input(kWeights) && given.input(kWeights).count() == target.count();
   const TensorType weights = output.master(weighs_targets ? target.shape : Shape{output.shape[0]});
   return {{output, any_shape(target), StepControl::type(), optional(LossScale::type()), optional(any_shape(weights))},
-          {optional(output), LossTotals::type()}};
+          {optional(output), LossTotals::type(), optional(dice_sums_type(output.shape[0], classes))}};
 }
 
 Signature LossDenominators::infer(const GivenTypes& given) const {
@@ -77,7 +77,7 @@ TensorId loss(Graph& graph, const LossOperands& operands, const Loss& op, bool w
   const TensorId gradient = with_gradient ? graph.add_tensor(graph.type(operands.output)) : kNoTensor;
   graph.add_node(make_op<Loss>(op),
                  {operands.output, operands.target, operands.control, operands.scale, operands.weights},
-                 {gradient, operands.totals});
+                 {gradient, operands.totals, operands.dice_sums});
   return gradient;
 }
 

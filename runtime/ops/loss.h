@@ -28,7 +28,7 @@ struct LossSettings {
   }
 };
 
-// output, target, control, LossScale or absent, weights or absent -> doutput or absent, LossTotals
+// output, target, control, LossScale or absent, weights or absent -> doutput or absent, LossTotals, DiceSums or absent
 //
 // The totals are the op's value. doutput is found in the same pass: the gradient of the summed loss divided by
 // `divisor`, and zero in the padding. That keeps its size near the mean's, whose true denominator is known only when
@@ -39,14 +39,16 @@ struct LossSettings {
 //
 // Dice's terms are whole samples, so its weights are one for each. A sample's loss is the mean over the classes of
 // 1 - (2 sum(p t) + smoothing) / (sum(p) + sum(t) + smoothing), with sums over the positions that have a target. A
-// sample that has none counts for nothing.
+// sample that has none counts for nothing. Where a sample comes as `tiles` crops, in steps that the control's
+// period_step counts, the DiceSums [samples, classes] carry its sums on, and it counts at its last tile.
 struct Loss : Op {
   enum Input : std::uint8_t { kOutput, kTarget, kControl, kScale, kWeights };
-  enum Output : std::uint8_t { kGradient, kTotals };
+  enum Output : std::uint8_t { kGradient, kTotals, kDiceSums };
 
   LossSettings settings;
   std::int64_t classes;  // under cross-entropy, any further logits count for nothing, and have no gradient
   double divisor;
+  std::int64_t tiles = 1;
 
   Loss(LossSettings settings, std::int64_t classes, double divisor)
       : settings(std::move(settings)), classes(classes), divisor(divisor) {}
@@ -54,7 +56,11 @@ struct Loss : Op {
   [[nodiscard]] std::vector<std::string> describe() const override;
   [[nodiscard]] Signature infer(const GivenTypes& given) const override;
   [[nodiscard]] bool works_in_place() const override { return true; }
+  [[nodiscard]] Effects effects() const override { return {.stateful = tiles > 1}; }
   [[nodiscard]] bool is_differentiable(std::size_t output) const override { return output == kTotals; }
+  static TensorType dice_sums_type(std::int64_t samples, std::int64_t classes) {
+    return {{samples, classes, sizeof(math::DiceSums) / sizeof(double)}, DType::f64};
+  }
   void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
 };
 
@@ -128,6 +134,7 @@ struct LossOperands {
   TensorId output, target, control, totals;
   TensorId scale = kNoTensor;
   TensorId weights = kNoTensor;
+  TensorId dice_sums = kNoTensor;
 };
 
 // Takes loss_input's result, and gives its gradient if `with_gradient`.

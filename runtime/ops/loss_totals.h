@@ -19,11 +19,23 @@ struct SampleDice {
   math::Dice dice;
   std::int64_t classes;
   std::int64_t first_class;  // of the mean
+  std::int64_t tiles;
 
   explicit SampleDice(const Loss& op)
       : dice{op.settings.dice_smoothing},
         classes(takes_labels(op.settings.kind) ? op.classes : 1),
-        first_class(op.settings.dice_skips_background && classes > 1 ? 1 : 0) {}
+        first_class(op.settings.dice_skips_background && classes > 1 ? 1 : 0),
+        tiles(op.tiles) {}
+
+  // Adds the sums of a sample's earlier tiles to `own`, and keeps the result. Gives whether this tile is its last.
+  TUTTI_PORTABLE bool completes(std::int64_t sample, math::DiceSums* own, math::DiceSums* carried,
+                                std::int64_t step) const {
+    for (std::int64_t c = 0; tiles > 1 && c < classes; ++c) {
+      if (step % tiles > 0) own[c] += carried[sample * classes + c];
+      carried[sample * classes + c] = own[c];
+    }
+    return step % tiles == tiles - 1;
+  }
 
   // Also writes each class's slope, times the weight and `scale`.
   template <class T>

@@ -779,3 +779,108 @@ def test_loss_and_losses_cannot_be_mixed(tutti):
 def test_all_ranks_end_on_a_mistake_with_one_message(tutti):
     tutti.write("job.yaml", JETS.replace("from: image,", "from: trunk,"))
     tutti("train", "job.yaml", ranks=2).assert_error("job.yaml:13", "trunk")
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_dice_is_of_whole_samples_that_tiles_cover(tutti, channels):
+    random = np.random.default_rng(0)
+    mask = np.zeros((23, 9, 11), int)
+    mask[:, :3, :4] = random.integers(max(channels, 2), size=(23, 3, 4))
+    fields = {"image": random.normal(size=(23, 1, 9, 11)), "mask": mask, "trust": random.uniform(1, 3, size=23)}
+    write(tutti, rows_of(fields, slice(9)), "valid.h5")
+    loss = {"type": "dice", "target": "mask", "sample_weight": "trust"}
+    data = {"validation": "valid.h5", "augment": {"crop": {"size": 4}}}
+    run = tutti.train(job_on(tutti, fields, [layer("conv2d", channels=channels, kernel=1)], [loss], data), ranks=2)
+
+    p = predicted(tutti, run.output, "--data", "valid.h5", "--probabilities")["predictions"]
+    t = mask[:9, None] == (np.arange(channels)[:, None, None] if channels > 1 else 1)
+    each = 1 - (2 * (p * t).sum((2, 3)) + 1e-5) / ((p + t).sum((2, 3)) + 1e-5)
+    expected = np.average(each.mean(1), weights=fields["trust"][:9])
+    assert run.column("loss", "validation")[-1] == pytest.approx(expected)
+    assert evaluate(tutti, run.output)["loss"] == pytest.approx(expected)
+
+
+def test_a_field_that_is_normalised_as_an_input_weighs_as_it_is_stored(tutti):
+    model = [layer("concat", ["jet", "importance"]), layer("linear", units=1)]
+    loss = {"type": "mse", "target": "energy", "sample_weight": "importance"}
+    config = jet_job(
+        {"validation": "valid.h5"}, {"importance": {"mean": "auto", "std": "auto"}}, model=model, losses=[loss]
+    )
+    run = tutti.train(config)
+    valid = jets(17, seed=1)
+    errors = predicted(tutti, run.output, "--data", "valid.h5")["predictions"] - valid["energy"]
+    expected = np.average(errors[:, 0] ** 2, weights=valid["importance"])
+    assert run.column("loss", "validation")[-1] == pytest.approx(expected)
+    assert evaluate(tutti, run.output)["loss"] == pytest.approx(expected)
+
+
+def test_sample_weights_cannot_be_normalised(tutti):
+    tutti.attempt(jet_job(fields={"importance": {"std": 2}})).assert_error("data.fields.importance", "weights")
+
+
+def test_the_size_of_sample_weights_does_not_matter_in_fp16(tutti):
+    def trained(factor):
+        write(tutti, jets() | {"importance": factor * jets()["importance"]})
+        model = [layer("linear", "jet", units=3, name="tagger")]
+        return tutti.train(jet_job(model=model, losses=[TAGGING], precision="fp16")).weights
+
+    assert_same_bits(trained(2.0**-40), trained(1))
+
+
+def test_padding_is_found_whichever_layer_reads_the_field_first(tutti):
+    random = np.random.default_rng(0)
+    steps = random.normal(size=(23, 5, 2)).astype("f4")
+    steps[::2, 3:] = -999.9
+    fields = {"steps": steps, "y": random.normal(size=(23, 5, 1))}
+    branches = [layer("linear", "steps", units=2, name="a"), layer("mask_padding", "steps", value=-999.9, name="b")]
+    head = [layer("add", ["a", "b"]), layer("linear", units=1)]
+    first, second = (
+        tutti.train(job_on(tutti, fields, order + head, [{"type": "mse", "target": "y"}]))
+        for order in (branches, branches[::-1])
+    )
+    assert_close(first.weights, second.weights, ROUNDING)
+    assert evaluate(tutti, first.output, "--data", "train.h5")["targets"] == 23 * 5 - 12 * 2
+
+
+def beside_an_image(tutti, first_layers):
+    random = np.random.default_rng(0)
+    fields = {"other": random.normal(size=(23, 5, 3)), "grey": random.normal(size=(23, 8, 8)), "y": jets()["energy"]}
+    model = [*first_layers, layer("flatten", "grey", name="b"), layer("concat", ["a", "b"]), layer("linear", units=1)]
+    return job_on(tutti, fields, model, [{"type": "mse", "target": "y"}], {"augment": {"crop": {"size": 3}}})
+
+
+def test_a_crop_leaves_a_sequence_beside_the_image_whole(tutti):
+    run = tutti.train(beside_an_image(tutti, [layer("gru", "other", units=2), layer("last_step", name="a")]))
+    shapes = yaml.safe_load((run.output / "run.yaml").read_text())["data"]["sample_shapes"]
+    assert (shapes["other"], shapes["grey"]) == ([5, 3], [3, 3])
+
+
+def test_images_of_two_sizes_cannot_be_cropped_together(tutti):
+    tutti.attempt(beside_an_image(tutti, [layer("flatten", "other", name="a")])).assert_error("data.fields.grey.shape")
+
+
+def test_two_outputs_may_be_one_tensor_in_bf16(tutti):
+    model = [layer("linear", "jet", units=3, name="a"), layer("dropout", rate=0.1, name="b")]
+    losses = [{"type": "cross_entropy", "output": name, "target": "flavour"} for name in "ab"]
+    run = tutti.train(jet_job({"validation": "valid.h5"}, model=model, losses=losses, precision="bf16"))
+    scores = run.events("validation")[-1]["losses"]
+    assert scores["a"] == pytest.approx(scores["b"])
+
+
+def test_a_field_named_input_is_not_read_unless_a_layer_takes_it(tutti):
+    model = [layer("sequential", layers=[layer("linear", "jet", units=1)])]
+    run = tutti.train(
+        jet_job(fields={"input": {"dataset": "absent"}}, model=model, losses=[{"type": "mse", "target": "energy"}])
+    )
+    assert predicted(tutti, run.output, "--data", "valid.h5")["predictions"].shape == (17, 1)
+
+
+def test_a_short_last_batch_computes_no_padding(tutti):
+    """With a profile, the work that was done shows: 23 samples an epoch, and not 4 batches of 7."""
+    model = [layer("linear", "jet", units=1, bias=False, name="only")]
+    config = jet_job(model=model, losses=[{"type": "mse", "target": "energy"}], train={"iterations": 7})
+    run = tutti.train(config, "--profile")
+    profile = json.loads((run.output / "profile/ops.json").read_text())
+    (forward,) = (op for op in profile["ops"] if op["op"] == "linear")
+    assert forward["calls"] == 4
+    assert 1e6 * forward["gflops"] * forward["total_ms"] == pytest.approx(2 * 5 * 23)

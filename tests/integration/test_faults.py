@@ -114,7 +114,7 @@ def test_a_claim_from_another_host_holds_only_while_it_is_renewed(tutti):
     assert not (tutti.folder / "out" / ".lock").exists()
 
 
-@pytest.mark.parametrize("what", ["run file", "data", "build"])
+@pytest.mark.parametrize("what", ["run file", "data"])
 def test_ranks_that_differ_are_refused(tutti, what):
     x, y = classified()
     tutti.write_data(x, y)
@@ -123,18 +123,8 @@ def test_ranks_that_differ_are_refused(tutti, what):
         "other/job.yaml", (tutti.folder / "job.yaml").read_text().replace("0.1", "0.2" if what == "run file" else "0.1")
     )
     tutti.write_data(x + (what == "data"), y, name="other/train.h5")
-    tutti.write("other/tutti", PROGRAM.read_bytes() + b"\0" * (what == "build"))
-    (tutti.folder / "other" / "tutti").chmod(0o755)
     first = ["mpirun", "--oversubscribe", "-n", "1", str(PROGRAM), "train", "job.yaml"]
-    second = [
-        "-n",
-        "1",
-        "--wdir",
-        str(tutti.folder / "other"),
-        str(tutti.folder / "other" / "tutti"),
-        "train",
-        "job.yaml",
-    ]
+    second = ["-n", "1", "--wdir", str(tutti.folder / "other"), str(PROGRAM), "train", "job.yaml"]
     with tutti.start([*first, ":", *second]) as process:
         tutti.finish(process).assert_error("rank 1", what, "rank 0")
     assert not (tutti.folder / "out").exists()

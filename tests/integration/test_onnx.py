@@ -69,6 +69,15 @@ SEQUENCES = layer("concat", branches=SEQUENCE_BRANCHES)
 TABLE = {"rows": 9, "width": 4, "name": "table"}
 TIED = layer("linear", units=9, tied_to="table")
 MODELS = {
+    "joins": (
+        values(5),
+        [
+            layer("linear", units=5, name="a"),
+            layer("sigmoid", name="gate"),
+            {"multiply": {"from": ["gate", "input", "a"], "name": "gated"}},
+            {"add": {"from": ["gated", "a", "input"]}},
+        ],
+    ),
     "vectors": (
         values(5),
         [

@@ -167,13 +167,12 @@ def test_checkpoints_stand_in_for_the_final_weights(tutti):
     tutti("evaluate", run.output, "--checkpoint", newest).assert_error(newest.name, "damaged")
 
 
-def test_a_run_file_without_shapes_takes_them_from_the_data_or_a_flag(tutti):
+def test_a_run_file_without_shapes_takes_them_from_a_flag(tutti):
     tutti.write_data(*classified())
     run = tutti.train(job())
     expected, text = predict(tutti, run.output), (run.output / "run.yaml").read_text("utf-8")
     assert run.run_file["data"]["sample_shapes"] == {"input": [FEATURES], "target": [1]}
     (run.output / "run.yaml").write_text("".join(line for line in text.splitlines(True) if "sample_shapes" not in line))
-    np.testing.assert_array_equal(predict(tutti, run.output), expected)
     (tutti.folder / "train.h5").rename(tutti.folder / "new.h5")
     tutti("evaluate", run.output, "--data", "new.h5").assert_error("data.sample_shapes.input")
     found = predict(tutti, run.output, "--set", f"data.sample_shapes.input=[{FEATURES}]", data=["new.h5"])

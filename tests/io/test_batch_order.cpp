@@ -15,7 +15,7 @@ std::vector<std::int64_t> rows_of_epoch(io::BatchOrder order, std::int64_t epoch
   std::vector<std::int64_t> rows;
   for (std::int64_t batch = 0; batch < order.batches_per_epoch(); ++batch) {
     for (order.rank = 0; order.rank < order.ranks; ++order.rank) {
-      const Range share = order.share(epoch * order.batches_per_epoch() + batch);
+      const Range share = order.local_batch(epoch * order.batches_per_epoch() + batch);
       REQUIRE(share.size() <= order.largest_local_batch());
       for (std::int64_t position = share.begin; position < share.end; ++position)
         rows.push_back(order.row_at(position));

@@ -244,7 +244,7 @@ TEST_CASE(
       Loader streamed(path, {}, order, settings, 1 + dice.below(rows * kRowBytes / 2), held_out);
       for (const std::int64_t entry : {dice.below(batches), std::int64_t{0}}) {
         for (std::int64_t batch = entry; batch < batches; ++batch) {
-          const Range share = streamed.split().order().share(batch);
+          const Range share = streamed.split().order().local_batch(batch);
           REQUIRE(row_numbers(streamed.share(batches + batch)) ==
                   Values(epoch.begin() + share.begin, epoch.begin() + share.end));
         }

@@ -195,7 +195,7 @@ TEST_CASE("a window's history forgets the ids of the window before") {
     rig.graph().add_node(make_op<ops::KeepStep>(), {integers(rig, {2}, {4, 5}), control}, {ids});
     rig.graph().add_node(make_op<ops::KeepStep>(), {rig.input(rig.type({1}), {0.5}), control}, {values});
     rig.run();
-    rig.write_control(control, {.window_step = 1});
+    rig.write_control(control, {.period_step = 1});
     rig.run();
     CHECK(rig.read(ids) == Values{4, 5, 4, 5, kNoRow, kNoRow});
     CHECK(rig.read(values) == Values{0.5, 0.5, 9});

@@ -225,7 +225,7 @@ TEST_CASE("classes are counted over the real, labelled pixels of a validation's 
                           rig.input({{3, 2, 3}, DType::i32}, labels), control},
                          {counts});
     rig.run();
-    rig.write_control(control, {.samples = 1, .window_step = 1});
+    rig.write_control(control, {.samples = 1, .period_step = 1});
     rig.run();
 
     Values expected(3 * classes);

@@ -68,8 +68,8 @@ class RawSamples {
         const double value = filled(values[first + i], first + i);
         results[i] = static_cast<T>((value - mean) * gain);
         if (is_finite(results[i])) continue;
-        reject("value {} of sample {} is {}, which is {}", (first + i) % length_, first / length_, value,
-               std::isfinite(value) ? "too large for the run's precision" : "not a finite number");
+        reject("value {} of sample {} is {}, which is {}, in '{}'", (first + i) % length_, first / length_, value,
+               std::isfinite(value) ? "too large for the run's precision" : "not a finite number", input_.name);
       }
       if (const std::optional<io::PaddingMark>& padding = input_.field.padding) {
         const auto stored = static_cast<double>(

@@ -25,13 +25,6 @@ double training_limit(DType dtype, bool tf32) {
   return is_half(dtype) || tf32 ? 0.15 : 0.01;
 }
 
-// Collective.
-bool some_gpu_lacks_bf16(Communicator& communicator, const std::vector<DeviceFact>& facts) {
-  const bool is_old = std::ranges::any_of(
-      facts, [](const DeviceFact& fact) { return fact.key == "compute_capability" && std::stoi(fact.text) < 8; });
-  return communicator.minimum(is_old ? 0 : 1) == 0;
-}
-
 // Rows are printed as they come, so that a crash still shows how far the test got.
 class Table {
  public:
@@ -42,7 +35,7 @@ class Table {
   // Collective: shows the worst rank's error.
   void add(const std::string& check, DType dtype, double error, double limit, const std::string& in_case = "") {
     // Doubles that are not negative order as their bits do.
-    const auto worst = std::bit_cast<double>(-communicator_.minimum(-std::bit_cast<std::int64_t>(std::abs(error))));
+    const auto worst = std::bit_cast<double>(communicator_.maximum(std::bit_cast<std::int64_t>(std::abs(error))));
     const bool passed = worst <= limit;
     ++(passed ? passed_ : failed_);
     print(check, to_string(dtype), fmt::format("{:.1e}", worst), fmt::format("{:.1e}", limit),
@@ -136,7 +129,7 @@ void selftest(Communicator& communicator, const std::string& device, const std::
     for (const std::string& note : tested.notes) fmt::print("note: {}\n", note);
   });
 
-  Table table(communicator, some_gpu_lacks_bf16(communicator, tested.facts));
+  Table table(communicator, communicator.any(tested.gpu && tested.gpu->major < 8));
   for (const DType dtype : {DType::f32, DType::f64}) {
     for (const std::int64_t count : {1, 1'001, 9'000'001}) {
       if (place.ranks == 1 && count != 1'001) continue;

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
-#include <sstream>
 
 #include "io/files/unicode.h"
 #include "io/weights/model_weights.h"
@@ -84,11 +83,10 @@ void print_estimate(const RunSpec& spec, const TrainingPlan& plan, const std::st
   fmt::print("This is an estimate from the GPU's data sheet, not a measurement.\n");
 }
 
-// The step that ends a window has the averaging and the update too.
+// The step that ends a period has the averaging and the update too.
 void print_graph(const TrainingPlan& plan) {
-  std::istringstream lines(to_string(plan.stages.at(typical_window(plan).back()).graph));
-  fmt::print("\nThe ops of a training step, in order:\n");
-  for (std::string line; std::getline(lines, line);) fmt::print("{}\n", io::printable(line));
+  Console(false).print("\nThe ops of a training step, in order:\n" +
+                       to_string(plan.stages.at(typical_period(plan).back()).graph));
 }
 
 // A plan is of use before the weights have been fetched.

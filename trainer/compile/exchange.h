@@ -19,14 +19,15 @@ struct Exchange {
   Tensor control;
   std::vector<Tensor> fields;
   Totals step;
-  Totals window;      // this rank's; after the window's end, all ranks'
+  Totals period;      // this rank's; after the period's end, all ranks'
   Tensor norms;       // what ops::Update measures
   Tensor drift;       // what ops::AdoptChange measures, over all ranks
   Tensor loss_scale;  // a copy, as the step left it
   Tensor squared_norm;
-  Tensor own_norms;           // of the values that this rank updates, where that is only some
-  Tensor earlier_statistics;  // to go back to when a step is skipped
-  Tensor class_counts;        // of a validation, if there is a class for each pixel; else it has no values
+  Tensor own_norms;               // of the values that this rank updates, where that is only some
+  Tensor earlier_statistics;      // to go back to when a step is skipped
+  Tensor class_counts;            // of a validation, if there is a class for each pixel; else it has no values
+  std::vector<Tensor> dice_sums;  // for each loss; without values unless it is dice, and validation takes tiles
   std::size_t bytes = 0;
 
   explicit Exchange(const ResolvedRun& run);
@@ -38,7 +39,7 @@ struct Exchange {
 
  private:
   Tensor next(TensorType type);
-  Totals next_totals(const std::vector<LossSpec>& losses);
+  Totals next_totals(const RunSpec& spec);
 };
 
 }  // namespace tutti

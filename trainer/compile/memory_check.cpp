@@ -48,8 +48,7 @@ void check_memory(const TrainingPlan& plan, std::size_t budget) {
     reject(
         "the run does not fit in {}: a rank needs {} and has {}{}. Parameters, gradients and optimizer state take {}, "
         "most in layer {} ({}) with {} parameters. Activations take {}, most in layer {} ({}) with samples of shape "
-        "{}. "
-        "Batches take {}. {}",
+        "{}. Batches take {}. {}",
         on_host ? "memory" : "GPU memory", format_bytes(plan.device_bytes()), format_bytes(budget),
         !on_host && plan.spec().device.gpu.memory_limit ? " under gpu.memory_limit" : "", format_bytes(state_bytes),
         heaviest.name, heaviest.kind, format_count(heaviest.parameters), format_bytes(plan.bytes[Region::arena]),

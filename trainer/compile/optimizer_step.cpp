@@ -88,7 +88,7 @@ void add_dense_update(ReplicaGraph& graph, TensorId totals, TensorId squared_nor
   }
 }
 
-// Gives the totals that the update must use.
+// For mixed precision in fp16. Gives the totals that the update must use.
 TensorId add_loss_scaling(ReplicaGraph& graph, const Tensor& totals, TensorId squared_norm) {
   const TensorId for_update = graph.add_tensor(totals.type);
   const TensorId scale = graph.loss_scale();

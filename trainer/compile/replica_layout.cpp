@@ -20,25 +20,20 @@ std::vector<Range> cut_buckets(const ReplicaLayout& layout, std::int64_t least, 
   return buckets;
 }
 
-Range share_within(Range whole, std::int64_t block, int index, int parts) {
+Range shard_within(Range whole, std::int64_t block, int index, int parts) {
   const Range share = blocked_share_of(whole.size(), block, index, parts);
   return {whole.begin + share.begin, whole.begin + share.end};
 }
 
 }  // namespace
 
-double divisor_of(const LossSpec& loss, const ResolvedRun& run) {
-  return static_cast<double>(run.local_batch() *
-                             (ops::is_dice(loss.settings.kind) ? 1 : element_count(run.fields[loss.target].sample)));
-}
-
 ReplicaLayout::ReplicaLayout(const ResolvedRun& run)
     : RankSetting(run.setting),
       dtype(master_dtype(run.spec->precision)),
       state(run.model->parameters()),
       exchange(run),
-      longest_window(StepPlan(run).longest_window()),
-      gradient_divisor(exchange.has_lone_loss() ? divisor_of(run.spec->losses[0], run)
+      longest_period(StepPlan(run).longest_period()),
+      gradient_divisor(exchange.has_lone_loss() ? run.divisor_of(run.spec->losses[0])
                                                 : static_cast<double>(run.local_batch())),
       shares_dense(shared && run.spec->sync.compression != Compression::powersgd) {
   const SyncSpec& sync = run.spec->sync;
@@ -48,8 +43,8 @@ ReplicaLayout::ReplicaLayout(const ResolvedRun& run)
 
   updated = is_sharded || buckets.empty() ? buckets : std::vector{Range{0, values(flat_bytes())}};
   for (Range& range : updated) {
-    if (is_sharded) range = share_within(range, line, shares_dense ? place.node : place.rank, members());
-    if (shares_dense) range = share_within(range, line, place.local_rank, place.local_ranks);
+    if (is_sharded) range = shard_within(range, line, shares_dense ? place.node : place.rank, members());
+    if (shares_dense) range = shard_within(range, line, place.local_rank, place.local_ranks);
   }
 
   if (run.spec->precision == DType::f16) loss_scale = Place{Region::sync};

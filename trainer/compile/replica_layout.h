@@ -13,7 +13,7 @@ struct ReplicaLayout : RankSetting {
   DType dtype;  // of the parameters
   ParameterStore state;
   Exchange exchange;
-  std::int64_t longest_window;
+  std::int64_t longest_period;
   // Gradients are those of the summed loss over this, which keeps them near the mean's size until the update.
   double gradient_divisor;
 
@@ -28,7 +28,7 @@ struct ReplicaLayout : RankSetting {
   std::vector<Range> buckets;
   std::vector<Range> updated;  // by this rank, whose moments are those of these ranges in a row
 
-  std::optional<Place> loss_scale;  // in fp16, at the start of Region::sync
+  std::optional<Place> loss_scale;  // in fp16; it starts Region::sync, since it too lasts from step to step
 
   [[nodiscard]] bool shares(Region region) const {
     return (shared && (region == Region::tables || region == Region::table_moments || region == Region::frozen)) ||
@@ -37,6 +37,8 @@ struct ReplicaLayout : RankSetting {
 
   [[nodiscard]] int members() const { return shares_dense ? place.nodes : place.ranks; }
   [[nodiscard]] int sharers() const { return shares_dense ? place.local_ranks : 1; }
+  // How often a sum over the ranks counts each updated value.
+  [[nodiscard]] int updates_of_each_value() const { return shares_dense && !is_sharded ? place.nodes : 1; }
   [[nodiscard]] bool splits_update() const { return shares_dense || is_sharded; }
 
   [[nodiscard]] std::int64_t values(std::size_t bytes) const {
@@ -49,8 +51,5 @@ struct ReplicaLayout : RankSetting {
   [[nodiscard]] std::size_t own_gradient_offset() const { return shares_dense ? place.local_rank * flat_bytes() : 0; }
   [[nodiscard]] std::size_t moment_bytes() const;
 };
-
-// The targets of a full local batch, or under dice its samples.
-double divisor_of(const LossSpec& loss, const ResolvedRun& run);
 
 }  // namespace tutti

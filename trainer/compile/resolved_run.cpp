@@ -20,7 +20,7 @@ ResolvedRun ResolvedRun::moved_to(const RankSetting& where, std::int64_t rows) c
 }
 
 bool wants_shared_memory(const RunSpec& spec, RankPlace place) {
-  return spec.sync.shared_memory && spec.sync.average == Average::gradients && place.nodes < place.ranks;
+  return spec.sync.shared_memory && !spec.sync.steps_alone() && place.nodes < place.ranks;
 }
 
 }  // namespace tutti

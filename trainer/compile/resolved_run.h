@@ -41,6 +41,14 @@ struct ResolvedRun {
   [[nodiscard]] ops::LossSettings settings_of(const LossSpec& loss) const {
     return loss.settings_for(model->outputs()[loss.output].sample);
   }
+  [[nodiscard]] const io::BatchOrder& order_of(bool training) const {
+    return training || !validation_order ? order : *validation_order;
+  }
+  // The targets of a full local batch, or under dice its samples.
+  [[nodiscard]] double divisor_of(const LossSpec& loss) const {
+    return static_cast<double>(local_batch() *
+                               (ops::is_dice(loss.settings.kind) ? 1 : element_count(fields[loss.target].sample)));
+  }
   // The first loss that has a class for each pixel, or null.
   [[nodiscard]] const LossSpec* segmentation_loss() const;
 

@@ -6,8 +6,6 @@
 
 namespace tutti {
 
-struct TrainingPlan;
-
 // Named as in a checkpoint, and placed as on a rank that shares and splits nothing.
 struct SavedTensor : StateTensor {
   // An earlier job may have had another precision or way of averaging, and so have had no such tensor.
@@ -19,12 +17,11 @@ struct SavedTensor : StateTensor {
   [[nodiscard]] std::string name_for(int rank) const { return "ranks/" + std::to_string(rank) + "/" + name; }
 };
 
-// In a checkpoint.
+// Where a checkpoint holds one of the model's tensors.
 std::string weights_name(const std::string& tensor);
 
-// What a sync strategy keeps at `place` for one of the model's tensors.
+// What the optimizer or a sync strategy keeps for one of them.
+SavedTensor optimizer_state(const StateTensor& tensor, const std::string& what, const Tensor& state);
 SavedTensor sync_state(const StateTensor& tensor, const std::string& what, Place place);
-
-std::vector<SavedTensor> saved_tensors(const TrainingPlan& plan);
 
 }  // namespace tutti

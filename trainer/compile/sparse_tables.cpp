@@ -21,11 +21,6 @@ TensorType stacked(const TensorType& type, std::int64_t copies) {
 }  // namespace
 
 std::size_t table_moment_bytes(const RunSpec& spec, const ParameterStore& state) {
-  const math::OptimizerFacts& optimizer = math::facts_of(spec.optimizer.rule.kind);
-  if (state.table_bytes() > 0 && !optimizer.steps_sparse_tables) {
-    reject("{}: {} cannot step a sparse embedding; use sgd, adam or adamw, or remove 'sparse'", spec.path,
-           optimizer.name);
-  }
   return has_moments(spec) ? kAdamMoments * state.table_bytes() : 0;
 }
 
@@ -34,16 +29,15 @@ Tensor table_moments(const Tensor& table) {
           {Region::table_moments, kAdamMoments * table.place.offset}};
 }
 
-SparseTables::SparseTables(Graph& graph, const RunSpec& spec, const ReplicaLayout& layout, TensorId control)
-    : graph_(graph), spec_(spec), layout_(layout), control_(control) {
+SparseTables::SparseTables(ReplicaGraph& graph) : graph_(graph) {
   for (const Node& node : graph.nodes()) {
     const auto* touched = node.as<ops::TouchedRows>();
     if (touched == nullptr || !touched->lookup.sparse) continue;
     const TensorId weight = node.inputs[ops::TouchedRows::kTable];
     const Tensor moments = table_moments(graph.tensor(weight));
     tables_.push_back({node.layer, weight,
-                       has_moments(spec) ? graph.add_tensor(moments.type, moments.place) : kNoTensor, node.outputs[0],
-                       node.outputs[1]});
+                       has_moments(graph.spec) ? graph.add_tensor(moments.type, moments.place) : kNoTensor,
+                       node.outputs[0], node.outputs[1]});
   }
 }
 
@@ -55,15 +49,15 @@ std::vector<TensorId> SparseTables::gradient_values() const {
 
 void SparseTables::update(TensorId totals) {
   ops::UpdateRows op;
-  op.settings = spec_.optimizer.rule;
-  op.gradient_divisor = layout_.gradient_divisor;
-  if (layout_.shared) {
-    op.part = layout_.place.local_rank;
-    op.parts = layout_.place.local_ranks;
+  op.settings = graph_.spec.optimizer.rule;
+  op.gradient_divisor = graph_.layout.gradient_divisor;
+  if (graph_.layout.shared) {
+    op.part = graph_.layout.place.local_rank;
+    op.parts = graph_.layout.place.local_ranks;
   }
   for (const Table& table : tables_) {
     graph_.enter_layer(table.layer);
-    graph_.add_node(make_op<ops::UpdateRows>(op), {table.values, table.ids, control_, totals},
+    graph_.add_node(make_op<ops::UpdateRows>(op), {table.values, table.ids, graph_.control, totals},
                     {table.weight, table.moments});
   }
 }
@@ -75,31 +69,31 @@ void SparseTables::extend(bool with_values, Extend extended) {
     table.ids = extended(table.ids);
     table.values = with_values ? extended(table.values) : kNoTensor;
     if (graph_.type(table.ids).count() > kLargestCount) {
-      reject("layer {} (embedding): a window has more than {} ids over all ranks; lower sync.every or the batch size",
+      reject("layer {} (embedding): a period has more than {} ids over all ranks; lower sync.every or the batch size",
              table.layer, format_count(kLargestCount));
     }
   }
 }
 
-void SparseTables::extend_to_window(bool with_values) {
+void SparseTables::extend_to_period(bool with_values) {
   Place next{Region::touched};
   extend(with_values, [&](TensorId x) {
-    const TensorId history = graph_.add_tensor(stacked(graph_.type(x), layout_.longest_window), next);
+    const TensorId history = graph_.add_tensor(stacked(graph_.type(x), graph_.layout.longest_period), next);
     next.offset += round_up(graph_.type(history).bytes(), kAlignment);
-    graph_.add_node(make_op<ops::KeepStep>(), {x, control_}, {history});
+    graph_.add_node(make_op<ops::KeepStep>(), {x, graph_.control}, {history});
     return history;
   });
 }
 
 void SparseTables::extend_to_ranks(bool with_values) {
-  if (layout_.place.ranks == 1) return;
+  if (graph_.layout.place.ranks == 1) return;
   extend(with_values, [&](TensorId x) {
-    return graph_.apply(make_op<ops::AllGather>(), {x}, stacked(graph_.type(x), layout_.place.ranks));
+    return graph_.apply(make_op<ops::AllGather>(), {x}, stacked(graph_.type(x), graph_.layout.place.ranks));
   });
 }
 
 void SparseTables::average() {
-  if (layout_.place.ranks == 1) return;
+  if (graph_.layout.place.ranks == 1) return;
   for (const Table& table : tables_) {
     graph_.enter_layer(table.layer);
     const std::int64_t rows = graph_.shape(table.weight)[0];
@@ -111,7 +105,7 @@ void SparseTables::average() {
       if (state == kNoTensor) continue;
       TensorType type = graph_.type(state);
       type.shape[0] = most;
-      const TensorId packed = graph_.apply(make_op<ops::PackRows>(), {state, distinct, control_}, type);
+      const TensorId packed = graph_.apply(make_op<ops::PackRows>(), {state, distinct, graph_.control}, type);
       graph_.add_node(make_op<ops::AllReduce>(), {count}, {packed});
       graph_.add_node(make_op<ops::UnpackRows>(), {packed, distinct}, {state});
     }

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "trainer/compile/replica_layout.h"
+#include "trainer/compile/replica_graph.h"
 
 namespace tutti {
 
-// Of all sparse tables. Rejects an optimizer that cannot step them.
+// Of all sparse tables.
 std::size_t table_moment_bytes(const RunSpec& spec, const ParameterStore& state);
 
 // Where a table keeps Adam's two moments, side by side in each row.
@@ -14,15 +14,15 @@ Tensor table_moments(const Tensor& table);
 class SparseTables {
  public:
   // Finds the gradients that differentiation has left in the graph.
-  SparseTables(Graph& graph, const RunSpec& spec, const ReplicaLayout& layout, TensorId control);
+  explicit SparseTables(ReplicaGraph& graph);
 
   [[nodiscard]] std::vector<TensorId> gradient_values() const;
 
   // One optimizer step on the gradients as they now stand.
   void update(TensorId totals);
 
-  // From here on, the gradients are those of the window so far, or only their ids.
-  void extend_to_window(bool with_values);
+  // From here on, the gradients are those of the period so far, or only their ids.
+  void extend_to_period(bool with_values);
 
   // From here on, they are those of all ranks.
   void extend_to_ranks(bool with_values);
@@ -40,10 +40,7 @@ class SparseTables {
   template <class Extend>
   void extend(bool with_values, Extend extended);
 
-  Graph& graph_;
-  const RunSpec& spec_;
-  const ReplicaLayout& layout_;
-  TensorId control_;
+  ReplicaGraph& graph_;
   std::vector<Table> tables_;
 };
 

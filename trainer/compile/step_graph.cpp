@@ -1,4 +1,5 @@
-// One step, from the batch to the updated weights. Read build() first.
+// One training step, from the batch to the updated weights. build() lists its parts in the order in which they run.
+// run/training_loop.cpp replays the result once for each batch.
 
 #include "trainer/compile/step_graph.h"
 
@@ -9,7 +10,7 @@
 #include "runtime/passes/fuse.h"
 #include "runtime/passes/pad_classes.h"
 #include "runtime/passes/side_queue.h"
-#include "runtime/passes/usage.h"
+
 #include "runtime/passes/verify.h"
 #include "trainer/compile/optimizer_step.h"
 
@@ -29,35 +30,41 @@ class StepBuilder {
 
   Graph build() && {
     const bool training = stage_.is_training();
-    const bool accumulates = !sync_.steps_alone() && !stage_.starts_window();
-    if (training && !accumulates) keep_statistics();
+    // Gradient accumulation: all but a period's first step add to the gradients that are there.
+    const bool accumulates = !spec_.sync.steps_alone() && !stage_.starts_period();
+    if (training && !accumulates) save_running_statistics();
 
+    // 1. The forward pass, from the batch's fields to the model's outputs.
     const std::vector<TensorId> batch = take_batch();
     const std::vector<ModelValue> outputs = forward(batch);
 
-    std::vector<TensorId> losses;
-    losses.reserve(spec_.losses.size());
-    for (const LossSpec& loss : spec_.losses) {
-      losses.push_back(add_loss(loss, outputs[loss.output], batch, graph_.fixed(exchange_.step.losses[losses.size()])));
-    }
+    // 2. Each loss, as a sum over this rank's samples and the denominator of its mean.
+    std::vector<TensorId> losses(spec_.losses.size());
+    for (std::size_t index = 0; index < losses.size(); ++index) losses[index] = add_loss(index, outputs, batch);
 
+    // 3. The backward pass, from their weighted sum to the parameters' gradients.
     if (training) differentiate(graph_, weighted_sum(losses), kUnitGradient, accumulates);
+
+    // 4. Neighbouring ops become one, and on a GPU the weights' gradients go to a second stream.
     fuse(graph_, {.is_host = layout_.traits.is_host});
     if (layout_.traits.overlaps_kernels) set_nodes_aside(graph_);
 
+    // 5. The update. By default (sync/gradient_averaging.cpp), each bucket of gradients is summed over the ranks as
+    // soon as the backward pass has finished it. The optimizer then unscales, clips and steps (optimizer_step.cpp).
+    // Under local SGD (sync/local_sgd.cpp), it steps first, and a period ends with the mean of the parameters.
     if (training) {
-      SparseTables tables(graph_, spec_, layout_, graph_.control);
+      SparseTables tables(graph_);
       graph_.enter_layer(kAfterModel);
-      if (spec_.stop.skip_non_finite) guard_own_step(tables);
-      sync_.add_update(graph_, tables, stage_);  // the allreduce and the optimizer
+      if (spec_.stop.skip_non_finite) skip_step_if_non_finite(tables);
+      sync_.add_update(graph_, tables, stage_);
     }
     verify(graph_);
     return std::move(static_cast<Graph&>(graph_));
   }
 
  private:
-  // Batch norm's, in case the step is skipped.
-  void keep_statistics() {
+  // So that a skipped step can restore those of batch norm.
+  void save_running_statistics() {
     const Tensor& earlier = exchange_.earlier_statistics;
     if (earlier.type.count() == 0) return;
     graph_.add_node(make_op<ops::Sum>(), {graph_.flat({Region::statistics}, earlier.type.bytes())},
@@ -84,26 +91,42 @@ class StepBuilder {
                                 layout_.own_gradient_offset(), run_.batch_facts()});
   }
 
-  // Fills `totals`, and gives them.
-  TensorId add_loss(const LossSpec& loss, ModelValue value, const std::vector<TensorId>& batch, TensorId totals) {
-    const ops::LossSettings settings = run_.settings_of(loss);
-    TensorId output = ops::loss_input(graph_, value.tensor, settings.kind);
-    const ops::Loss op(settings, ops::class_count(graph_.shape(output)), divisor_of(loss, run_));
-    if (settings.kind == ops::LossKind::cross_entropy && Usage(graph_)[output].reads == 0 &&
-        std::ranges::count(spec_.losses, loss.output, &LossSpec::output) == 1) {
-      output = pad_classes(graph_, output);
+  // Gives the loss's totals.
+  TensorId add_loss(std::size_t index, const std::vector<ModelValue>& outputs, const std::vector<TensorId>& batch) {
+    const LossSpec& loss = spec_.losses[index];
+    const ModelValue value = outputs[loss.output];
+    ops::Loss op(run_.settings_of(loss), run_.model->outputs()[loss.output].classes(), run_.divisor_of(loss));
+    ops::LossOperands operands{ops::loss_input(graph_, value.tensor, op.settings.kind), batch[loss.target],
+                               graph_.control, graph_.fixed(exchange_.step.losses[index]), graph_.loss_scale()};
+    const auto reads_it_too = [&](const LossSpec& other) {
+      return &other != &loss && outputs[other.output].tensor == value.tensor;
+    };
+    if (loss.weights) operands.weights = batch[*loss.weights];
+    if (loss.weights && spec_.precision == DType::f16) {
+      operands.output = ops::cast(graph_, operands.output, DType::f32);  // weights may lie outside fp16's range
+    } else if (op.settings.kind == ops::LossKind::cross_entropy && std::ranges::none_of(spec_.losses, reads_it_too)) {
+      operands.output = pad_classes(graph_, operands.output);  // for the tensor cores
     }
-    TensorId target = batch[loss.target];
     if (run_.model->outputs()[loss.output].has_padding()) {
-      target = graph_.apply(make_op<ops::MaskTargets>(), {target, value.mask});
+      operands.target = graph_.apply(make_op<ops::MaskTargets>(), {operands.target, value.mask});
     }
-    if (!stage_.is_training() && &loss == run_.segmentation_loss()) {
-      graph_.add_node(make_op<ops::CountClasses>(), {ops::cast(graph_, output, layout_.dtype), target, graph_.control},
+    if (!stage_.is_training()) add_validation_state(index, op, operands);
+    ops::loss(graph_, operands, op, stage_.is_training());
+    return operands.totals;
+  }
+
+  // What a validation carries from step to step: the counts for the mean IoU, and dice's sums over a sample's tiles.
+  void add_validation_state(std::size_t index, ops::Loss& op, ops::LossOperands& operands) {
+    if (&spec_.losses[index] == run_.segmentation_loss()) {
+      graph_.add_node(make_op<ops::CountClasses>(),
+                      {ops::cast(graph_, operands.output, layout_.dtype), operands.target, graph_.control},
                       {graph_.fixed(exchange_.class_counts)});
     }
-    const TensorId weights = loss.weights ? batch[*loss.weights] : kNoTensor;
-    ops::loss(graph_, {output, target, graph_.control, totals, graph_.loss_scale(), weights}, op, stage_.is_training());
-    return totals;
+    if (const Tensor& sums = exchange_.dice_sums[index]; sums.type.count() > 0) {
+      op.tiles = run_.order_of(false).tiles;
+      operands.dice_sums =
+          graph_.add_tensor(ops::Loss::dice_sums_type(graph_.shape(operands.output)[0], op.classes), sums.place);
+    }
   }
 
   // Whether every sample adds the same to the loss's denominator, so that a rank knows its own part in the mean.
@@ -121,21 +144,21 @@ class StepBuilder {
     inputs.insert(inputs.end(), losses.begin(), losses.end());
     const TensorId denominators = graph_.apply(make_op<ops::LossDenominators>(), inputs);
     const auto is_even = [&](const LossSpec& loss) { return has_even_denominator(loss); };
-    if (!sync_.steps_alone() && !std::ranges::all_of(spec_.losses, is_even)) graph_.sum_over_ranks(denominators);
+    if (!spec_.sync.steps_alone() && !std::ranges::all_of(spec_.losses, is_even)) graph_.sum_over_ranks(denominators);
     inputs.insert(inputs.begin() + 1, denominators);
 
     std::vector<ops::WeightedLossSum::Term> terms;
     std::vector outputs{graph_.fixed(exchange_.step.sum)};
     for (const LossSpec& loss : spec_.losses) {
-      terms.push_back({loss.weight, divisor_of(loss, run_) / layout_.gradient_divisor});
+      terms.push_back({loss.weight, run_.divisor_of(loss) / layout_.gradient_divisor});
       outputs.push_back(graph_.add_tensor({{1}, DType::f64}));
     }
     graph_.add_node(make_op<ops::WeightedLossSum>(terms), inputs, outputs);
     return outputs[0];
   }
 
-  // What it finds spoils the step's loss, and so reaches the window's end on all ranks.
-  void guard_own_step(const SparseTables& tables) {
+  // A sparse gradient or a statistic that is not finite spoils the loss, which all ranks see at the period's end.
+  void skip_step_if_non_finite(const SparseTables& tables) {
     std::vector<TensorId> checked = tables.gradient_values();
     if (const std::size_t bytes = layout_.state.statistic_bytes()) {
       checked.push_back(graph_.flat({Region::statistics}, bytes));

@@ -7,9 +7,9 @@
 
 namespace tutti {
 
-// Names one of a run's programs. A window is the iterations from one average to the next.
+// Names one of a run's programs. A period is the iterations from one average to the next.
 struct Stage {
-  // A training step by its place in its window, whose last includes the averaging, or a validation step. `warmup` is
+  // A training step by its place in its period, whose last includes the averaging, or a validation step. `warmup` is
   // `only` with a plain average, in a run whose others are not.
   enum Kind : std::uint8_t { only, warmup, first, middle, last, validation };
 
@@ -17,18 +17,18 @@ struct Stage {
   bool is_short = false;  // planned for an epoch's last batch
 
   [[nodiscard]] bool is_training() const { return kind != validation; }
-  [[nodiscard]] bool starts_window() const { return kind == only || kind == warmup || kind == first; }
-  [[nodiscard]] bool ends_window() const { return kind == only || kind == warmup || kind == last; }
+  [[nodiscard]] bool starts_period() const { return kind == only || kind == warmup || kind == first; }
+  [[nodiscard]] bool ends_period() const { return kind == only || kind == warmup || kind == last; }
   auto operator<=>(const Stage&) const = default;
 };
 
-// What each iteration of a run is, as a function of its number. Windows and optimizer steps count on from the run's
+// What each iteration of a run is, as a function of its number. Periods and optimizer steps count on from the run's
 // start.
 class StepPlan {
  public:
   explicit StepPlan(const ResolvedRun& run);
 
-  [[nodiscard]] Range window_of(std::int64_t iteration) const;
+  [[nodiscard]] Range period_of(std::int64_t iteration) const;
   [[nodiscard]] Stage stage_of(std::int64_t iteration) const;
   [[nodiscard]] Stage validation_stage(std::int64_t batch) const;
   [[nodiscard]] ops::StepControl control_for(std::int64_t iteration) const;
@@ -36,17 +36,17 @@ class StepPlan {
   [[nodiscard]] std::int64_t steps_before(std::int64_t iteration) const;
   [[nodiscard]] bool ends_optimizer_step(std::int64_t iteration) const;
 
-  // All that the run needs.
+  // The programs that the run needs, from its start to its end.
   [[nodiscard]] std::set<Stage> stages() const;
-  [[nodiscard]] std::int64_t longest_window() const;
+  [[nodiscard]] std::int64_t longest_period() const;
   // The samples that a stage computes on each rank.
   [[nodiscard]] std::int64_t rows_of(Stage stage) const;
 
  private:
-  [[nodiscard]] Stage::Kind kind_of(std::int64_t iteration, Range window) const;
+  [[nodiscard]] Stage::Kind kind_of(std::int64_t iteration, Range period) const;
   [[nodiscard]] Stage sized(Stage::Kind kind, bool is_last_batch) const;
   [[nodiscard]] bool measures_norms(std::int64_t iteration) const;
-  [[nodiscard]] double replica_weight(Range window) const;
+  [[nodiscard]] double replica_weight(Range period) const;
 
   const ResolvedRun& run_;
   const RunSpec& spec_;

@@ -25,7 +25,7 @@ struct TrainingPlan {
   std::size_t prefetch_bytes = 0;        // on the host
 
   [[nodiscard]] const RunSpec& spec() const { return *run.spec; }
-  // A training step on a full batch that starts a window.
+  // A training step on a full batch that starts a period.
   [[nodiscard]] const Graph& first_graph() const { return stages.begin()->second.graph; }
 
   // Shared regions count as this rank's part of them.

@@ -2,11 +2,11 @@
 
 namespace tutti {
 
-void JobDiagnostics::on_planned(Session& run, const OpenedDevice& opened, std::vector<std::string>& notes) {
-  const RunSpec& spec = run.spec();
+void JobDiagnostics::on_planned(Session& session, const OpenedDevice& opened, std::vector<std::string>& notes) {
+  const RunSpec& spec = session.spec();
   output_ = spec.output;
-  profiler_ = std::make_unique<JobProfiler>(run, communicator_);
-  together(communicator_, [&] { examination_ = std::make_unique<doctor::Examination>(opened, run); });
+  profiler_ = std::make_unique<JobProfiler>(session, communicator_);
+  together(communicator_, [&] { examination_ = std::make_unique<doctor::Examination>(opened, session); });
   const doctor::Gpu& gpu = examination_->own.ranks[0].gpu;
   if (gpu.capability >= 8 && spec.precision == DType::f32 && !spec.device.gpu.tf32 && gpu.tf32_gain >= 1.1) {
     notes.push_back(
@@ -16,11 +16,11 @@ void JobDiagnostics::on_planned(Session& run, const OpenedDevice& opened, std::v
   }
 }
 
-void JobDiagnostics::on_start(Session& run, Listeners& listeners) {
-  profiler_->listen(run, listeners);
-  examination_->own.sync_every = run.resolved().sync_every;
+void JobDiagnostics::on_start(Session& session, Listeners& listeners) {
+  profiler_->listen(session, listeners);
+  examination_->own.sync_every = session.resolved().sync_every;
   record_findings(*examination_, communicator_, output_);
-  examination_->begin(run, listeners);
+  examination_->begin(session, listeners);
 }
 
 void JobDiagnostics::on_end(const Console& console, bool is_finished) {

@@ -11,8 +11,8 @@ class JobDiagnostics : public JobObserver {
  public:
   explicit JobDiagnostics(Communicator& communicator) : communicator_(communicator) {}
 
-  void on_planned(Session& run, const OpenedDevice& opened, std::vector<std::string>& notes) override;
-  void on_start(Session& run, Listeners& listeners) override;
+  void on_planned(Session& session, const OpenedDevice& opened, std::vector<std::string>& notes) override;
+  void on_start(Session& session, Listeners& listeners) override;
   void on_trained() override { examination_->end(); }
   void on_end(const Console& console, bool is_finished) override;
 

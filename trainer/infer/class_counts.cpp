@@ -39,7 +39,7 @@ std::vector<ConfusionCell> ConfusionCounts::cells() const {
 }
 
 std::vector<ConfusionCell> ConfusionCounts::gather(Communicator& communicator) const {
-  if (communicator.minimum(has_overflowed_ ? 0 : 1) == 0) return {};
+  if (communicator.any(has_overflowed_)) return {};
   ConfusionCounts all(classes_);
   take_turns(communicator, cells(), [&](int /*rank*/, std::span<const ConfusionCell> more) {
     for (const ConfusionCell& cell : more) all.add(cell.label, cell.predicted, cell.count);

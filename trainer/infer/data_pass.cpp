@@ -80,7 +80,7 @@ DataPass::DataPass(const InferenceModel& model, const InferenceData& data, Commu
     opened_.notes.insert(opened_.notes.end(), split_->notes().begin(), split_->notes().end());
     prefetcher_.emplace(*split_, io::fit_prefetch(split_->fields(), room, model.spec().data.prefetch), device);
     const io::BatchOrder& order = split_->order();
-    std::vector rooms{room, order.share(order.batches_per_epoch() - 1).size()};
+    std::vector rooms{room, order.local_batch(order.batches_per_epoch() - 1).size()};
     if (rooms.back() == 0 || rooms.back() == room) rooms.pop_back();
     replica_.emplace(*weights_, device, rooms, data.delivers_bytes());
   });
@@ -111,7 +111,8 @@ void DataPass::run_batch(const Visit& visit, std::int64_t tile) {
     }
     replica_->run(samples);
     std::vector<HeadBatch> heads;
-    for (const Head& head : model_.heads()) heads.push_back(batch_of(head, batch));
+    for (const Head& head : model_.heads())
+      heads.emplace_back(batch_of(head, batch)).is_last_tile = tile + 1 == split_->order().tiles;
     visit(heads, tile);
   }
   prefetcher_->pop();

@@ -16,6 +16,7 @@ struct HeadBatch {
   std::span<const std::byte> outputs;  // in the model's dtype
   std::span<const std::byte> targets;  // as InferenceData gives them, and missing at padded steps
   std::span<const double> weights;     // none, one for each sample, or one for each target
+  bool is_last_tile = true;
 
   // Of one of `count` targets. A missing one is 0.
   [[nodiscard]] double weight(std::size_t target, std::size_t count) const {

@@ -1,3 +1,4 @@
+#include "runtime/ops/loss_totals.h"
 #include "trainer/infer/scorer.h"
 #include "trainer/run/listeners/listener.h"
 
@@ -11,13 +12,17 @@ class DiceScorer final : public Scorer {
   void add(const HeadBatch& batch) override {
     classes_->add(batch);
     const std::int64_t length = element_count(head_.shape);
+    const std::int64_t classes = head_.class_axis().length;
     probabilities_.resize(length);
+    sums_.resize(batch.samples * classes);
+    std::vector<math::DiceSlope<double>> unused(classes);
     for (std::int64_t sample = 0; sample < batch.samples; ++sample) {
       head_.finish(&batch.outputs[sample * length * size_of(head_.dtype)], 1, true, DType::f64, probabilities_.data());
-      const std::optional<double> loss = loss_of(&batch.targets[sample * batch.targets.size() / batch.samples]);
-      const double weight = loss ? batch.weight(sample, batch.samples) : 0;
-      totals_ += {weight * loss.value_or(0), weight};
+      math::DiceSums* own = &sums_[sample * classes];
+      add_positions(&batch.targets[sample * batch.targets.size() / batch.samples], own);
+      if (batch.is_last_tile) totals_ += dice_.score(own, batch.weight(sample, batch.samples), 0, unused.data());
     }
+    if (batch.is_last_tile) sums_.clear();
   }
 
   bool begin_second_pass(Communicator& communicator) override { return classes_->begin_second_pass(communicator); }
@@ -30,37 +35,27 @@ class DiceScorer final : public Scorer {
   }
 
  private:
-  // Of the sample whose probabilities are at hand. Absent if it has no target.
-  [[nodiscard]] std::optional<double> loss_of(const std::byte* targets) const {
-    const ops::LossSettings& settings = head_.loss.settings;
+  // Of the sample whose probabilities are at hand.
+  void add_positions(const std::byte* targets, math::DiceSums* sums) const {
     const ClassAxis axis = head_.class_axis();
-    const bool has_labels = ops::takes_labels(settings.kind);
-    std::vector<double> overlaps(axis.length);
-    std::vector<double> sizes(axis.length);
-    bool has_target = false;
+    const bool has_labels = ops::takes_labels(head_.loss.settings.kind);
     for (std::int64_t position = 0; position < std::ssize(probabilities_) / axis.length; ++position) {
       const double target = has_labels ? reinterpret_cast<const std::int32_t*>(targets)[position]
                                        : reinterpret_cast<const double*>(targets)[position];
       if (has_labels ? target == math::kNoLabel : math::is_missing(target)) continue;
-      has_target = true;
       for (std::int64_t c = 0; c < axis.length; ++c) {
         const double probability = probabilities_[axis.offset(position) + c * axis.stride];
         const double truth = has_labels ? static_cast<double>(target == static_cast<double>(c)) : target;
-        overlaps[c] += probability * truth;
-        sizes[c] += probability + truth;
+        sums[c] += {probability * truth, probability + truth, 0, has_labels ? truth : 1};
       }
     }
-    const std::int64_t first = settings.dice_skips_background ? 1 : 0;
-    double sum = 0;
-    for (std::int64_t c = first; c < axis.length; ++c) {
-      sum += 1 - (2 * overlaps[c] + settings.dice_smoothing) / (sizes[c] + settings.dice_smoothing);
-    }
-    return has_target ? std::optional(sum / static_cast<double>(axis.length - first)) : std::nullopt;
   }
 
   const Head& head_;
   std::unique_ptr<Scorer> classes_;
+  ops::SampleDice dice_{ops::Loss(head_.loss.settings, head_.class_axis().length, 1)};
   std::vector<double> probabilities_;
+  std::vector<math::DiceSums> sums_;  // [samples, classes], over the tiles so far
   ops::LossTotals totals_;
 };
 

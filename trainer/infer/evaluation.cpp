@@ -31,7 +31,7 @@ bool has_room_for_outputs(const InferenceModel& model, const InferenceData& data
              static_cast<double>(element_count(head.shape)) * (static_cast<double>(size_of(head.dtype)) + target_bytes);
   }
   const std::size_t room = model.spec().data.loading.memory / 16 / communicator.place().local_ranks;
-  return communicator.minimum(bytes <= static_cast<double>(room) ? 1 : 0) == 1;
+  return communicator.all(bytes <= static_cast<double>(room));
 }
 
 struct KeptBatch {
@@ -60,7 +60,7 @@ void feed_scorers(const Scorers& scorers, const InferenceModel& model, const Inf
   pass.run(
       [&](std::span<const HeadBatch> batches, std::int64_t /*tile*/) {
         for (std::size_t i = 0; i < batches.size(); ++i) {
-          const auto& [samples, outputs, targets, weights] = batches[i];
+          const auto& [samples, outputs, targets, weights, is_last_tile] = batches[i];
           if (!math::all_finite(outputs, model.dtype())) {
             reject("the model gives NaN or infinity for some samples of {}. tutti predict shows which",
                    data.sources().front()->label());

@@ -66,7 +66,7 @@ InferenceData::InferenceData(const InferenceModel& model, const DataRequest& req
   files_ = io::FileWatch(sources_, communicator.place());
 
   const std::int64_t rows = sources_[0]->rows();
-  const bool is_same = communicator.minimum(rows) == -communicator.minimum(-rows);
+  const bool is_same = communicator.minimum(rows) == communicator.maximum(rows);
   together(communicator, [&] {
     if (!is_same)
       reject("the ranks see different numbers of samples in {}. Give all the same files", sources_[0]->label());

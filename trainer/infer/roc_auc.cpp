@@ -51,7 +51,7 @@ void PositiveScores::share(Communicator& communicator) {
       rest = rest.subspan(2 + count);
     }
   });
-  is_exact_ = communicator.minimum(is_exact_ ? 1 : 0) == 1;
+  is_exact_ = communicator.all(is_exact_);
 
   for (std::vector<Step>& steps : steps_) {
     std::ranges::sort(steps, {}, &Step::score);

@@ -177,7 +177,7 @@ SavedRun open_run(const RunChoice& choice, Communicator& communicator) {
   });
   run_file = communicator.broadcast(run_file, 0);
   run.weights = communicator.broadcast(run.weights, 0);
-  run.iteration = -communicator.minimum(-run.iteration);
+  run.iteration = communicator.maximum(run.iteration);
   together(communicator, [&] { read_settings(run, run_file, choice.overrides); });
   return run;
 }

@@ -23,7 +23,8 @@ struct RunChoice {
 
 // What training left in an output folder. It needs none of the data files.
 struct SavedRun {
-  // As it was trained, but bf16 is fp32, `device: cuda` is auto, and gpu.ids is gone, unless overrides say otherwise.
+  // As it was trained, but bf16 and fp16 are fp32, `device: cuda` is auto, and gpu.ids is gone, unless overrides say
+  // otherwise.
   RunSpec spec;
   std::vector<std::string> overrides;
   std::filesystem::path folder;

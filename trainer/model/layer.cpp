@@ -31,6 +31,7 @@ Layer read_layer(const Setting& item, std::size_t index) {
 
   const Setting options = item.at(kind);
   Layer layer{std::to_string(index), kind, value.where, read(options)};
+  layer.key = item.path();
   if (const auto name = options.find("name")) {
     layer.name = name->text();
     if (!io::is_valid_tensor_name(layer.name)) name->complain("is not UTF-8; save the run file in that encoding");

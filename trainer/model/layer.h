@@ -21,6 +21,7 @@ struct Layer {
   BuildLayer build;
   // Fields or earlier layers; none for the layer before.
   std::vector<std::string> from{};  // NOLINT(readability-redundant-member-init): lets an initialiser leave it out
+  std::string key{};  // NOLINT(readability-redundant-member-init): as --set takes it; empty if no entry stands for it
 
   [[nodiscard]] bool is_container() const {
     return kind == "sequential" || kind == "repeat" || kind == "residual" || kind == "concat";

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/ops/loss.h"
 #include "trainer/model/model_builder.h"
 
 namespace tutti {
@@ -21,6 +22,7 @@ class Model {
     Shape sample;
     std::optional<std::int64_t> masked_steps;
 
+    [[nodiscard]] std::int64_t classes() const { return ops::class_count(concatenate({1}, sample)); }
     // Whether its first axis counts steps, some of which are padding.
     [[nodiscard]] bool has_padding() const { return sample.size() == 2 && sample[0] == masked_steps; }
   };

@@ -65,7 +65,7 @@ TensorId ModelBuilder::apply(const Layer& layer, TensorId x) {
   const std::size_t first_node = graph_.nodes().size();
   const std::int64_t parameters_before = parameters_;
   const std::int64_t frozen_before = frozen_parameters_;
-  summaries_.push_back({scope_, layer.kind, depth, {}, 0, 0, 0, layer.from, layer.where});
+  summaries_.push_back({scope_, layer.kind, depth, {}, 0, 0, 0, layer.from, layer.where, layer.key});
   graph_.enter_layer(scope_);
   try {
     if (std::cmp_greater(summaries_.size(), kMostLayers)) {

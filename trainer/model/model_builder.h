@@ -25,7 +25,7 @@ struct LayerSummary {
   double flops = 0;  // forward, for one sample
   std::int64_t frozen_parameters = 0;
   std::vector<std::string> from;
-  std::string where;
+  std::string where, key;
   TensorId tensor = kNoTensor;  // its output
 
   // "run.yaml:12: layer 3 (linear)"

@@ -41,13 +41,14 @@ void FinalWeights::write(const io::Progress& end) {
 }
 
 void FinalWeights::write_present(const std::filesystem::path& path) {
-  save_weights(run_.plan().layout.state, path, [&](const StateTensor& piece) { return run_.replica().fetch(piece); });
+  save_weights(session_.plan().layout.state, path,
+               [&](const StateTensor& piece) { return session_.replica().fetch(piece); });
 }
 
 void FinalWeights::write_from_checkpoint(std::int64_t iteration) {
   const io::CheckpointReader checkpoint(io::CheckpointFolder(spec_.output).file(iteration));
   checkpoint.verify();
-  const ParameterStore& state = run_.plan().layout.state;
+  const ParameterStore& state = session_.plan().layout.state;
   std::map<std::string, Shape> shapes;
   for (const StateTensor& tensor : state.tensors()) shapes[tensor.name] = tensor.type.shape;
   // A tensor's pieces are asked for in order.

@@ -10,7 +10,7 @@ namespace tutti {
 // Writes model.safetensors, on rank 0: the last weights, or under early stopping those of the best validation.
 class FinalWeights {
  public:
-  explicit FinalWeights(Session& run) : spec_(run.spec()), run_(run) {}
+  explicit FinalWeights(Session& session) : spec_(session.spec()), session_(session) {}
 
   // If no checkpoint will hold the best weights, adds a listener that sets them aside.
   void listen(Listeners& listeners);
@@ -25,7 +25,7 @@ class FinalWeights {
   void write_from_checkpoint(std::int64_t iteration);
 
   const RunSpec& spec_;
-  Session& run_;
+  Session& session_;
   std::optional<io::PendingFile> best_;
 };
 

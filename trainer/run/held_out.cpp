@@ -47,7 +47,7 @@ std::optional<std::string> find_leak(const DataSources& sources) {
   return std::nullopt;
 }
 
-std::string validation_of(Value document) {
+std::string validation_of(const Value& document) {
   const Value* validation = document.find("data")->find("validation");
   return validation == nullptr ? "" : to_yaml(*validation);
 }

@@ -38,28 +38,29 @@ std::string data_layout(const RunData& data) {
 
 bool shows_bar(Communicator& communicator, ProgressStyle style) {
   if (style != ProgressStyle::automatic) return style == ProgressStyle::bar;
-  return communicator.minimum(communicator.place().rank != 0 || output_reaches_terminal() ? 1 : 0) == 1;
+  return communicator.all(communicator.place().rank != 0 || output_reaches_terminal());
 }
 
-void announce(const Console& console, const RunSpec& spec, const OpenedDevice& opened, const Session& run,
+void announce(const Console& console, const RunSpec& spec, const OpenedDevice& opened, const Session& session,
               const std::vector<std::string>& job_notes) {
-  const RankPlace place = run.plan().layout.place;
+  const RankPlace place = session.plan().layout.place;
   console.print(fmt::format("[rank {}] {}", place.rank, describe(opened.facts)));
   if (place.rank != 0) return;
-  for (const auto* notes : {&opened.notes, &run.notes(), &job_notes}) {
+  for (const auto* notes : {&opened.notes, &session.notes(), &job_notes}) {
     for (const std::string& note : *notes) console.print("note: " + note);
   }
-  for (const io::Split& split : run.data().splits()) {
+  for (const io::Split& split : session.data().splits()) {
     for (const std::string& note : split.notes()) console.print("note: " + note);
   }
-  if (const std::int64_t frozen = run.plan().layout.state.frozen_count()) {
+  if (const std::int64_t frozen = session.plan().layout.state.frozen_count()) {
     console.print(fmt::format("note: {} of the parameters are frozen", format_count(frozen)));
   }
-  const io::BatchOrder& order = run.data().train().order();
-  console.print(fmt::format(
-      "training: {} parameters; {}; {} samples; batch size: {}; ranks: {}; {} iterations; output: {}",
-      format_count(run.plan().layout.state.parameter_count()), to_string(spec.precision), format_count(order.samples),
-      order.batch_size, place.ranks, format_count(run.resolved().iterations), spec.output));
+  const io::BatchOrder& order = session.data().train().order();
+  console.print(
+      fmt::format("training: {} parameters; {}; {} samples; batch size: {}; ranks: {}; {} iterations; output: {}",
+                  format_count(session.plan().layout.state.parameter_count()), to_string(spec.precision),
+                  format_count(order.samples), order.batch_size, place.ranks,
+                  format_count(session.resolved().iterations), spec.output));
 }
 
 // One rank's part. All its methods are collective.
@@ -78,29 +79,30 @@ class Job {
 
   Outcome run() {
     fit_folder();
-    const bool is_over = start_.iteration == run_->resolved().iterations || is_out_of_patience(spec_.stop, start_);
+    const bool is_over = start_.iteration == session_->resolved().iterations || is_out_of_patience(spec_.stop, start_);
     bool has_weights = false;
     on_first_rank(communicator_, [&] {
       has_weights = is_over && checkpoint()->header().finished != 0 && io::is_there(weights_file(spec_.output));
     });
-    if (communicator_.minimum(has_weights ? 0 : 1) == 0) return report_finished();
-    for (JobObserver* observer : options_.observers) observer->on_planned(*run_, opened_, notes_);
-    run_->prepare();
+    if (communicator_.any(has_weights)) return report_finished();
+    for (JobObserver* observer : options_.observers) observer->on_planned(*session_, opened_, notes_);
+    session_->prepare();
     together(communicator_, [&] { files_.check(); });
-    files_.keep_streamed(run_->data().splits());
+    files_.keep_streamed(session_->data().splits());
     if (spec_.sync.max_share) settle_period();
-    together(communicator_, [&] { run_file_ = to_yaml(resolved_document(run_->resolved(), run_->data(), imports_)); });
-    SavedState state(run_->plan(), run_->replica(), communicator_);
+    together(communicator_,
+             [&] { run_file_ = to_yaml(resolved_document(session_->resolved(), session_->data(), imports_)); });
+    SavedState state(session_->plan(), session_->replica(), communicator_);
     if (start_.iteration > 0) {
       report_phase(RankPhase::reading_checkpoint);
       state.restore(checkpoint());
     }
     if (is_over) {
-      FinalWeights weights(*run_);
+      FinalWeights weights(*session_);
       write_weights(weights, start_, nullptr);
       return report_finished();
     }
-    const bool is_signalled = communicator_.minimum(has_stop_signal() ? 0 : 1) == 0;
+    const bool is_signalled = communicator_.any(has_stop_signal());
     on_first_rank(communicator_, [&] {
       if (is_signalled && folder_->replaces_run())
         fail("stopped before training, so the run in '{}' stays", spec_.output);
@@ -129,8 +131,7 @@ class Job {
     together(communicator_, [&] { resumed = read_run_spec(parse_yaml_value(run_file, given.path), {}); });
     const io::CheckpointHeader header = folder_ ? checkpoint()->header() : io::CheckpointHeader{};
     start_ = from_first_rank(folder_ ? folder_->start() : start_);
-    resumed.data.batch_size = from_first_rank(header.batch_size);
-    resumed.data.batch_is_per_rank = false;
+    earlier_batch_size_ = from_first_rank(header.batch_size);
     if (folder_) {
       // What was measured of the data belongs to the first job, and a chosen period to the latest.
       Value first = parse_yaml_value(header.given_run_file, given.path);
@@ -155,39 +156,39 @@ class Job {
     io::Sources all = sources.train;
     all.insert(all.end(), sources.validation.begin(), sources.validation.end());
     files_ = io::FileWatch(all, communicator_.place());
-    run_ = std::make_unique<Session>(spec_, communicator_, *opened_.device, sources, start_);
-    require_same(communicator_, data_layout(run_->data()), "the size or type of the data");
-    run_->measure_data();
-    require_same(communicator_, data_layout(run_->data()), "the size or type of the data");
-    imports_ = check_imports(run_->data(), communicator_);
-    together(communicator_, [&] { data_signature_ = io::fingerprint(run_->data().train()); });
+    session_ = std::make_unique<Session>(spec_, communicator_, *opened_.device, sources,
+                                         Resumption{start_, earlier_batch_size_});
+    require_same(communicator_, data_layout(session_->data()), "the size or type of the data");
+    session_->measure_data();
+    require_same(communicator_, data_layout(session_->data()), "the size or type of the data");
+    imports_ = check_imports(session_->data(), communicator_);
+    together(communicator_, [&] { data_signature_ = io::fingerprint(session_->data().train()); });
     require_same(communicator_, data_signature_, "the training data");
   }
 
   void fit_folder() {
     on_first_rank(communicator_, [&] {
-      folder_->check_fit(spec_, run_->data(), data_signature_, run_->resolved().iterations);
+      folder_->check_fit(spec_, session_->data(), data_signature_, session_->resolved().iterations);
       notes_.insert(notes_.begin(), folder_->notes().begin(), folder_->notes().end());
     });
     start_ = from_first_rank(folder_ ? folder_->start() : start_);
-    if (start_.best_iteration == 0 && start_.validations_since_best == 0) run_->forget_best();
   }
 
   void settle_period() {
     constexpr double kTrialSeconds = 1;
-    const auto [every, note] = choose_period(*run_, communicator_, kTrialSeconds);
+    const auto [every, note] = choose_period(*session_, communicator_, kTrialSeconds);
     if (!note.empty()) notes_.push_back(note);
-    run_->set_sync_period(every);
+    session_->set_sync_period(every);
   }
 
   Outcome train(SavedState& state) {
-    const io::BatchOrder& order = run_->data().train().order();
+    const io::BatchOrder& order = session_->data().train().order();
     Console console(shows_bar(communicator_, spec_.log.progress));
-    FinalWeights weights(*run_);
+    FinalWeights weights(*session_);
     Listeners listeners;
     std::optional<Checkpointer> checkpointer;
     together(communicator_, [&] {
-      announce(console, spec_, opened_, *run_, notes_);
+      announce(console, spec_, opened_, *session_, notes_);
       listeners = make_listeners(console);
       if (order.rank == 0) weights.listen(listeners);
       if (!spec_.checkpoint.enabled) return;
@@ -201,8 +202,8 @@ class Job {
                                         .record = folder_ ? to_json(folder_->record(), false) : ""};
       checkpointer.emplace(spec_, order, communicator_, state, stops_, header);
     });
-    for (JobObserver* observer : options_.observers) observer->on_start(*run_, listeners);
-    const EndReport end = run_->train(listeners, checkpointer ? &*checkpointer : nullptr, {}, &files_);
+    for (JobObserver* observer : options_.observers) observer->on_start(*session_, listeners);
+    const EndReport end = session_->train(listeners, {checkpointer ? &*checkpointer : nullptr, &files_, start_});
     for (JobObserver* observer : options_.observers) observer->on_trained();
 
     const bool interrupted = end.ending == Ending::interrupted;
@@ -227,7 +228,7 @@ class Job {
     if (end.ending == Ending::interrupted) {
       console.print(
           fmt::format("stopped by {} after iteration {} of {}, with a checkpoint. Run the same command{} to go on",
-                      end.stop_reason, end.progress.iteration, run_->resolved().iterations,
+                      end.stop_reason, end.progress.iteration, session_->resolved().iterations,
                       options_.earlier_run == EarlierRun::overwrite ? " without --overwrite" : ""));
     } else if (spec_.stop.patience && end.progress.best_iteration > 0) {
       console.print(fmt::format("note: model.safetensors holds the weights of the best validation, after iteration {}",
@@ -236,9 +237,9 @@ class Job {
   }
 
   Listeners make_listeners(Console& console) const {
-    const TrainingPlan& plan = run_->plan();
+    const TrainingPlan& plan = session_->plan();
     const int rank = plan.layout.place.rank;
-    const io::BatchOrder& order = run_->data().train().order();
+    const io::BatchOrder& order = session_->data().train().order();
     const StartReport start{plan.layout.place,  opened_.facts,    plan.bytes[Region::arena],
                             plan.layout.shared, start_.iteration, plan.run.iterations,
                             order.samples,      order.batch_size, plan.layout.state.parameter_count()};
@@ -285,9 +286,10 @@ class Job {
   StopRequests stops_;
   std::optional<OutputFolder> folder_;  // on rank 0
   io::Progress start_;
-  const RunSpec spec_;  // after those, which finding it fills in
+  std::optional<std::int64_t> earlier_batch_size_;
+  const RunSpec spec_;  // take_up_folder() gives it, and sets the members above
   OpenedDevice opened_;
-  std::unique_ptr<Session> run_;
+  std::unique_ptr<Session> session_;
   ImportSummaries imports_;
   std::string run_file_;  // as run.yaml has it
   io::FileWatch files_;

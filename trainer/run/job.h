@@ -13,9 +13,9 @@ class JobObserver {
   virtual ~JobObserver() = default;
 
   // Before anything is allocated. Rank 0's notes are printed as training starts.
-  virtual void on_planned(Session& /*run*/, const OpenedDevice& /*opened*/, std::vector<std::string>& /*notes*/) {}
+  virtual void on_planned(Session& /*session*/, const OpenedDevice& /*opened*/, std::vector<std::string>& /*notes*/) {}
   // Just before the first step, and just after the last. The listeners live until on_end has returned.
-  virtual void on_start(Session& run, Listeners& listeners) = 0;
+  virtual void on_start(Session& session, Listeners& listeners) = 0;
   virtual void on_trained() {}
   virtual void on_end(const Console& /*console*/, bool /*is_finished*/) {}
 };

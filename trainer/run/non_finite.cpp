@@ -9,7 +9,7 @@
 namespace tutti {
 
 std::optional<std::string> find_first_non_finite(const TrainingPlan& plan, Replica& replica) {
-  // It starts a window, and so overwrites the gradients.
+  // It starts a period, and so overwrites the gradients.
   const Stage stage = plan.stages.begin()->first;
   const TrainingPlan::PlannedGraph& planned = plan.stages.at(stage);
   const auto region_of = [&](TensorId id) { return id == kNoTensor ? Region::arena : planned.arena.places[id].region; };

@@ -25,7 +25,7 @@ struct FoundGpus {
 // Without a module if the run is to use the CPU.
 FoundGpus find_gpus(Communicator& communicator, const DeviceSpec& spec, OpenedDevice& opened) {
   if (spec.kind == DeviceKind::cpu) return {};
-  if (spec.kind == DeviceKind::automatic && communicator.minimum(gpu_may_be_present() ? 0 : 1) == 1) return {};
+  if (spec.kind == DeviceKind::automatic && !communicator.any(gpu_may_be_present())) return {};
   FoundGpus found;
   try {
     together(communicator, [&] {
@@ -82,7 +82,7 @@ GpuAssignment assign_gpu(Communicator& communicator, const DeviceSpec& spec, con
   GpuAssignment assignment;
   assignment.index = static_cast<int>(std::ranges::find(visible, uuid, &GpuInfo::uuid) - visible.begin());
   assignment.ranks_on_gpu = static_cast<int>(std::ranges::count(chosen, uuid));
-  const std::int64_t most_on_a_gpu = -communicator.minimum(-assignment.ranks_on_gpu);
+  const std::int64_t most_on_a_gpu = communicator.maximum(assignment.ranks_on_gpu);
   assignment.use_nccl = spec.nccl.value_or(most_on_a_gpu == 1);
   together(communicator, [&] {
     // With a host id of its own for each rank, NCCL takes the ranks for separate nodes.

@@ -53,6 +53,11 @@ void check_model(const RunSpec& spec, const Model& model) {
     reject("{}: `precision: fp16` does not check sparse tables for overflow; use bf16 or fp32, or remove `sparse`",
            spec.path);
   }
+  if (const math::OptimizerFacts& optimizer = math::facts_of(spec.optimizer.rule.kind);
+      state.table_bytes() > 0 && !optimizer.steps_sparse_tables) {
+    reject("{}: {} cannot step a sparse embedding; use sgd, adam or adamw, or remove 'sparse'", spec.path,
+           optimizer.name);
+  }
   std::vector<std::string> names;
   for (const LayerSummary& layer : model.layers()) names.push_back(layer.name);
   for (const NamePatterns* patterns : {&spec.model.freezing.layers, &spec.model.freezing.exceptions}) {
@@ -82,8 +87,7 @@ void check_moves_along(const io::Split& split, std::size_t index, bool is_image)
     return;
   reject(
       "data.augment crops or flips the images, and cannot move the {} of {} along, whose shape is {}. Give {}.shape "
-      "the "
-      "input's height and width, or remove the crop and flips",
+      "the input's height and width, or one axis if it is no image, or remove the crop and flips",
       field.spec().is_target() ? "targets" : "values", field.label(), to_string(field.sample_shape()),
       field.spec().key);
 }
@@ -106,7 +110,7 @@ Delivery deliver_input(const RunSpec& spec, RunData& data, std::size_t index, co
         "sequences normalised",
         spec.path, field.spec().key);
   }
-  check_moves_along(data.train(), index, input.sample.size() > 2);
+  check_moves_along(data.train(), index, input.sample.size() > (field.spec().is_sequence ? 2 : 1));
 
   const double fill = spec.data.loading.augmentation.fill;
   const auto holds_bytes = [&](const io::Split& split) { return split.fields()[index].holds_plain_bytes(); };
@@ -147,7 +151,7 @@ void deliver_targets(const LossSpec& loss, RunData& data, ResolvedRun& run) {
   const Model::Output& output = run.model->outputs()[loss.output];
   const ops::LossSettings settings = run.settings_of(loss);
   const bool has_labels = ops::takes_labels(settings.kind);
-  const std::int64_t classes = has_labels ? ops::class_count(concatenate({1}, output.sample)) : 0;
+  const std::int64_t classes = has_labels ? output.classes() : 0;
   const DType values = master_dtype(run.spec->precision);
   if (ops::is_dice(settings.kind) && output.sample.size() < 2) {
     reject("{} gives samples of shape {}, but dice compares images or sequences. Use cross_entropy", output.label,

@@ -62,15 +62,19 @@ std::int64_t held_out_rows(const DataSpec& data, const io::Source& source) {
   return std::clamp<std::int64_t>(rows, 1, source.rows() - 1);
 }
 
-RunData::RunData(const RunSpec& spec, DataSources sources, RankPlace place)
-    : spec_(spec), sources_(std::move(sources)), place_(place), fields_(spec.data.fields) {
+RunData::RunData(const RunSpec& spec, DataSources sources, RankPlace place, std::optional<std::int64_t> batch_size)
+    : spec_(spec),
+      sources_(std::move(sources)),
+      place_(place),
+      batch_size_(batch_size.value_or(spec.data.batch_size * (spec.data.batch_is_per_rank ? place.ranks : 1))),
+      fields_(spec.data.fields) {
   open_splits();
 }
 
 void RunData::open_splits() {
   const DataSpec& data = spec_.data;
   io::Subset subset{sources_.train[0]->rows(), held_out_rows(data, *sources_.train[0]), false, data.split_seed};
-  io::BatchOrder order{.batch_size = data.batch_size * (data.batch_is_per_rank ? place_.ranks : 1),
+  io::BatchOrder order{.batch_size = batch_size_,
                        .shuffle = data.shuffle,
                        .seed = spec_.seed,
                        .rank = place_.rank,
@@ -100,7 +104,7 @@ bool RunData::measure(Communicator& communicator) {
   for (std::size_t index = fields_.size(); index-- > 0;) {
     io::FieldSpec& spec = fields_[index];
     const io::Field& field = train().fields()[index];
-    if (spec.class_names.empty() && communicator.minimum(field.holds_names() ? 0 : 1) == 0) {
+    if (spec.class_names.empty() && communicator.any(field.holds_names())) {
       spec.class_names = as_text(io::find_class_names(train(), index, communicator));
       any = true;
     }
@@ -116,7 +120,7 @@ bool RunData::measure(Communicator& communicator) {
       any = true;
     }
   }
-  any = communicator.minimum(any ? 0 : 1) == 0;
+  any = communicator.any(any);
   if (any) together(communicator, [&] { open_splits(); });
   return any;
 }

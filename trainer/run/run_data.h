@@ -23,8 +23,8 @@ std::int64_t held_out_rows(const DataSpec& data, const io::Source& source);
 // A run's splits: the training samples, then any for validation.
 class RunData {
  public:
-  // Reads shapes, but no values. The spec must outlive it.
-  RunData(const RunSpec& spec, DataSources sources, RankPlace place);
+  // Reads shapes, but no values. The spec must outlive it. A `batch_size` of all ranks replaces its own.
+  RunData(const RunSpec& spec, DataSources sources, RankPlace place, std::optional<std::int64_t> batch_size = {});
 
   [[nodiscard]] const DataSources& sources() const { return sources_; }
   // The spec's, with what has been measured.
@@ -46,6 +46,7 @@ class RunData {
   const RunSpec& spec_;
   DataSources sources_;
   RankPlace place_;
+  std::int64_t batch_size_;
   std::vector<io::FieldSpec> fields_;
   std::vector<io::Split> splits_;
 };

@@ -10,30 +10,26 @@
 #include "runtime/comm/watch.h"
 #include "trainer/compile/memory_check.h"
 #include "trainer/run/resolve.h"
-#include "trainer/run/training_loop.h"
 
 namespace tutti {
 
 Session::Session(RunSpec spec, Communicator& communicator, Device& device, DataSources sources,
-                 const io::Progress& start)
-    : spec_(std::make_shared<const RunSpec>(std::move(spec))),
-      communicator_(communicator),
-      device_(device),
-      start_(start) {
+                 const Resumption& resumed)
+    : spec_(std::make_shared<const RunSpec>(std::move(spec))), communicator_(communicator), device_(device) {
   const RankPlace place = communicator_.place();
   sources = survey_data(spec_->data, communicator_, std::move(sources));
   // Before any rank allocates, since they may draw on the same memory.
   together(communicator_, [&] {
     budget_ = device_.memory_budget();
-    data_ = std::make_unique<RunData>(*spec_, std::move(sources), place);
+    data_ = std::make_unique<RunData>(*spec_, std::move(sources), place, resumed.batch_size);
     const bool shared = wants_shared_memory(*spec_, place) && device_.traits().is_host;
-    make_plan(resolve_run(spec_, *data_, {place, device_.traits(), shared}, start_));
+    make_plan(resolve_run(spec_, *data_, {place, device_.traits(), shared}, resumed.progress));
     for (const std::string& name : spec_->model.field_names) {
       if (std::ranges::count(spec_->data.fields, name, &io::FieldSpec::name) > 0) continue;
       notes_.push_back(fmt::format("no layer or loss uses the field '{}', so it is not read", name));
     }
     const std::optional<std::string>& weights = spec_->initial_weights;
-    if (start_.iteration > 0 || !weights) return;
+    if (resolved().start.iteration > 0 || !weights) return;
     const std::string match = check_initial_weights(plan_->layout.state, *weights, spec_->weight_rules);
     if (!spec_->weight_rules.skipped.empty()) notes_.push_back(match);
   });
@@ -48,7 +44,7 @@ void Session::measure_data() {
   report_phase(RankPhase::reading_data);
   if (!data_->measure(communicator_)) return;
   together(communicator_, [&] {
-    ResolvedRun run = resolve_run(spec_, *data_, resolved().setting, start_);
+    ResolvedRun run = resolve_run(spec_, *data_, resolved().setting, resolved().start);
     // Only bytes are normalised inside the graph.
     if (run.fields != resolved().fields) make_plan(std::move(run));
   });
@@ -73,7 +69,7 @@ void Session::share_memory() {
   bool has_room = transport == nullptr || sums_by_nodes_ == is_wanted;
   if (plan_->layout.shared) {
     shared_memory_ = communicator_.share_on_node(bytes);
-    has_room = communicator_.minimum(shared_memory_ != nullptr || place.local_ranks == 1 ? 1 : 0) == 1;
+    has_room = communicator_.all(shared_memory_ != nullptr || place.local_ranks == 1);
     ResolvedRun unshared = resolved();
     unshared.setting.shared = false;
     if (!has_room) together(communicator_, [&] { make_plan(unshared); });
@@ -92,7 +88,7 @@ void Session::share_memory() {
 void Session::make_replica() {
   together(communicator_, [&] {
     replica_ = std::make_unique<Replica>(*plan_, device_, shared_memory_);
-    if (start_.iteration == 0) set_initial_weights();
+    if (resolved().start.iteration == 0) set_initial_weights();
     set_random_sync_state();
   });
 }
@@ -133,27 +129,24 @@ void Session::set_initial_weights() {
   start_from_weights(plan_->layout.state, *weights, spec_->weight_rules, spec_->seed, store);
 }
 
-EndReport Session::train(const Listeners& listeners, Checkpointer* checkpointer, const std::function<bool()>& is_enough,
-                         io::FileWatch* files) {
+EndReport Session::train(const Listeners& listeners, const TrainingHooks& hooks) {
   std::vector<std::unique_ptr<io::Prefetcher>> loaders;
   std::array<Feed, 2> feeds;
   std::unique_ptr<StepQueue> steps;
   together(communicator_, [&] {
     for (io::Split& split : data_->splits()) {
       loaders.push_back(std::make_unique<io::Prefetcher>(split, spec_->data.prefetch, device_,
-                                                         loaders.empty() ? start_.iteration : 0));
+                                                         loaders.empty() ? resolved().start.iteration : 0));
       feeds.at(loaders.size() - 1) = {loaders.back().get(), split.order()};
     }
-    // Training starts at a window's end, where the replicas stand at their last average.
+    // Training starts at a period's end, where the replicas stand at their last average.
     if (const std::optional<Place> anchor = plan_->sync->anchor()) {
       device_.copy(Queue::compute, replica_->address(*anchor), replica_->address({Region::parameters}),
                    plan_->layout.flat_bytes());
     }
     steps = std::make_unique<StepQueue>(*replica_, device_, communicator_.transport());
   });
-  return TrainingLoop(communicator_, {*plan_, *steps, feeds[0], feeds[1], listeners, checkpointer, is_enough, files},
-                      start_)
-      .run();
+  return TrainingLoop(communicator_, {*plan_, *steps, feeds[0], feeds[1], listeners}, hooks).run();
 }
 
 }  // namespace tutti

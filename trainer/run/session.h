@@ -4,24 +4,29 @@
 #include <string>
 #include <vector>
 
-#include "io/loader/file_watch.h"
 #include "trainer/run/listeners/listener.h"
 #include "trainer/run/replica.h"
 #include "trainer/run/run_data.h"
+#include "trainer/run/training_loop.h"
 
 namespace tutti {
 
-class Checkpointer;
+// What a session takes over from an earlier job.
+struct Resumption {
+  io::Progress progress;
+  std::optional<std::int64_t> batch_size;  // of all ranks, which may now be more or fewer
+};
 
 // One rank's part in a run, from its spec to its trained weights. It prints and writes nothing. The command line, the
 // library, the doctor and the self-test all train through it. All but the accessors are collective, and fail on all
 // ranks or on none.
 class Session {
  public:
-  // Plans the run, and checks all that can be checked without reading values or allocating. It looks for the files
-  // of whatever `sources` lacks.
+  // Plans the run, which happens again only if measuring changes how bytes are normalised, if shared memory turns out
+  // to be too small, or for `every: auto`. Checks all that can be checked without reading values or allocating. It
+  // looks for the files of whatever `sources` lacks.
   Session(RunSpec spec, Communicator& communicator, Device& device, DataSources sources = {},
-          const io::Progress& start = {});
+          const Resumption& resumed = {});
 
   // Settles what the spec leaves to the values. That may read all the data, so mistakes show before it.
   void measure_data();
@@ -32,12 +37,7 @@ class Session {
   // Once steps have been tried out for `every: auto`: a new plan and replica over the same data.
   void set_sync_period(std::int64_t every);
 
-  // Earlier validations no longer count.
-  void forget_best() { start_ = {start_.iteration, start_.optimizer_step}; }
-
-  // Ends early, as interrupted, with the window in which `is_enough` first holds on any rank.
-  EndReport train(const Listeners& listeners, Checkpointer* checkpointer = nullptr,
-                  const std::function<bool()>& is_enough = {}, io::FileWatch* files = nullptr);
+  EndReport train(const Listeners& listeners, const TrainingHooks& hooks = {});
 
   [[nodiscard]] const RunSpec& spec() const { return *spec_; }
   [[nodiscard]] const RunData& data() const { return *data_; }
@@ -61,7 +61,7 @@ class Session {
   std::shared_ptr<const RunSpec> spec_;
   Communicator& communicator_;
   Device& device_;
-  io::Progress start_;
+
   std::size_t budget_ = 0;  // before anything was allocated
   std::unique_ptr<RunData> data_;
   std::unique_ptr<const TrainingPlan> plan_;

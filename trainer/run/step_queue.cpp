@@ -95,10 +95,10 @@ StepResult StepQueue::finish() {
     std::memcpy(into, outbound + (tensor.place.offset - exchange.inbound_bytes()), tensor.type.bytes());
   };
   read(exchange.step.sum, &result.step);
-  read(exchange.window.sum, &result.window);
+  read(exchange.period.sum, &result.period);
   for (std::size_t loss = 0; loss < exchange.step.losses.size(); ++loss) {
     read(exchange.step.losses[loss], &result.step_losses.at(loss));
-    read(exchange.window.losses[loss], &result.window_losses.at(loss));
+    read(exchange.period.losses[loss], &result.period_losses.at(loss));
   }
   read(exchange.norms, result.norms.data());
   read(exchange.drift, result.drift.data());

@@ -21,8 +21,8 @@ using EachLoss = std::array<ops::LossTotals, ops::kMostLosses>;
 
 struct StepResult {
   ops::LossTotals step;
-  ops::LossTotals window;
-  EachLoss step_losses, window_losses;
+  ops::LossTotals period;
+  EachLoss step_losses, period_losses;
   std::array<double, 2> norms{};  // as in Exchange
   std::array<double, 2> drift{};
   ops::LossScale loss_scale;

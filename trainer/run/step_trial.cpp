@@ -13,8 +13,8 @@ namespace tutti {
 namespace {
 
 // The first is not counted.
-constexpr int kFewestWindows = 4;
-constexpr int kMostWindows = 200;
+constexpr int kFewestPeriods = 4;
+constexpr int kMostPeriods = 200;
 
 double least_of_all(Communicator& communicator, double seconds) {
   constexpr double kNano = 1e-9;
@@ -23,40 +23,40 @@ double least_of_all(Communicator& communicator, double seconds) {
 
 }  // namespace
 
-std::vector<Stage> typical_window(const TrainingPlan& plan) {
+std::vector<Stage> typical_period(const TrainingPlan& plan) {
   if (plan.stages.contains({Stage::last})) return {{Stage::first}, {Stage::last}};
   return {plan.stages.begin()->first};
 }
 
-StepTimes time_steps(Session& run, Communicator& communicator, double seconds) {
+StepTimes time_steps(Session& session, Communicator& communicator, double seconds) {
   constexpr std::size_t kPrefetched = 2;
   std::unique_ptr<io::Prefetcher> batches;
   std::unique_ptr<StepQueue> queue;
   together(communicator, [&] {
-    batches = std::make_unique<io::Prefetcher>(run.data().splits()[0], kPrefetched, run.device());
-    queue = std::make_unique<StepQueue>(run.replica(), run.device(), communicator.transport());
+    batches = std::make_unique<io::Prefetcher>(session.data().splits()[0], kPrefetched, session.device());
+    queue = std::make_unique<StepQueue>(session.replica(), session.device(), communicator.transport());
   });
-  const std::vector<Stage> window = typical_window(run.plan());
+  const std::vector<Stage> period = typical_period(session.plan());
   std::vector<double> steps;
   std::vector<double> ending_steps;
   std::vector<double> transfers;
   const Stopwatch clock;
-  for (int tried = 0; tried < kMostWindows; ++tried) {
-    if (tried >= kFewestWindows && communicator.minimum(clock.seconds() < seconds ? 1 : 0) == 0) break;
+  for (int tried = 0; tried < kMostPeriods; ++tried) {
+    if (tried >= kFewestPeriods && !communicator.all(clock.seconds() < seconds)) break;
     report_phase(RankPhase::computing, tried + 1);
-    for (std::int64_t index = 0; index < std::ssize(window); ++index) {
+    for (std::int64_t index = 0; index < std::ssize(period); ++index) {
       const io::Batch* batch = nullptr;
       together(communicator, [&] { batch = &batches->front(); });
       queue->restart_clock();
-      queue->submit(window[index],
+      queue->submit(period[index],
                     {.samples = batch->positions.size(),
                      .replica_weight = 1.0 / communicator.place().ranks,
-                     .window_step = index},
+                     .period_step = index},
                     *batch, {});
       const Timing timing = queue->finish().timing;
       batches->pop();
       if (tried == 0) continue;
-      const bool is_last = index + 1 == std::ssize(window);
+      const bool is_last = index + 1 == std::ssize(period);
       (is_last ? ending_steps : steps).push_back(timing.compute);
       if (!is_last) continue;
       // The last rank to arrive waits for nobody. And a real step first has the ranks agree, which takes one round.
@@ -76,10 +76,10 @@ std::int64_t shortest_period(const StepTimes& times, double max_share) {
   return steps < kLargestCount ? std::max<std::int64_t>(1, std::llround(std::ceil(steps))) : kLargestCount;
 }
 
-PeriodChoice choose_period(Session& run, Communicator& communicator, double seconds) {
+PeriodChoice choose_period(Session& session, Communicator& communicator, double seconds) {
   if (communicator.place().ranks == 1) return {};
-  const double share = run.spec().sync.max_share.value_or(1);
-  const StepTimes times = time_steps(run, communicator, seconds);
+  const double share = session.spec().sync.max_share.value_or(1);
+  const StepTimes times = time_steps(session, communicator, seconds);
   const std::int64_t every = shortest_period(times, share);
   return {every,
           fmt::format("sync.every: auto chose {}, to keep averaging under {:g}% of the time: a step takes {:.2f} "

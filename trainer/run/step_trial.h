@@ -4,23 +4,23 @@
 
 namespace tutti {
 
-// Medians over a few windows, and means over the ranks.
+// Medians over a few periods, and means over the ranks.
 struct StepTimes {
   double step = 0;             // the compute of one that does not average; 0 if there is none
-  double ending_step = 0;      // the compute of a window's last
+  double ending_step = 0;      // the compute of a period's last
   double ending_transfer = 0;  // and its sync, without the wait for slower ranks
 
   [[nodiscard]] double averaging() const { return ending_transfer + std::max(0.0, ending_step - step); }
 };
 
-// The first and last steps of a window after the warm-up, or its only one.
-std::vector<Stage> typical_window(const TrainingPlan& plan);
+// The first and last steps of a period after the warm-up, or its only one.
+std::vector<Stage> typical_period(const TrainingPlan& plan);
 
-// Collective. Tries such windows of a prepared run for about this long, on real batches. That
+// Collective. Tries such periods of a prepared run for about this long, on real batches. That
 // spoils the replica.
-StepTimes time_steps(Session& run, Communicator& communicator, double seconds);
+StepTimes time_steps(Session& session, Communicator& communicator, double seconds);
 
-// The shortest window in which averaging takes at most that share of the time.
+// The shortest period in which averaging takes at most that share of the time.
 std::int64_t shortest_period(const StepTimes& times, double max_share);
 
 struct PeriodChoice {
@@ -29,6 +29,6 @@ struct PeriodChoice {
 };
 
 // Collective. For `every: auto` in a prepared run, which must then be given a period.
-PeriodChoice choose_period(Session& run, Communicator& communicator, double seconds);
+PeriodChoice choose_period(Session& session, Communicator& communicator, double seconds);
 
 }  // namespace tutti

@@ -18,15 +18,16 @@ constexpr const char* kRemedies =
 
 }  // namespace
 
-TrainingLoop::TrainingLoop(Communicator& communicator, const Parts& parts, const io::Progress& start)
+TrainingLoop::TrainingLoop(Communicator& communicator, const Parts& parts, const TrainingHooks& hooks)
     : spec_(parts.plan.spec()),
       communicator_(communicator),
       parts_(parts),
+      hooks_(hooks),
       steps_(parts.steps),
       step_plan_(parts.plan.run),
       scores_(parts.plan.run, steps_.replica(), communicator),
-      progress_(start),
-      reported_(start.iteration) {}
+      progress_(hooks.start.value_or(parts.plan.run.start)),
+      reported_(progress_.iteration) {}
 
 template <class Work>
 void TrainingLoop::unless_failed(Work work) {
@@ -42,7 +43,7 @@ void TrainingLoop::unless_failed(Work work) {
 // Comes before anything is scored or saved. A changed file also explains whatever else has gone wrong.
 void TrainingLoop::check_files() {
   try {
-    if (parts_.files != nullptr) parts_.files->check();
+    if (hooks_.files != nullptr) hooks_.files->check();
   } catch (const InputError&) {
     failure_ = std::current_exception();
   }
@@ -62,7 +63,7 @@ EndReport TrainingLoop::run() {
   const io::BatchOrder& order = parts_.train.order;
   const std::int64_t first_position = order.batch(progress_.iteration).begin;
   while (progress_.iteration < parts_.plan.run.iterations && end_.ending == Ending::complete) {
-    run_window(step_plan_.window_of(progress_.iteration));
+    run_period(step_plan_.period_of(progress_.iteration));
   }
   drain();
 
@@ -75,21 +76,21 @@ EndReport TrainingLoop::run() {
   return end_;
 }
 
-void TrainingLoop::run_window(Range window) {
+void TrainingLoop::run_period(Range period) {
   agreed_ = Request::go_on;
-  for (std::int64_t iteration = window.begin; iteration < window.end; ++iteration) submit(iteration);
-  progress_.iteration = window.end;
-  progress_.optimizer_step = step_plan_.steps_before(window.end);
+  for (std::int64_t iteration = period.begin; iteration < period.end; ++iteration) submit(iteration);
+  progress_.iteration = period.end;
+  progress_.optimizer_step = step_plan_.steps_before(period.end);
 
-  const bool is_last = window.end == parts_.plan.run.iterations;
+  const bool is_last = period.end == parts_.plan.run.iterations;
   const std::int64_t epoch_length = parts_.train.order.batches_per_epoch();
   const bool validates =
-      parts_.validation.batches != nullptr && (is_last || window.end / epoch_length > window.begin / epoch_length);
+      parts_.validation.batches != nullptr && (is_last || period.end / epoch_length > period.begin / epoch_length);
   if (!validates && agreed_ == Request::go_on) return;
   drain();
   bool is_best = false;
   if (validates) {
-    end_.validation = validate(window.end);
+    end_.validation = validate(period.end);
     is_best = track_best(spec_.stop, *end_.validation, progress_);
     agree(own_request({}));
   }
@@ -99,14 +100,14 @@ void TrainingLoop::run_window(Range window) {
   } else if (agreed_ == Request::stop) {
     stop();
   } else if (agreed_ == Request::save ||
-             (is_best && parts_.checkpointer != nullptr && parts_.checkpointer->keeps_best())) {
+             (is_best && hooks_.checkpointer != nullptr && hooks_.checkpointer->keeps_best())) {
     save(is_best);
   }
   steps_.restart_clock();
 }
 
 void TrainingLoop::submit(std::int64_t iteration) {
-  const Range window = step_plan_.window_of(iteration);
+  const Range period = step_plan_.period_of(iteration);
   const io::Batch* batch = nullptr;
   report_phase(RankPhase::waiting_for_batch, iteration + 1);
   Stopwatch watch;
@@ -114,8 +115,8 @@ void TrainingLoop::submit(std::int64_t iteration) {
   HostWaits waits{.batch = hand_back_seconds_ + watch.lap()};
   report_phase(RankPhase::computing, iteration + 1);
   const Stage stage = step_plan_.stage_of(iteration);
-  if (const bool is_last = iteration + 1 == window.end; is_last || steps_.replica().program(stage).communicates()) {
-    agree(is_last ? own_request(window) : Request::go_on);
+  if (const bool is_last = iteration + 1 == period.end; is_last || steps_.replica().program(stage).communicates()) {
+    agree(is_last ? own_request(period) : Request::go_on);
     waits.other_ranks = watch.lap();
   }
   if (batch == nullptr) return;
@@ -133,8 +134,8 @@ void TrainingLoop::report_oldest() {
   const StepResult result = steps_.finish();
   const std::int64_t iteration = reported_++;
   const ops::StepControl control = step_plan_.control_for(iteration);
-  const Range window = step_plan_.window_of(iteration);
-  const bool ends_window = reported_ == window.end;
+  const Range period = step_plan_.period_of(iteration);
+  const bool ends_period = reported_ == period.end;
   const bool ends_step = step_plan_.ends_optimizer_step(iteration);
   IterationReport report{
       .iteration = reported_,
@@ -144,21 +145,21 @@ void TrainingLoop::report_oldest() {
       .timing = result.timing,
       .load = loads_[iteration % loads_.size()],
       .totals = result.step,
-      .averaged_score = ends_window ? mean_loss(result.window) : std::nullopt,
-      .skipped = ends_step && !std::isfinite((parts_.plan.sync->steps_alone() ? result.step : result.window).loss)};
-  if (ends_window && spec_.losses.size() > 1) {
+      .averaged_score = ends_period ? mean_loss(result.period) : std::nullopt,
+      .skipped = ends_step && !std::isfinite((spec_.sync.steps_alone() ? result.step : result.period).loss)};
+  if (ends_period && spec_.losses.size() > 1) {
     for (std::size_t i = 0; i < spec_.losses.size(); ++i)
-      losses_.at(i) = {spec_.losses[i].name, mean_loss(result.window_losses.at(i))};
+      losses_.at(i) = {spec_.losses[i].name, mean_loss(result.period_losses.at(i))};
     report.losses = std::span(losses_).first(spec_.losses.size());
   }
-  add_sync_figures(report, result, window);
+  add_sync_figures(report, result, period);
   const ReplicaLayout& layout = parts_.plan.layout;
   if (layout.loss_scale && ends_step && !report.skipped) {
     report.loss_scale = result.loss_scale.value();
     report.overflowed = result.loss_scale.clean_steps == 0;
   }
   if (control.measures != 0 && !report.skipped && !report.overflowed && layout.flat_bytes() > 0) {
-    const int copies = layout.shares_dense && !layout.is_sharded ? layout.place.nodes : 1;
+    const int copies = layout.updates_of_each_value();
     report.gradient_norm = std::sqrt(result.norms[0] / copies);
     report.update_norm = std::sqrt(result.norms[1] / copies);
   }
@@ -171,17 +172,17 @@ void TrainingLoop::report_oldest() {
   unless_failed([&] { check_finite(report, result); });
 }
 
-void TrainingLoop::add_sync_figures(IterationReport& report, const StepResult& result, Range window) {
+void TrainingLoop::add_sync_figures(IterationReport& report, const StepResult& result, Range period) {
   const TrainingPlan& plan = parts_.plan;
   const bool is_host = plan.layout.traits.is_host;
   report.sent_bytes =
       is_host ? result.sent_bytes : plan.stages.at(step_plan_.stage_of(report.iteration - 1)).sent_bytes;
-  window_compute_ += report.timing.compute;
-  if (report.iteration != window.end) return;
-  last_window_compute_ = std::exchange(window_compute_, 0);
-  // NCCL's kernels wait and transfer in one, so an earlier window's lead stands in for this one's.
+  period_compute_ += report.timing.compute;
+  if (report.iteration != period.end) return;
+  last_period_compute_ = std::exchange(period_compute_, 0);
+  // NCCL's kernels wait and transfer in one, so an earlier period's lead stands in for this one's.
   if (!is_host) report.timing.wait = std::max(report.timing.wait, std::min(lead_over_slowest_, report.timing.sync));
-  if (plan.sync->steps_alone() && plan.layout.place.ranks > 1 && result.drift[1] > 0) {
+  if (spec_.sync.steps_alone() && plan.layout.place.ranks > 1 && result.drift[1] > 0) {
     report.drift = std::sqrt(result.drift[0] / result.drift[1]);
   }
 }
@@ -218,7 +219,7 @@ ValidationReport TrainingLoop::validate(std::int64_t iterations_done) {
     unless_failed([&] { batch = &feed.batches->front(); });
     if (batch == nullptr) break;
     steps_.submit(step_plan_.validation_stage(index / feed.order.tiles),
-                  {.samples = batch->positions.size(), .window_step = index}, *batch, {});
+                  {.samples = batch->positions.size(), .period_step = index}, *batch, {});
     feed.batches->pop();
     if (steps_.full()) add_oldest();
   }
@@ -226,7 +227,7 @@ ValidationReport TrainingLoop::validate(std::int64_t iterations_done) {
   check_files();
   agree();
 
-  // A window may run a little into the next epoch; the score still belongs to the one that ended.
+  // A period may run a little into the next epoch; the score still belongs to the one that ended.
   const std::int64_t epoch_length = parts_.train.order.batches_per_epoch();
   const bool is_last = iterations_done == parts_.plan.run.iterations;
   ValidationReport report{iterations_done,
@@ -242,7 +243,7 @@ void TrainingLoop::save(bool is_best) {
   const Stopwatch pause;
   tell_listeners([](Listener& listener) { listener.flush(); });
   agree();
-  parts_.checkpointer->save_in_background(progress_);
+  hooks_.checkpointer->save_in_background(progress_);
   tell_listeners([&](Listener& listener) { listener.on_checkpoint({progress_.iteration, is_best, pause.seconds()}); });
 }
 
@@ -253,21 +254,21 @@ void TrainingLoop::stop() {
   end_.stop_reason = communicator_.broadcast(stop_reason_ != nullptr ? stop_reason_ : "", asker);
 }
 
-// For the end of this window, or with an empty one, for now.
-TrainingLoop::Request TrainingLoop::own_request(Range window) {
-  if (parts_.files != nullptr) unless_failed([&] { parts_.files->check_if_due(); });
-  if (parts_.is_enough && parts_.is_enough()) stop_reason_ = "the end of a trial";
-  if (parts_.checkpointer == nullptr) return stop_reason_ != nullptr ? Request::stop : Request::go_on;
+// For the end of this period, or with an empty one, for now.
+TrainingLoop::Request TrainingLoop::own_request(Range period) {
+  if (hooks_.files != nullptr) unless_failed([&] { hooks_.files->check_if_due(); });
+  if (hooks_.is_enough && hooks_.is_enough()) stop_reason_ = "the end of a trial";
+  if (hooks_.checkpointer == nullptr) return stop_reason_ != nullptr ? Request::stop : Request::go_on;
   bool is_due = false;
-  unless_failed([&] { is_due = parts_.checkpointer->is_due(window); });
-  if (stop_reason_ == nullptr) stop_reason_ = parts_.checkpointer->stop_reason();
+  unless_failed([&] { is_due = hooks_.checkpointer->is_due(period); });
+  if (stop_reason_ == nullptr) stop_reason_ = hooks_.checkpointer->stop_reason();
   return stop_reason_ != nullptr ? Request::stop : (is_due ? Request::save : Request::go_on);
 }
 
 void TrainingLoop::agree(Request own) {
   if (diverged_at_ > 0) own = Request::diverged;
-  const auto [request, slowest] = Agreement{failure_ ? Request::fail : own, last_window_compute_}.among(communicator_);
-  lead_over_slowest_ = slowest - last_window_compute_;
+  const auto [request, slowest] = Agreement{failure_ ? Request::fail : own, last_period_compute_}.among(communicator_);
+  lead_over_slowest_ = slowest - last_period_compute_;
   agreed_ = std::min(agreed_, request);
   if (request > Request::diverged) return;
   // No rank found the op at fault, which one that has failed would name.

@@ -18,7 +18,15 @@ struct Feed {
   io::BatchOrder order;
 };
 
-// Ranks meet only for a step that communicates, which is mostly a window's last. There they agree on what comes next.
+// What a job or a trial adds to the plain loop.
+struct TrainingHooks {
+  Checkpointer* checkpointer = nullptr;
+  io::FileWatch* files = nullptr;
+  std::optional<io::Progress> start = std::nullopt;  // the plan's, but with another best validation
+  std::function<bool()> is_enough = nullptr;  // if any rank says so, all stop at the period's end, as interrupted
+};
+
+// Ranks meet only for a step that communicates, which is mostly a period's last. There they agree on what comes next.
 // One whose data or listeners fail before then does nothing more until it gets there, and all then leave with its
 // error.
 class TrainingLoop {
@@ -29,12 +37,9 @@ class TrainingLoop {
     Feed train;       // from the first iteration to run
     Feed validation;  // may be without batches
     const Listeners& listeners;
-    Checkpointer* checkpointer = nullptr;
-    std::function<bool()> is_enough = nullptr;  // if any rank says so, all stop at the window's end
-    io::FileWatch* files = nullptr;
   };
 
-  TrainingLoop(Communicator& communicator, const Parts& parts, const io::Progress& start = {});
+  TrainingLoop(Communicator& communicator, const Parts& parts, const TrainingHooks& hooks = {});
 
   // Collective. Tells the listeners of everything but the end, and writes every checkpoint but the last.
   EndReport run();
@@ -42,10 +47,10 @@ class TrainingLoop {
  private:
   using Request = Agreement::Request;
 
-  void run_window(Range window);
+  void run_period(Range period);
   void submit(std::int64_t iteration);
   void report_oldest();
-  void add_sync_figures(IterationReport& report, const StepResult& result, Range window);
+  void add_sync_figures(IterationReport& report, const StepResult& result, Range period);
   void check_finite(const IterationReport& report, const StepResult& result);
   void drain();
   void check_files();
@@ -53,7 +58,7 @@ class TrainingLoop {
   void save(bool is_best);
   void stop();
 
-  Request own_request(Range window);
+  Request own_request(Range period);
   void agree(Request own = Request::go_on);
 
   template <class Work>
@@ -65,22 +70,23 @@ class TrainingLoop {
   const RunSpec& spec_;
   Communicator& communicator_;
   Parts parts_;
+  TrainingHooks hooks_;
   StepQueue& steps_;
   StepPlan step_plan_;
   ValidationScores scores_;
   std::array<io::LoadSeconds, Exchange::kMostStepsInFlight> loads_{};  // by iteration, until it is reported
 
-  std::array<NamedLoss, ops::kMostLosses> losses_{};  // of the last window that was reported
+  std::array<NamedLoss, ops::kMostLosses> losses_{};  // of the last period that was reported
   io::Progress progress_;
-  Request agreed_ = Request::go_on;  // for the current window's end
+  Request agreed_ = Request::go_on;  // for the current period's end
   const char* stop_reason_ = nullptr;
   std::exception_ptr failure_;
   std::int64_t diverged_at_ = 0;
   std::int64_t skipped_in_a_row_ = 0;
   double hand_back_seconds_ = 0;
-  double window_compute_ = 0;       // so far
-  double last_window_compute_ = 0;  // of the last that was reported whole
-  double lead_over_slowest_ = 0;    // in that window
+  double period_compute_ = 0;       // so far
+  double last_period_compute_ = 0;  // of the last that was reported whole
+  double lead_over_slowest_ = 0;    // in that period
   std::int64_t reported_;
   EndReport end_;
 };

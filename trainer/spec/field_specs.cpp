@@ -17,7 +17,8 @@ constexpr std::size_t kMostFields = 1000;
 // What the layers and the losses take one field for.
 struct Uses {
   bool as_input = false;
-  bool as_values = false;  // an input, a weight, or the target of a regression
+  bool as_values = false;  // an input, or the target of a regression
+  bool as_weights = false;
   bool as_target = false;
   bool as_classes = false;  // a target of classes, or of yes and no
   bool as_yes_or_no = false;
@@ -30,7 +31,7 @@ Uses uses_of(const std::string& name, const ModelSpec& model, const ModelOutline
   uses.as_values = uses.as_input = std::ranges::count(outline.inputs(), name) > 0;
   if (uses.as_input) uses.channel_axis = outline.input_axis(name);
   for (const LossSpec& loss : losses) {
-    uses.as_values |= loss.weights_name == name;
+    uses.as_weights |= loss.weights_name == name;
     if (loss.target_name != name) continue;
     uses.as_target = true;
     (loss.settings.has_accuracy() ? uses.as_classes : uses.as_values) = true;
@@ -76,11 +77,10 @@ void read_layout(const Setting& data, const Setting& field, io::FieldSpec& spec)
   if (const auto dimensions = field.find("dimensions")) spec.dimensions = dimensions->texts();
 }
 
-void read_normalisation(const Setting& field, bool is_filled, io::FieldSpec& spec) {
+void read_normalisation(const Setting& field, io::FieldSpec& spec) {
   const Setting mean = field.get("mean", "0");
   const Setting deviation = field.get("std", "1");
-  spec.measured = {mean.is("auto"), deviation.is("auto"),
-                   is_filled && !spec.fill.empty() && field.at("fill").is("mean")};
+  spec.measured = {mean.is("auto"), deviation.is("auto")};
   if (!spec.measured.mean) spec.mean = mean.numbers(kAnyNumber);
   if (!spec.measured.deviation) spec.deviation = deviation.numbers(kPositive);
 }
@@ -122,18 +122,21 @@ void settle_channel_axis(const Setting& field, std::optional<std::int64_t> axis,
 io::FieldSpec read_field(const Setting& data, const Setting& field, const Uses& uses) {
   std::vector<std::string> keys{"dataset", "field", "samples", "sample_axis", "select",       "transpose",
                                 "shape",   "fill",  "mean",    "std",         "channel_axis", "dimensions"};
-  if (uses.as_target || !uses.as_values) keys.insert(keys.end(), {"one_hot", "first_class", "classes"});
+  if (uses.as_target || !(uses.as_values || uses.as_weights))
+    keys.insert(keys.end(), {"one_hot", "first_class", "classes"});
   field.allow(keys);
   io::FieldSpec spec;
   spec.name = field.value().key;
   spec.key = field.path();
   read_layout(data, field, spec);
-  if (uses.as_classes && !uses.as_values && (field.find("mean") || field.find("std"))) {
-    field.complain("holds classes, which cannot be normalised; remove 'mean' and 'std'");
+  if ((uses.as_classes || uses.as_weights) && !uses.as_values && (field.find("mean") || field.find("std"))) {
+    field.complain(fmt::format("holds {}, which cannot be normalised; remove 'mean' and 'std'",
+                               uses.as_classes ? "classes" : "weights"));
   }
   if (uses.as_classes) read_classes(field, !uses.as_yes_or_no, spec);
   if (uses.as_target && !uses.as_classes) refuse_class_keys(field);
-  if (uses.as_values) read_normalisation(field, uses.as_input || !uses.as_target, spec);
+  if (uses.as_values) read_normalisation(field, spec);
+  spec.measured.fill = (uses.as_input || uses.as_weights) && !spec.fill.empty() && field.at("fill").is("mean");
   settle_channel_axis(field, uses.channel_axis, spec);
   return spec;
 }
@@ -142,11 +145,12 @@ io::FieldSpec read_field(const Setting& data, const Setting& field, const Uses& 
 io::FieldSpec in_role(io::FieldSpec spec, FieldRole role, bool holds_classes = false) {
   spec.role = role;
   spec.holds_classes = holds_classes;
-  if (holds_classes) {
+  if (holds_classes || role == FieldRole::weight) {
     spec.mean = {0};
     spec.deviation = {1};
-    spec.measured = {};
-  } else {
+    spec.measured = {.fill = !holds_classes && spec.measured.fill};
+  }
+  if (!holds_classes) {
     spec.one_hot = false;
     spec.first_class = 0;
     spec.class_names.clear();
@@ -197,6 +201,7 @@ std::vector<io::FieldSpec> read_fields(const Setting& data, const ModelSpec& mod
   std::vector<io::FieldSpec> fields;
   for (const std::string& name : outline.inputs()) {
     io::FieldSpec& input = fields.emplace_back(in_role(by_name[name], FieldRole::input));
+    input.is_sequence = outline.input_axis(name) == -1;
     if (const auto value = outline.padding_value(name)) input.padding = {*value, precision};
     if (input.channel_axis_origin == io::AxisOrigin::unknown && outline.has_axis_behind_reshape(name)) {
       input.channel_axis_origin = io::AxisOrigin::behind_reshape;

@@ -67,12 +67,18 @@ std::string read_field_name(const Setting& setting, const std::vector<std::strin
 std::size_t read_output(const Setting& loss, ModelSpec& model) {
   const std::optional<Setting> given = loss.find("output");
   const std::string layer = given ? given->text() : model.layers.back().name;
-  if (given && (layer == "." || layer.find('/') != std::string::npos)) {
-    given->complain("names a dataset of predictions too, and so cannot hold a slash; rename the layer");
+  const Setting place = given.value_or(loss);
+  // Its predictions are a dataset of that name.
+  if ((given || loss.path() != "loss") && (layer == "." || layer.find('/') != std::string::npos)) {
+    place.complain(fmt::format("takes the layer '{}', but an output's name cannot hold a slash; rename it", layer));
+  }
+  if (layer == "predictions" && !model.outputs.empty() && model.outputs[0].layer != layer) {
+    place.complain(
+        "is 'predictions', which is the first output's other name; rename the layer, or list its loss first");
   }
   const auto known = std::ranges::find(model.outputs, layer, &ModelSpec::Output::layer);
   if (known != model.outputs.end()) return known - model.outputs.begin();
-  model.outputs.push_back({layer, fmt::format("{}: {}.output", given.value_or(loss).value().where, loss.path())});
+  model.outputs.push_back({layer, fmt::format("{}: {}.output", place.value().where, loss.path())});
   return model.outputs.size() - 1;
 }
 

@@ -28,8 +28,22 @@ std::vector<std::int64_t> ModelOutline::Step::axes() const {
   return axes;
 }
 
+namespace {
+
+// Whether the first layer has `from`, be it inside a sequence.
+bool names_first_input(const Setting& layers) {
+  const Setting first = layers.items().front();
+  if (first.value().kind == Value::Kind::scalar) return false;
+  const std::string& kind = first.value().children.front().key;
+  const Setting options = first.at(kind);
+  return options.find("from") ||
+         ((kind == "sequential" || kind == "repeat") && names_first_input(options.at("layers")));
+}
+
+}  // namespace
+
 ModelOutline::ModelOutline(const Setting& layers, const ModelSpec& spec) : spec_(spec) {
-  add_layers(layers, "", spec.layers.front().from.empty() ? find(spec.first_input, "") : 0);
+  add_layers(layers, "", names_first_input(layers) ? 0 : find(spec.first_input, ""));
 }
 
 // A scope is empty, or ends with a dot.
@@ -81,7 +95,7 @@ std::size_t ModelOutline::add_layer(Step step, const std::string& name, const st
     return last;
   }
   for (const std::size_t source : from) {
-    if (source != 0 && steps_[source].next == 0) steps_[source].next = steps_.size();
+    if (source != 0) steps_[source].readers.push_back(steps_.size());
   }
   step.previous = x;
   steps_.push_back(std::move(step));
@@ -93,7 +107,7 @@ std::optional<std::int64_t> ModelOutline::axis_taken_by(std::size_t step) const 
   if (step == 0 || layer.is({"flatten", "reshape"})) return std::nullopt;
   if (layer.takes_channels_first()) return 0;
   if (layer.takes_time_first() || layer.kind == "linear") return -1;
-  const std::optional<std::int64_t> next = axis_taken_by(layer.next);
+  const std::optional<std::int64_t> next = axis_taken_by(layer.next());
   const std::vector<std::int64_t> axes = layer.axes();
   if (!next || axes.empty()) return next;
   const std::int64_t index = *next < 0 ? std::ssize(axes) - 1 : *next;
@@ -116,7 +130,7 @@ std::optional<std::int64_t> ModelOutline::axis_given_by(std::size_t step) const 
 }
 
 std::optional<std::int64_t> ModelOutline::input_axis(const std::string& field) const {
-  return axis_taken_by(steps_[fields_.at(field)].next);
+  return axis_taken_by(steps_[fields_.at(field)].next());
 }
 
 std::optional<std::int64_t> ModelOutline::output_axis(const std::string& layer) const {
@@ -124,16 +138,26 @@ std::optional<std::int64_t> ModelOutline::output_axis(const std::string& layer) 
 }
 
 bool ModelOutline::has_axis_behind_reshape(const std::string& field) const {
-  const Step& first = steps_[steps_[fields_.at(field)].next];
-  return first.kind == "reshape" && axis_taken_by(first.next);
+  const Step& first = steps_[steps_[fields_.at(field)].next()];
+  return first.kind == "reshape" && axis_taken_by(first.next());
+}
+
+void ModelOutline::find_padding_values(std::size_t step, std::optional<double>& value) const {
+  for (const std::size_t reader : steps_[step].readers) {
+    if (steps_[reader].is({"transpose", "reshape", "flatten"})) find_padding_values(reader, value);
+    const std::optional<Setting> given =
+        steps_[reader].is({"mask_padding"}) ? steps_[reader].option("value") : std::nullopt;
+    if (!given) continue;
+    const double number = given->number(kAnyNumber);
+    if (value && *value != number) given->complain("differs from that of another mask_padding on the same field");
+    value = number;
+  }
 }
 
 std::optional<double> ModelOutline::padding_value(const std::string& field) const {
-  std::size_t step = steps_[fields_.at(field)].next;
-  while (steps_[step].is({"transpose", "reshape", "flatten"})) step = steps_[step].next;
-  const std::optional<Setting> value =
-      steps_[step].kind == "mask_padding" ? steps_[step].option("value") : std::nullopt;
-  return value ? std::optional(value->number(kAnyNumber)) : std::nullopt;
+  std::optional<double> value;
+  find_padding_values(fields_.at(field), value);
+  return value;
 }
 
 }  // namespace tutti

@@ -27,8 +27,10 @@ class ModelOutline {
   struct Step {
     std::string kind;
     std::optional<Setting> options;
-    std::size_t previous = 0;  // its first input
-    std::size_t next = 0;      // its first reader
+    std::size_t previous = 0;            // its first input
+    std::vector<std::size_t> readers{};  // NOLINT(readability-redundant-member-init): lets an initialiser leave it out
+
+    [[nodiscard]] std::size_t next() const { return readers.empty() ? 0 : readers.front(); }
 
     [[nodiscard]] bool is(std::initializer_list<std::string_view> kinds) const;
     [[nodiscard]] std::optional<Setting> option(const std::string& key) const;
@@ -42,6 +44,7 @@ class ModelOutline {
   std::size_t add_layer(Step step, const std::string& name, const std::vector<std::size_t>& from);
   std::size_t find(const std::string& name, std::string scope);
 
+  void find_padding_values(std::size_t step, std::optional<double>& value) const;
   [[nodiscard]] std::optional<std::int64_t> axis_taken_by(std::size_t step) const;
   [[nodiscard]] std::optional<std::int64_t> axis_given_by(std::size_t step) const;
 

@@ -109,10 +109,8 @@ RunSpec read_run_spec(Value document, const std::vector<std::string>& overrides)
 }
 
 std::string data_entry(const RunSpec& spec, const char* key) {
-  const auto& sections = spec.document.children;
-  const auto& data = std::ranges::find(sections, "data", &Value::key)->children;
-  const auto entry = std::ranges::find(data, key, &Value::key);
-  return entry == data.end() ? "" : to_yaml(*entry);
+  const Value* entry = spec.document.find("data")->find(key);
+  return entry == nullptr ? "" : to_yaml(*entry);
 }
 
 }  // namespace tutti

@@ -27,7 +27,8 @@ struct LogSpec {
   bool tensorboard = true;
 };
 
-// A run file, checked and typed. Nothing writes to it afterwards: what it leaves open is settled in a ResolvedRun.
+// A run file, checked and typed. A session holds it as a constant, and what it leaves open is settled in a
+// ResolvedRun. A trial of another setting starts from a changed copy.
 struct RunSpec {
   std::string path;
   std::uint64_t seed = 0;
@@ -53,7 +54,7 @@ struct RunSpec {
   Value document;  // with every default filled in
 
   [[nodiscard]] double optimizer_steps(std::int64_t iterations) const {
-    return static_cast<double>(iterations) / static_cast<double>(sync.average == Average::gradients ? sync.every : 1);
+    return static_cast<double>(iterations) / static_cast<double>(sync.steps_alone() ? 1 : sync.every);
   }
 };
 

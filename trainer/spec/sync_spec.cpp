@@ -19,7 +19,7 @@ void read_period(const Setting& sync, SyncSpec& spec) {
         "can be auto only with `average: parameters`: with gradients, the period multiplies the batch size, which the "
         "network should not choose");
   }
-  spec.every = 2;  // the shortest window with a step that does not average, for measuring
+  spec.every = 2;  // the shortest period with a step that does not average, for measuring
   spec.max_share = sync.get("max_share", "0.1").number(kShare);
 }
 

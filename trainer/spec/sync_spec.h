@@ -24,10 +24,13 @@ struct SyncSpec {
   Compression compression = Compression::none;
   std::int64_t factor_rank = 0;  // PowerSGD's
   std::optional<OuterOptimizer> outer;
-  bool shard_optimizer = false;
+  bool shard_optimizer = false;  // ZeRO stage 1
   bool overlap = true;
   bool shared_memory = true;
 
+  // Local SGD: each iteration ends with an optimizer step on the rank's own gradients. Else, a period longer than 1 is
+  // gradient accumulation.
+  [[nodiscard]] bool steps_alone() const { return average == Average::parameters; }
   // An exact mean, and no more.
   [[nodiscard]] bool is_plain() const { return compression == Compression::none && !outer; }
 

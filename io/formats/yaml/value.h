@@ -28,6 +28,8 @@ struct Value {
     return kind != Kind::map || child == children.end() ? nullptr : &*child;
   }
 
+  [[nodiscard]] const Value* find(std::string_view name) const { return const_cast<Value*>(this)->find(name); }
+
   void erase(std::string_view name) {
     children.remove_if([&](const Value& child) { return child.key == name; });
   }

@@ -156,7 +156,8 @@ class DiceKernel : public Kernel {
   }
 
   void run(const Operands& operands) override {
-    const std::int64_t samples = operands.in<ops::StepControl>(Loss::kControl)->samples;
+    const ops::StepControl& control = *operands.in<ops::StepControl>(Loss::kControl);
+    const std::int64_t samples = control.samples;
     const std::int64_t classes = dice_.classes;
     auto* sums = reinterpret_cast<DiceSums*>(operands.workspace);                         // [samples, pieces, classes]
     auto* slopes = reinterpret_cast<DiceSlope<T>*>(operands.workspace + slopes_offset_);  // [samples, classes]
@@ -173,6 +174,7 @@ class DiceKernel : public Kernel {
       for (std::int64_t piece = 1; piece < pieces_per_sample_; ++piece) {
         for (std::int64_t c = 0; c < classes; ++c) own[c] += own[piece * classes + c];
       }
+      if (!dice_.completes(sample, own, operands.out<DiceSums>(Loss::kDiceSums), control.period_step)) continue;
       totals += dice_.score(own, weights.of(sample), scale, slopes + sample * classes);
     }
 

@@ -161,7 +161,7 @@ KernelPointer update_rows(const ops::UpdateRows& op, const KernelRequest& reques
 KernelPointer keep_step(const ops::KeepStep& /*op*/, const KernelRequest& request) {
   const std::int64_t cleared = request.input(0).dtype == DType::i32 ? request.output(0).count() : 0;
   return make_kernel([cleared, bytes = request.input(0).bytes()](const Operands& operands) {
-    const std::int64_t step = operands.in<ops::StepControl>(1)->window_step;
+    const std::int64_t step = operands.in<ops::StepControl>(1)->period_step;
     if (step == 0) std::fill_n(operands.out<std::int32_t>(0), cleared, kNoRow);
     std::memcpy(operands.outputs[0] + step * bytes, operands.inputs[0], bytes);
   });

@@ -155,7 +155,7 @@ KernelPointer count_classes(const ops::CountClasses& /*op*/, const KernelRequest
       predicted[row] = static_cast<std::int32_t>(std::max_element(logits, logits + classes) - logits);
     });
     auto* counts = operands.out<double>(0);
-    if (control.window_step == 0) std::fill_n(counts, Op::kRows * classes, 0.0);
+    if (control.period_step == 0) std::fill_n(counts, Op::kRows * classes, 0.0);
     for (std::int64_t row = 0; row < rows; ++row) {
       const std::int32_t label = operands.in<std::int32_t>(1)[row];
       if (label == math::kNoLabel) continue;

@@ -134,10 +134,11 @@ __global__ void add_pieces(const ops::StepControl* control, Extents extents, con
 }
 
 template <class T>
-__global__ void score_samples(double* sums, Batch<T> batch, ops::SampleDice dice, const DiceSums* of_samples,
-                              DiceSlope<T>* slopes) {
+__global__ void score_samples(double* sums, Batch<T> batch, ops::SampleDice dice, DiceSums* of_samples,
+                              DiceSums* carried, DiceSlope<T>* slopes) {
   ops::LossTotals totals;
   for (std::int64_t sample = thread_in_grid(); sample < batch.control->samples; sample += threads_in_grid()) {
+    if (!dice.completes(sample, of_samples + sample * dice.classes, carried, batch.control->period_step)) continue;
     const ops::LossTotals own =
         dice.score(of_samples + sample * dice.classes, batch.weights.of(sample * batch.targets_per_sample),
                    batch.gradient_scale(), slopes + sample * dice.classes);
@@ -184,7 +185,7 @@ KernelPointer dice_kernel(const ops::Loss& op, const KernelRequest& request) {
     by_piece(sum_pieces<T, Position>, batch, targets, extents, of_pieces);
     by_row(add_pieces, batch.control, extents, of_pieces, of_samples);
     by_sample(operands.workspace, operands.out<double>(ops::Loss::kTotals), score_samples<T>, batch, dice, of_samples,
-              slopes);
+              operands.out<DiceSums>(ops::Loss::kDiceSums), slopes);
     if (batch.dx != nullptr) by_position(write_gradients<T, Position>, batch, targets, extents, slopes);
   };
   return make_kernel(run,

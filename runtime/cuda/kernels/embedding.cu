@@ -100,7 +100,7 @@ struct StepRow {
 // In words, whatever the dtype.
 __global__ void write_step(const std::int32_t* x, const StepControl* control, std::int32_t* history, std::int64_t count,
                            std::int64_t cleared) {
-  const std::int64_t step = control->window_step;
+  const std::int64_t step = control->period_step;
   for (std::int64_t i = thread_in_grid(); i < count; i += threads_in_grid()) history[step * count + i] = x[i];
   for (std::int64_t i = count + thread_in_grid(); step == 0 && i < cleared; i += threads_in_grid()) history[i] = kNoRow;
 }

@@ -42,7 +42,7 @@ __global__ void run_once(Work work) {
 }
 
 __global__ void start_counts(double* counts, std::int64_t size, const ops::StepControl* control) {
-  if (control->window_step > 0) return;
+  if (control->period_step > 0) return;
   for (std::int64_t i = thread_in_grid(); i < size; i += threads_in_grid()) counts[i] = 0;
 }
 

@@ -1,4 +1,4 @@
-// As DistributedDataParallel does it: gradients accumulate over a window, and all ranks then take one step on their
+// As DistributedDataParallel does it: gradients accumulate over a period, and all ranks then take one step on their
 // sum. Under a sharded optimizer (ZeRO stage 1), each rank gets and updates only its own part.
 
 #include "runtime/passes/buckets.h"
@@ -12,17 +12,15 @@ class GradientAveraging : public SyncStrategy {
  public:
   GradientAveraging(const SyncSpec& spec, const ReplicaLayout& layout) : SyncStrategy(spec, layout) {}
 
-  [[nodiscard]] bool steps_alone() const override { return false; }
-
   void add_update(ReplicaGraph& graph, SparseTables& tables, Stage stage) const override {
-    add_step_to_window(graph, stage);
-    if (!stage.starts_window() || !stage.ends_window()) tables.extend_to_window(true);
-    if (!stage.ends_window()) return;
+    add_step_to_period(graph, stage);
+    if (!stage.starts_period() || !stage.ends_period()) tables.extend_to_period(true);
+    if (!stage.ends_period()) return;
     tables.extend_to_ranks(true);
     graph.enter_layer(kAveraging);
     sum_gradients(graph, compression_in(stage));
     average_statistics_and_totals(graph);
-    add_optimizer_step(graph, tables, graph.layout.exchange.window.sum);
+    add_optimizer_step(graph, tables, graph.layout.exchange.period.sum);
   }
 
   // A gradient's scale follows the size of the local batch, and so the rank count.

@@ -1,5 +1,5 @@
-// Each rank steps alone, and a window ends with the mean of their parameters. With compression or an outer optimizer
-// (DiLoCo), they average their change since the last mean instead, which the anchor holds.
+// Local SGD: each rank steps alone, and a period ends with the mean of their parameters. With compression or an outer
+// optimizer (DiLoCo), they average their change since the last mean instead, which the anchor holds.
 
 #include "runtime/ops/averaging.h"
 #include "trainer/compile/optimizer_step.h"
@@ -15,15 +15,14 @@ class LocalSgd : public SyncStrategy {
     if (spec.outer && spec.outer->momentum > 0) velocity_ = take_memory(layout.flat_bytes());
   }
 
-  [[nodiscard]] bool steps_alone() const override { return true; }
   [[nodiscard]] std::optional<Place> anchor() const override { return anchor_; }
 
   void add_update(ReplicaGraph& graph, SparseTables& tables, Stage stage) const override {
     const ReplicaLayout& layout = graph.layout;
     add_optimizer_step(graph, tables, layout.exchange.step.sum);
-    add_step_to_window(graph, stage);
-    if ((!stage.starts_window() || !stage.ends_window()) && layout.place.ranks > 1) tables.extend_to_window(false);
-    if (!stage.ends_window()) return;
+    add_step_to_period(graph, stage);
+    if ((!stage.starts_period() || !stage.ends_period()) && layout.place.ranks > 1) tables.extend_to_period(false);
+    if (!stage.ends_period()) return;
     const bool is_plain = stage.kind == Stage::warmup || spec_.is_plain();
     tables.extend_to_ranks(false);
     graph.enter_layer(kAveraging);

@@ -5,7 +5,7 @@
 namespace tutti {
 
 std::unique_ptr<SyncStrategy> SyncStrategy::choose(const SyncSpec& spec, const ReplicaLayout& layout) {
-  return (spec.average == Average::gradients ? make_gradient_averaging : make_local_sgd)(spec, layout);
+  return (spec.steps_alone() ? make_local_sgd : make_gradient_averaging)(spec, layout);
 }
 
 SyncStrategy::SyncStrategy(const SyncSpec& spec, const ReplicaLayout& layout)
@@ -14,10 +14,10 @@ SyncStrategy::SyncStrategy(const SyncSpec& spec, const ReplicaLayout& layout)
   take_memory(power_sgd_.emplace(layout.state, spec.factor_rank, take_memory(0)).state_bytes());
 }
 
-void SyncStrategy::add_step_to_window(ReplicaGraph& graph, Stage stage) {
+void SyncStrategy::add_step_to_period(ReplicaGraph& graph, Stage stage) {
   const Exchange& exchange = graph.layout.exchange;
-  graph.add_node(make_op<ops::Sum>(), {graph.fixed(exchange.step.all)}, {graph.fixed(exchange.window.all)})
-      .accumulates[0] = !stage.starts_window();
+  graph.add_node(make_op<ops::Sum>(), {graph.fixed(exchange.step.all)}, {graph.fixed(exchange.period.all)})
+      .accumulates[0] = !stage.starts_period();
 }
 
 void SyncStrategy::average_over_replicas(ReplicaGraph& graph, Region region, std::size_t bytes) {
@@ -30,7 +30,7 @@ void SyncStrategy::average_over_replicas(ReplicaGraph& graph, Region region, std
 // In shared memory, the sum of the totals is also where a rank learns that all gradients are complete.
 void SyncStrategy::average_statistics_and_totals(ReplicaGraph& graph) {
   average_over_replicas(graph, Region::statistics, graph.layout.state.statistic_bytes());
-  graph.sum_over_ranks(graph.fixed(graph.layout.exchange.window.all));
+  graph.sum_over_ranks(graph.fixed(graph.layout.exchange.period.all));
 }
 
 void SyncStrategy::list_power_sgd_state(const std::string& residual, double merge_scale,

@@ -14,8 +14,6 @@ class SyncStrategy {
   static std::unique_ptr<SyncStrategy> choose(const SyncSpec& spec, const ReplicaLayout& layout);
   virtual ~SyncStrategy() = default;
 
-  // Whether each iteration ends with an optimizer step on the rank's own gradients.
-  [[nodiscard]] virtual bool steps_alone() const = 0;
   // Appends the optimizer's step and the averaging, as far as they fall into this stage.
   virtual void add_update(ReplicaGraph& graph, SparseTables& tables, Stage stage) const = 0;
   // Appends what a checkpoint must hold of its state.
@@ -37,7 +35,7 @@ class SyncStrategy {
   [[nodiscard]] Compression compression_in(Stage stage) const {
     return stage.kind == Stage::warmup ? Compression::none : spec_.compression;
   }
-  static void add_step_to_window(ReplicaGraph& graph, Stage stage);
+  static void add_step_to_period(ReplicaGraph& graph, Stage stage);
   static void average_statistics_and_totals(ReplicaGraph& graph);
   static void average_over_replicas(ReplicaGraph& graph, Region region, std::size_t bytes);
   // A residual's copies on all ranks merge into their sum times `merge_scale`.
@@ -50,7 +48,7 @@ class SyncStrategy {
   std::size_t state_bytes_;
 };
 
-// Each in the file of its name.
+// In gradient_averaging.cpp and local_sgd.cpp.
 std::unique_ptr<SyncStrategy> make_gradient_averaging(const SyncSpec& spec, const ReplicaLayout& layout);
 std::unique_ptr<SyncStrategy> make_local_sgd(const SyncSpec& spec, const ReplicaLayout& layout);
 

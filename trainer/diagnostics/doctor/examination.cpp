@@ -12,8 +12,7 @@ const PaceMeter& Examination::begin(const Session& run, Listeners& listeners) {
   const io::Split& train = run.data().train();
   place_ = run.plan().layout.place;
   own.shares_memory = run.plan().layout.shared && place_.local_ranks == place_.ranks;
-  own.data.decodes_again = std::ranges::any_of(
-      train.notes(), [](const std::string& note) { return note.starts_with("each chunk is decoded several times"); });
+  own.data.decodes_again = train.decodes_again();
   const double to_all =
       own.data.streamed ? 1 : static_cast<double>(own.data.samples) / static_cast<double>(train.order().samples);
   rank.caching_seconds = run.caching_seconds() * to_all;
@@ -38,7 +37,7 @@ void Examination::end() {
 Measurements Examination::of_all_ranks(Communicator& communicator) const {
   const RankPlace place = communicator.place();
   const std::string text = to_json_text(own);
-  const auto room = static_cast<std::size_t>(-communicator.minimum(-std::ssize(text)));
+  const auto room = static_cast<std::size_t>(communicator.maximum(std::ssize(text)));
   std::string texts(room * place.ranks, ' ');
   texts.replace(room * place.rank, text.size(), text);
   communicator.gather(reinterpret_cast<std::byte*>(texts.data()), room);

@@ -100,11 +100,11 @@ class Experiments {
  private:
   [[nodiscard]] double step_seconds() const { return m_.ranks[0].pace.iteration; }
   [[nodiscard]] bool is_quick(double step) const { return step < trial_.seconds() / 50; }
-  bool on_all(bool holds) { return trial_.communicator().minimum(holds ? 1 : 0) == 1; }
+  bool on_all(bool holds) { return trial_.communicator().all(holds); }
 
-  // A run takes at least two windows.
+  // A run takes at least two periods.
   bool has_time_for(double step) {
-    const auto steps = static_cast<double>(2 * std::min(m_.sync_every, Trial::kLongestWindow));
+    const auto steps = static_cast<double>(2 * std::min(m_.sync_every, Trial::kLongestPeriod));
     return on_all(step > 0 && watch_.seconds() + steps * step < 1.2 * trial_.seconds());
   }
 

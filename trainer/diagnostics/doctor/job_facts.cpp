@@ -5,6 +5,7 @@
 #include "io/loader/memory_plan.h"
 #include "runtime/base/resources.h"
 #include "runtime/cpu/host_watch.h"
+#include "runtime/cpu/threads.h"
 #include "runtime/cpu/vectorize.h"
 #include "runtime/exec/roofline.h"
 
@@ -28,8 +29,7 @@ const char* slow_build() {
 
 Gpu gpu_facts(const OpenedDevice& opened, const TrainingPlan& plan) {
   if (!opened.gpu) return {};
-  Value free = Value::empty(Value::Kind::scalar, "the GPU's free memory");
-  free.text = fact(opened, "free_memory");
+  const auto free = std::ranges::find(opened.facts, "free_memory", &DeviceFact::key);
   return {.name = opened.gpu->name,
           .uuid = opened.gpu->uuid,
           .capability = opened.gpu->major,
@@ -38,7 +38,7 @@ Gpu gpu_facts(const OpenedDevice& opened, const TrainingPlan& plan) {
           .staged = fact(opened, "collectives") == "mpi",
           .cudnn = fact(opened, "cudnn"),
           .total_bytes = static_cast<double>(opened.gpu->total_bytes),
-          .free_bytes = static_cast<double>(Setting(free, "").bytes()),
+          .free_bytes = free->amount,
           .tf32_gain = estimate_tf32_gain(plan.first_graph(), opened.gpu->name)};
 }
 
@@ -53,7 +53,7 @@ RankMeasurements rank_facts(const OpenedDevice& opened, const TrainingPlan& plan
     rank.blis_kernel = fact(opened, "blis_kernel");
     rank.vector_level = fact(opened, "vector_level");
     rank.best_vector_level = to_string(cpu::supported_vector_level());
-    rank.threads = std::stoi(fact(opened, "threads"));
+    rank.threads = cpu::thread_count();
   }
   rank.cpus = parse_cpus(fact(opened, "cores"));
   rank.cores = one_for_each_core(rank.cpus);
@@ -95,16 +95,6 @@ DataFacts data_facts(const DataSpec& spec, const io::Split& split) {
           .memory_to_cache = streamed ? memory_to_cache(split, spec.loading.memory) : 0};
 }
 
-// The keys of the run file's embedding layers, in order.
-void find_embeddings(const Value& value, const std::string& path, std::vector<std::string>& paths) {
-  std::size_t index = 0;
-  for (const Value& child : value.children) {
-    const std::string own = path + "." + (value.kind == Value::Kind::list ? std::to_string(index++) : child.key);
-    if (child.key == "embedding" && child.kind == Value::Kind::map) paths.push_back(own);
-    find_embeddings(child, own, paths);
-  }
-}
-
 // Null if it is sparse or frozen, or another layer uses it too.
 const StateTensor* own_dense_weight(const ParameterStore& state, const std::string& layer) {
   const std::string name = layer + ".weight";
@@ -115,15 +105,11 @@ const StateTensor* own_dense_weight(const ParameterStore& state, const std::stri
 
 void add_dense_tables(const TrainingPlan& plan, std::vector<HeavyLayer>& heavy) {
   if (!math::facts_of(plan.spec().optimizer.rule.kind).steps_sparse_tables) return;
-  std::vector<std::string> paths;
-  find_embeddings(*std::ranges::find(plan.spec().document.children, "model", &Value::key), "model", paths);
-  auto path = paths.begin();
   for (const LayerSummary& layer : plan.run.model->layers()) {
-    if (layer.kind != "embedding" || path == paths.end()) continue;
-    const std::string setting = *path++ + ".sparse=true";
+    if (layer.kind != "embedding") continue;
     if (const StateTensor* weight = own_dense_weight(plan.layout.state, layer.name)) {
       heavy.push_back({layer.name, layer.kind, static_cast<double>(weight->type.count()),
-                       static_cast<double>(weight->type.shape[0]), setting});
+                       static_cast<double>(weight->type.shape[0]), layer.key + ".embedding.sparse=true"});
     }
   }
 }
@@ -165,7 +151,7 @@ Measurements job_facts(const OpenedDevice& opened, const Session& run) {
   m.batch_is_per_rank = spec.data.batch_is_per_rank;
   m.iterations = plan.run.iterations - plan.run.start.iteration;
   m.sync_every = spec.sync.every;
-  m.averages_gradients = spec.sync.average == Average::gradients;
+  m.averages_gradients = !spec.sync.steps_alone();
   m.compresses = spec.sync.compression != Compression::none;
   m.may_share_memory = spec.sync.shared_memory;
   m.state_bytes = static_cast<double>(plan.weight_bytes() + plan.optimizer_bytes());

@@ -14,9 +14,9 @@ constexpr double kMainPart = 0.45;
 constexpr double kLoadingPart = 0.07;
 constexpr double kExperimentPart = 0.05;
 
-void lengthen_windows(Measurements& m) {
-  if (m.sync_every <= Trial::kLongestWindow) return;
-  const double kept = static_cast<double>(Trial::kLongestWindow) / static_cast<double>(m.sync_every);
+void lengthen_periods(Measurements& m) {
+  if (m.sync_every <= Trial::kLongestPeriod) return;
+  const double kept = static_cast<double>(Trial::kLongestPeriod) / static_cast<double>(m.sync_every);
   const double saved = transfer_seconds(m) * (1 - kept);
   for (RankMeasurements& rank : m.ranks) {
     for (double* seconds : {&rank.pace.iteration, &rank.pace.sync, &rank.pace.typical_sync}) *seconds -= saved;
@@ -37,7 +37,7 @@ void look_for_gpu(const DeviceSpec& spec, RankMeasurements& rank) {
 }
 
 void train_for(double seconds, Session& run, const Listeners& listeners, const PaceMeter& meter) {
-  run.train(listeners, nullptr, [&] { return meter.has_run_for(seconds); });
+  run.train(listeners, {.is_enough = [&] { return meter.has_run_for(seconds); }});
 }
 
 const PaceMeter& add_meter(Listeners& listeners) {
@@ -96,7 +96,7 @@ RunSpec Trial::trial_spec(const std::vector<std::string>& overrides) const {
   spec.schedule = {};  // a rate of 0 costs the same, and cannot diverge on a part of the data
   if (spec.sync.max_share) spec.sync.every = spec_.sync.every;
   if (!spec_.sync.max_share) spec.sync.max_share.reset();
-  spec.sync.every = std::min(spec.sync.every, kLongestWindow);
+  spec.sync.every = std::min(spec.sync.every, kLongestPeriod);
   spec.length = kEndless;
   spec.length_is_epochs = false;
   return spec;
@@ -113,7 +113,7 @@ Measurements Trial::examine() {
     spec_.sync.every = choose_period(run, communicator_, kLoadingPart * seconds_).every;
     spec_.sync.max_share.reset();
     examination.own.sync_every = spec_.sync.every;
-    run.set_sync_period(std::min(spec_.sync.every, kLongestWindow));
+    run.set_sync_period(std::min(spec_.sync.every, kLongestPeriod));
   }
   examination.own.data.probed_read = data_.probed.read;
   examination.own.data.probed_decode = data_.probed.decode;
@@ -130,7 +130,7 @@ Measurements Trial::examine() {
   Measurements all = examination.of_all_ranks(communicator_);
   examination.own.ops = time_ops(run, all);
   all = examination.of_all_ranks(communicator_);
-  lengthen_windows(all);
+  lengthen_periods(all);
   return all;
 }
 
@@ -142,8 +142,7 @@ std::vector<OpTime> Trial::time_ops(Session& run, const Measurements& so_far) {
   const bool has_slow_path =
       std::ranges::any_of(profile.ops, [](const OpProfile& op) { return !op.slow_path.empty(); });
   const bool has_heavy_layer = std::ranges::count(diagnose(so_far), "architecture", &Finding::check) > 0;
-  if (communicator_.minimum((has_slow_path && spec_.precision != DType::f64) || has_heavy_layer ? 0 : 1) == 1)
-    return {};
+  if (!communicator_.any((has_slow_path && spec_.precision != DType::f64) || has_heavy_layer)) return {};
 
   const PaceMeter& meter = add_meter(listeners);
   train_for(kExperimentPart * seconds_, run, listeners, meter);
@@ -175,14 +174,15 @@ std::optional<double> Trial::speed_with(const std::vector<std::string>& override
     spec.initial_weights.reset();
 
     // A run that starts later has no weights drawn, and zeros take as long to multiply.
-    Session run(spec, communicator_, *opened_.device, {sources, {}}, {.iteration = is_slow_to_draw_ ? 1 : 0});
+    Session run(spec, communicator_, *opened_.device, {sources, {}},
+                {{.iteration = is_slow_to_draw_ ? 1 : 0}, std::nullopt});
     const bool is_tight = run.plan().bytes[Region::arena] > opened_.device->memory_budget() / 2;
-    if (communicator_.minimum(is_tight ? 0 : 1) == 0) return std::nullopt;
+    if (communicator_.any(is_tight)) return std::nullopt;
     run.prepare();
     Listeners listeners;
     const PaceMeter& meter = add_meter(listeners);
     train_for(kExperimentPart * seconds_, run, listeners, meter);
-    const auto nanoseconds = -communicator_.minimum(-static_cast<std::int64_t>(1e9 * meter.pace().iteration));
+    const auto nanoseconds = communicator_.maximum(static_cast<std::int64_t>(1e9 * meter.pace().iteration));
     if (nanoseconds == 0) return std::nullopt;
     return 1e9 * static_cast<double>(batch) / static_cast<double>(nanoseconds);
   } catch (const JobError&) {

@@ -9,8 +9,8 @@ namespace tutti::doctor {
 // Short runs of a job, one after another, that learn and write nothing. All methods are collective.
 class Trial {
  public:
-  // A run can end only with a window. What a longer one would save is worked out.
-  static constexpr std::int64_t kLongestWindow = 8;
+  // A run can end only with a period. What a longer one would save is worked out.
+  static constexpr std::int64_t kLongestPeriod = 8;
 
   // Rejects what training would, as far as that shows without reading all the data.
   Trial(RunSpec spec, Communicator& communicator, double seconds);

@@ -74,7 +74,7 @@ TrialData choose_trial_data(const io::Split& train, const io::Sources& sources, 
                order.batch_size);
 
   TrialData data{sources, loading, quick_rows, probe.per_row};
-  const bool streams = communicator.minimum(will_stream(train) ? 0 : 1) == 0;
+  const bool streams = communicator.any(will_stream(train));
   if (!streams) {
     data.sources = first_rows(sources, 2 * quick_rows);
     return data;

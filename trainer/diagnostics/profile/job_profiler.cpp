@@ -15,7 +15,7 @@ namespace {
 constexpr std::int64_t kWarmUpIterations = 3;
 
 std::size_t most_of_all(Communicator& communicator, std::size_t count) {
-  return static_cast<std::size_t>(-communicator.minimum(-static_cast<std::int64_t>(count)));
+  return static_cast<std::size_t>(communicator.maximum(static_cast<std::int64_t>(count)));
 }
 
 void write_ops(const ProfileSummary& summary, const std::filesystem::path& path) {
@@ -94,7 +94,7 @@ void JobProfiler::report(const Console& console) {
   write_trace(communicator_, {*tracer_, ops_->profile(), first_offset_, last_offset}, trace_file(output_));
   const bool is_cut = trace_size_.iterations < wanted_in_trace_ || trace_size_.detailed < trace_size_.iterations ||
                       tracer_->threads().dropped() > 0;
-  const bool is_whole = communicator_.minimum(is_cut ? 0 : 1) == 1;
+  const bool is_whole = !communicator_.any(is_cut);
   on_first_rank(communicator_, [&] {
     console.print(fmt::format("trace of iterations {} to {}, for ui.perfetto.dev: {}", traced.begin + 1, traced.end,
                               io::printable(trace_file(output_).string())));

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <utility>
 
+#include "runtime/cpu/threads.h"
 #include "runtime/ops/collectives.h"
 #include "trainer/compile/traffic.h"
 
@@ -57,9 +58,7 @@ Cluster measure_cluster(Session& run, Communicator& communicator, const Link& as
   const bool are_own_nodes = run.device().traits().is_host && !run.sums_by_nodes();
   Cluster cluster{times, link.value_or(assumed), link.has_value(),
                   are_own_nodes ? 1 : communicator.place().local_ranks};
-  for (const DeviceFact& fact : run.device().facts()) {
-    if (fact.key == "threads") cluster.threads = std::stoi(fact.text);
-  }
+  if (run.device().traits().is_host) cluster.threads = cpu::thread_count();
   return cluster;
 }
 
@@ -72,11 +71,11 @@ Prediction predict_scaling(const TrainingPlan& plan, const Cluster& cluster, int
   const TrainingPlan job(plan.run.moved_to({place, traits, shared}, plan.run.local_batch()));
 
   StepTimes times = cluster.times;
-  const std::vector<Stage> window = typical_window(job);
-  const StepCost last = play_step(spec, job.stages.at(window.back()).graph, job.layout, cluster, times.ending_step);
-  const StepCost other = play_step(spec, job.stages.at(window.front()).graph, job.layout, cluster, times.step);
+  const std::vector<Stage> period = typical_period(job);
+  const StepCost last = play_step(spec, job.stages.at(period.back()).graph, job.layout, cluster, times.ending_step);
+  const StepCost other = play_step(spec, job.stages.at(period.front()).graph, job.layout, cluster, times.step);
   times.ending_transfer = last.sync;
-  std::int64_t every = window.size() > 1 ? job.layout.longest_window : 1;
+  std::int64_t every = period.size() > 1 ? job.layout.longest_period : 1;
   if (spec.sync.max_share) every = shortest_period(times, *spec.sync.max_share);
 
   const auto mean = [steps = static_cast<double>(every)](double of_last, double of_other) {

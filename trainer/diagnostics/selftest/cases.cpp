@@ -12,7 +12,7 @@
 namespace tutti::selftests {
 namespace {
 
-// With batches of 8 and windows of 2, the third iteration is a window of its own on a short batch.
+// With batches of 8 and periods of 2, the third iteration is a period of its own on a short batch.
 constexpr std::int64_t kSamples = 21;
 constexpr const char* kCommon = R"(
 train: {iterations: 3}

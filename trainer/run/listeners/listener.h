@@ -34,7 +34,7 @@ struct IterationReport {
   Timing timing;
   io::LoadSeconds load;
   ops::LossTotals totals;
-  std::optional<double> averaged_score;  // of all ranks, at a window's end
+  std::optional<double> averaged_score;  // of all ranks, at a period's end
   bool skipped = false;                  // an optimizer step was due, but met NaN or infinity
   std::int64_t sent_bytes = 0;           // to other nodes, or to ranks that share no memory with this one
 
@@ -49,7 +49,7 @@ struct IterationReport {
   // overflowed.
   std::optional<double> loss_scale = std::nullopt;
   bool overflowed = false;
-  // Of all ranks, at a window's end, if there are several.
+  // Of all ranks, at a period's end, if there are several.
   std::span<const NamedLoss> losses{};  // NOLINT(readability-redundant-member-init): lets an initialiser leave it out
 };
 

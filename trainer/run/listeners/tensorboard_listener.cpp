@@ -6,7 +6,7 @@ namespace tutti {
 void TensorBoardListener::on_iteration(const IterationReport& report) {
   iteration_ = report.iteration;
   timing_ += report.timing;
-  // The loss of all ranks is known only at a window's end, which need not fall on the period.
+  // The loss of all ranks is known only at a period's end, which need not fall on the period.
   if (report.averaged_score && iteration_ / periods_.loss > loss_written_ / periods_.loss) {
     file_.write(iteration_, {{"train/loss", report.averaged_score},
                              {"train/learning_rate", report.learning_rate},

@@ -16,12 +16,12 @@ Checkpointer::Checkpointer(const RunSpec& spec, const io::BatchOrder& order, Com
       folder_(spec.output),
       keeps_best_(spec_.keep_best || spec.stop.patience),
       has_room_for_tables_(state.table_bytes() <= available_memory() / 2) {
-  stops_.start_first_window();
+  stops_.start_first_period();
 }
 
-bool Checkpointer::is_due(Range window) {
+bool Checkpointer::is_due(Range period) {
   if (writing_.valid() && writing_.wait_for(std::chrono::seconds(0)) == std::future_status::ready) finish_write();
-  if (const std::int64_t every = spec_.every_iterations) return window.end / every > window.begin / every;
+  if (const std::int64_t every = spec_.every_iterations) return period.end / every > period.begin / every;
   return order_.rank == 0 && !writing_.valid() && since_saved_.seconds() >= spec_.every_seconds;
 }
 

@@ -15,8 +15,8 @@ class Checkpointer {
   Checkpointer(const RunSpec& spec, const io::BatchOrder& order, Communicator& communicator, SavedState& state,
                StopRequests& stops, io::CheckpointHeader header);
 
-  // For the window that is about to end. Throws if the write in the background has failed.
-  bool is_due(Range window);
+  // For the period that is about to end. Throws if the write in the background has failed.
+  bool is_due(Range period);
   const char* stop_reason() { return stops_.reason(last_seconds_); }
 
   // Early stopping ends with the best weights, and so needs them whatever checkpoint.keep_best says.

@@ -18,15 +18,15 @@ namespace {
 namespace fs = std::filesystem;
 
 // With the defaults of keys that are newer than it.
-Value read_earlier(const std::string& text, const fs::path& where) {
-  return read_run_spec(parse_yaml_value(text, where), {}).document;
+RunSpec read_earlier(const std::string& text, const fs::path& where) {
+  return read_run_spec(parse_yaml_value(text, where), {});
 }
 
 // The folder's run.yaml, if Tutti wrote it.
 std::optional<Value> own_run_file(const fs::path& output) {
   const std::string text = io::text_of(run_file(output)).value_or("");
   try {
-    Value document = read_earlier(text, run_file(output));
+    Value document = read_earlier(text, run_file(output)).document;
     return to_yaml(document) == text ? std::optional(std::move(document)) : std::nullopt;
   } catch (const InputError&) {
     return std::nullopt;
@@ -134,8 +134,9 @@ bool OutputFolder::holds_own_false_start(const RunSpec& spec) const {
 
 void OutputFolder::take_up(const RunSpec& spec) {
   const io::CheckpointHeader& header = checkpoint()->header();
-  Value earlier = read_earlier(header.run_file, newest_.path);
-  Value given = read_earlier(header.given_run_file, newest_.path);
+  RunSpec before = read_earlier(header.run_file, newest_.path);
+  Value& earlier = before.document;
+  Value given = read_earlier(header.given_run_file, newest_.path).document;
   Value now = spec.document;
   inherit_measurements(now, earlier, given);
   record_ = parse_record(header.record).value_or(RunRecord{});
@@ -143,9 +144,8 @@ void OutputFolder::take_up(const RunSpec& spec) {
   if (!changes_.breaking.empty()) refuse("its checkpoint does not suit these changes: " + first_few(changes_.breaking));
   resumed_run_file_ = to_yaml(now);
   start_ = header.progress;
-  const Setting train = Setting(earlier, "").at("train");
-  earlier_length_is_epochs_ = train.find("epochs").has_value();
-  earlier_length_ = train.one_of("epochs", "iterations").integer(1, std::numeric_limits<std::int64_t>::max());
+  earlier_length_is_epochs_ = before.length_is_epochs;
+  earlier_length_ = before.length;
   notes_.push_back(fmt::format("resuming after iteration {}, from '{}'", start_.iteration, newest_.path.string()));
 }
 
@@ -225,7 +225,7 @@ void OutputFolder::record_data(const RunSpec& spec, const RunData& data) {
   record_.directory = fs::current_path();
   record_.train.entry = data_entry(spec, "train");
   record_split(record_.train, data.train(), spec.data.train);
-  if (!spec.data.validation || spec.data.validation->fraction > 0) return;
+  if (!spec.data.validation || !spec.data.has_validation_files()) return;
   record_.validation.entry = data_entry(spec, "validation");
   record_split(record_.validation, data.splits().back(), *spec.data.validation);
 }
@@ -251,8 +251,7 @@ void OutputFolder::claim(const std::string& settings_text) const {
 void OutputFolder::refuse(const std::string& evidence) const {
   reject(
       "the output folder '{}' holds another run ({}). Choose another with --set output=FOLDER, or replace that run "
-      "with "
-      "--overwrite",
+      "with --overwrite",
       root_.string(), evidence);
 }
 

@@ -11,6 +11,30 @@
 namespace tutti {
 namespace {
 
+std::vector<SavedTensor> saved_tensors(const TrainingPlan& plan) {
+  const ReplicaLayout& layout = plan.layout;
+  const RunSpec& spec = plan.spec();
+  const double mean = 1.0 / layout.place.ranks;
+  std::vector<SavedTensor> list;
+  for (const StateTensor& tensor : layout.state.tensors()) {
+    list.push_back({{weights_name(tensor.name), tensor.type, tensor.place, {}, {}}});
+    if (tensor.place.region == Region::tables && plan.bytes[Region::table_moments] > 0) {
+      list.push_back(optimizer_state(tensor, "exp_avg_and_sq", table_moments({tensor.type, tensor.place})));
+    }
+    for (int i = 0; tensor.place.region == Region::parameters && i < math::moment_count(spec.optimizer.rule); ++i) {
+      list.push_back(optimizer_state(tensor, math::facts_of(spec.optimizer.rule.kind).moment_names.at(i),
+                                     {tensor.type, {Region::moments, i * layout.flat_bytes() + tensor.place.offset}}));
+      if (spec.sync.averages_change()) list.back().merge_scale = mean;
+    }
+  }
+  plan.sync->list_state(layout, list);
+  if (const std::optional<Place> place = layout.loss_scale) {
+    list.push_back({{"loss_scale", ops::LossScale::type(), *place, {}, {}}, true});
+    if (spec.sync.steps_alone()) list.back().merge_scale = mean;
+  }
+  return list;
+}
+
 enum class Direction : std::uint8_t { to_file, to_memory };
 
 void reorder(const TensorType& type, Direction direction, const void* from, void* to) {
@@ -72,8 +96,7 @@ SavedState::SavedState(const TrainingPlan& plan, Replica& replica, Communicator&
     if (!spec.checkpoint.enabled || bytes <= available_memory()) return;
     reject(
         "{}: with sync's outer or compression, each rank keeps state of its own, and a checkpoint would gather {} of "
-        "it "
-        "on rank 0, which has {}. Use fewer ranks, or `checkpoint: false`",
+        "it on rank 0, which has {}. Use fewer ranks, or `checkpoint: false`",
         spec.path, format_bytes(bytes), format_bytes(available_memory()));
   });
 }
@@ -232,7 +255,7 @@ void SavedState::pass(std::span<std::byte> bytes, int from, int to) {
 }
 
 bool SavedState::holds_on_first_rank(const std::function<bool()>& condition) {
-  return communicator_.minimum(layout_.place.rank != 0 || condition() ? 1 : 0) == 1;
+  return communicator_.all(layout_.place.rank != 0 || condition());
 }
 
 }  // namespace tutti

@@ -70,8 +70,8 @@ const char* StopRequests::reason(double checkpoint_seconds) {
     if (number == kFromProgram) return "the program";
     return std::ranges::find(kSignals, number, &std::pair<int, const char*>::first)->second;
   }
-  longest_window_ = std::max(longest_window_, since_asked_.lap());
-  const double needed = since_start_.seconds() + 2 * (longest_window_ + checkpoint_seconds);
+  longest_period_ = std::max(longest_period_, since_asked_.lap());
+  const double needed = since_start_.seconds() + 2 * (longest_period_ + checkpoint_seconds);
   if (time_limit_ && needed >= *time_limit_) return "train.time_limit";
   return slurm_limit_ && needed >= *slurm_limit_ ? "the Slurm job's time limit" : nullptr;
 }

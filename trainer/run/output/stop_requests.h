@@ -24,18 +24,18 @@ class StopRequests {
   // Also takes the end of a Slurm job from the environment.
   explicit StopRequests(std::optional<double> time_limit);
 
-  // Null for no. To be asked once a window: it stops early enough for the slowest window so far, and a checkpoint.
+  // Null for no. To be asked once a period: it stops early enough for the slowest period so far, and a checkpoint.
   const char* reason(double checkpoint_seconds);
 
-  // Starting up does not count as a window.
-  void start_first_window() { since_asked_.lap(); }
+  // Starting up does not count as a period.
+  void start_first_period() { since_asked_.lap(); }
 
  private:
   std::optional<double> time_limit_;
   std::optional<double> slurm_limit_;
   Stopwatch since_start_;
   Stopwatch since_asked_;
-  double longest_window_ = 0;
+  double longest_period_ = 0;
 };
 
 }  // namespace tutti

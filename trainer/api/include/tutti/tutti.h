@@ -92,6 +92,8 @@ class DataSource : public FieldSource {
     throw Error(Error::Kind::bad_input, "a DataSource has no field '" + field + "'; derive from FieldSource");
   }
   void read_fields(std::int64_t epoch, std::span<const std::int64_t> rows, const Fields& fields) final {
+    if (fields.size() != 2)
+      throw Error(Error::Kind::bad_input, "a DataSource needs both input and target; derive from FieldSource");
     read(epoch, rows, fields.at("input"), fields.at("target"));
   }
 };
