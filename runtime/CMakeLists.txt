@@ -22,6 +22,8 @@ target_link_libraries(tutti_cpu PUBLIC tutti_runtime
                       PRIVATE OpenMP::OpenMP_CXX PkgConfig::hwloc ${BLIS_LIBRARY} ${DNNL_LIBRARY})
 # What loops need in order to vectorise. Unlike fast math, none of it reorders sums or assumes that values are finite.
 target_compile_options(tutti_cpu PRIVATE -fno-math-errno -fno-trapping-math -ffp-contract=fast -Wno-psabi)
+# Or where the linker happens to put an inner loop would decide how many cache lines it spans.
+target_compile_options(tutti_cpu PRIVATE -falign-functions=64 -falign-loops=32)
 
 tutti_library(tutti_mpi mpi)
 tutti_unity_build(tutti_mpi)
