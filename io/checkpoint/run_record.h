@@ -4,8 +4,6 @@
 #include <string>
 #include <vector>
 
-#include <filesystem>
-
 #include "io/loader/fingerprint.h"
 
 namespace tutti {

@@ -7,6 +7,7 @@
 #include "runtime/ops/class_counts.h"
 #include "runtime/ops/loss.h"
 #include "runtime/ops/loss_scale.h"
+#include "runtime/passes/verify.h"
 #include "tests/runtime/loss_problem.h"
 #include "tests/support/devices.h"
 #include "tests/support/rig.h"
@@ -53,8 +54,14 @@ TEST_CASE("a loss refuses weights that are neither one for each sample nor one f
     Graph graph;
     ops::LossSettings settings;
     settings.kind = kind;
-    const TensorId x = graph.add_tensor({{2, 1, 3}});
-    ops::loss(graph, {x, x, kNoTensor, kNoTensor, kNoTensor, graph.add_tensor(weights)}, {settings, 1, 1}, false);
+    std::size_t offset = 0;
+    const auto given = [&](const TensorType& type) {
+      return graph.add_tensor(type, {Region::exchange, offset += kAlignment});
+    };
+    const TensorId x = given({{2, 1, 3}});
+    ops::loss(graph, {x, x, given(ops::StepControl::type()), given(ops::LossTotals::type()), kNoTensor, given(weights)},
+              {settings, 1, 1}, false);
+    verify(graph);
   };
   CHECK_NOTHROW(build(LossKind::mse, {{2, 3}}));
   CHECK_THROWS(build(LossKind::mse, {{3}}));
