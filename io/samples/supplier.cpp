@@ -37,9 +37,9 @@ SuppliedRows::SuppliedRows(const Supplier& supplier, std::int64_t most_rows)
 
 std::int64_t SuppliedRows::block_rows(const Supplier& supplier) {
   constexpr std::int64_t kValues = 1 << 16;
-  std::int64_t values = 0;
-  for (const auto& [name, shape] : supplier.sample_shapes) values += element_count(shape);
-  return ceil_div(kValues, values);
+  std::int64_t row_length = 0;
+  for (const auto& [name, shape] : supplier.sample_shapes) row_length += element_count(shape);
+  return ceil_div(kValues, std::max<std::int64_t>(row_length, 1));
 }
 
 void SuppliedRows::fetch(std::int64_t epoch) {

@@ -68,6 +68,7 @@ void predict(Communicator& communicator, const RunChoice& choice, PredictionOpti
   on_first_rank(communicator, [&] {
     print_notes(report.notes);
     std::vector<std::string> datasets;
+    datasets.reserve(report.datasets.size());
     for (const auto& [name, shape] : report.datasets)
       datasets.push_back(fmt::format("{} of shape {}", name, to_string(shape)));
     fmt::print("wrote {} to '{}'; samples/sec: {:.1f}\n", io::printable(join(datasets)), io::printable(options.out),

@@ -40,7 +40,7 @@ Exchange::Totals Exchange::next_totals(const RunSpec& spec) {
   const std::vector<LossSpec>& losses = spec.losses;
   const Tensor sum = next(ops::LossTotals::type());
   // In fp16, sample weights must be divided by their sum before the gradient is rounded, or tiny ones would vanish.
-  if (losses.size() == 1 && losses[0].weight == 1 && !(losses[0].weights && spec.precision == DType::f16))
+  if (losses.size() == 1 && losses[0].weight == 1 && (!losses[0].weights || spec.precision != DType::f16))
     return {sum, {sum}, sum};
   Totals totals{sum, {}, sum};
   while (totals.losses.size() < losses.size()) totals.losses.push_back(next(sum.type));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "runtime/base/range.h"
 #include "runtime/base/text.h"
 #include "runtime/ops/control.h"
 #include "runtime/ops/sequence.h"

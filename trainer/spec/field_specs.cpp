@@ -1,9 +1,11 @@
 #include "trainer/spec/field_specs.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "io/files/unicode.h"
+#include "runtime/base/error.h"
 
 namespace tutti {
 namespace {

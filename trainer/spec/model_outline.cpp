@@ -1,5 +1,7 @@
 #include "trainer/spec/model_outline.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 namespace tutti {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "io/formats/yaml/setting.h"
 #include "trainer/model/model_spec.h"
 

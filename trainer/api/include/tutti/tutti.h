@@ -86,7 +86,6 @@ class DataSource : public FieldSource {
   virtual void read(std::int64_t epoch, std::span<const std::int64_t> rows, std::span<double> inputs,
                     std::span<double> targets) = 0;
 
- private:
   [[nodiscard]] std::vector<std::int64_t> shape_of(const std::string& field) const final {
     if (field == "input" || field == "target") return field == "input" ? input_shape() : target_shape();
     throw Error(Error::Kind::bad_input, "a DataSource has no field '" + field + "'; derive from FieldSource");
