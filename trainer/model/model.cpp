@@ -30,7 +30,7 @@ Model::Model(ModelSpec spec, std::vector<Input> inputs, ForwardOptions options)
   options.control = graph.add_tensor(ops::StepControl::type());
   std::vector<TensorId> values;
   values.reserve(inputs_.size());
-  const std::int64_t rows = ceil_div<std::int64_t>(std::max<std::int64_t>(options.batch.size, 1), options.batch.ranks);
+  const auto rows = ceil_div<std::int64_t>(std::max<std::int64_t>(options.batch.size, 1), options.batch.ranks);
   for (const Input& input : inputs_) {
     values.push_back(
         graph.add_tensor({concatenate({rows}, input.sample.empty() ? Shape{1} : input.sample), options.precision}));
