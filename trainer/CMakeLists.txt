@@ -30,4 +30,8 @@ else()
   target_compile_options(tutti PRIVATE $<$<CONFIG:Release>:-O1>)
 endif()
 
+# The Python package finds this build's program from where the link lies.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/python)
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/python/tutti ${PROJECT_BINARY_DIR}/python/tutti SYMBOLIC)
+
 add_subdirectory(api)

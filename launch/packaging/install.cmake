@@ -2,16 +2,20 @@
 set(launch ${PROJECT_SOURCE_DIR}/launch)
 set(share ${CMAKE_INSTALL_DATAROOTDIR})
 
-install(TARGETS tutti)
-install(PROGRAMS ${launch}/tutti-mpirun TYPE BIN)
+# A wheel holds this component alone.
+install(TARGETS tutti COMPONENT program)
+install(PROGRAMS ${launch}/tutti-mpirun TYPE BIN COMPONENT program)
 foreach(module tutti_cuda tutti_onnx)
   if(TARGET ${module})
-    install(TARGETS ${module} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/tutti)
+    install(TARGETS ${module} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/tutti COMPONENT program)
   endif()
 endforeach()
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/configs DESTINATION ${share}/tutti)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/configs DESTINATION ${share}/tutti COMPONENT program)
 install(PROGRAMS ${launch}/slurm/cpu.sbatch ${launch}/slurm/gpu.sbatch ${launch}/slurm/tutti-srun
-        DESTINATION ${share}/tutti/slurm)
+        DESTINATION ${share}/tutti/slurm COMPONENT program)
+
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/trainer/python/tutti DESTINATION ${share}/tutti/python
+        PATTERN __pycache__ EXCLUDE)
 install(FILES ${PROJECT_SOURCE_DIR}/README.md TYPE DOC)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs TYPE DOC)
 
