@@ -25,6 +25,7 @@ struct NamedFile {
 std::vector<NamedFile> named_files(const fs::path& output) {
   return {{weights_file(output), nullptr},
           {previous_weights_file(output), nullptr},
+          {model_file(output), nullptr},
           {ops_file(output), "{\n \"ranks\":"},
           {trace_file(output), R"({"displayTimeUnit":"ms","traceEvents":[)"},
           {findings_file(output), R"({"findings":[)"},
@@ -103,6 +104,10 @@ std::vector<fs::path> foreign_files(const fs::path& output) {
   }
   for (const fs::path& path : {weights_file(output), previous_weights_file(output)}) {
     if (io::is_there(path)) judge(path, holds_run && may_be_written_weights(path));
+  }
+  // Only a run that has recorded its checksum has made a copy of its model.
+  if (io::is_there(model_file(output))) {
+    judge(model_file(output), io::text_of(run_file(output)).value_or("").find("checksum: crc") != std::string::npos);
   }
   return foreign;
 }

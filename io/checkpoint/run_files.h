@@ -9,6 +9,7 @@ namespace tutti {
 inline std::filesystem::path run_file(const std::filesystem::path& output) { return output / "run.yaml"; }
 inline std::filesystem::path record_file(const std::filesystem::path& output) { return output / "record.json"; }
 inline std::filesystem::path weights_file(const std::filesystem::path& output) { return output / "model.safetensors"; }
+inline std::filesystem::path model_file(const std::filesystem::path& output) { return output / "model.tutti"; }
 inline std::filesystem::path report_file(const std::filesystem::path& output) { return output / "report.html"; }
 inline std::filesystem::path findings_file(const std::filesystem::path& output) { return output / "findings.json"; }
 inline std::filesystem::path ops_file(const std::filesystem::path& output) { return output / "profile/ops.json"; }

@@ -43,7 +43,7 @@ class Field {
   // Rejects a value that the model cannot use. Any number of threads may call it.
   void convert(const StoredSample& sample, std::byte* destination) const;
 
-  // The sample whose stored values all equal `value`; of any but an input, the one whose values are all missing.
+  // The sample whose stored values all equal `value`; of a target or a weight, the one whose values are all missing.
   [[nodiscard]] std::vector<std::byte> blank_sample(double value) const;
 
   // Calls visit(values, index of the first) for stretches of a sample, unpacked. Missing values are NaN.
@@ -81,6 +81,8 @@ class Field {
   void fill_in(std::span<double> values, std::int64_t first) const;
   void store(const StoredSample& sample, std::span<double> values, std::int64_t first, std::byte* destination) const;
   void store_labels(const StoredSample& sample, std::span<const double> values, std::int32_t* labels) const;
+  void store_whole_numbers(const StoredSample& sample, std::span<const double> values, Range range,
+                           std::int32_t* numbers) const;
   template <class T>
   void normalise(std::span<const double> values, std::int64_t first, T* results) const;
   template <class T>

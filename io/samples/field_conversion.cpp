@@ -43,9 +43,10 @@ std::vector<std::byte> Field::blank_sample(double value) const {
     std::ranges::fill(sample, static_cast<std::byte>(static_cast<int>(value)));
   } else if (use_.dtype == DType::i32) {
     std::fill_n(reinterpret_cast<std::int32_t*>(sample.data()), length_,
-                spec_.is_target() ? math::kNoLabel : static_cast<std::int32_t>(value));
+                spec_.is_target() ? math::kNoLabel
+                                  : static_cast<std::int32_t>(use_.ignored_class.value_or(std::llround(value))));
   } else {
-    const std::vector<double> values(length_, spec_.is_input() ? value : std::nan(""));
+    const std::vector<double> values(length_, spec_.enters_model() ? value : std::nan(""));
     with_float_type(use_.dtype, [&]<class T>(T) { normalise(values, 0, reinterpret_cast<T*>(sample.data())); });
   }
   return sample;
@@ -74,6 +75,7 @@ void Field::convert_one_hot(const StoredSample& sample, std::byte* destination) 
   });
   for (std::int32_t& label : labels) {
     if (label == kUnset && spec_.fill.empty()) refuse("no 1, and no 'fill' leaves it out of the loss");
+    if (label == kUnset && use_.whole_numbers) store_labels(sample, {spec_.fill.data(), 1}, &label);
     if (label == kUnset) label = math::kNoLabel;
   }
 }
@@ -104,6 +106,7 @@ void Field::store(const StoredSample& sample, std::span<double> values, std::int
 }
 
 void Field::store_labels(const StoredSample& sample, std::span<const double> values, std::int32_t* labels) const {
+  if (use_.whole_numbers) return store_whole_numbers(sample, values, *use_.whole_numbers, labels);
   const auto lowest = static_cast<double>(spec_.first_class);
   const auto classes = static_cast<double>(use_.classes);
   const double ignored = use_.ignored_class ? static_cast<double>(*use_.ignored_class) : std::nan("");
@@ -127,6 +130,22 @@ void Field::store_labels(const StoredSample& sample, std::span<const double> val
           sample.part->label(sample.row), value, use_.classes, spec_.first_class, spec_.first_class + use_.classes - 1,
           spec_.key);
     }
+  }
+}
+
+void Field::store_whole_numbers(const StoredSample& sample, std::span<const double> values, Range range,
+                                std::int32_t* numbers) const {
+  for (const double value : values) {
+    const bool is_ignored = use_.ignored_class && value == static_cast<double>(*use_.ignored_class);
+    const double number = is_ignored ? value : value - static_cast<double>(spec_.first_class);
+    if (std::isnan(value)) reject_missing(sample);
+    if (!is_ignored && (number < static_cast<double>(range.begin) || number >= static_cast<double>(range.end) ||
+                        number != std::floor(number))) {
+      reject("{}: holds {}, but the model takes {} for whole numbers from {} to {}. Correct the value, or the model",
+             sample.part->label(sample.row), value, spec_.key, range.begin + spec_.first_class,
+             range.end - 1 + spec_.first_class);
+    }
+    *numbers++ = static_cast<std::int32_t>(number);
   }
 }
 

@@ -7,13 +7,15 @@
 #include "io/samples/padding_mark.h"
 #include "io/samples/slices.h"
 #include "runtime/base/dtype.h"
+#include "runtime/base/range.h"
 
 namespace tutti::io {
 
 // What one sample is.
 enum class SampleUnit : std::uint8_t { row, file, group };
 
-enum class FieldRole : std::uint8_t { input, target, weight };
+// An operand is what a captured loss reads besides the inputs. Unlike a target, it has no mark for what is missing.
+enum class FieldRole : std::uint8_t { input, target, weight, operand };
 
 // Which of a field's numbers are `auto`. Until they are measured, the mean is 0 and the deviation 1.
 struct Measured {
@@ -58,6 +60,7 @@ struct FieldSpec {
   std::vector<std::string> class_names;
 
   [[nodiscard]] bool is_input() const { return role == FieldRole::input; }
+  [[nodiscard]] bool enters_model() const { return is_input() || role == FieldRole::operand; }
   [[nodiscard]] bool is_target() const { return role == FieldRole::target; }
 };
 
@@ -69,6 +72,9 @@ struct FieldUse {
   std::optional<std::int64_t> ignored_class = std::nullopt;  // delivered as math::kNoLabel
   // If set, the labels are ids in this layer's table of `classes` rows.
   std::string ids_of_layer = {};  // NOLINT(readability-redundant-member-init): lets an initialiser leave it out
+  // If set, the values are no labels but whole numbers in this range, or the ignored one. They are delivered as they
+  // are.
+  std::optional<Range> whole_numbers = std::nullopt;
 };
 
 }  // namespace tutti::io

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <optional>
 
 #include "io/weights/safetensors.h"
 #include "io/weights/weight_match.h"
@@ -55,6 +56,32 @@ std::vector<double> draw_piece(const Piece& piece, std::uint64_t seed) {
   return values;
 }
 
+// What a tensor starts from: a captured model's own values, or else random ones.
+class InitialValues {
+ public:
+  InitialValues(const ParameterStore& state, std::uint64_t seed) : path_(state.model_file), seed_(seed) {}
+
+  std::vector<double> of(const Piece& piece) {
+    if (path_.empty()) return draw_piece(piece, seed_);
+    if (!file_) file_.emplace(path_, "model file");
+    std::vector<double> values = file_->read(piece.name, piece.values());
+    if (!piece.role.is_statistic && !all_finite(values, piece.type.dtype)) {
+      reject("'{}': tensor '{}' holds NaN or infinity; capture the model with other weights", path_, piece.name);
+    }
+    return values;
+  }
+
+ private:
+  std::string path_;
+  std::uint64_t seed_;
+  std::optional<io::SafetensorsReader> file_;
+};
+
+// A captured model's buffer may be a mask of infinities, or a running maximum that starts at one.
+bool must_be_finite(const StateTensor& tensor, const ParameterStore& state) {
+  return state.model_file.empty() || !tensor.role.is_statistic;
+}
+
 constexpr std::string_view kFineTuningAdvice =
     "Pair the tensors up with init.rename and init.transpose, or name them in init.skip, as for a new last layer.";
 
@@ -94,12 +121,13 @@ void load(const ParameterStore& state, const std::string& path, const WeightRule
   const WeightMatch match(state, file, rules);
   match.require_whole(path, advice);
   PieceReader reader(file);
+  InitialValues initial(state, seed);
   for_each_piece(state, [&](const Piece& piece) {
     if (!destination.wants(piece)) return;
-    if (!match.sources.contains(piece.name)) return destination.store(piece, draw_piece(piece, seed));
+    if (!match.sources.contains(piece.name)) return destination.store(piece, initial.of(piece));
     const std::vector<WeightMatch::Source>& sources = match.sources.at(piece.name);
     const std::vector<double> values = reader.read(sources[0], piece.values());
-    if (!all_finite(values, piece.type.dtype)) {
+    if (must_be_finite(piece, state) && !all_finite(values, piece.type.dtype)) {
       reject("'{}': tensor '{}' holds NaN or infinity; use other weights", path, sources[0].name);
     }
     for (std::size_t i = 1; i < sources.size(); ++i) {
@@ -114,8 +142,9 @@ void load(const ParameterStore& state, const std::string& path, const WeightRule
 }  // namespace
 
 void draw_weights(const ParameterStore& state, std::uint64_t seed, const WeightStore& destination) {
+  InitialValues initial(state, seed);
   for_each_piece(state, [&](const Piece& piece) {
-    if (destination.wants(piece)) destination.store(piece, draw_piece(piece, seed));
+    if (destination.wants(piece)) destination.store(piece, initial.of(piece));
   });
 }
 
@@ -135,16 +164,28 @@ void start_from_weights(const ParameterStore& state, const std::string& path, co
 }
 
 void save_weights(const ParameterStore& state, const std::string& path, const FetchTensor& fetch) {
-  std::vector<io::NamedShape> shapes;
-  for (const StateTensor& tensor : state.tensors()) shapes.push_back({tensor.name, tensor.type.shape});
-  io::write_safetensors(path, shapes, state.tensors().front().type.dtype, [&](const io::AppendValues& append) {
-    for_each_piece(state, [&](const Piece& piece) {
-      const std::vector<double> values = fetch(piece);
-      if (!all_finite(values, piece.type.dtype)) {
-        fail("training diverged: after the last iteration, '{}' holds NaN or infinity. Lower optimizer.lr", piece.name);
-      }
-      append(values);
-    });
+  std::vector<const StateTensor*> tensors;
+  std::vector<io::SavedShape> shapes;
+  for (const StateTensor& tensor : state.tensors()) {
+    if (tensor.saved.is_left_out) continue;
+    const char* floats = tensor.type.dtype == DType::f64 ? "F64" : "F32";
+    for (const std::string& name : state.model_file.empty() ? std::vector{tensor.name} : names_of(tensor, state)) {
+      tensors.push_back(&tensor);
+      shapes.push_back({name, tensor.saved.is_scalar ? Shape{} : tensor.type.shape,
+                        tensor.saved.dtype.empty() ? floats : tensor.saved.dtype});
+    }
+  }
+  io::write_safetensors(path, shapes, [&](const io::AppendValues& append) {
+    for (const StateTensor* tensor : tensors) {
+      for_each_piece(*tensor, [&](const Piece& piece) {
+        const std::vector<double> values = fetch(piece);
+        if (must_be_finite(piece, state) && !all_finite(values, piece.type.dtype)) {
+          fail("training diverged: after the last iteration, '{}' holds NaN or infinity. Lower optimizer.lr",
+               piece.name);
+        }
+        append(values);
+      });
+    }
   });
 }
 

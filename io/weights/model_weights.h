@@ -17,7 +17,7 @@ struct WeightStore {
 
 using FetchTensor = std::function<std::vector<double>(const StateTensor& piece)>;
 
-// A function of the seed and the tensor's name alone.
+// A captured model's own, or else a function of the seed and the tensor's name alone.
 void draw_weights(const ParameterStore& state, std::uint64_t seed, const WeightStore& destination);
 
 // Rejects a file that does not hold exactly the model's tensors.

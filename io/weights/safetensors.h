@@ -6,7 +6,6 @@
 #include <string>
 #include <vector>
 
-#include "runtime/base/dtype.h"
 #include "runtime/base/range.h"
 #include "runtime/base/shape.h"
 
@@ -17,16 +16,20 @@ class SafetensorsReader {
  public:
   struct Entry {
     std::string dtype;
-    Shape shape;
+    Shape shape;  // a complex tensor's has a last axis of 2
     Range bytes;  // in the file
   };
 
-  explicit SafetensorsReader(std::string path);
+  // `role` is for messages.
+  explicit SafetensorsReader(std::string path, std::string role = "weights file");
 
   [[nodiscard]] const std::map<std::string, Entry>& entries() const { return entries_; }
+  [[nodiscard]] const std::map<std::string, std::string>& metadata() const { return metadata_; }
 
-  // Rejects any type but F16, BF16, F32 and F64, and a size that does not fit the shape.
-  void check(const std::string& name) const;
+  // Rejects a type that cannot be read, whole numbers unless they are allowed, and a size that does not fit the shape.
+  void check(const std::string& name, bool allows_integers = false) const;
+
+  std::uint32_t checksum(const std::string& name);  // the CRC-32 of its bytes
 
   // Checks the tensor. The range counts its values.
   std::vector<double> read(const std::string& name, Range values);
@@ -34,21 +37,25 @@ class SafetensorsReader {
 
  private:
   void read_bytes(Range bytes, void* destination);
+  [[noreturn]] void reject_file(const std::string& cause) const;
 
-  std::string path_;
+  std::string path_, role_;
+  std::map<std::string, std::string> metadata_;
   std::ifstream file_;
   std::map<std::string, Entry> entries_;
 };
 
-struct NamedShape {
+struct SavedShape {
   std::string name;
-  Shape shape;
+  Shape shape;  // as the reader gives it
+  std::string dtype;
 };
 
 using AppendValues = std::function<void(const std::vector<double>&)>;
 
-// write_values(append) must give all values, in the tensors' order. The file appears only when complete.
-void write_safetensors(const std::string& path, const std::vector<NamedShape>& tensors, DType dtype,
+// write_values(append) must give all values, in the tensors' order and never two tensors' at once.
+// The file appears only when complete.
+void write_safetensors(const std::string& path, const std::vector<SavedShape>& tensors,
                        const std::function<void(const AppendValues&)>& write_values);
 
 // Whether the text can name a tensor: valid UTF-8.

@@ -13,6 +13,7 @@ struct Offer : WeightMatch::Source {
 
 using Offers = std::map<std::string, Offer>;  // by their new names
 
+// Either side may lack such a tensor.
 bool is_ignored(const std::string& name) { return name.ends_with(".num_batches_tracked"); }
 
 template <class Map>
@@ -23,9 +24,9 @@ std::vector<std::string> names_in(const Map& map) {
   return names;
 }
 
-Offers renamed(const io::SafetensorsReader& file, const WeightRules& rules) {
+Offers renamed(const ParameterStore& state, const io::SafetensorsReader& file, const WeightRules& rules) {
   std::vector<std::string> waiting = names_in(file.entries());
-  std::erase_if(waiting, is_ignored);
+  std::erase_if(waiting, [&](const std::string& name) { return is_ignored(name) && !state.contains(name); });
   Offers offers;
   const auto offer = [&](const std::string& name, const std::string& new_name) {
     const auto [entry, is_new] = offers.try_emplace(new_name, Offer{{name, {}}, file.entries().at(name).shape});
@@ -59,15 +60,6 @@ void transpose(Offers& offers, const WeightRules::Transpose& rule) {
   }
 }
 
-// Its own name and its aliases.
-std::vector<std::string> names_of(const StateTensor& tensor, const ParameterStore& state) {
-  std::vector<std::string> names{tensor.name};
-  for (const auto& [alias, original] : state.aliases()) {
-    if (original == tensor.name) names.push_back(alias);
-  }
-  return names;
-}
-
 std::string label(const std::string& name, const Offer& offer) {
   return fmt::format("{}{} {}{}", name, name == offer.name ? "" : fmt::format(" (from {})", offer.name),
                      to_string(offer.shape), offer.axes.empty() ? "" : " once transposed");
@@ -83,8 +75,16 @@ std::string listing(std::string_view title, const std::vector<std::string>& line
 
 }  // namespace
 
+std::vector<std::string> names_of(const StateTensor& tensor, const ParameterStore& state) {
+  std::vector<std::string> names{tensor.name};
+  for (const auto& [alias, original] : state.aliases()) {
+    if (original == tensor.name) names.push_back(alias);
+  }
+  return names;
+}
+
 WeightMatch::WeightMatch(const ParameterStore& state, const io::SafetensorsReader& file, const WeightRules& rules) {
-  Offers offers = renamed(file, rules);
+  Offers offers = renamed(state, file, rules);
   for (const WeightRules::Transpose& rule : rules.transposes) transpose(offers, rule);
   std::vector<std::string> all_names = names_in(offers);
   for (const StateTensor& tensor : state.tensors()) all_names.push_back(tensor.name);
@@ -108,14 +108,15 @@ WeightMatch::WeightMatch(const ParameterStore& state, const io::SafetensorsReade
       if (!found) continue;
       const Offer& offer = found.mapped();
       sources[tensor.name].push_back({offer.name, offer.axes});
-      if (offer.shape == shape) {
-        file.check(offer.name);
+      if (offer.shape == (tensor.saved.is_scalar ? Shape{} : shape)) {
+        file.check(offer.name, !tensor.saved.dtype.empty());
       } else {
         misshapen.push_back(fmt::format("{}, where the model has {}{}", label(name, offer), to_string(shape),
                                         std::ranges::is_permutation(offer.shape, shape) ? ": is it transposed?" : ""));
       }
     }
-    if (!sources.contains(tensor.name)) missing.push_back(fmt::format("{} {}", tensor.name, to_string(shape)));
+    if (sources.contains(tensor.name) || tensor.saved.is_left_out || is_ignored(tensor.name)) continue;
+    missing.push_back(fmt::format("{} {}", tensor.name, to_string(shape)));
   }
   for (const auto& [name, offer] : offers) extra.push_back(label(name, offer));
 }

@@ -10,6 +10,9 @@
 
 namespace tutti {
 
+// Its own name and its aliases.
+std::vector<std::string> names_of(const StateTensor& tensor, const ParameterStore& state);
+
 // Which tensor of a weights file goes where in a model, and what is left over on either side.
 struct WeightMatch {
   struct Source {

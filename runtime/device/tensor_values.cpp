@@ -1,5 +1,9 @@
 #include "runtime/device/tensor_values.h"
 
+#include <algorithm>
+
+#include "runtime/math/functions.h"
+
 namespace tutti {
 
 void upload_values(Device& device, std::byte* address, const TensorType& type, const std::vector<double>& values) {
@@ -18,6 +22,14 @@ std::vector<double> download_values(Device& device, const std::byte* address, co
     for (std::int64_t i = 0; i < std::ssize(values); ++i) values[i] = memory[type.memory_index(i)];
     return values;
   });
+}
+
+std::vector<std::byte> stored_bytes(const std::vector<double>& values, DType dtype) {
+  std::vector<std::byte> bytes(values.size() * size_of(dtype));
+  math::with_stored_type(dtype, [&]<class T>(T) {
+    std::ranges::transform(values, reinterpret_cast<T*>(bytes.data()), math::stored_as<T, double>);
+  });
+  return bytes;
 }
 
 }  // namespace tutti

@@ -10,4 +10,7 @@ namespace tutti {
 void upload_values(Device& device, std::byte* address, const TensorType& type, const std::vector<double>& values);
 std::vector<double> download_values(Device& device, const std::byte* address, const TensorType& type);
 
+// The values as a tensor of any dtype holds them.
+std::vector<std::byte> stored_bytes(const std::vector<double>& values, DType dtype);
+
 }  // namespace tutti

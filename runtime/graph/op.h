@@ -73,6 +73,9 @@ class Op {
   // Emits the gradients of the node's inputs, once any of its outputs has one. It is given that of the first.
   virtual void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const;
 
+  // An op that has no kernel appends the nodes that do its work, which fusion puts in its place. Others give false.
+  virtual bool decompose(Graph& /*graph*/, const Node& /*node*/) const { return false; }
+
   // The first output is the first input's memory under another type, and no kernel runs.
   [[nodiscard]] virtual bool is_view() const { return false; }
 

@@ -22,6 +22,13 @@ struct ParameterRole {
   bool is_statistic = false;
 };
 
+// How a weights file holds a tensor, where that is not as floats of the tensor's shape.
+struct SavedForm {
+  std::string dtype;  // in safetensors' words
+  bool is_scalar = false;
+  bool is_left_out = false;  // a buffer that is not persistent
+};
+
 // A parameter, a sparse table or a running statistic.
 struct StateTensor {
   std::string name;
@@ -29,6 +36,7 @@ struct StateTensor {
   Place place;
   Initial initial;
   ParameterRole role;
+  SavedForm saved{};  // NOLINT(readability-redundant-member-init): lets an initialiser leave it out
 };
 
 // What a model keeps from step to step. Tensors lie in the order of the layers, so backward finishes their gradients
@@ -37,6 +45,9 @@ class ParameterStore {
  public:
   // Finds the tensor of this name, or adds it at the end of its region.
   const StateTensor& declare(StateTensor tensor);
+
+  // Of a captured model. It has the initial values, and weights files list the aliases too, as a state_dict does.
+  std::string model_file;
 
   // A tied tensor's second name, under which a weights file may hold it too, or instead.
   void add_alias(const std::string& alias, const std::string& name) { aliases_[alias] = name; }

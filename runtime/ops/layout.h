@@ -12,6 +12,12 @@ struct View : Op {
   void differentiate(Backward& backward, const Node& node, TensorId output_gradient) const override;
 };
 
+// A view that no gradient passes.
+struct Detach : View {
+  [[nodiscard]] std::string_view name() const override { return "detach"; }
+  [[nodiscard]] bool is_differentiable(std::size_t /*output*/) const override { return false; }
+};
+
 // x -> the same values in the other layout
 struct Relayout : Op {
   [[nodiscard]] std::string_view name() const override { return "relayout"; }

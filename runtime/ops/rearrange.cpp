@@ -29,7 +29,7 @@ Axes all_axes(const Shape& shape) {
 }
 
 // The axes of a tensor from the outermost in memory to the innermost.
-Axes memory_order(Axes axes, Layout layout) {
+Axes order_in_memory(Axes axes, Layout layout) {
   if (layout == Layout::channels_last && axes.size() > 2) std::rotate(axes.begin() + 1, axes.begin() + 2, axes.end());
   return axes;
 }
@@ -99,7 +99,7 @@ void Concat::differentiate(Backward& backward, const Node& node, TensorId output
 
 std::vector<RowCopy> row_copies(const AlongAxis& op, const Graph& graph, const Node& node) {
   const TensorType& output = graph.type(node.outputs[0]);
-  const Axes order = memory_order(all_axes(output.shape), output.layout);
+  const Axes order = order_in_memory(all_axes(output.shape), output.layout);
   const auto cut = std::ranges::find(order, op.axis);
   const std::int64_t rows = count_of(output.shape, order.begin(), cut);
   const std::int64_t inner = count_of(output.shape, cut + 1, order.end());
@@ -135,8 +135,8 @@ TensorId transpose(Graph& graph, TensorId x, const Shape& axes) {
            describe_sample(type.shape), type.shape.size() - 2);
   }
   const auto steps_to = [&](Layout layout) {
-    return transposes_between(type.shape, memory_order(all_axes(type.shape), type.layout),
-                              memory_order(sources, layout));
+    return transposes_between(type.shape, order_in_memory(all_axes(type.shape), type.layout),
+                              order_in_memory(sources, layout));
   };
   TensorType result{{}, type.dtype};
   for (const std::size_t source : sources) result.shape.push_back(type.shape[source]);

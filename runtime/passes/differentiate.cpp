@@ -15,11 +15,8 @@ class BackwardPass : public Backward {
     for (const Node& node : graph.nodes()) {
       const bool is_needed = std::ranges::any_of(node.inputs, [&](TensorId id) { return needed(id); });
       for (std::size_t i = 0; is_needed && i < node.outputs.size(); ++i) {
-        if (node.op->is_differentiable(i)) after_parameters_.insert(node.outputs[i]);
-      }
-      if (!node.inputs.empty() && !node.outputs.empty() &&
-          std::ranges::all_of(node.inputs, [&](TensorId id) { return is_frozen(id); })) {
-        from_frozen_.insert(node.outputs[0]);
+        const TensorId id = node.outputs[i];
+        if (node.op->is_differentiable(i) && is_float(graph.type(id).dtype)) after_parameters_.insert(id);
       }
     }
   }
@@ -52,10 +49,15 @@ class BackwardPass : public Backward {
       if (is_direct(i)) {
         outputs[i] = graph_.tensor(sources[i]).gradient;
         accumulates[i] = begin_write(sources[i]);
-      } else if (needed(sources[i]) || is_frozen(sources[i])) {
-        // Kernels find a weight's gradient on the way to the others. A frozen one's goes to the arena, unread.
+      } else if (sources[i] != kNoTensor) {
         outputs[i] = graph_.add_tensor(graph_.type(sources[i]));
       }
+    }
+    // Some kernels find a weight's gradient on the way to the others. If nothing needs it, it goes to the arena,
+    // unread.
+    for (std::size_t i = 0; i < sources.size(); ++i) {
+      if (outputs[i] == kNoTensor || needed(sources[i])) continue;
+      if (op->infer({graph_, inputs, outputs}).outputs[i].is_optional) outputs[i] = kNoTensor;
     }
     graph_.add_node(std::move(op), std::move(inputs), outputs).accumulates = accumulates;
     for (std::size_t i = 0; i < sources.size(); ++i) {
@@ -78,10 +80,6 @@ class BackwardPass : public Backward {
     return id != kNoTensor && graph_.tensor(id).gradient != kNoTensor;
   }
 
-  [[nodiscard]] bool is_frozen(TensorId id) const {
-    return id != kNoTensor && (graph_.tensor(id).place.region == Region::frozen || from_frozen_.contains(id));
-  }
-
   [[nodiscard]] bool needed(TensorId id) const {
     return id != kNoTensor && (is_parameter(id) || after_parameters_.contains(id));
   }
@@ -92,7 +90,6 @@ class BackwardPass : public Backward {
   Graph& graph_;
   bool accumulate_;
   std::set<TensorId> after_parameters_;
-  std::set<TensorId> from_frozen_;  // such as a frozen weight in bf16
   std::set<TensorId> written_;
   std::map<TensorId, TensorId> gradients_;
 };

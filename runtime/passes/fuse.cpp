@@ -13,6 +13,7 @@
 #include "runtime/ops/linear.h"
 #include "runtime/ops/pooling.h"
 #include "runtime/ops/sequence.h"
+#include "runtime/passes/fuse_maps.h"
 #include "runtime/passes/rewriter.h"
 #include "runtime/passes/usage.h"
 
@@ -288,8 +289,15 @@ void fuse(Graph& graph, const FuseOptions& options) {
         relu_into_producer, relu_gradient_into_producers, cast_into_weight_gradient}) {
     Rewriter::apply(rule, graph, options.kept);
   }
+  decompose(graph);
+  fuse_maps(graph, options.kept, MapFusion::final);
   sum_into_accumulation(graph, options.kept);
   if (!options.is_host) Rewriter::apply(epilogue_into_product, graph, options.kept);
+}
+
+// A view runs no kernel, but counts as a reader.
+void keep_to_end(Graph& graph, const std::vector<TensorId>& kept) {
+  for (const TensorId id : kept) graph.apply(make_op<View>(), {id}, graph.type(id));
 }
 
 }  // namespace tutti

@@ -17,4 +17,7 @@ struct FuseOptions {
 // the nodes that use the gradients are added.
 void fuse(Graph& graph, const FuseOptions& options = {});
 
+// Keeps the planner from using these tensors' memory again, so that they can be read after the last node.
+void keep_to_end(Graph& graph, const std::vector<TensorId>& kept);
+
 }  // namespace tutti

@@ -55,6 +55,12 @@ struct LoadedModel {
         weights(model, *opened.device),
         threads(options.threads > 0 ? options.threads : std::max(1, cpu::thread_count() / options.replicas)),
         max_batch(options.max_batch > 0 ? options.max_batch : usual_batch(model)) {
+    if (const auto& file = model.spec().model.file; file && file->predict.mixes_samples) {
+      reject(
+          "the outputs of '{}' depend on the other samples of a batch, and a predictor joins the batches of its "
+          "callers. Use tutti predict",
+          file->path);
+    }
     for (const std::string& note : model.run().notes) print_problem("note", note);
   }
 

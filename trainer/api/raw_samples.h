@@ -40,7 +40,12 @@ class RawSamples {
     constexpr double kFirstAmbiguousFloat = 0x1p24;
     for (std::int64_t i = range.begin; i < range.end; ++i) {
       const double id = filled(values[i], i);
-      if (id < 0 || id >= static_cast<double>(table.rows) || id != std::floor(id)) {  // as NaN is
+      if (id < static_cast<double>(table.lowest) || id >= static_cast<double>(table.rows) ||
+          id != std::floor(id)) {  // as NaN is
+        if (table.layer.empty()) {
+          reject("sample {} holds {}, but '{}' takes whole numbers from {} to {}", i / length_, values[i], input_.name,
+                 table.lowest, table.rows - 1);
+        }
         reject("sample {} holds the id {}, but layer {} (embedding) has {} rows, so ids are whole numbers from 0 to {}",
                i / length_, values[i], table.layer, table.rows, table.rows - 1);
       }

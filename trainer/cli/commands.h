@@ -58,6 +58,12 @@ struct ExportArguments {
 
 void export_model(Communicator& communicator, const ExportArguments& arguments);
 
+struct ProbeArguments {
+  std::string model, batch, results;
+};
+
+void probe(Communicator& communicator, const ProbeArguments& arguments);
+
 void devices(Communicator& communicator, const std::string& mpi_version);
 
 // `overrides` are as for a run file.

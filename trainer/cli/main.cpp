@@ -123,6 +123,13 @@ Outcome run_command(Communicator& communicator, int argc, char** argv) {
   command->add_option("--device", device, "The device to test")->check(CLI::IsMember({"auto", "cpu", "cuda"}));
   add_set_option(*command, run, "Set a GPU option, as in gpu.tf32=true");
 
+  ProbeArguments probed;
+  command = add_command("probe", "Run a model file once on a batch, as tutti.capture does to check it",
+                        [&] { probe(communicator, probed); });
+  command->add_option("model", probed.model, "The model file")->required();
+  command->add_option("batch", probed.batch, "A safetensors file with the fields")->required();
+  command->add_option("results", probed.results, "The safetensors file to write")->required();
+
   ImportArguments imported;
   command = add_command("import", "Convert data to HDF5", [&] { import_data(communicator, imported); });
   import_flags::add_formats(*command, imported);

@@ -8,6 +8,7 @@
 #include "trainer/cli/commands.h"
 #include "trainer/diagnostics/selftest/cases.h"
 #include "trainer/diagnostics/selftest/comparisons.h"
+#include "trainer/diagnostics/selftest/strided_case.h"
 #include "trainer/run/open_device.h"
 
 namespace tutti {
@@ -97,16 +98,22 @@ void check_precision(Table& table, DType dtype, const selftests::Cases& cases, C
   };
   std::map<std::string, Worst> by_op;
   std::set<std::string> fallbacks;
-  for_each_case("ops: ", [&](const selftests::Case& each) {
+  const auto check_ops = [&](const std::string& name, const auto& subject) {
     std::vector<selftests::OpResult> results;
-    together(communicator, [&] { results = selftests::compare_ops(each.spec, reference, device); });
+    together(communicator, [&] { results = selftests::compare_ops(subject, reference, device); });
     for (const auto& [op, error, slow_path] : results) {
-      if (Worst& worst = by_op[op]; error >= worst.error) worst = {error, each.name};
+      if (Worst& worst = by_op[op]; error >= worst.error) worst = {error, name};
       if (!slow_path.empty() && !device.traits().is_host) {
-        fallbacks.insert(fmt::format("{} in {}, in the case '{}': {}", op, to_string(dtype), each.name, slow_path));
+        fallbacks.insert(fmt::format("{} in {}, in the case '{}': {}", op, to_string(dtype), name, slow_path));
       }
     }
-  });
+  };
+  for_each_case("ops: ", [&](const selftests::Case& each) { check_ops(each.name, each.spec); });
+  try {
+    check_ops("model file", selftests::strided_case(dtype));
+  } catch (const JobError& error) {
+    table.add_error("ops: model file", dtype, error);
+  }
   for (const auto& [op, worst] : by_op) table.add(op, dtype, worst.error, op_limit(dtype, tf32), worst.in_case);
   for_each_case("training: ", [&](const selftests::Case& each) {
     table.add("training: " + each.name, dtype, selftests::compare_training(each.spec, communicator, reference, device),

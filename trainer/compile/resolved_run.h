@@ -44,10 +44,10 @@ struct ResolvedRun {
   [[nodiscard]] const io::BatchOrder& order_of(bool training) const {
     return training || !validation_order ? order : *validation_order;
   }
-  // The targets of a full local batch, or under dice its samples.
+  // The targets of a full local batch, or under dice or a captured loss its samples.
   [[nodiscard]] double divisor_of(const LossSpec& loss) const {
-    return static_cast<double>(local_batch() *
-                               (ops::is_dice(loss.settings.kind) ? 1 : element_count(fields[loss.target].sample)));
+    const bool counts_samples = !loss.has_target() || ops::is_dice(loss.settings.kind);
+    return static_cast<double>(local_batch() * (counts_samples ? 1 : element_count(fields[loss.target].sample)));
   }
   // The first loss that has a class for each pixel, or null.
   [[nodiscard]] const LossSpec* segmentation_loss() const;

@@ -6,6 +6,7 @@
 #include "runtime/base/text.h"
 #include "runtime/ops/collectives.h"
 #include "runtime/ops/embedding.h"
+#include "runtime/ops/strided.h"
 
 namespace tutti {
 namespace {
@@ -16,6 +17,14 @@ bool has_moments(const RunSpec& spec) { return spec.optimizer.rule.kind != math:
 
 TensorType stacked(const TensorType& type, std::int64_t copies) {
   return {concatenate({copies}, type.shape), type.dtype};
+}
+
+// Along the axis after the samples'.
+TensorId joined(Graph& graph, TensorId a, TensorId b) {
+  ops::StridedBuilder builder(graph);
+  const DType dtype = graph.type(a).dtype;
+  const ops::AxisOrder order = ops::row_major_order(graph.shape(a).size());
+  return builder.dense(builder.concat({builder.whole(a), builder.whole(b)}, 1, dtype, order), dtype);
 }
 
 }  // namespace
@@ -30,10 +39,16 @@ Tensor table_moments(const Tensor& table) {
 }
 
 SparseTables::SparseTables(ReplicaGraph& graph) : graph_(graph) {
-  for (const Node& node : graph.nodes()) {
+  for (const Node& node : std::vector(graph.nodes())) {
     const auto* touched = node.as<ops::TouchedRows>();
     if (touched == nullptr || !touched->lookup.sparse) continue;
     const TensorId weight = node.inputs[ops::TouchedRows::kTable];
+    // A table that is looked up again still takes one step.
+    if (const auto known = std::ranges::find(tables_, weight, &Table::weight); known != tables_.end()) {
+      known->values = joined(graph, known->values, node.outputs[0]);
+      known->ids = joined(graph, known->ids, node.outputs[1]);
+      continue;
+    }
     const Tensor moments = table_moments(graph.tensor(weight));
     tables_.push_back({node.layer, weight,
                        has_moments(graph.spec) ? graph.add_tensor(moments.type, moments.place) : kNoTensor,

@@ -5,13 +5,15 @@
 
 #include "runtime/ops/class_counts.h"
 #include "runtime/ops/sequence.h"
+#include "runtime/ops/summed_loss.h"
 #include "runtime/ops/update.h"
 #include "runtime/passes/differentiate.h"
 #include "runtime/passes/fuse.h"
+#include "runtime/passes/fuse_maps.h"
 #include "runtime/passes/pad_classes.h"
 #include "runtime/passes/side_queue.h"
-
 #include "runtime/passes/verify.h"
+#include "trainer/compile/idle_step.h"
 #include "trainer/compile/optimizer_step.h"
 
 namespace tutti {
@@ -26,6 +28,7 @@ class StepBuilder {
         exchange_(layout.exchange),
         sync_(sync),
         stage_(stage),
+        rows_(StepPlan(run).rows_of(stage)),
         graph_(spec_, layout) {}
 
   Graph build() && {
@@ -35,6 +38,7 @@ class StepBuilder {
     if (training && !accumulates) save_running_statistics();
 
     // 1. The forward pass, from the batch's fields to the model's outputs.
+    const std::size_t model_start = graph_.nodes().size();
     const std::vector<TensorId> batch = take_batch();
     const std::vector<ModelValue> outputs = forward(batch);
 
@@ -42,8 +46,12 @@ class StepBuilder {
     std::vector<TensorId> losses(spec_.losses.size());
     for (std::size_t index = 0; index < losses.size(); ++index) losses[index] = add_loss(index, outputs, batch);
 
-    // 3. The backward pass, from their weighted sum to the parameters' gradients.
+    // 3. The backward pass, from their weighted sum to the parameters' gradients. It works chains of small ops out
+    // again, so that their middles need no memory.
+    if (training) fuse_maps(graph_, {}, MapFusion::before_differentiation);
+    const Range model{static_cast<std::int64_t>(model_start), std::ssize(graph_.nodes())};
     if (training) differentiate(graph_, weighted_sum(losses), kUnitGradient, accumulates);
+    if (rows_ == 0) make_idle(graph_, model, losses);
 
     // 4. Neighbouring ops become one, and on a GPU the weights' gradients go to a second stream.
     fuse(graph_, {.is_host = layout_.traits.is_host});
@@ -73,7 +81,7 @@ class StepBuilder {
 
   // Each field, where the step queue puts it.
   std::vector<TensorId> take_batch() {
-    const std::int64_t rows = StepPlan(run_).rows_of(stage_);
+    const std::int64_t rows = rows_ > 0 ? rows_ : run_.local_batch();
     std::vector<TensorId> batch;
     batch.reserve(run_.fields.size());
     for (const Delivery& field : run_.fields) {
@@ -85,7 +93,7 @@ class StepBuilder {
   std::vector<ModelValue> forward(const std::vector<TensorId>& batch) {
     std::vector<TensorId> inputs(run_.model->inputs().size());
     for (std::size_t i = 0; i < inputs.size(); ++i)
-      inputs[i] = run_.fields[i].convert(graph_, batch[i], spec_.precision);
+      inputs[i] = run_.fields[i].convert(graph_, batch[i], run_.model->input_dtype(spec_.precision));
     return run_.model->forward(graph_, inputs,
                                {stage_.is_training(), spec_.precision, graph_.control, spec_.seed,
                                 layout_.own_gradient_offset(), run_.batch_facts()});
@@ -95,6 +103,12 @@ class StepBuilder {
   TensorId add_loss(std::size_t index, const std::vector<ModelValue>& outputs, const std::vector<TensorId>& batch) {
     const LossSpec& loss = spec_.losses[index];
     const ModelValue value = outputs[loss.output];
+    if (!loss.has_target()) {
+      const TensorId totals = graph_.fixed(exchange_.step.losses[index]);
+      graph_.add_node(make_op<ops::SummedLoss>(run_.divisor_of(loss)), {value.tensor, value.count, graph_.loss_scale()},
+                      {totals});
+      return totals;
+    }
     ops::Loss op(run_.settings_of(loss), run_.model->outputs()[loss.output].classes(), run_.divisor_of(loss));
     ops::LossOperands operands{ops::loss_input(graph_, value.tensor, op.settings.kind), batch[loss.target],
                                graph_.control, graph_.fixed(exchange_.step.losses[index]), graph_.loss_scale()};
@@ -131,7 +145,7 @@ class StepBuilder {
 
   // Whether every sample adds the same to the loss's denominator, so that a rank knows its own part in the mean.
   [[nodiscard]] bool has_even_denominator(const LossSpec& loss) const {
-    return !loss.weights && loss.settings.class_weights.empty() && !loss.settings.ignored_class &&
+    return loss.has_target() && !loss.weights && loss.settings.class_weights.empty() && !loss.settings.ignored_class &&
            spec_.data.fields[loss.target].fill.empty() && !run_.model->outputs()[loss.output].has_padding() &&
            spec_.data.loading.augmentation.padding == io::Pixels{};
   }
@@ -174,6 +188,7 @@ class StepBuilder {
   const Exchange& exchange_;
   const SyncStrategy& sync_;
   Stage stage_;
+  std::int64_t rows_;
   ReplicaGraph graph_;
 };
 

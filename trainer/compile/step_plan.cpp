@@ -23,8 +23,9 @@ Stage::Kind StepPlan::kind_of(std::int64_t iteration, Range period) const {
 }
 
 std::int64_t StepPlan::rows_of(Stage stage) const {
-  if (!stage.is_short) return run_.local_batch();
   const io::BatchOrder& order = run_.order_of(stage.is_training());
+  if (run_.model->is_captured()) return order.local_batch(stage.is_short ? order.batches_per_epoch() - 1 : 0).size();
+  if (!stage.is_short) return run_.local_batch();
   return ceil_div<std::int64_t>(order.batch(order.batches_per_epoch() - 1).size(), order.ranks);
 }
 
@@ -33,8 +34,11 @@ Stage StepPlan::sized(Stage::Kind kind, bool is_last_batch) const {
   const Stage shorter{kind, true};
   // A sparse table's steps in one period are kept side by side, and so need one size.
   const bool keeps_rows = shorter.is_training() && run_.sync_every > 1 && run_.model->parameters().table_bytes() > 0;
-  if (!is_last_batch || keeps_rows) return {kind};
   const io::BatchOrder& order = run_.order_of(shorter.is_training());
+  if (run_.model->is_captured()) {
+    return {kind, is_last_batch && order.batch(order.batches_per_epoch() - 1).size() < order.batch(0).size()};
+  }
+  if (!is_last_batch || keeps_rows) return {kind};
   return {kind, 100 * (run_.local_batch() - rows_of(shorter)) >= run_.local_batch() * order.batches_per_epoch()};
 }
 

@@ -39,7 +39,7 @@ class StepPlan {
   // The programs that the run needs, from its start to its end.
   [[nodiscard]] std::set<Stage> stages() const;
   [[nodiscard]] std::int64_t longest_period() const;
-  // The samples that a stage computes on each rank.
+  // The samples that a stage computes. For a captured model they are just this rank's, and may be none.
   [[nodiscard]] std::int64_t rows_of(Stage stage) const;
 
  private:

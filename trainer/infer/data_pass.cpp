@@ -15,9 +15,11 @@ namespace {
 
 constexpr std::int64_t kMebibyte = 1 << 20;
 
-// Training's batch size says nothing of what is fast here, so it counts only if it was given for this command.
+// Training's batch size says nothing of what is fast here, so it counts only if it was given for this command, or
+// if a captured model's results may depend on it.
 std::optional<std::int64_t> given_room(const RunSpec& spec, int ranks) {
-  if (!spec.data.batch_is_override) return std::nullopt;
+  const bool may_mix = spec.model.file && (spec.model.gives_losses || spec.model.file->predict.mixes_samples);
+  if (!spec.data.batch_is_override && !may_mix) return std::nullopt;
   return ceil_div<std::int64_t>(spec.data.batch_size, spec.data.batch_is_per_rank ? 1 : ranks);
 }
 
@@ -54,7 +56,10 @@ std::int64_t choose_room(const InferenceModel& model, const Device& device, std:
 }  // namespace
 
 DataPass::DataPass(const InferenceModel& model, const InferenceData& data, Communicator& communicator)
-    : model_(model), communicator_(communicator), opened_(open_device(communicator, model.spec().device)) {
+    : model_(model),
+      communicator_(communicator),
+      first_position_(data.first_position()),
+      opened_(open_device(communicator, model.spec().device)) {
   constexpr std::int64_t kRoundBytes = 4 * kMebibyte;
   constexpr std::int64_t kMostRoundBatches = 8;
   Device& device = *opened_.device;
@@ -109,9 +114,9 @@ void DataPass::run_batch(const Visit& visit, std::int64_t tile) {
       const std::span rows = replica_->input(index).first(samples);
       std::memcpy(rows.data(), batch.tensors[index].get(), rows.size());
     }
-    replica_->run(samples);
+    replica_->run(samples, first_position_ + batch.positions.begin);
     std::vector<HeadBatch> heads;
-    for (const Head& head : model_.heads())
+    for (const Head& head : batch.tensors.size() > model_.inputs().size() ? model_.heads() : model_.outputs())
       heads.emplace_back(batch_of(head, batch)).is_last_tile = tile + 1 == split_->order().tiles;
     visit(heads, tile);
   }

@@ -29,7 +29,8 @@ struct HeadBatch {
 // Runs a model over all samples, with each rank on its own part. All methods are collective.
 class DataPass {
  public:
-  // Gets a batch for each head, and its tile if the samples are covered by crops, whose batches follow each other.
+  // Gets a batch for each head, or without targets for each output, and its tile if the samples are covered by crops,
+  // whose batches follow each other.
   using Visit = std::function<void(std::span<const HeadBatch>, std::int64_t tile)>;
 
   // Opens the run's device, and chooses the batch size.
@@ -47,6 +48,7 @@ class DataPass {
 
   const InferenceModel& model_;
   Communicator& communicator_;
+  std::int64_t first_position_;
   OpenedDevice opened_;
   std::int64_t batches_ = 0;  // of the rank that has most
   std::int64_t round_batches_ = 1;

@@ -43,8 +43,9 @@ struct KeptBatch {
 using Scorers = std::vector<std::unique_ptr<Scorer>>;
 
 Scorers make_scorers(const InferenceModel& model, const EvaluationOptions& options, int ranks) {
-  const std::size_t memory = model.spec().data.loading.memory / ranks / model.heads().size();
+  const std::size_t memory = model.spec().data.loading.memory / ranks / model.spec().losses.size();
   Scorers scorers;
+  if (model.heads().empty()) std::ranges::transform(model.outputs(), std::back_inserter(scorers), make_loss_scorer);
   for (const Head& head : model.heads()) {
     const ops::LossSettings& loss = head.loss.settings;
     scorers.push_back(loss.has_accuracy() ? make_class_scorer(head, options, memory) : make_regression_scorer(head));
@@ -66,7 +67,7 @@ void feed_scorers(const Scorers& scorers, const InferenceModel& model, const Inf
                    data.sources().front()->label());
           }
           scorers[i]->add(batches[i]);
-          if (!keeps || !model.heads()[i].loss.settings.has_accuracy()) continue;
+          if (!keeps || !model.spec().losses[i].settings.has_accuracy()) continue;
           kept.push_back(
               {scorers[i].get(), samples, {outputs.begin(), outputs.end()}, {targets.begin(), targets.end()}});
         }
@@ -87,7 +88,7 @@ void feed_scorers(const Scorers& scorers, const InferenceModel& model, const Inf
 
 Evaluation evaluate_run(const SavedRun& run, const EvaluationOptions& options, Communicator& communicator) {
   std::unique_ptr<InferenceModel> model;
-  together(communicator, [&] { model = std::make_unique<InferenceModel>(run); });
+  together(communicator, [&] { model = std::make_unique<InferenceModel>(run, true); });
   const InferenceData data(*model, {options.data, options.targets, true, options.most_samples}, communicator);
   DataPass pass(*model, data, communicator);
   const Scorers scorers = make_scorers(*model, options, communicator.place().ranks);

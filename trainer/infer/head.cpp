@@ -31,7 +31,7 @@ void take_softmax(T* values, ClassAxis axis) {
 
 Head::Head(const RunSpec& spec, LossSpec given, const Model::Output& output)
     : loss(std::move(given)),
-      target(spec.data.fields[loss.target]),
+      target(loss.has_target() ? spec.data.fields[loss.target] : io::FieldSpec{}),
       name(spec.names_outputs ? output.name : "predictions"),
       shape(output.sample),
       dtype(master_dtype(spec.precision)) {

@@ -122,11 +122,13 @@ io::FieldUse InferenceData::input_use(const io::Split& split, std::size_t index)
                : fmt::format("Check the files and {}. A model that suits other sizes takes --set data.sample_shapes.{}",
                              key, input.name));
   }
-  if (const std::optional<IdRange>& ids = input.ids) {
-    return {.dtype = DType::i32, .classes = ids->rows, .ids_of_layer = ids->layer};
-  }
+  if (const std::optional<IdRange>& ids = input.ids) return ids->use();
   const bool crops_channels = field.mean().size() != input.normalisation.mean.size();
   return {field.holds_plain_bytes() && !crops_channels ? DType::u8 : model_.dtype()};
+}
+
+std::int64_t InferenceData::first_position() const {
+  return subset_.is_held_out ? 0 : share_of(samples(), communicator_.place().rank, communicator_.place().ranks).begin;
 }
 
 std::vector<bool> InferenceData::delivers_bytes() const {

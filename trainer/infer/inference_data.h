@@ -29,6 +29,8 @@ class InferenceData {
   [[nodiscard]] std::int64_t samples() const { return subset_.samples(); }
   [[nodiscard]] std::int64_t available_samples() const { return available_samples_; }
   [[nodiscard]] std::int64_t largest_local_batch() const;
+  // What to add to a position in this rank's batches, to count it among all samples.
+  [[nodiscard]] std::int64_t first_position() const;
   [[nodiscard]] const io::Sources& sources() const { return sources_; }
   [[nodiscard]] const io::FileEntries& entries() const { return entries_; }
   [[nodiscard]] std::vector<bool> delivers_bytes() const;

@@ -4,6 +4,7 @@
 
 #include "runtime/ops/control.h"
 #include "runtime/ops/layout.h"
+#include "runtime/ops/strided.h"
 #include "runtime/passes/fuse.h"
 #include "runtime/passes/verify.h"
 #include "trainer/model/delivery.h"
@@ -14,7 +15,7 @@ namespace {
 std::vector<Model::Input> recorded_inputs(const RunSpec& spec) {
   std::vector<Model::Input> inputs;
   for (const io::FieldSpec& field : spec.data.fields) {
-    if (!field.is_input()) break;
+    if (spec.model.gives_losses ? !field.enters_model() : !field.is_input()) break;
     const auto shape = spec.data.earlier.sample_shapes.find(field.name);
     if (shape == spec.data.earlier.sample_shapes.end()) {
       reject("{} does not give the shape of a sample. Add, for example, --set 'data.sample_shapes.{}=[1, 28, 28]'",
@@ -25,27 +26,37 @@ std::vector<Model::Input> recorded_inputs(const RunSpec& spec) {
   return inputs;
 }
 
+SavedRun with_purpose(SavedRun run, bool for_scores) {
+  run.spec.model.gives_losses &= for_scores;
+  return run;
+}
+
 }  // namespace
 
-InferenceModel::InferenceModel(SavedRun run)
-    : run_(std::move(run)), model_(spec().model, recorded_inputs(spec()), {.precision = spec().precision}) {
+InferenceModel::InferenceModel(SavedRun run, bool for_scores)
+    : run_(with_purpose(std::move(run), for_scores)),
+      model_(spec().model, recorded_inputs(spec()), {.precision = spec().precision}) {
   for (const Model::Input& input : model_.inputs()) {
     const io::FieldSpec& field = spec().data.fields[inputs_.size()];
     inputs_.push_back({input, field, normalisation_of(field, input.sample)});
   }
-  for (const LossSpec& loss : spec().losses) heads_.emplace_back(spec(), loss, model_.outputs()[loss.output]);
+  for (const LossSpec& loss : spec().losses) {
+    if (loss.has_target()) heads_.emplace_back(spec(), loss, model_.outputs()[loss.output]);
+  }
   if (const auto varying = std::ranges::find_if(heads_, &Head::varies_over_pixels); varying != heads_.end()) {
     run_.notes.push_back(varying->target.key +
                          "'s mean and std differ from pixel to pixel, so only the central crop is covered");
     for (Head& head : heads_) head.pixel_map.reset();
   }
-  for (const Head& head : heads_) {
-    if (head.loss.output == outputs_.size()) outputs_.push_back(head);
+  for (const Model::Output& output : model_.outputs()) {
+    const auto head = std::ranges::find(heads_, outputs_.size(), [](const Head& each) { return each.loss.output; });
+    outputs_.push_back(head != heads_.end() ? *head : Head(spec(), LossSpec::without_target(outputs_.size()), output));
   }
 }
 
 bool InferenceModel::tiles() const {
-  return std::ranges::any_of(heads_, [](const Head& head) { return head.pixel_map.has_value(); });
+  const auto has_pixels = [](const Head& head) { return head.pixel_map.has_value(); };
+  return std::ranges::any_of(heads_.empty() ? outputs_ : heads_, has_pixels);
 }
 
 InferenceGraph InferenceModel::graph(std::int64_t rows, std::int64_t room, const std::vector<bool>& as_bytes) const {
@@ -60,20 +71,25 @@ InferenceGraph InferenceModel::graph(std::int64_t rows, std::int64_t room, const
     for (const double deviation : input.normalisation.deviation) delivery.gain.push_back(1 / deviation);
     result.inputs.push_back(graph.add_tensor(delivery.type(rows), next));
     next.offset += round_up(delivery.type(room).bytes(), kAlignment);
-    values.push_back(delivery.convert(graph, result.inputs.back(), spec().precision));
+    values.push_back(delivery.convert(graph, result.inputs.back(), model_.input_dtype(spec().precision)));
   }
-  result.outputs = model_.forward(graph, values, {.precision = spec().precision, .control = control});
-  for (std::size_t index = 0; auto& [tensor, mask] : result.outputs) {
+  result.outputs =
+      model_.forward(graph, values, {.precision = spec().precision, .control = control, .seed = spec().seed});
+  for (std::size_t index = 0; auto& [tensor, mask, count] : result.outputs) {
+    if (count != kNoTensor) {
+      ops::StridedBuilder builder(graph);
+      const ops::Strided both = builder.concat({builder.whole(tensor), builder.whole(count)}, 0, dtype());
+      tensor = builder.dense(both.with_new_axis(0, rows), dtype());
+    }
     tensor = ops::cast(graph, ops::to_layout(graph, tensor, Layout::row_major), dtype());
     if (!model_.outputs()[index++].has_padding()) mask = kNoTensor;
   }
   std::vector<TensorId> kept;
-  for (const auto& [tensor, mask] : result.outputs) kept.insert(kept.end(), {tensor, mask});
+  for (const auto& [tensor, mask, count] : result.outputs) kept.insert(kept.end(), {tensor, mask});
   std::erase(kept, kNoTensor);
   result.folds = fold_batch_norms(graph, kept);
   fuse(graph, {.kept = kept});
-  // A view runs no kernel, but as the last reader it keeps a result's memory from being used again.
-  for (const TensorId id : kept) graph.apply(make_op<ops::View>(), {id}, graph.type(id));
+  keep_to_end(graph, kept);
   verify(graph);
   return result;
 }

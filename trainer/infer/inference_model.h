@@ -23,14 +23,16 @@ class InferenceModel {
     Normalisation normalisation;
   };
 
-  explicit InferenceModel(SavedRun run);
+  // With `for_scores`, a captured model that has losses gives those as its outputs, and takes all fields. Each row of
+  // such an output has the batch's sum and count.
+  explicit InferenceModel(SavedRun run, bool for_scores = false);
 
   [[nodiscard]] const SavedRun& run() const { return run_; }
   [[nodiscard]] const RunSpec& spec() const { return run_.spec; }
   [[nodiscard]] const Model& model() const { return model_; }
   [[nodiscard]] const ParameterStore& state() const { return model_.parameters(); }
   [[nodiscard]] const std::vector<Input>& inputs() const { return inputs_; }
-  // One for each loss; and for each output, that of its first loss.
+  // One for each loss of the run file; and for each output, that of its first loss.
   [[nodiscard]] const std::vector<Head>& heads() const { return heads_; }
   [[nodiscard]] const std::vector<Head>& outputs() const { return outputs_; }
   // Whether samples that are larger than the crop are covered with tiles.

@@ -46,7 +46,7 @@ InferenceReplica::InferenceReplica(const InferenceWeights& weights, Device& devi
     SizedProgram& sized = programs_.try_emplace(size, graph.graph, arena, device).first->second;
     bytes[Region::arena] = std::max(bytes[Region::arena], arena.bytes);
     bytes[Region::workspace] = std::max(bytes[Region::workspace], sized.program.workspace_bytes());
-    for (const auto& [tensor, mask] : graph.outputs) {
+    for (const auto& [tensor, mask, count] : graph.outputs) {
       for (const TensorId id : {tensor, mask}) {
         sized.results.push_back(id == kNoTensor ? Place{} : arena.places[id]);
         if (size == most) results_.push_back(make_port(graph.graph, id, most));
@@ -73,11 +73,11 @@ InferenceReplica::Port InferenceReplica::make_port(const Graph& graph, TensorId 
   return port;
 }
 
-void InferenceReplica::run(std::int64_t samples) {
+void InferenceReplica::run(std::int64_t samples, std::int64_t first_sample) {
   const auto found = programs_.lower_bound(samples);
   if (samples < 1 || found == programs_.end()) fail("a replica with room for {} samples got {}", room(), samples);
   auto& [size, sized] = *found;
-  const ops::StepControl control{.samples = samples};
+  const ops::StepControl control{.samples = samples, .first_sample = first_sample};
   std::memcpy(control_.get(), &control, sizeof control);
   device_.copy(Queue::compute, bases_[Region::exchange], control_.get(), sizeof control);
   for (const auto& [rows, staging, offset] : inputs_) {

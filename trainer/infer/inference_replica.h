@@ -34,7 +34,8 @@ class InferenceReplica {
   [[nodiscard]] Rows input(std::size_t index) const { return inputs_[index].rows; }
 
   // Runs the smallest program that holds `samples`, from 1 to room(), and waits for it. Allocates nothing.
-  void run(std::int64_t samples);
+  // `first_sample` decides the random numbers of a captured model that draws some.
+  void run(std::int64_t samples, std::int64_t first_sample = 0);
 
   // The graph's results, which the caller may change. They last until the next run().
   [[nodiscard]] Rows output(std::size_t index) const { return results_[2 * index].rows; }

@@ -54,6 +54,7 @@ void InferenceWeights::load() {
                                              [&](const StateTensor& piece, const std::vector<double>& values) {
                                                store({piece.type, piece.place}, values);
                                              }});
+  if (model_.model().is_captured()) return;
   for (const FoldedNorm& norm : model_.graph(1, 1).folds) fold(norm);
 }
 

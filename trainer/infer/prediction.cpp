@@ -137,8 +137,7 @@ PredictionReport predict_run(const SavedRun& run, const PredictionOptions& optio
   pass.run(
       [&](std::span<const HeadBatch> batches, std::int64_t tile) {
         for (const Head& head : model->outputs()) {
-          const HeadBatch& batch = batches[std::ranges::find(run.spec.losses, head.loss.output, &LossSpec::output) -
-                                           run.spec.losses.begin()];
+          const HeadBatch& batch = batches[head.loss.output];
           auto& [layout, whole, unsent] = outputs[head.loss.output];
           parts.resize(batch.samples * element_count(head.shape) * size_of(head.prediction_dtype()));
           head.finish(batch.outputs.data(), batch.samples, options.probabilities, head.prediction_dtype(),

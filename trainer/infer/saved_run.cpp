@@ -109,7 +109,7 @@ void choose_weights(SavedRun& run, const std::string& checkpoint) {
 std::string run_file_for_inference(const SavedRun& run) {
   RunSpec spec = read_run_spec(run.checkpoint ? parse_yaml_value(run.checkpoint->header().run_file, run.weights)
                                               : read_yaml_file(run.folder / "run.yaml"),
-                               {});
+                               {}, run.folder);
   Value& document = spec.document;
   if (is_half(spec.precision)) document.erase("precision");
   if (spec.device.kind == DeviceKind::cuda) document.erase("device");
@@ -120,7 +120,7 @@ std::string run_file_for_inference(const SavedRun& run) {
 
 void read_settings(SavedRun& run, const std::string& run_file, const std::vector<std::string>& overrides) {
   run.overrides = overrides;
-  run.spec = read_run_spec(parse_yaml_value(run_file, run.folder / "run.yaml"), overrides);
+  run.spec = read_run_spec(parse_yaml_value(run_file, run.folder / "run.yaml"), overrides, run.folder);
   if (std::ranges::any_of(run.spec.data.fields, &io::Measured::any, &io::FieldSpec::measured)) {
     reject(
         "{}: `auto` and `fill: mean` measure the training data, which only training reads. Give numbers; those of the "

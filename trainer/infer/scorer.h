@@ -26,6 +26,8 @@ class Scorer {
 std::unique_ptr<Scorer> make_class_scorer(const Head& head, const EvaluationOptions& options, std::size_t memory);
 // Gives the scores of `classes`, but with the dice loss.
 std::unique_ptr<Scorer> make_dice_scorer(const Head& head, std::unique_ptr<Scorer> classes);
+// For an output that is a captured loss.
+std::unique_ptr<Scorer> make_loss_scorer(const Head& head);
 std::unique_ptr<Scorer> make_regression_scorer(const Head& head);
 
 }  // namespace tutti

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <ranges>
 
-#include "runtime/base/range.h"
 #include "runtime/base/text.h"
 #include "runtime/ops/control.h"
 #include "runtime/ops/sequence.h"
@@ -26,11 +25,15 @@ std::set<TensorId> with_ancestors(const Graph& graph, std::set<TensorId> tensors
 
 Model::Model(ModelSpec spec, std::vector<Input> inputs, ForwardOptions options)
     : spec_(std::move(spec)), inputs_(std::move(inputs)) {
+  if (is_captured()) {
+    adopt_file(options);
+    return;
+  }
   Graph graph;
   options.control = graph.add_tensor(ops::StepControl::type());
   std::vector<TensorId> values;
   values.reserve(inputs_.size());
-  const auto rows = ceil_div<std::int64_t>(std::max<std::int64_t>(options.batch.size, 1), options.batch.ranks);
+  const auto rows = std::max<std::int64_t>(options.batch.largest_local(), 1);
   for (const Input& input : inputs_) {
     values.push_back(
         graph.add_tensor({concatenate({rows}, input.sample.empty() ? Shape{1} : input.sample), options.precision}));
@@ -40,7 +43,7 @@ Model::Model(ModelSpec spec, std::vector<Input> inputs, ForwardOptions options)
   layers_ = builder.summaries();
   check_inputs(graph, builder, values);
   check_all_layers_count(graph, results);
-  for (const auto& [tensor, mask] : results) {
+  for (const auto& [tensor, mask, count] : results) {
     const std::string& name = spec_.outputs[outputs_.size()].layer;
     outputs_.push_back({name, std::ranges::find(layers_, name, &LayerSummary::name)->label(),
                         axes_from(graph.shape(tensor), 1),
@@ -50,6 +53,7 @@ Model::Model(ModelSpec spec, std::vector<Input> inputs, ForwardOptions options)
 
 std::vector<ModelValue> Model::forward(Graph& graph, const std::vector<TensorId>& inputs,
                                        const ForwardOptions& options) const {
+  if (is_captured()) return build_from_file(graph, inputs, options, nullptr);
   ParameterStore known = parameters_;
   ModelBuilder builder(spec_, graph, known, options);
   return build(builder, inputs);

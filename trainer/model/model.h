@@ -37,11 +37,21 @@ class Model {
   [[nodiscard]] const ParameterStore& parameters() const { return parameters_; }
   [[nodiscard]] double forward_flops() const;  // for one sample
 
+  // A captured model may mix its samples, so its graphs must have no rows of padding.
+  [[nodiscard]] bool is_captured() const { return spec_.file != nullptr; }
+  // What its inputs must be, beside activations of this precision. A captured model casts for itself.
+  [[nodiscard]] DType input_dtype(DType precision) const { return is_captured() ? master_dtype(precision) : precision; }
+
   // Appends the forward pass from a batch of each input, and gives each output.
   std::vector<ModelValue> forward(Graph& graph, const std::vector<TensorId>& inputs,
                                   const ForwardOptions& options) const;
 
  private:
+  // In captured_model.cpp.
+  void adopt_file(ForwardOptions options);
+  std::vector<ModelValue> build_from_file(Graph& graph, const std::vector<TensorId>& inputs,
+                                          const ForwardOptions& options, std::vector<LayerSummary>* modules) const;
+
   std::vector<ModelValue> build(ModelBuilder& builder, const std::vector<TensorId>& inputs) const;
   void check_inputs(const Graph& graph, const ModelBuilder& builder, const std::vector<TensorId>& inputs);
   void check_all_layers_count(const Graph& graph, const std::vector<ModelValue>& outputs) const;

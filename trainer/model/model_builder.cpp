@@ -18,6 +18,13 @@ class LayerError : public InputError {
 
 }  // namespace
 
+TensorId add_state_tensor(Graph& graph, const StateTensor& tensor, std::size_t gradient_offset) {
+  const Place place = tensor.place;
+  if (place.region == Region::tables) return graph.add_parameter(tensor.type, place, place);  // no node writes that one
+  if (place.region != Region::parameters) return graph.add_tensor(tensor.type, place);
+  return graph.add_parameter(tensor.type, place, {Region::gradients, gradient_offset + place.offset});
+}
+
 void ModelBuilder::add_input(const std::string& field, TensorId x, Shape as_ids) {
   fields_[field] = x;
   inputs_[x] = {std::move(as_ids), std::nullopt};
@@ -114,16 +121,11 @@ std::string ModelBuilder::claim_name(const std::string& name) {
 
 TensorId ModelBuilder::declare(const std::string& name, const TensorType& type, Region region, Initial initial,
                                ParameterRole role) {
-  const Place place =
-      state_.declare({claim_name(name), type, {frozen() ? Region::frozen : region}, initial, role}).place;
-  if (role.is_statistic) return graph_.add_tensor(type, place);
-  parameters_ += type.count();
-  if (place.region == Region::frozen) {
-    frozen_parameters_ += type.count();
-    return graph_.add_tensor(type, place);
-  }
-  if (place.region == Region::tables) return graph_.add_parameter(type, place, place);  // no node writes that gradient
-  return graph_.add_parameter(type, place, {Region::gradients, options_.gradient_offset + place.offset});
+  StateTensor tensor{claim_name(name), type, {frozen() ? Region::frozen : region}, initial, role};
+  tensor.place = state_.declare(tensor).place;
+  if (!role.is_statistic) parameters_ += type.count();
+  if (!role.is_statistic && tensor.place.region == Region::frozen) frozen_parameters_ += type.count();
+  return add_state_tensor(graph_, tensor, options_.gradient_offset);
 }
 
 TensorId ModelBuilder::parameter(const std::string& name, const TensorType& type, Initial initial, ParameterRole role) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "io/samples/field_spec.h"
 #include "runtime/base/error.h"
 #include "runtime/graph/graph.h"
 #include "runtime/graph/parameter_store.h"
@@ -36,12 +37,25 @@ struct LayerSummary {
 struct IdRange {
   std::string layer;
   std::int64_t rows = 0;
+  // A captured model names no layer, and may take other whole numbers than ids.
+  std::int64_t lowest = 0;
+  std::optional<std::int64_t> ignored = std::nullopt;
+
+  [[nodiscard]] io::FieldUse use() const {
+    if (!layer.empty()) return {.dtype = DType::i32, .classes = rows, .ids_of_layer = layer};
+    return {.dtype = DType::i32, .ignored_class = ignored, .whole_numbers = Range{lowest, rows}};
+  }
+  // "the ids of layer 0 (embedding)"
+  [[nodiscard]] std::string meaning() const {
+    return layer.empty() ? "whole numbers for the model" : fmt::format("the ids of layer {} (embedding)", layer);
+  }
 };
 
 // What passes from layer to layer.
 struct ModelValue {
   TensorId tensor = kNoTensor;
-  TensorId mask = kNoTensor;  // [N, T] (i32), and 0 at the steps that are padding
+  TensorId mask = kNoTensor;   // [N, T] (i32), and 0 at the steps that are padding
+  TensorId count = kNoTensor;  // of a captured loss, whose sum is the tensor
 };
 
 // Of a full batch.
@@ -49,6 +63,8 @@ struct BatchFacts {
   std::int64_t size = 0;  // over all ranks
   std::int64_t smallest_local = 0;
   int ranks = 1;
+
+  [[nodiscard]] std::int64_t largest_local() const { return ceil_div<std::int64_t>(size, ranks); }
 };
 
 // How one forward graph differs from another of the same model.
@@ -61,6 +77,8 @@ struct ForwardOptions {
   BatchFacts batch{};
   bool is_new_run = false;  // what would ruin training is refused, but a stored run goes on
 };
+
+TensorId add_state_tensor(Graph& graph, const StateTensor& tensor, std::size_t gradient_offset);
 
 // What layers build with: it finds their inputs, names their parameters, and says where an error arose.
 class ModelBuilder {

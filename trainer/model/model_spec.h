@@ -1,5 +1,6 @@
 #pragma once
 
+#include "io/weights/model_file.h"
 #include "trainer/model/freezing.h"
 #include "trainer/model/layer.h"
 
@@ -17,6 +18,9 @@ struct ModelSpec {
   std::string first_input;               // the field that the first layer takes without `from`; empty if none is clear
   std::vector<Output> outputs;
   Freezing freezing;
+
+  std::shared_ptr<const io::ModelFile> file;  // in place of layers
+  bool gives_losses = false;                  // the file's own losses are the outputs, and all its fields the inputs
 };
 
 }  // namespace tutti

@@ -51,14 +51,14 @@ void FinalWeights::write_from_checkpoint(std::int64_t iteration) {
   const ParameterStore& state = session_.plan().layout.state;
   std::map<std::string, Shape> shapes;
   for (const StateTensor& tensor : state.tensors()) shapes[tensor.name] = tensor.type.shape;
-  // A tensor's pieces are asked for in order.
+  // A tensor's pieces are asked for in order, and again for each alias.
   std::map<std::string, std::int64_t> rows_done;
   save_weights(state, weights_file(spec_.output), [&](const StateTensor& piece) {
     std::int64_t& done = rows_done[piece.name];
     std::vector<double> values(piece.type.count());
     checkpoint.read(weights_name(piece.name), shapes.at(piece.name), DType::f64, {done, done + piece.type.shape[0]},
                     values.data());
-    done += piece.type.shape[0];
+    done = (done + piece.type.shape[0]) % shapes.at(piece.name)[0];
     return values;
   });
 }

@@ -35,7 +35,7 @@ void check_schedule(const RunSpec& spec, std::int64_t iterations, std::int64_t b
 std::vector<Model::Input> model_inputs(const RunData& data) {
   std::vector<Model::Input> inputs;
   for (const io::Field& field : data.train().fields()) {
-    if (!field.spec().is_input()) break;
+    if (!field.spec().enters_model()) break;
     const Shape shape = data.train().sample_shape(inputs.size());
     if (const io::Split& last = data.splits().back(); last.sample_shape(inputs.size()) != shape) {
       reject("samples of {} have shape {}, but those of {} have shape {}. Training and validation need the same",
@@ -60,6 +60,9 @@ void check_model(const RunSpec& spec, const Model& model) {
   }
   std::vector<std::string> names;
   for (const LayerSummary& layer : model.layers()) names.push_back(layer.name);
+  for (const StateTensor& tensor : state.tensors()) {
+    if (model.is_captured()) names.push_back(tensor.name);
+  }
   for (const NamePatterns* patterns : {&spec.model.freezing.layers, &spec.model.freezing.exceptions}) {
     for (const NamePattern& pattern : *patterns) pattern.require_match(names, "the model's layers");
   }
@@ -97,10 +100,10 @@ Delivery deliver_input(const RunSpec& spec, RunData& data, std::size_t index, co
   const bool is_normalised =
       field.spec().measured.any() || field.mean() != std::vector{0.0} || field.gain() != std::vector{1.0};
   if (input.ids && is_normalised) {
-    reject("{}: {} holds the ids of layer {} (embedding), which cannot be normalised; remove 'mean' and 'std'",
-           spec.path, field.spec().key, input.ids->layer);
+    reject("{}: {} holds {}, which cannot be normalised; remove 'mean' and 'std'", spec.path, field.spec().key,
+           input.ids->meaning());
   }
-  if (input.ids && data.train().has_pixels(index)) {
+  if (input.ids && !spec.model.file && data.train().has_pixels(index)) {
     reject("{}: {} holds the ids of layer {} (embedding), which are no image; remove data.augment", spec.path,
            field.spec().key, input.ids->layer);
   }
@@ -117,7 +120,7 @@ Delivery deliver_input(const RunSpec& spec, RunData& data, std::size_t index, co
   const bool as_bytes =
       fill >= 0 && fill <= 255 && fill == std::floor(fill) && std::ranges::all_of(data.splits(), holds_bytes);
   io::FieldUse use{as_bytes ? DType::u8 : master_dtype(spec.precision)};
-  if (input.ids) use = {.dtype = DType::i32, .classes = input.ids->rows, .ids_of_layer = input.ids->layer};
+  if (input.ids) use = input.ids->use();
   for (io::Split& split : data.splits()) split.fields()[index].set_use(use);
   if (use.dtype == DType::u8) return {input.sample, use.dtype, field.mean(), field.gain()};
   return {input.sample, use.dtype, {}, {}};
@@ -231,7 +234,9 @@ ResolvedRun resolve_run(std::shared_ptr<const RunSpec> shared_spec, RunData& dat
   }
   check_model(spec, *run.model);
   run.fields.resize(spec.data.fields.size());
-  for (const LossSpec& loss : spec.losses) deliver_targets(loss, data, run);
+  for (const LossSpec& loss : spec.losses) {
+    if (loss.has_target()) deliver_targets(loss, data, run);
+  }
   if (spec.stop.metric == Metric::mean_iou && run.segmentation_loss() == nullptr) {
     reject("{}: train.metric is mean_iou, which needs a class for each pixel; use loss or accuracy", spec.path);
   }

@@ -219,7 +219,10 @@ ValidationReport TrainingLoop::validate(std::int64_t iterations_done) {
     unless_failed([&] { batch = &feed.batches->front(); });
     if (batch == nullptr) break;
     steps_.submit(step_plan_.validation_stage(index / feed.order.tiles),
-                  {.samples = batch->positions.size(), .period_step = index}, *batch, {});
+                  {.samples = batch->positions.size(),
+                   .first_sample = feed.order.local_batch(index / feed.order.tiles).begin,
+                   .period_step = index},
+                  *batch, {});
     feed.batches->pop();
     if (steps_.full()) add_oldest();
   }

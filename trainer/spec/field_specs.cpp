@@ -21,6 +21,7 @@ struct Uses {
   bool as_input = false;
   bool as_values = false;  // an input, or the target of a regression
   bool as_weights = false;
+  bool as_operand = false;  // of a captured loss
   bool as_target = false;
   bool as_classes = false;  // a target of classes, or of yes and no
   bool as_yes_or_no = false;
@@ -32,6 +33,11 @@ Uses uses_of(const std::string& name, const ModelSpec& model, const ModelOutline
   Uses uses;
   uses.as_values = uses.as_input = std::ranges::count(outline.inputs(), name) > 0;
   if (uses.as_input) uses.channel_axis = outline.input_axis(name);
+  if (const auto* field = model.gives_losses ? model.file->find_field(name) : nullptr; field && !uses.as_input) {
+    uses.as_operand = true;
+    uses.as_values = field->kind == io::ValueKind::real;
+    uses.as_target = uses.as_classes = !uses.as_values;
+  }
   for (const LossSpec& loss : losses) {
     uses.as_weights |= loss.weights_name == name;
     if (loss.target_name != name) continue;
@@ -138,7 +144,8 @@ io::FieldSpec read_field(const Setting& data, const Setting& field, const Uses& 
   if (uses.as_classes) read_classes(field, !uses.as_yes_or_no, spec);
   if (uses.as_target && !uses.as_classes) refuse_class_keys(field);
   if (uses.as_values) read_normalisation(field, spec);
-  spec.measured.fill = (uses.as_input || uses.as_weights) && !spec.fill.empty() && field.at("fill").is("mean");
+  spec.measured.fill =
+      (uses.as_input || uses.as_weights || uses.as_operand) && !spec.fill.empty() && field.at("fill").is("mean");
   settle_channel_axis(field, uses.channel_axis, spec);
   return spec;
 }
@@ -208,6 +215,12 @@ std::vector<io::FieldSpec> read_fields(const Setting& data, const ModelSpec& mod
     if (input.channel_axis_origin == io::AxisOrigin::unknown && outline.has_axis_behind_reshape(name)) {
       input.channel_axis_origin = io::AxisOrigin::behind_reshape;
     }
+  }
+  if (model.gives_losses) {
+    for (const io::ModelFile::Field& field : std::span(model.file->fields).subspan(model.file->input_count)) {
+      fields.push_back(in_role(by_name[field.name], FieldRole::operand, field.kind != io::ValueKind::real));
+    }
+    return fields;
   }
   for (LossSpec& loss : losses) {
     const LossSpec& first =

@@ -66,7 +66,7 @@ std::string read_field_name(const Setting& setting, const std::vector<std::strin
 // Gives its place among the model's outputs.
 std::size_t read_output(const Setting& loss, ModelSpec& model) {
   const std::optional<Setting> given = loss.find("output");
-  const std::string layer = given ? given->text() : model.layers.back().name;
+  const std::string layer = given ? given->text() : (model.file ? model.outputs[0].layer : model.layers.back().name);
   const Setting place = given.value_or(loss);
   // Its predictions are a dataset of that name.
   if ((given || loss.path() != "loss") && (layer == "." || layer.find('/') != std::string::npos)) {
@@ -78,6 +78,11 @@ std::size_t read_output(const Setting& loss, ModelSpec& model) {
   }
   const auto known = std::ranges::find(model.outputs, layer, &ModelSpec::Output::layer);
   if (known != model.outputs.end()) return known - model.outputs.begin();
+  if (model.file) {
+    std::vector<std::string> names(model.outputs.size());
+    std::ranges::transform(model.outputs, names.begin(), &ModelSpec::Output::layer);
+    place.complain(fmt::format("is '{}', but the model's outputs are: {}", layer, join(names)));
+  }
   model.outputs.push_back({layer, fmt::format("{}: {}.output", place.value().where, loss.path())});
   return model.outputs.size() - 1;
 }
@@ -105,6 +110,14 @@ std::string name_of(const Setting& loss, const LossSpec& spec, const std::vector
 }
 
 }  // namespace
+
+LossSpec LossSpec::without_target(std::size_t output) {
+  LossSpec loss;
+  loss.type = "captured";
+  loss.settings.kind = LossKind::mse;  // which has no classes
+  loss.output = output;
+  return loss;
+}
 
 ops::LossSettings LossSpec::settings_for(const Shape& sample) const {
   ops::LossSettings result = settings;

@@ -19,6 +19,10 @@ struct LossSpec {
   std::size_t target = 0;
   std::optional<std::size_t> weights;
 
+  // A captured loss, which is itself an output. It also stands in for the loss of an output that has none.
+  static LossSpec without_target(std::size_t output);
+  [[nodiscard]] bool has_target() const { return !target_name.empty(); }
+
   // Whether its exponential is a perplexity.
   [[nodiscard]] bool is_log_likelihood() const {
     return settings.kind == ops::LossKind::cross_entropy && settings.label_smoothing == 0 &&

@@ -45,7 +45,8 @@ bool names_first_input(const Setting& layers) {
 }  // namespace
 
 ModelOutline::ModelOutline(const Setting& layers, const ModelSpec& spec) : spec_(spec) {
-  add_layers(layers, "", names_first_input(layers) ? 0 : find(spec.first_input, ""));
+  if (!spec.file) add_layers(layers, "", names_first_input(layers) ? 0 : find(spec.first_input, ""));
+  for (std::size_t i = 0; spec.file && i < spec.file->input_count; ++i) find(spec.file->fields[i].name, "");
 }
 
 // A scope is empty, or ends with a dot.

@@ -8,7 +8,7 @@
 namespace tutti {
 
 // What the layers say about the data before any shape is known: which fields they take, which axes hold the channels,
-// and what marks padding. Mistakes in the layers are left for the Model to name.
+// and what marks padding. Mistakes in the layers are left for the Model to name. A model file tells only its inputs.
 class ModelOutline {
  public:
   // `layers` have been read into `spec`.

@@ -5,6 +5,7 @@
 #include "io/formats/yaml/setting.h"
 #include "io/formats/yaml/yaml.h"
 #include "trainer/spec/field_specs.h"
+#include "trainer/spec/model_file_spec.h"
 #include "trainer/spec/overrides.h"
 
 namespace tutti {
@@ -25,14 +26,19 @@ std::string first_input(const std::vector<std::string>& fields, const std::vecto
 }
 
 // These refer to each other by name.
-void read_data_model_and_losses(const Setting& run, std::uint64_t data_seed, RunSpec& spec) {
+void read_data_model_and_losses(const Setting& run, std::uint64_t data_seed, const std::filesystem::path& folder,
+                                RunSpec& spec) {
   const Setting data = run.at("data");
   allow_data_keys(data);
   ModelSpec& model = spec.model;
   for (const Setting& field : field_sections(data)) model.field_names.push_back(field.value().key);
-  model.layers = read_layers(run.at("model"));
-  spec.losses = read_losses(run, model);
-  spec.names_outputs = run.find("losses") || run.at("loss").find("output");
+  if (run.at("model").value().kind == Value::Kind::map) {
+    read_model_file(run.at("model"), folder, model);
+  } else {
+    model.layers = read_layers(run.at("model"));
+  }
+  spec.losses = model.gives_losses ? captured_losses(run, *model.file) : read_losses(run, model);
+  spec.names_outputs = model.file || run.find("losses") || run.at("loss").find("output");
   model.first_input = first_input(model.field_names, spec.losses);
   const ModelOutline outline(run.at("model"), model);
   spec.data =
@@ -61,7 +67,7 @@ RunSpec read_run_spec(const std::string& path, const std::vector<std::string>& o
   return read_run_spec(read_yaml_file(path), overrides);
 }
 
-RunSpec read_run_spec(Value document, const std::vector<std::string>& overrides) {
+RunSpec read_run_spec(Value document, const std::vector<std::string>& overrides, const std::string& folder) {
   const std::string path = document.where;
   // Another seed on the command line leaves a stored run's validation fraction as it was.
   std::optional<Value> stored_seed;
@@ -79,7 +85,9 @@ RunSpec read_run_spec(Value document, const std::vector<std::string>& overrides)
       run.get("precision", "fp32")
           .choice<DType>({{"fp32", DType::f32}, {"bf16", DType::bf16}, {"fp16", DType::f16}, {"fp64", DType::f64}});
   const bool was_stored = stored_seed && run.at("data").find("split_rows");
-  read_data_model_and_losses(run, was_stored ? read_seed({*stored_seed, "seed"}) : spec.seed, spec);
+  const std::optional<Setting> output = run.find("output");
+  read_data_model_and_losses(run, was_stored ? read_seed({*stored_seed, "seed"}) : spec.seed,
+                             folder.empty() && output ? output->text() : folder, spec);
   spec.optimizer = read_optimizer(run.at("optimizer"));
   spec.schedule = read_schedule(run.get("schedule", "{}"), spec.optimizer.learning_rate);
   const Setting sync = run.get("sync", "{}");

@@ -59,7 +59,8 @@ struct RunSpec {
 };
 
 RunSpec read_run_spec(const std::string& path, const std::vector<std::string>& overrides);
-RunSpec read_run_spec(Value document, const std::vector<std::string>& overrides);
+// `folder` is where a stored run lies now, if that may not be its `output`.
+RunSpec read_run_spec(Value document, const std::vector<std::string>& overrides, const std::string& folder = {});
 
 // What the run file has under data.train or data.validation, as YAML.
 std::string data_entry(const RunSpec& spec, const char* key);

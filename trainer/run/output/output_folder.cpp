@@ -18,15 +18,15 @@ namespace {
 namespace fs = std::filesystem;
 
 // With the defaults of keys that are newer than it.
-RunSpec read_earlier(const std::string& text, const fs::path& where) {
-  return read_run_spec(parse_yaml_value(text, where), {});
+RunSpec read_earlier(const std::string& text, const fs::path& where, const fs::path& output) {
+  return read_run_spec(parse_yaml_value(text, where), {}, output);
 }
 
 // The folder's run.yaml, if Tutti wrote it.
 std::optional<Value> own_run_file(const fs::path& output) {
   const std::string text = io::text_of(run_file(output)).value_or("");
   try {
-    Value document = read_earlier(text, run_file(output)).document;
+    Value document = read_earlier(text, run_file(output), output).document;
     return to_yaml(document) == text ? std::optional(std::move(document)) : std::nullopt;
   } catch (const InputError&) {
     return std::nullopt;
@@ -71,7 +71,9 @@ OutputFolder::OutputFolder(const RunSpec& spec, EarlierRun choice)
     : root_(spec.output), lock_(root_), checkpoints_(root_), choice_(choice) {
   record_.slurm_job = variable("SLURM_JOB_ID");
   record_.slurm_restarts = slurm_restarts();
-  const std::vector<fs::path> files = run_files(root_);
+  if (spec.model.file) model_ = spec.model.file->path;
+  std::vector<fs::path> files = run_files(root_);
+  std::erase_if(files, [&](const fs::path& file) { return is_model(file); });
   if (files.empty()) return;
   replaces_run_ = choice == EarlierRun::overwrite && !was_begun_by_this_slurm_job();
   if (!replaces_run_ && spec.checkpoint.enabled) newest_ = checkpoints_.find_newest();
@@ -96,6 +98,7 @@ bool OutputFolder::was_begun_by_this_slurm_job() const {
 
 void OutputFolder::spare_users_files(const RunSpec& spec, const std::vector<fs::path>& files) const {
   std::vector<fs::path> foreign = foreign_files(root_);
+  std::erase_if(foreign, [&](const fs::path& file) { return is_model(file); });
   // Defaults that are newer than a folder without a record keep its run.yaml from being written back the same.
   if (io::same_file(spec.path, run_file(root_)) && !own_run_file(root_) &&
       (io::is_there(record_file(root_)) || std::ranges::count(foreign, run_file(root_)) > 0)) {
@@ -134,9 +137,9 @@ bool OutputFolder::holds_own_false_start(const RunSpec& spec) const {
 
 void OutputFolder::take_up(const RunSpec& spec) {
   const io::CheckpointHeader& header = checkpoint()->header();
-  RunSpec before = read_earlier(header.run_file, newest_.path);
+  RunSpec before = read_earlier(header.run_file, newest_.path, root_);
   Value& earlier = before.document;
-  Value given = read_earlier(header.given_run_file, newest_.path).document;
+  Value given = read_earlier(header.given_run_file, newest_.path, root_).document;
   Value now = spec.document;
   inherit_measurements(now, earlier, given);
   record_ = parse_record(header.record).value_or(RunRecord{});
@@ -236,17 +239,24 @@ void OutputFolder::claim(const std::string& settings_text) const {
   write_text(settings, settings_text);
   write_text(record, to_json(record_, true));
   const std::int64_t iteration = start_.iteration;
+  std::optional<io::PendingFile> model;
+  if (!model_.empty() && !is_model(model_file(root_)) && (iteration == 0 || !io::is_there(model_file(root_)))) {
+    fs::copy_file(model_, model.emplace(model_file(root_)).path(), fs::copy_options::overwrite_existing);
+  }
   if (iteration > 0) checkpoints_.tidy(newest_);
   for (const fs::path& path : run_files(root_)) {
-    if (iteration == 0 && path != run_file(root_)) fs::remove(path);
+    if (iteration == 0 && path != run_file(root_) && !is_model(path)) fs::remove(path);
     if (iteration > 0 && path.extension() == ".jsonl") rewind_metrics(path, iteration);
     if (iteration > 0 && path == weights_file(root_)) fs::rename(path, previous_weights_file(root_));
   }
   if (replaces_run_ && is_report(report_file(root_))) fs::remove(report_file(root_));
   rewind_event_files(tensorboard_folder(root_), iteration);
   settings.commit();
+  if (model) model->commit();
   record.commit();
 }
+
+bool OutputFolder::is_model(const fs::path& path) const { return !model_.empty() && io::same_file(model_, path); }
 
 void OutputFolder::refuse(const std::string& evidence) const {
   reject(

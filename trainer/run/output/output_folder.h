@@ -57,8 +57,11 @@ class OutputFolder {
   void settle_changes(const RunSpec& spec, const io::BatchOrder& order, std::int64_t iterations);
   void record_data(const RunSpec& spec, const RunData& data);
   [[noreturn]] void refuse(const std::string& evidence) const;
+  // Whether it is the very file that this run's model comes from, which must stay.
+  [[nodiscard]] bool is_model(const std::filesystem::path& path) const;
 
   std::filesystem::path root_;
+  std::filesystem::path model_;  // empty unless it is captured
   io::FolderLock lock_;
   io::CheckpointFolder checkpoints_;
   io::CheckpointFolder::Newest newest_;

@@ -56,7 +56,7 @@ Value resolved_document(const ResolvedRun& run, const RunData& data, const Impor
     const io::FieldSpec& given = spec.fields[index];
     const io::Field& field = train.fields()[index];
     put_measured(section.find("fields").value_or(section).at(given.name), given, data.fields()[index], field);
-    const Shape shape = given.is_input() && field.is_one_number() ? Shape{} : train.sample_shape(index);
+    const Shape shape = given.enters_model() && field.is_one_number() ? Shape{} : train.sample_shape(index);
     if (!shapes.find(given.name)) put(shapes, given.name, shape, true);
   }
   // A validation fraction draws other rows from data of another size.
