@@ -172,3 +172,14 @@ def test_the_gpu_script_starts_a_rank_for_each_gpu(slurm, tutti):
 def test_srun_without_pmix_is_refused(slurm):
     result = slurm.run("srun", "--nodes=2", "--ntasks=4", PROGRAM, "devices")
     Result(result.returncode, result.stdout, result.stderr).assert_error("--mpi=pmix")
+
+
+@pytest.mark.parametrize(("request_", "nodes"), [(["--ntasks=1", "--cpus-per-task=2"], 1), (["--nodes=2"], 2)])
+def test_python_starts_its_ranks_on_each_node_of_the_allocation(slurm, tutti, request_, nodes):
+    prepare(tutti)
+    code = "import tutti, yaml; tutti.train(yaml.safe_load(open('job.yaml')), ranks=2)"
+    words = [*request_, "--output=tutti-%j.log", f"--wrap={shlex.join([sys.executable, '-c', code])}"]
+    env = {"PYTHONPATH": str(ROOT / "trainer/python"), "OMPI_MCA_oob_tcp_if_include": "127.0.0.1/8"}
+    submitted = slurm.submit(tutti.folder, *words, env=env)
+    assert submitted.end() == ("COMPLETED", 0, 0), submitted.log
+    assert finished_run(tutti, "out").event("start")["ranks"] == 2 * nodes

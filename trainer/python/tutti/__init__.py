@@ -1,19 +1,24 @@
 """Capture a PyTorch model, train it with Tutti, and load the weights back. See docs/pytorch.md."""
 
+import importlib
 from typing import TYPE_CHECKING
 
-from tutti.errors import CaptureError, ProgramError, TuttiError
+from tutti.errors import CaptureError, Interrupted, ProgramError, TuttiError
 
-__all__ = ["CaptureError", "ProgramError", "TuttiError", "capture"]
+__all__ = ["CaptureError", "Interrupted", "ProgramError", "Run", "TuttiError", "capture", "train"]
 
 if TYPE_CHECKING:
     from tutti._capture import capture
+    from tutti._run import Run
+    from tutti._train import train
 else:
+    # Each loads on first use. Only capturing needs PyTorch, and the `tutti` command needs not even NumPy.
+    _HOMES = {"capture": "tutti._capture", "Run": "tutti._run", "train": "tutti._train"}
 
     def __getattr__(name: str) -> object:
-        # PyTorch takes seconds to import, and nothing but capturing needs it.
-        if name != "capture":
+        if name not in _HOMES:
             raise AttributeError(f"module 'tutti' has no attribute '{name}'")
-        from tutti._capture import capture
+        return getattr(importlib.import_module(_HOMES[name]), name)
 
-        return capture
+    def __dir__() -> list[str]:
+        return __all__

@@ -15,3 +15,7 @@ class ProgramError(TuttiError):
     def __init__(self, message: str, status: int = 1) -> None:
         super().__init__(message)
         self.status = status
+
+
+class Interrupted(ProgramError):
+    """A time limit or a signal stopped training with a checkpoint. The same call resumes it."""

@@ -1,0 +1,118 @@
+"""`tutti.Run`."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import h5py
+import yaml
+
+from tutti._placement import Placement, Ranks
+from tutti._process import execute
+from tutti._samples import Samples, data_flags
+from tutti._settings import PathLike, Settings, as_argument, set_flags
+from tutti.errors import TuttiError
+
+if TYPE_CHECKING:
+    import torch
+
+
+class Run:
+    """The output folder of a run, finished or not.
+
+    In `predict` and `evaluate`, `data` is a file, a glob, a list of these, an array, or a dict with one of them for
+    each field. `checkpoint` is "best", "latest" or a file. `set` and `ranks` are as in `tutti.train`.
+    """
+
+    def __init__(self, folder: PathLike) -> None:
+        self.folder = Path(os.path.abspath(folder))
+        if not (self.folder / "run.yaml").is_file():
+            raise TuttiError(f"'{os.fsdecode(folder)}' is not the output folder of a run: it has no run.yaml")
+
+    def __repr__(self) -> str:
+        return f"tutti.Run({str(self.folder)!r})"
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        """Rank 0's events so far, oldest first."""
+        return self.events()
+
+    def events(self, kind: str | None = None, rank: int = 0) -> list[dict[str, Any]]:
+        """A rank's events of one kind, such as "iteration" or "validation", or else all."""
+        # A running job may be in the middle of the last line.
+        *lines, _ = (self.folder / "metrics" / f"rank-{rank}.jsonl").read_bytes().split(b"\n")
+        return [event for event in map(json.loads, lines) if kind in (None, event["event"])]
+
+    def state_dict(self) -> "dict[str, torch.Tensor]":
+        """The final weights, for `model.load_state_dict`."""
+        path = self.folder / "model.safetensors"
+        if not path.is_file():
+            raise TuttiError(f"the run in '{self.folder}' has not finished, so it has no final weights. Resume it")
+        from safetensors.torch import load_file
+
+        return dict(load_file(path))
+
+    def evaluate(
+        self,
+        data: Samples | None = None,
+        *,
+        checkpoint: PathLike | None = None,
+        set: Settings | None = None,
+        ranks: Ranks = None,
+    ) -> dict[str, Any]:
+        """The figures of `tutti evaluate --json`, by default on the run's validation set."""
+        return dict(json.loads(self._infer(["evaluate", "--json"], data, checkpoint, set, Placement(ranks))))
+
+    def predict(
+        self,
+        data: Samples,
+        *,
+        probabilities: bool = False,
+        checkpoint: PathLike | None = None,
+        set: Settings | None = None,
+        ranks: Ranks = None,
+    ) -> Any:
+        """The model's output as a NumPy array, or its several outputs as a dict of them."""
+        with Placement(ranks).scratch_folder() as scratch:
+            out = Path(scratch, "predictions.h5")
+            self.predict_to(out, data, probabilities=probabilities, checkpoint=checkpoint, set=set, ranks=ranks)
+            with h5py.File(out, "r") as file:
+                # The other datasets hold the names of classes.
+                names = [name for name in file if name != "predictions" and file[name].dtype.kind in "biuf"]
+                return {name: file[name][()] for name in names} if len(names) > 1 else file["predictions"][()]
+
+    def predict_to(
+        self,
+        out: PathLike,
+        data: Samples,
+        *,
+        probabilities: bool = False,
+        overwrite: bool = False,
+        checkpoint: PathLike | None = None,
+        set: Settings | None = None,
+        ranks: Ranks = None,
+    ) -> None:
+        """Writes the outputs to an HDF5 file, which may be larger than memory."""
+        flags = [f"--out={os.fsdecode(out)}", *["--probabilities"] * probabilities, *["--overwrite"] * overwrite]
+        self._infer(["predict", *flags], data, checkpoint, set, Placement(ranks))
+
+    def _infer(
+        self,
+        words: Sequence[str],
+        data: Samples | None,
+        checkpoint: PathLike | None,
+        settings: Settings | None,
+        placement: Placement,
+    ) -> str:
+        arguments = [*words, str(self.folder)]
+        if checkpoint is not None:
+            arguments.append(f"--checkpoint={as_argument(checkpoint)}")
+        output: list[str] = []
+        with placement.scratch_folder() as scratch:
+            if data is not None:
+                run_file: Mapping[str, Any] = yaml.load((self.folder / "run.yaml").read_bytes(), yaml.BaseLoader)
+                arguments += data_flags(data, run_file, self.folder, Path(scratch, "arrays.h5"))
+            execute(placement, [*arguments, *set_flags(settings)], output.append)
+        return "".join(output)
