@@ -38,6 +38,10 @@ string(FIND "${CMAKE_CXX_COMPILER}" "$ENV{CONDA_PREFIX}/" conda_position)
 if(IS_DIRECTORY "$ENV{CONDA_PREFIX}" AND conda_position EQUAL 0)
   list(APPEND CMAKE_PREFIX_PATH "$ENV{CONDA_PREFIX}")
 endif()
+# pip hides itself from the Pythons of a build, and one of them has to fetch cuDNN's front end.
+if(SKBUILD)
+  unset(ENV{PYTHONPATH})
+endif()
 
 include_directories(${PROJECT_SOURCE_DIR})
 set(host_options -Wall -Wextra -Wpedantic -Wconversion -Wno-sign-conversion $<$<BOOL:${TUTTI_WERROR}>:-Werror>)

@@ -10,7 +10,18 @@ import pytest
 
 from harness import ROOT
 
-TOP_LEVEL = {"CMakeLists.txt", "README.md", "configs", "docs", "io", "launch", "runtime", "tests", "trainer"}
+TOP_LEVEL = {
+    "CMakeLists.txt",
+    "README.md",
+    "pyproject.toml",
+    "configs",
+    "docs",
+    "io",
+    "launch",
+    "runtime",
+    "tests",
+    "trainer",
+}
 # The subfolders of each folder, lowest first. One may include those before it, but none in its own tuple.
 ORDERS = {
     "": ["runtime", "io", "trainer"],
