@@ -10,6 +10,7 @@ target_compile_definitions(tutti_tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS
 tutti_precompile(tutti_tests)
 
 add_subdirectory(cuda)
+tutti_precompile(tutti_cuda_kernels_on_host)
 add_subdirectory(trainer)
 add_subdirectory(mpi)
 add_subdirectory(library)

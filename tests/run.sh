@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing, builds, and runs the unit and integration tests.
+# Installs what is missing, builds, and runs the unit, integration and capture tests.
 set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")/.."
 
@@ -9,6 +9,8 @@ usage: tests/run.sh [--fast] [-DOPTION=VALUE]...
 
   --fast          only the unit tests on the CPU, the comparisons with PyTorch's results, and the layering test
   -DOPTION=VALUE  a CMake option, such as -DTUTTI_WERROR=ON
+
+TUTTI_TORCH_PYTHON names a Python with torch, NumPy, safetensors, h5py, PyYAML and pytest, in place of fetching one.
 END
 }
 
@@ -39,9 +41,19 @@ if $fast; then
   exit "$status"
 fi
 
-launch/install.sh browser || echo "run.sh: Chromium could not be installed, so the report's tests will be skipped" >&2
-tests/fetch-slurm.sh || echo "run.sh: Slurm could not be fetched, so its tests will be skipped" >&2
-tests/fetch-python-tools.sh || echo "run.sh: the tools from PyPI could not be fetched, so their tests will be skipped" >&2
+fetch_tools() {
+  launch/install.sh browser || echo "run.sh: Chromium could not be installed, so the report's tests will be skipped"
+  tests/fetch-slurm.sh || echo "run.sh: Slurm could not be fetched, so its tests will be skipped"
+  tests/fetch-python-tools.sh || echo "run.sh: the tools from PyPI could not be fetched, so their tests will be skipped"
+  [[ ${TUTTI_TORCH_PYTHON:-} ]] || tests/fetch-torch.sh
+}
+
+# The downloads go on during the build, unless sudo may have to ask for a password.
+if ((EUID == 0)); then fetch_tools >&2 & else fetch_tools >&2; fi
 launch/build.sh -DTUTTI_TESTS=ON "${options[@]}" all
+if ((EUID == 0)); then wait $!; fi
 unit_tests
+# Open MPI's choice on one host anyway. Naming it spares each start a fifth of a second of looking for fabrics.
+export OMPI_MCA_pml=${OMPI_MCA_pml:-ob1}
+TUTTI=$PWD/build/tutti PYTHONPATH=$PWD/build/python "${TUTTI_TORCH_PYTHON:-build-torch/bin/python}" -m pytest tests/capture
 integration_tests tests/integration

@@ -38,6 +38,8 @@ function(tutti_unity_build target)
     add_library(${target}_sources OBJECT EXCLUDE_FROM_ALL ${sources})
     target_link_libraries(${target}_sources PRIVATE $<TARGET_PROPERTY:${target},LINK_LIBRARIES>)
     target_compile_definitions(${target}_sources PRIVATE $<TARGET_PROPERTY:${target},COMPILE_DEFINITIONS>)
+    target_include_directories(${target}_sources SYSTEM PRIVATE
+                               $<TARGET_PROPERTY:${target},INTERFACE_SYSTEM_INCLUDE_DIRECTORIES>)
     set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   endif()
 endfunction()

@@ -84,6 +84,7 @@ target_link_libraries(tutti_cuda_host PUBLIC tutti_runtime CUDA::cublasLt ${CUDN
 # New dtags give a RUNPATH, which LD_LIBRARY_PATH overrides on a host that keeps the libraries elsewhere.
 target_link_options(tutti_cuda_host INTERFACE LINKER:--enable-new-dtags
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+tutti_unity_build(tutti_cuda_host)
 if(TUTTI_SANITIZE)
   message(NOTICE "Building without the CUDA module: TUTTI_SANITIZE does not cover nvcc.")
   return()
