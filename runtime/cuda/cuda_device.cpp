@@ -112,7 +112,7 @@ class CudaDevice : public Device, public NvtxRanges {
     require_capability(request);
     if (node.as<ops::InPlaceCollective>() != nullptr || node.as<ops::AllGather>() != nullptr)
       return collective(request);
-    for (const auto on_library : {prepare_linear, prepare_convolution, prepare_attention}) {
+    for (const auto on_library : {prepare_linear, prepare_matmul, prepare_convolution, prepare_attention}) {
       if (KernelPointer kernel = on_library(libraries_, request)) return kernel;
     }
     KernelPointer kernel = own_kernels_.prepare(request);

@@ -52,6 +52,7 @@ class Libraries {
 // Null for an op of another kind, and for attention that is too short to gain from cuDNN.
 KernelPointer prepare_attention(Libraries& libraries, const KernelRequest& request);
 KernelPointer prepare_linear(Libraries& libraries, const KernelRequest& request);
+KernelPointer prepare_matmul(Libraries& libraries, const KernelRequest& request);
 KernelPointer prepare_convolution(Libraries& libraries, const KernelRequest& request);
 
 }  // namespace tutti::cuda

@@ -1,5 +1,7 @@
 #include "runtime/cuda/linear.h"
 
+#include <utility>
+
 #include "runtime/cuda/bias.h"
 #include "runtime/cuda/matmul.h"
 #include "runtime/cuda/trial.h"
@@ -7,6 +9,7 @@
 #include "runtime/ops/elementwise.h"
 #include "runtime/ops/epilogue.h"
 #include "runtime/ops/linear.h"
+#include "runtime/ops/matmul.h"
 
 namespace tutti::cuda {
 namespace {
@@ -42,6 +45,11 @@ KernelPointer choose_with_epilogue(Libraries& libraries, const KernelRequest& re
               static_cast<cublasLtEpilogue_t>(epilogue));
   candidates.push_back(with_separate_epilogue(request.device, request));
   return best_of(libraries, request, std::move(candidates), true);
+}
+
+[[noreturn]] void refuse_product(const NodeTypes& types, const Product& product) {
+  reject("layer {}: {} in {} cannot run on this GPU: cuBLASLt has no algorithm for [{}, {}] times [{}, {}]",
+         types.node.layer, types.node.op->name(), to_string(types.dtype()), product.n, product.k, product.k, product.m);
 }
 
 }  // namespace
@@ -86,10 +94,28 @@ KernelPointer prepare_linear(Libraries& libraries, const KernelRequest& request)
   return libraries.once_per_problem(request, {relu ? 1 : 0}, [&] {
     KernelPointer kernel = best_of(libraries, request, linear_candidates(libraries, request, pass, relu), relu);
     if (kernel) return kernel;
-    const Product product = product_of(request, pass);
-    reject("layer {}: {} in {} cannot run on this GPU: cuBLASLt has no algorithm for [{}, {}] times [{}, {}]",
-           request.node.layer, request.node.op->name(), to_string(request.dtype()), product.n, product.k, product.k,
-           product.m);
+    refuse_product(request, product_of(request, pass));
+  });
+}
+
+KernelPointer prepare_matmul(Libraries& libraries, const KernelRequest& request) {
+  const auto* op = request.node.as<ops::MatMul>();
+  if (op == nullptr) return nullptr;
+  const ops::MatMulSizes size(*op, request.input(0).shape, request.input(1).shape);
+  if (!std::in_range<std::int32_t>(size.batch)) {
+    reject("layer {}: a GPU multiplies fewer than 2^31 matrices at once, not {}", request.node.layer, size.batch);
+  }
+  const auto operation = [](bool transposed) { return transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
+  const Product product{size.n,
+                        size.m,
+                        size.k,
+                        operation(op->transposed_b),
+                        operation(op->transposed_a),
+                        static_cast<std::int32_t>(size.batch)};
+  return libraries.once_per_problem(request, {product.on_a, product.on_b}, [&] {
+    KernelPointer kernel = best_of(libraries, request, matmuls(libraries, request, product, CUBLASLT_EPILOGUE_DEFAULT));
+    if (kernel) return kernel;
+    refuse_product(request, product);
   });
 }
 

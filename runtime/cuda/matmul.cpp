@@ -29,9 +29,19 @@ cublasComputeType_t compute_type(DType dtype, bool tf32) {
 }
 
 // Of a matrix that is [rows, columns] after `operation`.
-MatrixLayout packed(DType dtype, std::int64_t rows, std::int64_t columns, cublasOperation_t operation) {
+MatrixLayout packed(DType dtype, std::int64_t rows, std::int64_t columns, cublasOperation_t operation,
+                    std::int32_t batch) {
   if (operation == CUBLAS_OP_T) std::swap(rows, columns);
-  return create_handle<MatrixLayout>(kDescribe, cublasLtMatrixLayoutCreate, data_type(dtype), rows, columns, rows);
+  auto layout =
+      create_handle<MatrixLayout>(kDescribe, cublasLtMatrixLayoutCreate, data_type(dtype), rows, columns, rows);
+  const auto set = [&](cublasLtMatrixLayoutAttribute_t attribute, auto value) {
+    check(cublasLtMatrixLayoutSetAttribute(layout.get(), attribute, &value, sizeof value), kDescribe);
+  };
+  if (batch > 1) {
+    set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, batch);
+    set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, rows * columns);
+  }
+  return layout;
 }
 
 Preference make_preference(const Libraries& libraries, DType dtype) {
@@ -71,9 +81,9 @@ class Matmul {
         description_(create_handle<Description>(kDescribe, cublasLtMatmulDescCreate,
                                                 compute_type(dtype_, libraries.tf32()),
                                                 data_type(master_dtype(dtype_)))),
-        a_(packed(dtype_, product.m, product.k, product.on_a)),
-        b_(packed(dtype_, product.k, product.n, product.on_b)),
-        d_(packed(request.output(0).dtype, product.m, product.n, CUBLAS_OP_N)) {
+        a_(packed(dtype_, product.m, product.k, product.on_a, product.batch)),
+        b_(packed(dtype_, product.k, product.n, product.on_b, product.batch)),
+        d_(packed(request.output(0).dtype, product.m, product.n, CUBLAS_OP_N, product.batch)) {
     set(CUBLASLT_MATMUL_DESC_TRANSA, static_cast<std::int32_t>(product.on_a));
     set(CUBLASLT_MATMUL_DESC_TRANSB, static_cast<std::int32_t>(product.on_b));
     set(CUBLASLT_MATMUL_DESC_EPILOGUE, static_cast<std::uint32_t>(epilogue));

@@ -9,6 +9,7 @@ namespace tutti::cuda {
 struct Product {
   std::int64_t m, n, k;
   cublasOperation_t on_a, on_b;
+  std::int32_t batch = 1;  // of products whose matrices lie one after another
 };
 
 // A kernel for each of the heuristic's best algorithms, if it has any. An epilogue reads its bias from the third input,

@@ -7,6 +7,7 @@
 #include "runtime/ops/convolution.h"
 #include "runtime/ops/epilogue.h"
 #include "runtime/ops/linear.h"
+#include "runtime/ops/matmul.h"
 #include "tests/cuda/shim/grid.h"
 #include "tests/support/devices.h"
 
@@ -19,7 +20,7 @@ constexpr std::array kMultiprocessors{1, 132, 3};
 bool belongs_to_a_library(const Node& node) {
   return node.op->effects().collective || node.as<ops::ProductWithEpilogue>() != nullptr ||
          node.as<ops::Linear>() != nullptr || node.as<ops::LinearInputGradient>() != nullptr ||
-         node.as<ops::LinearWeightGradient>() != nullptr;
+         node.as<ops::LinearWeightGradient>() != nullptr || node.as<ops::MatMul>() != nullptr;
 }
 
 // A CPU kernel as a stream's work, so that a capture keeps its place.

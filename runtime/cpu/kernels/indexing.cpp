@@ -39,6 +39,7 @@ template <class Body>
 void for_each_strip(std::int64_t outer, std::int64_t rows, std::int64_t inner, Body body) {
   const std::int64_t strips = ceil_div(inner, kStripWidth);
   for_each_row(outer * strips, rows_per_thread(rows * std::min(inner, kStripWidth)), [=](std::int64_t task) {
+    if (inner == 1) return body(task, Range{0, 1});  // as constants, so that the loops over columns vanish
     const std::int64_t first = task % strips * kStripWidth;
     body(task / strips, Range{first, std::min(first + kStripWidth, inner)});
   });

@@ -10,6 +10,7 @@ namespace {
 
 constexpr std::int64_t kMostPackedValues = std::int64_t{1} << 16;  // they stay in the level 2 cache
 constexpr std::int64_t kWorkPerThread = std::int64_t{1} << 17;     // multiplications that are worth another thread
+constexpr std::int64_t kMostPlainWork = 128;                       // so few take less time than packing would
 
 template <class T>
 class Products {
@@ -49,6 +50,17 @@ KernelPointer one_after_another(const Products<T>& products) {
 }
 
 template <class T>
+void multiply_plainly(const Product<T>& p) {
+  for (std::int64_t i = 0; i < p.m; ++i) {
+    for (std::int64_t j = 0; j < p.n; ++j) {
+      T sum = p.accumulate ? p.c[i * p.c_row_stride + j] : 0;
+      for (std::int64_t l = 0; l < p.k; ++l) sum += *p.a.from(i, l).data * *p.b.from(l, j).data;
+      p.c[i * p.c_row_stride + j] = sum;
+    }
+  }
+}
+
+template <class T>
 KernelPointer one_per_thread(const Products<T>& products, std::int64_t grain) {
   const std::int64_t stride = spaced_apart<T>(packed_values<T>(products.size.k, products.columns()));
   const auto run = [=](const Operands& operands) {
@@ -56,6 +68,10 @@ KernelPointer one_per_thread(const Products<T>& products, std::int64_t grain) {
       T* packed = reinterpret_cast<T*>(operands.workspace) + thread * stride;
       for (std::int64_t i = range.begin; i < range.end; ++i) {
         Product<T> product = products.at(operands, i);
+        if (product.m * product.n * product.k <= kMostPlainWork) {
+          multiply_plainly(product);
+          continue;
+        }
         pack_columns(product.b, product.k, product.n, packed);
         product.b.data = packed;
         packed_gemm(product);

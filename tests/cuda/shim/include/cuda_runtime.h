@@ -16,6 +16,7 @@
 #define __device__
 #define __host__
 #define __shared__  // only for `extern`: see block_memory in grid.cpp
+#define __grid_constant__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))

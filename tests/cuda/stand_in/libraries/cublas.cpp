@@ -28,6 +28,7 @@ struct Matrix {
   std::size_t rows, columns;
   std::size_t row_step = 1;
   std::size_t column_step;
+  std::size_t batch, batch_bytes;
 
   explicit Matrix(cublasLtMatrixLayout_t layout, std::int32_t operation = CUBLAS_OP_N) {
     const auto getter = cublasLtMatrixLayoutGetAttribute;
@@ -40,9 +41,17 @@ struct Matrix {
     require(
         read<std::int32_t>(getter, layout, CUBLASLT_MATRIX_LAYOUT_ORDER) == CUBLASLT_ORDER_COL && column_step == rows,
         "matrices are packed and column-major");
+    batch = read<std::int32_t>(getter, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT);
+    batch_bytes = read<std::int64_t>(getter, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET) * size_of(dtype);
     if (operation == CUBLAS_OP_N) return;
     std::swap(rows, columns);
     std::swap(row_step, column_step);
+  }
+
+  template <class Void>
+  [[nodiscard]] Void* member(Void* start, std::size_t index) const {
+    using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
+    return static_cast<Byte*>(start) + index * batch_bytes;
   }
 
   // In column-major order.
@@ -79,6 +88,8 @@ struct Product {
     require(a.dtype == b.dtype && (d.dtype == a.dtype || d.dtype == master_dtype(a.dtype)),
             "the matrices have one type, or 16-bit factors give fp32");
     require(a.rows == d.rows && a.columns == b.rows && b.columns == d.columns, "the matrices' sizes agree");
+    require(a.batch == d.batch && b.batch == d.batch && (d.batch == 1 || epilogue == CUBLASLT_EPILOGUE_DEFAULT),
+            "the batches are of one size, and only a single product has an epilogue");
   }
 
   [[nodiscard]] bool is_supported() const {
@@ -171,7 +182,10 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
   }
   stream->enqueue([=, times = read_scale(alpha, product.d.dtype), kept = read_scale(beta, product.d.dtype)] {
     use_workspace(workspace, workspace_bytes);
-    product.run(times, a, b, kept, c, d);
+    for (std::size_t i = 0; i < product.d.batch; ++i) {
+      product.run(times, product.a.member(a, i), product.b.member(b, i), kept, product.d.member(c, i),
+                  product.d.member(d, i));
+    }
   });
   return CUBLAS_STATUS_SUCCESS;
 }
