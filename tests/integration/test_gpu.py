@@ -164,6 +164,7 @@ def assert_clean_selftest(result, ranks):
     assert re.search(r"selftest: [1-9]\d+ passed, 0 failed", result.assert_done().stdout), result.text
     rows = {line.split()[0] for line in result.stdout.splitlines()}
     assert {"convolution", "linear", "batch_norm_gradient", "cast", "update", "training:"} <= rows
+    assert {"map", "reduce", "matmul", "gather", "scatter", "cumulative_sum", "argsort", "random", "constant"} <= rows
     assert ("all_reduce" in rows) == (ranks > 1)
 
 

@@ -13,8 +13,8 @@ struct Case {
   RunSpec spec;
 };
 
-// A few iterations each of small models that between them use every op, loss and optimizer, on data that lives as long
-// as this object.
+// A few iterations each of small models that between them use every layer's ops, and every loss and optimizer, on data
+// that lives as long as this object.
 class Cases {
  public:
   Cases(const std::string& device, const std::vector<std::string>& overrides);

@@ -48,6 +48,7 @@ Values values_of(const Tensor& tensor, const Bytes& memory) {
     const auto* first = reinterpret_cast<const T*>(memory.data() + tensor.place.offset);
     return Values(first, first + tensor.type.count());
   };
+  if (tensor.type.dtype == DType::u8) return read(std::uint8_t{});
   return tensor.type.dtype == DType::i32 ? read(std::int32_t{}) : math::with_stored_float_type(tensor.type.dtype, read);
 }
 
@@ -55,7 +56,8 @@ double largest_relative_difference(const Values& got, const Values& expected) {
   double difference = 0;
   double size = std::numeric_limits<double>::min();
   for (std::size_t i = 0; i < got.size(); ++i) {
-    if (std::isnan(got[i] - expected[i])) return kInfinity;
+    if (std::isinf(expected[i]) && got[i] == expected[i]) continue;
+    if (!std::isfinite(got[i] - expected[i])) return kInfinity;
     difference = std::max(difference, std::abs(got[i] - expected[i]));
     size = std::max(size, std::abs(expected[i]));
   }
@@ -75,9 +77,9 @@ void clear_optional_values(const Graph& graph, const Node& node, Bytes& memory) 
   }
 }
 
-// Leaves the reference's outputs in the replica, whose memory is the host's.
-OpResult compare_node(const TrainingPlan::PlannedGraph& planned, Node node, const Replica& replica, Device& reference,
-                      Device& device) {
+// `address` gives a tensor's memory on the host, where the reference's outputs are left.
+OpResult compare_node(const Graph& whole, Node node, const std::function<std::byte*(TensorId)>& address,
+                      Device& reference, Device& device) {
   Graph graph;
   Bytes memory;
   std::map<TensorId, TensorId> copies;
@@ -86,9 +88,9 @@ OpResult compare_node(const TrainingPlan::PlannedGraph& planned, Node node, cons
     for (TensorId& id : *operands) {
       if (id == kNoTensor) continue;
       if (!copies.contains(id)) {
-        const TensorType& type = planned.graph.type(id);
+        const TensorType& type = whole.type(id);
         copies[id] = graph.add_tensor(type, {Region::exchange, memory.size()});
-        const std::byte* source = replica.address(planned.arena.places[id]);
+        const std::byte* source = address(id);
         memory.insert(memory.end(), source, source + type.bytes());
         memory.resize(round_up(memory.size(), kAlignment));
       }
@@ -107,7 +109,7 @@ OpResult compare_node(const TrainingPlan::PlannedGraph& planned, Node node, cons
     const Tensor& tensor = graph.tensor(copies[id]);
     result.error =
         std::max(result.error, largest_relative_difference(values_of(tensor, got), values_of(tensor, expected)));
-    std::memcpy(replica.address(planned.arena.places[id]), expected.data() + tensor.place.offset, tensor.type.bytes());
+    std::memcpy(address(id), expected.data() + tensor.place.offset, tensor.type.bytes());
   }
   return result;
 }
@@ -155,10 +157,26 @@ std::vector<OpResult> compare_ops(const RunSpec& spec, Device& reference, Device
     };
     put(exchange.control, &control);
     for (std::size_t i = 0; i < exchange.fields.size(); ++i) put(exchange.fields[i], batch.tensors[i].get());
+    const auto address = [&, &places = planned.arena.places](TensorId id) { return run.replica().address(places[id]); };
     for (const Node& node : planned.graph.nodes()) {
       if (node.as<ops::AllGather>() != nullptr) gather_from_itself(planned, node, run.replica());
       if (node.op->is_view() || node.op->effects().collective) continue;
-      results.push_back(compare_node(planned, node, run.replica(), reference, device));
+      results.push_back(compare_node(planned.graph, node, address, reference, device));
+    }
+  }
+  return results;
+}
+
+std::vector<OpResult> compare_ops(const Graph& graph, Device& reference, Device& device) {
+  std::vector<Bytes> memory(graph.tensor_count());
+  for (TensorId id = 0; id < std::ssize(memory); ++id) memory[id].resize(graph.type(id).bytes());
+  std::vector<OpResult> results;
+  for (const Node& node : graph.nodes()) {
+    if (node.op->is_view()) {
+      memory[node.outputs[0]] = memory[node.inputs[0]];
+    } else {
+      results.push_back(compare_node(
+          graph, node, [&](TensorId id) { return memory[id].data(); }, reference, device));
     }
   }
   return results;

@@ -20,6 +20,9 @@ struct OpResult {
 // operands.
 std::vector<OpResult> compare_ops(const RunSpec& spec, Device& reference, Device& device);
 
+// The same for a graph whose inputs are all zeros.
+std::vector<OpResult> compare_ops(const Graph& graph, Device& reference, Device& device);
+
 // Collective. The distance between the weights that the two devices train, relative to how far training moved them.
 double compare_training(const RunSpec& spec, Communicator& communicator, Device& reference, Device& device);
 

@@ -1,0 +1,110 @@
+#include "trainer/diagnostics/selftest/strided_case.h"
+
+#include "runtime/ops/control.h"
+#include "runtime/ops/matmul.h"
+#include "runtime/ops/sources.h"
+#include "runtime/ops/strided.h"
+
+namespace tutti::selftests {
+namespace {
+
+using math::Combine;
+using math::Function;
+using ops::Strided;
+using Distribution = ops::Random::Distribution;
+
+class StridedCase {
+ public:
+  explicit StridedCase(DType dtype) : dtype_(dtype) {
+    add_functions();
+    add_reductions();
+    add_indexing();
+    add_products();
+    auto bytes = std::make_shared<std::vector<std::byte>>(101 * size_of(dtype));
+    for (std::size_t i = 0; i < bytes->size(); ++i) bytes->at(i) = static_cast<std::byte>(0x38 + i % 7);
+    graph.apply(make_op<ops::Constant>(bytes), {}, {{101}, dtype});
+  }
+
+  Graph graph;
+
+ private:
+  Strided drawn(const Shape& shape, Distribution distribution = Distribution::normal) {
+    const bool is_bool = distribution == Distribution::bernoulli;
+    const TensorId y =
+        graph.apply(make_op<ops::Random>(distribution, graph.tensor_count(), 0.4), {control_},
+                    {{shape[0], element_count(shape) / shape[0]}, is_bool ? DType::u8 : master_dtype(dtype_)});
+    const Strided values = builder_.reshape(builder_.whole(y), shape);
+    return is_bool ? values : builder_.cast(values, dtype_);
+  }
+
+  Strided index(const Shape& shape, double end) {
+    return builder_.map(shape, {drawn(shape, Distribution::uniform)}, DType::i32, [=](auto& terms, const auto& x) {
+      return call(Function::trunc, x[0] * terms.constant(end - 0.5));
+    });
+  }
+
+  void add_functions() {
+    const Shape shape{5, 67};
+    // From 0.25 to 0.75, where all but acosh are tame.
+    const Strided x =
+        builder_.map(shape, {drawn(shape, Distribution::uniform)}, dtype_,
+                     [](auto& terms, const auto& u) { return u[0] * terms.constant(0.5) + terms.constant(0.25); });
+    const Strided large =
+        builder_.apply(Function::exp, shape, {drawn({67, 5}, Distribution::uniform).permuted({1, 0})}, dtype_);
+    const Strided mask = drawn({5, 1}, Distribution::bernoulli);
+    for (auto id = static_cast<int>(Function::negate); id < static_cast<int>(Function::where); ++id) {
+      const auto function = static_cast<Function>(id);
+      std::vector operands{function == Function::acosh ? large : x, large};
+      operands.resize(math::arity_of(function));
+      builder_.apply(function, shape, operands, dtype_);
+    }
+    builder_.apply(Function::where, shape, {mask, x, builder_.iota(shape, {{3, -1}, 2}, DType::i32)}, dtype_);
+    builder_.pad(builder_.concat({x, large}, 1, dtype_), {7, 134}, {1, 0});
+    // All of these values are needed at once, which is more than a GPU's shared memory holds.
+    builder_.map(shape, {x}, dtype_, [](auto& terms, const auto& in) {
+      std::vector powers{in[0]};
+      for (int i = 0; i < 16; ++i) powers.push_back(powers.back() * in[0]);
+      ops::Term sum = terms.constant(1);
+      for (const ops::Term& power : powers) sum = sum + power;
+      return sum;
+    });
+  }
+
+  void add_reductions() {
+    const Strided x = drawn({301, 3, 40}, Distribution::uniform);
+    for (const Shape& kept : {Shape{1, 1, 1}, Shape{1, 3, 1}, Shape{1, 1, 40}, Shape{301, 3, 1}}) {
+      for (const Combine combine : {Combine::sum, Combine::max}) builder_.reduce(combine, x, kept, dtype_);
+    }
+  }
+
+  void add_indexing() {
+    const Strided x = drawn({2, 90, 16});
+    for (const Shape& shape : {Shape{1, 90, 1}, Shape{2, 90, 16}}) {
+      builder_.gather(x, index(shape, 90), 1);
+      builder_.scatter(Combine::sum, x, index(shape, 2), 1, 2);
+      builder_.scatter(Combine::max, x, index(shape, 40), 1, 41);
+    }
+    builder_.cumulative_sum(x, 1);
+    builder_.argsort(x, 1, true);
+  }
+
+  void add_products() {
+    for (const std::int64_t side : {13, 32}) {
+      const TensorId wide = builder_.dense(drawn({3, side, 24}), dtype_);
+      const TensorId tall = builder_.dense(drawn({3, 24, side}), dtype_);
+      for (const bool a : {false, true}) {
+        for (const bool b : {false, true}) graph.apply(make_op<ops::MatMul>(a, b), {a ? tall : wide, b ? wide : tall});
+      }
+    }
+  }
+
+  DType dtype_;
+  TensorId control_ = graph.add_tensor(ops::StepControl::type());
+  ops::StridedBuilder builder_{graph};
+};
+
+}  // namespace
+
+Graph strided_case(DType dtype) { return StridedCase(dtype).graph; }
+
+}  // namespace tutti::selftests
