@@ -189,6 +189,7 @@ void Field::check(const StoredSample& sample, std::span<const double> values, st
 void Field::reject_missing(const StoredSample& sample) const {
   const char* remedy = spec_.is_target() ? "0 to leave such targets out of the loss"
                                          : "mean, or to the value that stands in for what is missing";
+  if (spec_.role == FieldRole::operand && !spec_.holds_classes) remedy = "nan if the loss deals with it, or to a value";
   const std::string place = sample.part->label(sample.row);
   bool has_hole = false;
   sample.for_each_run([&](const std::byte* first, std::int64_t stride, std::int64_t count) {

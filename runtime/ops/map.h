@@ -34,6 +34,7 @@ struct Map : Op {
   std::vector<Access> positions;  // their places are values in the expression
   Access output;
   Expression expression;
+  // The gradient of an extreme must find the same bits again, so its functions must all be math::is_cheap.
   math::Combine combine = math::Combine::sum;
   Rest rest = Rest::zero;
   bool in_doubles = false;  // else the expression is worked out in floats

@@ -158,7 +158,9 @@ void StridedBuilder::write(const Strided& x, TensorId destination) {
 }
 
 Strided StridedBuilder::full(const Shape& shape, double value, DType dtype) {
-  return map(shape, {}, dtype, [=](ExpressionBuilder& builder, const auto&) { return builder.constant(value); });
+  Strided x = map(shape, {}, dtype, [=](ExpressionBuilder& builder, const auto&) { return builder.constant(value); });
+  if (value == 0) zeros_.insert(x.tensor);
+  return x;
 }
 
 Strided StridedBuilder::iota(const Shape& shape, const Access& places, DType dtype) {
@@ -198,17 +200,29 @@ Strided StridedBuilder::overwrite(const Strided& x, const Strided& values, const
   if (!is_free_of_overlap(values.shape, places) || place_count(values.shape, places) < element_count(values.shape)) {
     reject("it writes to one place twice");
   }
-  Strided result = over(kNoTensor, x.shape, x.order());
+  // A tensor that is filled in part by part takes the layout of its largest part.
+  std::vector<Strided> deciders{x};
+  if (values.shape.size() == x.shape.size() && places.strides == tidied(values.shape, dense_access(x.shape)).strides) {
+    deciders.push_back(values);
+  }
+  Strided result = over(kNoTensor, x.shape, order_of_largest(x.shape, deciders));
   std::optional<Access> access = locate(result, values.shape, places);
   if (!access || !is_free_of_overlap(values.shape, *access)) {
     result.access = dense_access(x.shape);
     access = places;
   }
   const TensorType type = type_in_order(x.shape, result.order(), dtype(x));
-  Map map = copy_of(values, type.dtype);
+  // A part of x itself is copied first, so that x can be overwritten where it lies.
+  const auto same = [](auto&, const auto& terms) { return terms[0]; };
+  const Strided source = values.tensor == x.tensor ? this->map(values.shape, {values}, type.dtype, same) : values;
+  Map map = copy_of(source, type.dtype);
   map.output = *access;
+  if (zeros_.contains(x.tensor)) {
+    result.tensor = add(map, {source.tensor}, type);
+    return result;
+  }
   map.rest = Map::Rest::base;
-  result.tensor = add(map, {dense(x, result.order(), type), values.tensor}, type);
+  result.tensor = add(map, {dense(x, result.order(), type), source.tensor}, type);
   return result;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "runtime/ops/map.h"
 
@@ -77,6 +78,7 @@ class StridedBuilder {
 
   Graph& graph_;
   std::map<std::tuple<TensorId, Shape, Shape, std::int64_t, DType>, TensorId> copies_;
+  std::set<TensorId> zeros_;
 };
 
 // The lengths of the axes before `axis` in this order, of that axis, and of those after it.

@@ -11,6 +11,7 @@
 #include "runtime/ops/group_norm.h"
 #include "runtime/ops/layout.h"
 #include "runtime/ops/linear.h"
+#include "runtime/ops/map.h"
 #include "runtime/ops/pooling.h"
 #include "runtime/ops/sequence.h"
 #include "runtime/passes/fuse_maps.h"
@@ -261,12 +262,20 @@ void sum_into_accumulation(Graph& graph, std::span<const TensorId> kept) {
   const auto is_in_arena = [&](TensorId id) { return graph.tensor(id).place.region == Region::arena; };
   for (std::size_t index = 1; index < nodes.size(); ++index) {
     Node& sum = nodes[index];
-    Node& writer = nodes[index - 1];
-    // A sum that added to `earlier` would take its terms in another order.
-    if (!is_sum_of_two(sum) || !writer.op->can_accumulate() || writer.accumulates[0] || is<Sum>(&writer)) continue;
+    if (!is_sum_of_two(sum)) continue;
     const TensorId earlier = sum.inputs[0];
-    const TensorId later = sum.inputs[1];
-    if (writer.outputs[0] != later || usage[later].reads != 1) continue;
+    // A Map takes its output for flat memory, so views may lie between it and the sum.
+    const TensorId later = usage[sum.inputs[1]].storage;
+    std::size_t first = index - 1;
+    TensorId link = sum.inputs[1];
+    for (; first > 0 && is<View>(&nodes[first]) && nodes[first].outputs[0] == link && usage[link].reads == 1; --first) {
+      link = nodes[first].inputs[0];
+    }
+    Node& writer = nodes[first];
+    // A sum that added to `earlier` would take its terms in another order.
+    if (!writer.op->can_accumulate() || writer.accumulates[0] || is<Sum>(&writer)) continue;
+    if (writer.outputs[0] != later || link != later || usage[later].reads != 1) continue;
+    if (first + 1 < index && !is<Map>(&writer)) continue;
     const TensorId storage = usage[earlier].storage;
     const auto shares_storage = [&](TensorId id) { return id != kNoTensor && usage[id].storage == storage; };
     if (!is_in_arena(storage) || !is_in_arena(later) || !is_in_arena(sum.outputs[0]) ||
@@ -275,6 +284,7 @@ void sum_into_accumulation(Graph& graph, std::span<const TensorId> kept) {
     }
     writer.outputs[0] = earlier;
     writer.accumulates[0] = true;
+    for (std::size_t view = first + 1; view < index; ++view) nodes[view].inputs = {earlier};
     sum.op = make_op<View>();
     sum.inputs = {earlier};
     writer.is_fused = sum.is_fused = true;

@@ -105,6 +105,11 @@ class MapFuser {
         continue;
       }
       count_reader(node.inputs, 1);
+      if (const Map* own = node.as<Map>()) {
+        if (own->rest == Map::Rest::base) facts(node.inputs[0]).is_overwritten = true;
+        facts(node.outputs[0]).is_partial =
+            own->can_accumulate() && place_count(own->shape, own->output) < graph.type(node.outputs[0]).count();
+      }
       const std::optional<Map> map = as_map(graph, node);
       for (const TensorId id : std::span(node.inputs).first(map ? map->first_input() : node.inputs.size())) {
         if (id != kNoTensor) facts(id).stays = true;
@@ -115,7 +120,8 @@ class MapFuser {
 
   void fuse_into(Node& node) {
     const std::optional<Map> map = as_map(graph_, node);
-    if (!map) return;
+    // The gradient of a slice is better added straight to the other term, which a later rule sees to.
+    if (!map || (node.as<ops::Sum>() != nullptr && facts(node.inputs.back()).is_partial)) return;
     MapNode reader{*map, node.inputs};
     for (TensorId& id : std::span(reader.operands).subspan(map->first_input())) id = tensors_[id].storage;
     for (std::size_t input = 0; input < reader.map.inputs.size();) {
@@ -129,8 +135,11 @@ class MapFuser {
       input = 0;
     }
     const TensorId y = node.outputs[0];
-    // Running statistics change within the step, so they must be read where they stand.
-    const auto may_change = [&](TensorId id) { return graph_.tensor(id).place.region == Region::statistics; };
+    // What changes within the step is read where it stands.
+    const auto may_change = [&](TensorId id) {
+      return graph_.tensor(id).place.region == Region::statistics ||
+             (facts(id).is_overwritten && graph_.type(y).count() < graph_.type(id).count());
+    };
     if (graph_.tensor(y).place.region == Region::arena && reader.map.is_elementwise(graph_.type(y)) &&
         reader.map.output == ops::dense_access(reader.map.shape) && std::ranges::none_of(reader.operands, may_change)) {
       facts(y).writer = std::move(reader);
@@ -141,7 +150,9 @@ class MapFuser {
   struct Facts {
     TensorId storage = kNoTensor;
     int readers = 0;
-    bool stays = false;  // something needs it in memory
+    bool stays = false;           // something needs it in memory
+    bool is_partial = false;      // its writer leaves zeros in part of it
+    bool is_overwritten = false;  // in part, and best where it lies
     std::optional<MapNode> writer;
   };
 

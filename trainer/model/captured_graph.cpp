@@ -5,6 +5,7 @@
 #include "runtime/ops/products.h"
 #include "runtime/ops/softmax.h"
 #include "runtime/ops/sources.h"
+#include "runtime/ops/transform.h"
 
 namespace tutti {
 namespace {
@@ -146,6 +147,7 @@ ops::Strided CapturedGraph::build(const Call& call) {
       return matmul(s.builder_, c.in[0], c.in[1], c.in.size() > 2 ? std::optional(c.in[2]) : std::nullopt,
                     is_exact ? s.wide_ : s.options_.precision);
     }}},
+    {"transform", {2, 2, [](Self& s, const Call& c) { return transform(s.builder_, c.in[0], c.in[1], c.axis(), s.wide_); }}},
     {"softmax", {1, 1, [](Self& s, const Call& c) { return softmax(s.builder_, c.in[0], c.axis(), c.node.flag("safe")); }}},
     {"attention", {3, 4, [](Self& s, const Call& c) {
       return attention(s.builder_, {c.in[0], c.in[1], c.in[2], c.in.size() > 3 ? std::optional(c.in[3]) : std::nullopt,
@@ -294,26 +296,31 @@ ModelValue CapturedGraph::loss(const io::FileGraph::Named& loss) {
   });
 }
 
-// A module goes by its heaviest op, or else by its first.
+// A module goes by its heaviest op, or else by its first. A parameter counts for the first module that reads it.
 void CapturedGraph::summarise(const Call& call, std::size_t first_node) {
   const io::FileNode& node = call.node;
+  if (call.in.empty()) {
+    const StateTensor* tensor = node.op == "state" ? &declared(node.text("name")) : nullptr;
+    if (tensor != nullptr && !tensor->role.is_statistic) uncounted_[values_.size() - 1] = tensor;
+    return;
+  }
   const std::string name = node.module.empty() ? kOutsideModules : node.module;
   const auto [row, is_new] = module_rows_.try_emplace(name, modules_.size());
   if (is_new) modules_.push_back({name, "view", 0, {}, 0, 0, 0, {}, file_.path, {}});
   LayerSummary& summary = modules_[row->second];
   const double flops = graph_.flops(first_node) / static_cast<double>(rows_);
-  const bool is_work = !call.in.empty() && first_node < graph_.nodes().size();
+  const bool is_work = first_node < graph_.nodes().size();
   if (is_work && (summary.kind == "view" || flops > heaviest_flops_[name])) summary.kind = node.op;
   heaviest_flops_[name] = std::max(heaviest_flops_[name], flops);
   summary.flops += flops;
-  if (!call.in.empty()) {
-    summary.output = call.shape.empty() || call.shape[0] != rows_ ? call.shape : axes_from(call.shape, 1);
+  summary.output = call.shape.empty() || call.shape[0] != rows_ ? call.shape : axes_from(call.shape, 1);
+  for (const std::size_t input : node.inputs) {
+    const auto parameter = uncounted_.extract(input);
+    if (!parameter) continue;
+    summary.parameters += parameter.mapped()->type.count();
+    if (parameter.mapped()->place.region == Region::frozen)
+      summary.frozen_parameters += parameter.mapped()->type.count();
   }
-  if (node.op != "state") return;
-  const StateTensor& tensor = declared(node.text("name"));
-  if (tensor.role.is_statistic) return;
-  summary.parameters += tensor.type.count();
-  if (tensor.place.region == Region::frozen) summary.frozen_parameters += tensor.type.count();
 }
 
 }  // namespace tutti

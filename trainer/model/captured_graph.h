@@ -81,7 +81,8 @@ class CapturedGraph {
   std::map<std::string, TensorId> state_tensors_;
   std::vector<LayerSummary> modules_;
   std::map<std::string, std::size_t> module_rows_;
-  std::map<std::string, double> heaviest_flops_;  // of one op, by module
+  std::map<std::string, double> heaviest_flops_;         // of one op, by module
+  std::map<std::size_t, const StateTensor*> uncounted_;  // parameters, by their nodes
 };
 
 }  // namespace tutti

@@ -53,6 +53,15 @@ void Model::adopt_file(ForwardOptions options) {
     outputs_.push_back({name, fmt::format("{}: the output '{}'", file.path, name),
                         spec_.gives_losses ? Shape{2} : axes_from(graph.shape(result.tensor), 1), std::nullopt});
   }
+  // A fault in the other graphs should not come to light only after training.
+  if (options.training) {
+    CapturedGraph::Fields fields;
+    for (std::size_t i = 0; i < values.size(); ++i) fields[inputs_[i].name] = values[i];
+    options.training = false;
+    for (const io::FileGraph* other : {&file.evaluate, &file.predict}) {
+      const CapturedGraph trial(file, *other, parameters_, graph, fields, rows, options);
+    }
+  }
   try {
     verify(graph);
   } catch (const std::runtime_error& error) {
@@ -68,6 +77,7 @@ std::vector<ModelValue> Model::build_from_file(Graph& graph, const std::vector<T
   for (std::size_t i = 0; i < inputs.size(); ++i) fields[inputs_[i].name] = inputs[i];
   const io::FileGraph& source = options.training ? file.train : (spec_.gives_losses ? file.evaluate : file.predict);
   CapturedGraph captured(file, source, parameters_, graph, fields, graph.shape(inputs[0])[0], options);
+  if (captured.modules().empty()) reject("the model in '{}' computes nothing", file.path);
   if (modules != nullptr) *modules = captured.modules();
   std::vector<ModelValue> results;
   for (std::size_t i = 0; spec_.gives_losses && i < source.losses.size(); ++i) {

@@ -1,6 +1,7 @@
 #include "trainer/spec/field_specs.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <set>
 
@@ -21,6 +22,7 @@ struct Uses {
   bool as_input = false;
   bool as_values = false;  // an input, or the target of a regression
   bool as_weights = false;
+  bool by_model_file = false;
   bool as_operand = false;  // of a captured loss
   bool as_target = false;
   bool as_classes = false;  // a target of classes, or of yes and no
@@ -33,7 +35,9 @@ Uses uses_of(const std::string& name, const ModelSpec& model, const ModelOutline
   Uses uses;
   uses.as_values = uses.as_input = std::ranges::count(outline.inputs(), name) > 0;
   if (uses.as_input) uses.channel_axis = outline.input_axis(name);
-  if (const auto* field = model.gives_losses ? model.file->find_field(name) : nullptr; field && !uses.as_input) {
+  const io::ModelFile::Field* const field = model.file ? model.file->find_field(name) : nullptr;
+  uses.by_model_file = field != nullptr;
+  if (field != nullptr && model.gives_losses && !uses.as_input) {
     uses.as_operand = true;
     uses.as_values = field->kind == io::ValueKind::real;
     uses.as_target = uses.as_classes = !uses.as_values;
@@ -79,10 +83,13 @@ void read_layout(const Setting& data, const Setting& field, io::FieldSpec& spec)
   const Setting axis = field.get("channel_axis", "0");
   if (!gives_axis) axis.value().where = kImpliedByModel;
   spec.channel_axis = axis.integer(kFewestAxis);
-  if (const auto fill = field.find("fill")) {
-    spec.fill = fill->is("mean") ? std::vector{0.0} : fill->numbers(kAnyNumber);
-  }
   if (const auto dimensions = field.find("dimensions")) spec.dimensions = dimensions->texts();
+}
+
+// Only a captured model can deal with NaN.
+std::vector<double> read_fill(const Setting& fill, bool may_keep) {
+  if (may_keep && fill.is("nan")) return {NAN};
+  return fill.is("mean") ? std::vector{0.0} : fill.numbers(kAnyNumber);
 }
 
 void read_normalisation(const Setting& field, io::FieldSpec& spec) {
@@ -137,6 +144,7 @@ io::FieldSpec read_field(const Setting& data, const Setting& field, const Uses& 
   spec.name = field.value().key;
   spec.key = field.path();
   read_layout(data, field, spec);
+  if (const auto fill = field.find("fill")) spec.fill = read_fill(*fill, uses.by_model_file && uses.as_values);
   if ((uses.as_classes || uses.as_weights) && !uses.as_values && (field.find("mean") || field.find("std"))) {
     field.complain(fmt::format("holds {}, which cannot be normalised; remove 'mean' and 'std'",
                                uses.as_classes ? "classes" : "weights"));

@@ -2,6 +2,8 @@
 
 #include <filesystem>
 
+#include "io/checkpoint/run_files.h"
+#include "io/files/lookup.h"
 #include "io/formats/yaml/setting.h"
 #include "io/formats/yaml/yaml.h"
 #include "trainer/spec/field_specs.h"
@@ -86,8 +88,11 @@ RunSpec read_run_spec(Value document, const std::vector<std::string>& overrides,
           .choice<DType>({{"fp32", DType::f32}, {"bf16", DType::bf16}, {"fp16", DType::f16}, {"fp64", DType::f64}});
   const bool was_stored = stored_seed && run.at("data").find("split_rows");
   const std::optional<Setting> output = run.find("output");
-  read_data_model_and_losses(run, was_stored ? read_seed({*stored_seed, "seed"}) : spec.seed,
-                             folder.empty() && output ? output->text() : folder, spec);
+  std::filesystem::path copies = folder.empty() && output ? output->text() : folder;
+  // An output folder's run.yaml names the folder as it was, before any move.
+  const std::filesystem::path beside = std::filesystem::path(path).parent_path();
+  if (folder.empty() && run_file(beside) == path && io::is_there(record_file(beside))) copies = beside;
+  read_data_model_and_losses(run, was_stored ? read_seed({*stored_seed, "seed"}) : spec.seed, copies, spec);
   spec.optimizer = read_optimizer(run.at("optimizer"));
   spec.schedule = read_schedule(run.get("schedule", "{}"), spec.optimizer.learning_rate);
   const Setting sync = run.get("sync", "{}");

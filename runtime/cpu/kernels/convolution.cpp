@@ -9,8 +9,17 @@ namespace {
 
 using Pass = ConvolutionProblem::Pass;
 
-KernelPointer choose_kernel(const ConvolutionProblem& problem, DType dtype) {
+// Measured on AVX2 only.
+bool is_best_as_linear(const ConvolutionProblem& problem) {
+  return element_count(problem.window.kernel) == 1 && element_count(problem.window.stride) == 1 &&
+         std::ranges::max(problem.window.padding) == 0 && problem.groups == 1 && vector_level() == VectorLevel::avx2;
+}
+
+KernelPointer choose_kernel(const ConvolutionProblem& problem, const KernelRequest& request) {
+  const DType dtype = request.dtype();
+  if (dtype == DType::f32 && is_best_as_linear(problem)) return pointwise_convolution(problem, request);
   if (dtype == DType::f32 && winograd_pays(problem)) return winograd_convolution(problem);
+  if (KernelPointer depthwise = dtype == DType::f32 ? depthwise_convolution(problem) : nullptr) return depthwise;
   if (problem.pass == Pass::weight_gradient && dtype == DType::f32 && direct_weight_gradient_pays(problem)) {
     if (KernelPointer direct = direct_weight_gradient(problem)) return direct;
   }
@@ -21,19 +30,19 @@ KernelPointer choose_kernel(const ConvolutionProblem& problem, DType dtype) {
 KernelPointer forward(const ops::Convolution& op, const KernelRequest& r) {
   return choose_kernel({Pass::forward, r.input(0).shape, r.input(1).shape, r.output(0).shape, op.window, op.groups,
                         r.node.inputs[2] != kNoTensor, op.relu, r.node.accumulates},
-                       r.dtype());
+                       r);
 }
 
 KernelPointer input_gradient(const ops::ConvolutionInputGradient& op, const KernelRequest& r) {
   return choose_kernel({Pass::input_gradient, r.output(0).shape, r.input(1).shape, r.input(0).shape, op.window,
                         op.groups, false, false, r.node.accumulates},
-                       r.dtype());
+                       r);
 }
 
 KernelPointer weight_gradient(const ops::ConvolutionWeightGradient& op, const KernelRequest& r) {
   return choose_kernel({Pass::weight_gradient, r.input(1).shape, r.output(0).shape, r.input(0).shape, op.window,
                         op.groups, r.node.outputs[1] != kNoTensor, false, r.node.accumulates},
-                       r.dtype());
+                       r);
 }
 
 template <class T>

@@ -37,6 +37,12 @@ KernelPointer winograd_convolution(const ConvolutionProblem& problem);
 // Whether that takes it, and is faster than multiplying directly.
 bool winograd_pays(const ConvolutionProblem& problem);
 
+// fp32 only. Null unless each channel has one filter of its own.
+KernelPointer depthwise_convolution(const ConvolutionProblem& problem);
+
+// fp32 only, for a kernel of 1 with no stride, padding or groups.
+KernelPointer pointwise_convolution(const ConvolutionProblem& problem, const KernelRequest& request);
+
 // The general path, on gemm().
 KernelPointer im2col_convolution(const ConvolutionProblem& problem, DType dtype);
 

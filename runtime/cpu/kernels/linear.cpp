@@ -3,6 +3,7 @@
 #include "runtime/cpu/channel_strips.h"
 #include "runtime/cpu/gemm.h"
 #include "runtime/cpu/kernel_table.h"
+#include "runtime/cpu/kernels/convolution.h"
 #include "runtime/cpu/sparse_gemm.h"
 #include "runtime/passes/zeros.h"
 
@@ -76,6 +77,15 @@ KernelPointer weight_gradient(const ops::LinearWeightGradient& /*op*/, const Ker
 }
 
 }  // namespace
+
+// Channels-last, an image is a row for each pixel, and its weight the linear op's.
+KernelPointer pointwise_convolution(const ConvolutionProblem& problem, const KernelRequest& request) {
+  if (problem.pass == ConvolutionProblem::Pass::input_gradient) return input_gradient<float>({}, request);
+  if (problem.pass == ConvolutionProblem::Pass::weight_gradient) return weight_gradient<float>({}, request);
+  ops::Linear op;
+  op.relu = problem.relu;
+  return linear<float>(op, request);
+}
 
 void add_linear_kernels(KernelTable& table) {
   table.add<ops::Linear>(linear<float>, linear<double>);

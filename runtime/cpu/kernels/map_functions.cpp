@@ -22,10 +22,26 @@ TUTTI_VECTOR_MATH(atan2f, float, float)
 namespace tutti::cpu {
 namespace {
 
+// Faster than math::Sigmoid, whose bits the layer list's kernels must keep.
+float logistic(float x) {
+  const float odds = math::decay(-std::fabs(x));
+  return (x < 0 ? odds : 1) / (1 + odds);
+}
+
+template <math::Function kFunction, class T>
+T result_of(T a, T b, T c) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (kFunction == math::Function::sigmoid) return logistic(a);
+    if (kFunction == math::Function::silu) return a * logistic(a);
+    if (kFunction == math::Function::silu_slope) return logistic(a) * (1 + a * (1 - logistic(a)));
+  }
+  return math::evaluate(kFunction, a, b, c);
+}
+
 template <class T, math::Function kFunction>
 void function_loop(const T* a, const T* b, const T* c, T* y, std::int64_t count) {
   const auto loop = [=](auto) {
-    for_lanes(0, count, [=](std::int64_t i) { y[i] = math::evaluate(kFunction, a[i], b[i], c[i]); });
+    for_lanes(0, count, [=](std::int64_t i) { y[i] = result_of<kFunction>(a[i], b[i], c[i]); });
   };
   // Doubles are mostly indices, whose other functions are not worth the compiler's time.
   if constexpr (std::is_same_v<T, float> || math::is_cheap(kFunction)) {

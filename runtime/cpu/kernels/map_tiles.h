@@ -70,10 +70,46 @@ void store_tile(const T* buffer, std::byte* first, Tile given, bool accumulate) 
   });
 }
 
+// In registers, since rows are often only a few of them long.
+template <math::Combine kCombine, int kBytes, class T>
+T fold_run(const T* values, std::int64_t count) {
+  using V = Simd<T, kBytes>;
+  const auto join = [](auto a, auto b) {
+    if constexpr (kCombine == math::Combine::sum) return a + b;
+    // NOLINTNEXTLINE(misc-redundant-expression): a test for NaN that vectors can take too
+    return ((kCombine == math::Combine::max ? b > a : b < a) | (b != b)) ? b : a;
+  };
+  T total = math::identity_of<T>(kCombine);
+  std::int64_t done = 0;
+  if (count >= V::kLanes) {
+    V first;
+    V second;
+    V next;
+    first.load(values);
+    second.lanes = typename V::Vector{} + total;
+    for (done = V::kLanes; done + V::kLanes <= count; done += V::kLanes) {
+      next.load(values + done);
+      second.lanes = join(second.lanes, next.lanes);
+      std::swap(first, second);
+    }
+    std::array<T, V::kLanes> lanes;
+    first.lanes = join(first.lanes, second.lanes);
+    first.store(lanes.data());
+#pragma GCC unroll 4
+    for (int half = V::kLanes / 2; half > 0; half /= 2) {
+#pragma GCC unroll 8
+      for (int i = 0; i < half; ++i) lanes[i] = join(lanes[i], lanes[half + i]);
+    }
+    total = lanes[0];
+  }
+  for (; done < count; ++done) total = join(total, values[done]);
+  return total;
+}
+
 // Joins a packed tile into `totals`, whose strides are 0 along what is reduced.
 template <class T, math::Combine kCombine>
 void fold_tile(const T* values, Tile tile, double* totals) {
-  vectorized([=](auto) {
+  vectorized([=](auto bytes) {
     const auto join = [](auto a, auto b) { return math::combined(kCombine, a, b); };
     const bool is_one_run = tile.column_stride == 0 && tile.row_stride == 0;
     const std::int64_t length = is_one_run ? tile.rows * tile.columns : tile.columns;
@@ -81,8 +117,7 @@ void fold_tile(const T* values, Tile tile, double* totals) {
       const T* from = values + row * length;
       double* to = totals + row * tile.row_stride;
       if (tile.column_stride == 0) {
-        const auto term = [=](std::int64_t i) { return from[i]; };
-        *to = join(*to, double{reduce_lanes<T>(length, math::identity_of<T>(kCombine), term, join)});
+        *to = join(*to, double{fold_run<kCombine, decltype(bytes)::value>(from, length)});
       } else {
         for_lanes(0, length, [=](std::int64_t i) { to[i] = join(to[i], double{from[i]}); });
       }
