@@ -24,6 +24,7 @@ from .problems import Place, Problem
 from .shapes import reduce
 from .tracer import CHANGES_PARAMETER, Tracer
 
+_ALIAS = "A tensor that was made before the call shares a parameter's memory. Use the parameter itself."
 _CUSTOM_BACKWARD = (
     "The backward method of {} would be ignored. Write it in PyTorch's own ops: x + (f(x) - x).detach() has the value of "
     "f(x) and the gradient of x."
@@ -51,10 +52,11 @@ class Caller:
     def __init__(self, task: Task, state: ModuleState, dense_tables: set[str]) -> None:
         self._task, self._state, self._dense_tables = task, state, dense_tables
         self._memory = Memory()
+        self.announces = False  # whether libraries hear that they are being traced
         self._parameters = {slot.name: slot.tensor for slot in state.slots if slot.is_parameter}
-        for slot in state.slots:  # An attribute that shares a parameter's memory would not follow its training.
+        for slot in state.slots:
             if slot.tensor.requires_grad and slot.original.is_cpu and slot.original.numel():
-                self._memory.place(slot.original, _leaf("state", slot.name, slot.original, Origin.BATCH))
+                self._memory.forbid(slot.original, _ALIAS)
 
     def trace(self, graph: str, samples: int, first_sample: int = 0) -> Trace:
         trace, batch = Trace(samples, Findings(self._dense_tables)), self._task.batch(samples, first_sample)
@@ -65,7 +67,7 @@ class Caller:
         cells = {slot: self._place(slot) for slot in self._state.slots if slot.holders and slot.initial.numel()}
         tracer = Tracer(self._memory, trace.findings, self._parameters, graph == "train")
         try:
-            with self._following_modules(tracer), announced_tracing(), tracer, FunctionWatcher(tracer):
+            with self._following_modules(tracer), announced_tracing(self.announces), tracer, FunctionWatcher(tracer):
                 returned = results.run(self._task, graph, batch)
             self._add_results(trace, tracer, returned)
         finally:
@@ -119,6 +121,8 @@ class Caller:
         replaced = not is_tensor or self._memory.cell(tensor) is not cell
         if slot.is_parameter and replaced:
             trace.problems.append(Problem(CHANGES_PARAMETER, Place(slot.name)))
+        if slot.is_parameter and (replaced or cell.written):
+            slot.reset()
         if slot.is_parameter or not (replaced or cell.written):
             return
         if not is_tensor or tensor.shape != slot.initial.shape:

@@ -27,7 +27,20 @@ def _kind(name: str) -> str:
 
 
 def _size(values: Tensor) -> float:
-    return float(values.double().nan_to_num(0, 0, 0).square().mean().sqrt())
+    """The root mean square of the finite values."""
+    length = float(values.norm())
+    if not 1e-15 < length < math.inf:  # Only then is the slow way needed.
+        length = float(values.double().nan_to_num(0, 0, 0).norm())
+    return length / math.sqrt(max(values.numel(), 1))
+
+
+def _gap(have: Tensor, want: Tensor) -> Tensor | None:
+    """None if they differ in where they are not finite."""
+    gap = have - want
+    if math.isfinite(float(gap.sum())):
+        return gap
+    gap = torch.where((have == want) | (have.isnan() & want.isnan()), 0, have.double() - want)
+    return gap if gap.isfinite().all() else None
 
 
 def _errors(expected: dict[str, Tensor], got: dict[str, Tensor]) -> dict[str, float]:
@@ -40,15 +53,13 @@ def _errors(expected: dict[str, Tensor], got: dict[str, Tensor]) -> dict[str, fl
     errors = {}
     for name, want in expected.items():
         have = got[name].flatten().float() if name in got else None
-        if have is None or have.shape != want.shape:
+        gap = _gap(have, want) if have is not None and have.shape == want.shape else None
+        if gap is None:
             errors[name] = math.inf
-            continue
-        gap = torch.where((have == want) | (have.isnan() & want.isnan()), 0, have.double() - want)
-        if _kind(name) == "loss":  # The sum and the count each count in full.
-            error = float((gap.abs() / (want.abs() + 1e-4 * want[1].abs() + 1e-30)).max())
+        elif _kind(name) == "loss":  # The sum and the count each have to be right.
+            errors[name] = float((gap.abs() / (want.abs() + 1e-4 * want[1].abs() + 1e-30)).nan_to_num(0).max())
         else:
-            error = float(gap.square().mean().sqrt()) / (sizes[name] + floors.get(_kind(name), 0) + 1e-30)
-        errors[name] = error if error == error else math.inf
+            errors[name] = _size(gap) / (sizes[name] + floors.get(_kind(name), 0) + 1e-30)
     return errors
 
 
@@ -68,12 +79,12 @@ def _probe(path: Path, given: dict[str, Tensor]) -> dict[str, Tensor]:
     )
     if done.returncode:
         raise CaptureError(f"Tutti cannot run the captured model (status {done.returncode}): {done.stderr.strip()}")
-    return {name: values.clone() for name, values in load_file(found).items()}
+    return dict(load_file(found))
 
 
 def _refuse_non_finite(expected: dict[str, Tensor]) -> None:
     for name, values in expected.items():
-        if name.startswith(("train.loss.", "gradient.")) and not values.isfinite().all():
+        if name.startswith(("train.loss.", "gradient.")) and not values.sum().isfinite():
             raise CaptureError(f"in PyTorch itself, {name} is not finite on the example, so nothing can be checked")
 
 

@@ -38,9 +38,9 @@ def plain_pytorch() -> Iterator[None]:
         yield
 
 
-def announced_tracing() -> contextlib.AbstractContextManager[Any]:
+def announced_tracing(announced: bool) -> contextlib.AbstractContextManager[Any]:
     """Libraries skip their shortcuts that depend on the data if they hear that a compiler is at work."""
-    return mock.patch.object(torch.compiler, "is_compiling", lambda: is_user_code(sys._getframe(1)))
+    return mock.patch.object(torch.compiler, "is_compiling", lambda: announced and is_user_code(sys._getframe(1)))
 
 
 def python_generators() -> tuple[object, ...]:

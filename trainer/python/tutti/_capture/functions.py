@@ -33,6 +33,7 @@ class FunctionWatcher(TorchFunctionMode):  # type: ignore[misc]
         self._takes_derivatives = self._has_selections = False
         self._rewrites: dict[Any, Callable[..., Any]] = {
             F.linear: self._linear,
+            F.pad: self._pad,
             F.instance_norm: self._instance_norm,
             F.scaled_dot_product_attention: self._attention,
             F.one_hot: self._one_hot,
@@ -69,6 +70,16 @@ class FunctionWatcher(TorchFunctionMode):  # type: ignore[misc]
     def _linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         """PyTorch adds the bias within the product only for a contiguous input. To Tutti, the copy is no work."""
         return F.linear(input.contiguous(), weight, bias)
+
+    def _pad(self, input: Tensor, pad: Any, mode: str = "constant", value: float | None = None) -> Any:
+        """PyTorch wraps around by writing into an empty tensor several times."""
+        if mode != "circular" or min(pad) < 0 or not any(pad):
+            return NotImplemented
+        x = input
+        for axis, before, after in zip(range(-1, -x.dim(), -1), pad[::2], pad[1::2], strict=False):
+            if before or after:
+                x = torch.cat([x.narrow(axis, x.shape[axis] - before, before), x, x.narrow(axis, 0, after)], axis)
+        return x
 
     def _instance_norm(self, *args: Any, **kwargs: Any) -> Any:
         given = _arguments(F.instance_norm, args, kwargs)

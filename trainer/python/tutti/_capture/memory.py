@@ -29,6 +29,7 @@ class Cell:
     call: int  # the call that made it, or 0 if it came from outside
     state: str = ""  # the parameter or buffer that it is
     written: bool = False
+    forbidden: str = ""
 
 
 def storage_key(tensor: Tensor) -> int:
@@ -94,6 +95,12 @@ class Memory:
         self._cells[storage_key(tensor)] = cell
         return cell
 
+    def forbid(self, tensor: Tensor, why: str) -> None:
+        """Makes whatever is read from the tensor's storage an error, if it is needed."""
+        stand_in = full(0, [2])
+        stand_in.origin = Origin.BATCH
+        self.place(tensor, stand_in).forbidden = why
+
     def adopt(self, tensor: Tensor) -> Cell:
         """Takes what the storage holds now as a constant."""
         order = _memory_order(tensor)
@@ -111,10 +118,12 @@ class Memory:
                 return _signed(_constant(_as_stored(tensor, shape, strides, offset)), tensor)
             cell = self.adopt(tensor)
             cell.call = 0
-        content = separated(cell.content) if tensor.is_complex() else interleaved(cell.content)
-        why = self._why_unreadable(cell, tensor)
+        why = cell.forbidden or self._why_unreadable(cell, tensor)
         if why:
-            return each(content, lambda part: unsupported(why, [_leaf_like(part)], dtype_of(tensor), shape))
+            stand_in = unsupported(why, (), dtype_of(tensor), shape)
+            stand_in.origin = max(part.origin for part in parts(cell.content))
+            return Pair(stand_in, stand_in) if tensor.is_complex() else stand_in
+        content = separated(cell.content) if tensor.is_complex() else interleaved(cell.content)
         return _signed(each(content, lambda part: view(part, shape, strides, offset)), tensor)
 
     def _why_unreadable(self, cell: Cell, tensor: Tensor) -> str:
@@ -159,10 +168,3 @@ class Memory:
 
 def _joined(nodes: list[Node]) -> Value:
     return Pair(*nodes) if len(nodes) == 2 else nodes[0]
-
-
-def _leaf_like(node: Node) -> Node:
-    """As changeable as the node, without its history."""
-    leaf = full(0)
-    leaf.origin = node.origin
-    return leaf

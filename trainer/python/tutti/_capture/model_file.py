@@ -50,6 +50,9 @@ def trace_model(task: Task, state: ModuleState, dense_tables: frozenset[str] = f
         if traces:
             unifier = Unifier(traces, constants)
             graphs[name] = unifier.graph()
+            if any("opt_einsum" in Path(problem.place.file).parts for problem in unifier.problems):
+                unifier = Unifier(tracer.larger_traces(name), constants)
+                graphs[name] = unifier.graph()
             tracer.problems += unifier.problems
             trained |= {id(leaf) for leaf in traces[0].leaves}
             _narrow(ranges, traces[0])

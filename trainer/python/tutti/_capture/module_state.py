@@ -55,6 +55,7 @@ class ModuleState:
         self.model = model
         self.paths = {module: path for path, module in model.named_modules()}
         self._training = {module: module.training for module in self.paths} if model.training else {}
+        self._mode: bool | None = None
         refuse(self._unusable())
         self.slots = self._find_slots()
         refuse(self._unsupported())
@@ -113,6 +114,9 @@ class ModuleState:
 
     def set_mode(self, training: bool) -> None:
         """A part that the user has put in evaluation mode, within a model in training mode, stays so."""
+        if training == self._mode:
+            return
+        self._mode = training
         self.model.train(training)
         for module, flag in self._training.items() if training else ():
             module.training = flag

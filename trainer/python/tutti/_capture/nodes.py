@@ -43,6 +43,7 @@ class Node:
         "serial",
         "shape",
         "signature",
+        "spectrum",
         "trainable",
         "value",
     )
@@ -52,6 +53,7 @@ class Node:
         self.origin: Origin = max([x.origin for x in inputs], default=Origin.NOTHING)
         self.trainable: bool = dtype == "float" and op != "detach" and any(x.trainable for x in inputs)
         self.value: Any = None  # the tensor, if it is known and can never change
+        self.spectrum: Any = None  # see pruning.py
         self.place = CURRENT_PLACE.get()
         self.serial = next(_serials)
         # Equal for nodes that compute the same thing in the same way.

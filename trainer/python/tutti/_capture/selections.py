@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .nodes import unsupported
 from .operators import map_tensors, tensors_in
 from .pairs import parts
 from .tracer import SHAPED_BY_VALUES, Tracer
@@ -63,7 +62,7 @@ class Selector:
     def _selection(self, rows: Tensor, mask: Tensor) -> Selection:
         with self._tracer.paused():  # Code that gets past the function mode finds nothing that it can use.
             selection: Selection = torch.zeros(1).as_subclass(Selection)
-            self._tracer.memory.place(selection, unsupported(SHAPED_BY_VALUES.format("x[mask]"), (), "float", [1]))
+            self._tracer.memory.forbid(selection, SHAPED_BY_VALUES.format("x[mask]"))
         selection.rows, selection.mask = _masked(rows, mask, rows.is_floating_point()), mask
         return selection
 

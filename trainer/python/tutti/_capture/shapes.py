@@ -142,6 +142,6 @@ def matmul(a: Node, b: Node, *bias: Node, exact: bool = False) -> Node:
 
 def transform_axis(x: Node, axis: int, matrix: Node) -> Node:
     """Multiplies each line of x along the axis by a matrix [length, new length], never in 16 bits."""
-    last = move_axis(x, axis, -1)
-    product = matmul(reshape(last, (x.size // x.shape[axis], x.shape[axis])), matrix, exact=True)
-    return move_axis(reshape(product, replaced(last.shape, -1, matrix.shape[1])), -1, axis)
+    return Node(
+        "transform", (cast(x, "float"), matrix), "float", replaced(x.shape, axis, matrix.shape[1]), axis=axis % x.rank
+    )

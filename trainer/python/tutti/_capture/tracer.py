@@ -17,6 +17,7 @@ from .nodes import Node, Origin, cast, detach, dtype_of, full, unsupported
 from .operators import COMPOSITE, DispatchMode, Operator, describe, map_tensors, tensors_in
 from .pairs import Pair, Value, as_pair, each, parts
 from .problems import CURRENT_PLACE, Place, Problem, Unsupported, place_of_caller
+from .pruning import with_needed_modes
 from .shapes import expand
 
 READS_VALUES = (
@@ -51,6 +52,7 @@ class Tracer(DispatchMode):
         self._parameter_ids = {id(parameter) for parameter in parameters.values()}
         self._busy = self._paused = False
         self._decomposing: list[Any] = []
+        self._hidden_gradients: list[Tensor] = []  # They pass a gradient, although they do not say so.
         self._changed_outside: list[tuple[Tensor, Tensor]] = []
 
     @property
@@ -86,6 +88,8 @@ class Tracer(DispatchMode):
 
     def operand(self, tensor: Tensor) -> Value:
         value = self.memory.read(tensor)
+        if isinstance(value, Pair):
+            value = value.each(with_needed_modes)
         return each(value, detach) if self._is_cut_off(tensor) else value
 
     def undo_outside_changes(self) -> None:
@@ -95,8 +99,10 @@ class Tracer(DispatchMode):
     def _is_cut_off(self, tensor: Tensor) -> bool:
         if self._decomposing or not self._training:
             return False
-        if not torch.is_grad_enabled() or not tensor.requires_grad:
+        if not torch.is_grad_enabled():
             return True
+        if not tensor.requires_grad:
+            return not any(tensor is other for other in self._hidden_gradients)
         base = tensor if tensor._base is None or not tensor._base.requires_grad else tensor._base
         return (tensor.is_leaf and id(tensor) not in self._parameter_ids) or (
             base.is_leaf and id(base) not in self._parameter_ids and not isinstance(base, nn.Parameter)
@@ -133,13 +139,16 @@ class Tracer(DispatchMode):
         if op.reads_values:
             self.note_escape(tensors)
             return op.func(*args, **kwargs)
-        # Autograd hides that the statistics which a norm saves depend on its input, and makes up for it in the next rule.
-        read = self.memory.read if op.name.endswith("_norm_backward") and torch.is_grad_enabled() else self.operand
-        operands = map_tensors((args, kwargs), read)
+        if op.name.endswith("_norm_backward"):
+            # Autograd hides that a norm's saved statistics depend on its input, and makes up for it in this op's rule.
+            self._hidden_gradients += [tensor for tensor in tensors if not tensor.requires_grad]
+        operands = map_tensors((args, kwargs), self.operand)
         if op.written and op.name not in lowering.CHANGE_THEIR_OWN:
             return self._record_change(op, args, kwargs, operands)
         result = op.func(*args, **kwargs)
         results = list(tensors_in(result))
+        if op.name == "clone" and (args[0].is_conj() or args[0].is_neg()) and not self._is_cut_off(args[0]):
+            self._hidden_gradients += results  # PyTorch resolves these flags below autograd.
         if not all(map(_is_dense, results)):
             self.report(_NOT_DENSE)
         elif not {storage_key(tensor) for tensor in results} <= {storage_key(tensor) for tensor in tensors}:

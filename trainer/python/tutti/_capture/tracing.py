@@ -10,8 +10,9 @@ from .environment import place_of_python_draw, python_generators
 from .module_state import ModuleState
 from .nodes import Node, Origin, ancestors
 from .problems import Place, Problem
+from .tracer import READS_VALUES
 
-SIZES = (3, 5, 7)
+SIZES, LARGER_SIZES = (3, 5, 7), (33, 35, 37)
 
 _PYTHON_RANDOMNESS = (
     "Python's or NumPy's random numbers would be drawn only once. Use torch.rand, torch.randn or torch.randint."
@@ -44,6 +45,12 @@ class GraphTracer:
                 slot.changes = True
         numbers, generators = self._state.numbers(), python_generators()
         first = self._trace(graph, SIZES[0])
+        if not self._caller.announces and any(problem.text == READS_VALUES for problem in first.problems):
+            # Only now, since libraries then also give up shortcuts that do not depend on the data.
+            self._caller.announces = True
+            self.problems += [problem for problem in earlier.problems if problem not in first.problems]
+            self.problems += self._state_problems(graph, earlier, first)
+            return self.traces(graph)
         problems = [*earlier.problems, *first.problems, *self._state_problems(graph, earlier, first)]
         problems += [
             Problem(_COUNTER, Place(name)) for name, x in self._state.numbers().items() if numbers.get(name, x) != x
@@ -61,6 +68,12 @@ class GraphTracer:
             self.problems += [*problems, *(Problem(node.keys["why"], node.place) for node in live if _is_lost(node))]
             return []
         traces = [first, *(self._trace(graph, samples) for samples in SIZES[1:])]
+        self.problems += [problem for trace in traces for problem in trace.problems]
+        return traces
+
+    def larger_traces(self, graph: str) -> list[Trace]:
+        """opt_einsum chooses the order of a contraction by the sizes, and settles on one as the batch grows."""
+        traces = [self._trace(graph, samples) for samples in LARGER_SIZES]
         self.problems += [problem for trace in traces for problem in trace.problems]
         return traces
 
@@ -86,8 +99,9 @@ class GraphTracer:
             id(slot.tensor) for slot in self._state.slots if slot.is_parameter
         }
         yield from (Problem(_FOREIGN.format(list(leaf.shape))) for leaf in later.leaves if id(leaf) in lasting)
-        states = {state for state, _ in earlier.findings.generator_states}
-        yield from (Problem(_SEEDED, node.place) for state, node in later.findings.generator_states if state in states)
+        for (before, _), (state, node) in zip(*(t.findings.generator_states for t in (earlier, later)), strict=False):
+            if state == before:
+                yield Problem(_SEEDED, node.place)
 
 
 def _is_lost(node: Node) -> bool:

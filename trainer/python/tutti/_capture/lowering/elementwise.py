@@ -2,9 +2,11 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from ..nodes import Node, Operand, apply, as_node, cast, detach, full, real, where
 from ..problems import Unsupported
@@ -68,12 +70,44 @@ def _divide(a: Operand, b: Operand, rounding_mode: str | None = None, *, call: C
     return real("trunc", quotient) if rounding_mode and call.dtype == "float" else quotient
 
 
-@lowers("clamp")
 def clamp(x: Node, min: Operand | None = None, max: Operand | None = None) -> Node:
     """Unlike a maximum, it gives x the whole gradient at a bound."""
     if min is not None:
         x = where(x < min, min, x)
     return x if max is None else where(x > max, max, x)
+
+
+def _share_at_tie(function: Callable[[Tensor], Tensor]) -> float:
+    """How much of the gradient reaches x where it equals a bound of 0. Versions of PyTorch differ."""
+    with torch.inference_mode(False), torch.enable_grad():
+        x = torch.zeros((), device="cpu", requires_grad=True)
+        return float(torch.autograd.grad(function(x), x)[0])
+
+
+_SHARE_AT_NUMBER = _share_at_tie(lambda x: x.clamp(min=0))
+_SHARE_AT_TENSOR = _share_at_tie(lambda x: x.clamp(min=x.detach()))
+_SHARE_IN_FMAX = _share_at_tie(lambda x: x.fmax(x.detach()))
+
+
+def _bounded(x: Node, bound: Operand, function: str, share: float) -> Node:
+    if share == 0.5:
+        return apply(function, x, bound)
+    low, high = (x, bound) if function == "maximum" else (bound, x)
+    return where(apply("less" if share else "less_equal", low, high, dtype="bool"), bound, x)
+
+
+@lowers("clamp")
+def _clamp(x: Node, min: Operand | None = None, max: Operand | None = None) -> Node:
+    for bound, function in ((min, "maximum"), (max, "minimum")):
+        if bound is not None:
+            x = _bounded(x, bound, function, _SHARE_AT_TENSOR if isinstance(bound, Node) else _SHARE_AT_NUMBER)
+    return x
+
+
+@lowers("fmax", "fmin")
+def _extreme_of_numbers(a: Node, b: Node, *, call: Call) -> Node:
+    extreme = _bounded(a, b, f"{call.op.name[1:]}imum", _SHARE_IN_FMAX)
+    return where(is_nan(b), a, where(is_nan(a), b, extreme))
 
 
 @lowers("lt")
@@ -187,10 +221,8 @@ lowers_each(
         "lerp": lambda start, end, weight: start + (end - start) * weight,
         "addcmul": lambda x, a, b, value=1: x + scaled(a * b, value),
         "addcdiv": lambda x, a, b, value=1: x + scaled(a / b, value),
-        "clamp_min": lambda x, bound: clamp(x, min=bound),
-        "clamp_max": lambda x, bound: clamp(x, max=bound),
-        "fmax": lambda a, b: where((a >= b) | is_nan(b), a, b),
-        "fmin": lambda a, b: where((a <= b) | is_nan(b), a, b),
+        "clamp_min": lambda x, bound: _clamp(x, min=bound),
+        "clamp_max": lambda x, bound: _clamp(x, max=bound),
         "eq": lambda a, b: a.equals(b),
         "ne": lambda a, b: ~a.equals(b),
         "le": lambda a, b: a <= b,

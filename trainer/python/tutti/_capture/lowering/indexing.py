@@ -7,7 +7,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..nodes import Node, Operand, apply, as_node, broadcast_shape, cast, detach, full, gradient_only, iota, where
+from ..nodes import (
+    Node,
+    Operand,
+    Origin,
+    apply,
+    as_node,
+    broadcast_shape,
+    cast,
+    detach,
+    full,
+    gradient_only,
+    iota,
+    where,
+)
 from ..problems import Unsupported
 from ..shapes import along, expand, gather, pad, permute, replaced, reshape, row_major, scatter, view
 from .elementwise import clamp, scaled
@@ -141,9 +154,11 @@ class _Indexed:
         for axis, index in given.items():
             length = x.shape[axis]
             call.tracer.findings.note_range(index, -length, length)
-            index = _wrapped(index, length)
+            is_safe = index.origin == Origin.NOTHING and bool((call.args[1][axis] >= 0).all())
+            index = index if is_safe else _wrapped(index, length)
+            place = index if joined is None else joined * length + index
             # An index out of range must not land in the next row.
-            joined = index if joined is None else where((index < 0) | (index >= length), -1, joined * length + index)
+            joined = place if is_safe or joined is None else where((index < 0) | (index >= length), -1, place)
         assert joined is not None
         self.index = along(joined, self.axis, self.x.rank)
 

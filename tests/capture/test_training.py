@@ -1,0 +1,108 @@
+"""Captured models, trained on two ranks."""
+
+import copy
+import os
+import signal
+import subprocess
+import time
+
+import h5py
+import torch
+import torch.nn.functional as F
+import yaml
+from torch import nn
+
+import tutti
+from tutti._program import environment, program
+
+SAMPLES, BATCH = 18, 7  # The ranks get unequal shares, and the last batch is short.
+
+
+class EveryKindOfState(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words = nn.Embedding(9, 6, sparse=True)  # Tied to the head, so its gradient is dense after all.
+        self.users = nn.Embedding(20, 6, padding_idx=0, sparse=True)
+        self.frozen, self.unused = nn.Linear(6, 6).requires_grad_(False), nn.Linear(2, 2)
+        self.head = nn.Linear(6, 9)
+        self.head.weight = self.words.weight
+        self.phase = nn.Parameter(torch.randn(6, dtype=torch.cfloat))
+        self.gain = nn.Parameter(torch.tensor(1.0, dtype=torch.float64))
+        self.register_buffer("order", torch.randperm(6))
+        self.register_buffer("level", torch.zeros(6))
+        self.register_buffer("steps", torch.tensor(0), persistent=False)
+
+    def forward(self, words, user):
+        x = self.frozen(self.words(words) + self.users(user)[:, None])[..., self.order]
+        if self.training:
+            self.steps += 1
+            self.level = 0.5 * self.level + self.phase.detach().abs() / self.steps
+        return self.head((x * self.phase).imag * self.gain + self.level)
+
+
+def terms(model, batch):
+    logits = model(batch["words"], batch["user"])
+    counted = batch["words"] > 2
+    total = F.cross_entropy(logits[counted], batch["words"][counted], reduction="sum")
+    return {"words": (total, counted.sum()), "each": logits.square().mean((1, 2)) / 50, "mean": logits.sin().mean()}
+
+
+def run_file(folder, data, **sections):
+    with h5py.File(folder / "data.h5", "w") as file:
+        file.update({name: values.numpy() for name, values in data.items()})
+    fields = {name: {"dataset": name} for name in data}
+    source = {"train": str(folder / "data.h5"), "fields": fields, "batch_size": BATCH, "shuffle": False}
+    common = {
+        "model": {"file": str(folder / "m.tutti")},
+        "data": source,
+        "device": "cpu",
+        "output": str(folder / "out"),
+    }
+    return common | {"optimizer": {"type": "sgd", "lr": 0.05}} | sections
+
+
+def test_two_ranks_train_as_pytorch_does(tmp_path):
+    torch.manual_seed(0)
+    model = EveryKindOfState()
+    data = {"words": torch.randint(9, (SAMPLES, 5)), "user": torch.randint(20, (SAMPLES,))}
+    example = {name: values[:3] for name, values in data.items()}
+    tutti.capture(model, tmp_path / "m.tutti", example=example, inputs=["words", "user"], loss=terms)
+    trained = tutti.train(run_file(tmp_path, data, train={"epochs": 2}), ranks=2, quiet=True).state_dict()
+
+    expected = copy.deepcopy(model)
+    for rows in 2 * torch.arange(SAMPLES).split(BATCH):
+        (total, count), each, mean = terms(expected, {name: values[rows] for name, values in data.items()}).values()
+        (total / count + each.mean() + mean).backward()
+        for parameter in expected.parameters():
+            if parameter.grad is not None:
+                parameter.data -= 0.05 * parameter.grad.to_dense()
+                parameter.grad = None
+    assert not torch.allclose(expected.users.weight, model.users.weight)
+    torch.testing.assert_close(trained, dict(expected.state_dict()), rtol=1e-4, atol=1e-5, check_dtype=False)
+    model.load_state_dict(trained, strict=True)
+
+
+def test_a_killed_run_resumes_to_the_same_bits(tmp_path):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Dropout(0.3), nn.Linear(8, 4))
+    data = {"x": torch.randn(4 * BATCH, 4)}
+
+    def denoising(model, batch):
+        return F.mse_loss(model(batch["x"] + torch.randn_like(batch["x"])), batch["x"])
+
+    tutti.capture(model, tmp_path / "m.tutti", example=data, inputs=["x"], loss=denoising)
+    settings = run_file(tmp_path, data, train={"iterations": 3000}, checkpoint={"every": 100})
+    unbroken = tutti.train(settings | {"output": str(tmp_path / "unbroken")}, quiet=True).state_dict()
+
+    (tmp_path / "run.yaml").write_text(yaml.safe_dump(settings))
+    command = [program(), "train", tmp_path / "run.yaml"]
+    with subprocess.Popen(command, env=environment(), stdout=subprocess.DEVNULL, start_new_session=True) as job:
+        metrics = tmp_path / "out/metrics/rank-0.jsonl"
+        while job.poll() is None and not (
+            metrics.exists() and '"checkpoint"' in metrics.read_text().partition("\n")[2]
+        ):
+            time.sleep(0.001)
+        os.killpg(job.pid, signal.SIGKILL)
+    assert not (tmp_path / "out/model.safetensors").exists()
+    run = tutti.train(tmp_path / "run.yaml", quiet=True)
+    torch.testing.assert_close(run.state_dict(), unbroken, rtol=0, atol=0)
