@@ -9,6 +9,7 @@
 #include "io/formats/onnx/translation.h"
 #include "runtime/base/error.h"
 #include "runtime/ops/control.h"
+#include "trainer/infer/onnx/file_translation.h"
 
 namespace tutti {
 namespace {
@@ -26,8 +27,11 @@ std::map<std::string, std::vector<float>> read_weights(const InferenceModel& mod
   std::map<std::string, std::vector<float>> weights;
   for (const StateTensor& tensor : model.state().tensors()) weights[tensor.name].reserve(tensor.type.count());
   const auto append = [&](const StateTensor& piece, const std::vector<double>& values) {
-    std::ranges::transform(values, std::back_inserter(weights[piece.name]),
-                           [what = "tensor " + piece.name](double value) { return narrow(value, what); });
+    const bool may_be_a_mask = model.model().is_captured() && piece.place.region != Region::parameters;
+    std::ranges::transform(
+        values, std::back_inserter(weights[piece.name]), [&, what = "tensor " + piece.name](double value) {
+          return may_be_a_mask && !std::isfinite(value) ? static_cast<float>(value) : narrow(value, what);
+        });
   };
   model.run().read_weights(model.state(), {[](const StateTensor& /*piece*/) { return true; }, append});
   return weights;
@@ -35,7 +39,7 @@ std::map<std::string, std::vector<float>> read_weights(const InferenceModel& mod
 
 // The constant value(channel), in a shape that goes with a sample.
 template <class Value>
-std::string per_channel(Translation& onnx, const Normalisation& normalisation, const Shape& sample, Value value) {
+std::string per_channel(OnnxBuilder& onnx, const Normalisation& normalisation, const Shape& sample, Value value) {
   const std::int64_t channels = std::ssize(normalisation.mean);
   Shape shape = channels == 1 ? Shape{} : sample;  // whole, if the channels are none of its axes
   std::int64_t step = 1;
@@ -52,7 +56,7 @@ std::string per_channel(Translation& onnx, const Normalisation& normalisation, c
   return onnx.floats(shape, std::move(values));
 }
 
-std::string normalised_input(Translation& onnx, const InferenceModel::Input& input) {
+std::string normalised_input(OnnxBuilder& onnx, const InferenceModel::Input& input) {
   std::string x = input.name;
   if (input.ids) return x;
   const Normalisation& norm = input.normalisation;
@@ -70,7 +74,7 @@ std::string normalised_input(Translation& onnx, const InferenceModel::Input& inp
   return onnx.add("Div", {x, constant([&](std::size_t c) { return norm.deviation[c]; })});
 }
 
-std::string raw_output(Translation& onnx, const Head& head, const std::string& y) {
+std::string raw_output(OnnxBuilder& onnx, const Head& head, const std::string& y) {
   const Normalisation& norm = head.normalisation;
   if (norm.is_identity()) return y;
   const auto constant = [&](const std::vector<double>& values) {
@@ -106,40 +110,33 @@ void translate_nodes(Translation& onnx) {
   }
 }
 
-}  // namespace
-
-OnnxModel to_onnx(const InferenceModel& model) {
-  // The layers as they are, with nothing fused or folded: a runtime does that in its own way.
-  Graph graph;
-  const TensorId control = graph.add_tensor(ops::StepControl::type());
-  std::vector<TensorId> inputs;
-  for (const InferenceModel::Input& input : model.inputs()) {
-    inputs.push_back(
-        graph.add_tensor({concatenate({kStandInBatch}, input.sample), input.ids ? DType::i32 : model.dtype()}));
-  }
-  const std::vector<ModelValue> outputs =
-      model.model().forward(graph, inputs, {.precision = model.dtype(), .control = control});
-
-  Translation onnx(graph, model.state(), read_weights(model));
-  std::vector<OnnxPort> input_ports;
+std::vector<std::string> normalised_inputs(OnnxBuilder& onnx, const InferenceModel& model) {
+  std::vector<std::string> values;
   for (const InferenceModel::Input& input : model.inputs()) {
     onnx.enter_layer(input.name);
-    onnx.define(inputs[input_ports.size()], normalised_input(onnx, input));
-    input_ports.push_back({input.name, input.ids ? OnnxType::i64 : OnnxType::f32, input.sample});
+    values.push_back(normalised_input(onnx, input));
   }
-  translate_nodes(onnx);
+  return values;
+}
+
+// In ONNX, no two values share a name.
+std::string port_name(const InferenceModel& model, const Head& head) {
+  return head.name + (std::ranges::count(model.inputs(), head.name, &InferenceModel::Input::name) > 0 ? ".output" : "");
+}
+
+OnnxModel with_ports(OnnxBuilder& onnx, const InferenceModel& model, const std::vector<std::string>& outputs) {
   std::vector<std::string> results;
   for (const Head& head : model.outputs()) {
     onnx.enter_layer(head.name);
-    results.push_back(raw_output(onnx, head, onnx.value(outputs[head.loss.output].tensor)));
+    results.push_back(raw_output(onnx, head, outputs[head.loss.output]));
   }
 
   OnnxModel result = onnx.take();
-  result.inputs = input_ports;
+  for (const InferenceModel::Input& input : model.inputs()) {
+    result.inputs.push_back({input.name, input.ids ? OnnxType::i64 : OnnxType::f32, input.sample});
+  }
   for (const Head& head : model.outputs()) {
-    // In ONNX, no two values share a name.
-    const std::string name =
-        head.name + (std::ranges::count(input_ports, head.name, &OnnxPort::name) > 0 ? ".output" : "");
+    const std::string name = port_name(model, head);
     result.nodes.push_back({"Identity", {results[head.loss.output]}, {name}, {}});
     result.outputs.push_back({name, head.normalisation.needs_fp64() ? OnnxType::f64 : OnnxType::f32, head.shape});
     if (head.target.class_names.empty()) continue;
@@ -149,6 +146,44 @@ OnnxModel to_onnx(const InferenceModel& model) {
     if (model.spec().names_outputs) result.metadata[head.name + "_classes"] = classes;
   }
   return result;
+}
+
+// The layers as they are, with nothing fused or folded: a runtime does that in its own way.
+OnnxModel from_layers(const InferenceModel& model) {
+  Graph graph;
+  const TensorId control = graph.add_tensor(ops::StepControl::type());
+  std::vector<TensorId> inputs;
+  for (const InferenceModel::Input& input : model.inputs()) {
+    inputs.push_back(
+        graph.add_tensor({concatenate({kStandInBatch}, input.sample), input.ids ? DType::i32 : model.dtype()}));
+  }
+  const std::vector<ModelValue> results =
+      model.model().forward(graph, inputs, {.precision = model.dtype(), .control = control});
+
+  Translation onnx(graph, model.state(), read_weights(model));
+  for (std::size_t i = 0; const std::string& value : normalised_inputs(onnx, model)) onnx.define(inputs[i++], value);
+  translate_nodes(onnx);
+  std::vector<std::string> outputs(results.size());
+  std::ranges::transform(results, outputs.begin(), [&](const ModelValue& y) { return onnx.value(y.tensor); });
+  return with_ports(onnx, model, outputs);
+}
+
+OnnxModel from_model_file(const InferenceModel& model) {
+  OnnxBuilder onnx;
+  FileTranslation::Sources sources{.weights = read_weights(model)};
+  for (std::size_t i = 0; const std::string& value : normalised_inputs(onnx, model)) {
+    const InferenceModel::Input& input = model.inputs()[i++];
+    sources.fields[input.name] = {value, input.ids ? OnnxType::i64 : OnnxType::f32, with_batch(input.sample)};
+    sources.port_names.insert(input.name);
+  }
+  for (const Head& head : model.outputs()) sources.port_names.insert(port_name(model, head));
+  return with_ports(onnx, model, FileTranslation(onnx, *model.spec().model.file, std::move(sources)).outputs());
+}
+
+}  // namespace
+
+OnnxModel to_onnx(const InferenceModel& model) {
+  return model.model().is_captured() ? from_model_file(model) : from_layers(model);
 }
 
 }  // namespace tutti

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <numbers>
 #include <numeric>
 
 #include "io/formats/onnx/translation.h"
@@ -12,31 +11,6 @@
 
 namespace tutti {
 namespace {
-
-std::string activation(Translation& onnx, math::ActivationKind kind, const std::string& x) {
-  using Kind = math::ActivationKind;
-  const auto times = [&](const std::string& a, double factor) { return onnx.add("Mul", {a, onnx.scalar(factor)}); };
-  const auto gelu = [&](const std::string& sign) {
-    return times(onnx.add("Mul", {x, onnx.add("Add", {sign, onnx.scalar(1)})}), 0.5);
-  };
-  switch (kind) {
-    case Kind::relu:
-      return onnx.add("Relu", {x});
-    case Kind::tanh:
-      return onnx.add("Tanh", {x});
-    case Kind::sigmoid:
-      return onnx.add("Sigmoid", {x});
-    case Kind::silu:
-      return onnx.add("Mul", {x, onnx.add("Sigmoid", {x})});
-    case Kind::gelu:
-      return gelu(onnx.add("Erf", {onnx.add("Div", {x, onnx.scalar(std::numbers::sqrt2)})}));
-    case Kind::tanh_gelu:
-      break;
-  }
-  const std::string cubic =
-      times(onnx.add("Pow", {x, onnx.scalar(3)}), math::TanhGelu::kCubic / math::TanhGelu::kLinear);
-  return gelu(onnx.add("Tanh", {times(onnx.add("Add", {x, cubic}), math::TanhGelu::kLinear / 2)}));
-}
 
 std::string transposed_weight(Translation& onnx, TensorId weight) {
   if (onnx.is_defined(weight)) return onnx.transpose(onnx.value(weight), {1, 0});  // a tied table is stored once
@@ -104,7 +78,7 @@ std::optional<std::string> translate_general(Translation& onnx, const Node& node
     std::ranges::transform(in, values.begin(), [&](TensorId id) { return onnx.value(id); });
     return values;
   };
-  if (const auto* op = node.as<ops::Activation>()) return activation(onnx, op->kind, onnx.value(in[0]));
+  if (const auto* op = node.as<ops::Activation>()) return onnx.activation(op->kind, onnx.value(in[0]));
   if (node.as<ops::Linear>() != nullptr) return linear(onnx, in);
   if (node.as<ops::Sum>() != nullptr) return onnx.add(in.size() == 2 ? "Add" : "Sum", all_inputs());
   if (node.as<ops::Multiply>() != nullptr) return onnx.add("Mul", all_inputs());

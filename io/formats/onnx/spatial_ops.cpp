@@ -44,14 +44,9 @@ std::string pool(Translation& onnx, const ops::Pool& op, TensorId x) {
   return onnx.add(name, {onnx.value(x)}, attributes);
 }
 
-// Each group is an instance. The opset has no group norm of its own.
 std::string group_norm(Translation& onnx, const ops::GroupNorm& op, const std::vector<TensorId>& in) {
-  const Shape sample = axes_from(onnx.graph().shape(in[0]), 1);
-  const auto filled = [&](float value) { return onnx.floats({op.groups}, std::vector(op.groups, value)); };
-  const std::string groups = onnx.reshape(onnx.value(in[0]), {0, op.groups, element_count(sample) / op.groups});
-  std::string y =
-      onnx.add("InstanceNormalization", {groups, filled(1), filled(0)}, {{"epsilon", static_cast<float>(op.eps)}});
-  y = onnx.add("Mul", {onnx.reshape(y, concatenate({0}, sample)), onnx.along_channels(in[1], in[0])});
+  std::string y = onnx.group_norm(onnx.value(in[0]), op.groups, op.eps);
+  y = onnx.add("Mul", {y, onnx.along_channels(in[1], in[0])});
   return onnx.add("Add", {y, onnx.along_channels(in[2], in[0])});
 }
 

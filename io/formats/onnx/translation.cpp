@@ -1,33 +1,11 @@
 #include "io/formats/onnx/translation.h"
 
-#include <fmt/core.h>
-
 namespace tutti {
 
 Translation::Translation(const Graph& graph, const ParameterStore& state,
                          std::map<std::string, std::vector<float>> weights)
     : graph_(graph), weights_(std::move(weights)) {
   for (const StateTensor& tensor : state.tensors()) names_[{tensor.place.region, tensor.place.offset}] = tensor.name;
-}
-
-std::string Translation::new_name(const std::string& kind) { return fmt::format("/{}/{}_{}", layer_, kind, named_++); }
-
-std::string Translation::add(const std::string& op, std::vector<std::string> inputs, OnnxAttributes attributes,
-                             int outputs) {
-  while (inputs.back().empty()) inputs.pop_back();
-  OnnxNode& node = model_.nodes.emplace_back(OnnxNode{op, std::move(inputs), {}, std::move(attributes)});
-  for (int i = 0; i < outputs; ++i) node.outputs.push_back(new_name(op));
-  return node.outputs.back();
-}
-
-std::string Translation::floats(Shape shape, std::vector<float> values) {
-  return model_.constants.emplace_back(OnnxConstant{new_name("constant"), std::move(shape), std::move(values), {}})
-      .name;
-}
-
-std::string Translation::integers(Shape shape, std::vector<std::int64_t> values) {
-  return model_.constants.emplace_back(OnnxConstant{new_name("constant"), std::move(shape), std::move(values), {}})
-      .name;
 }
 
 const std::string& Translation::name_of(TensorId weight) const {
@@ -48,7 +26,7 @@ std::vector<float> Translation::take_weight(TensorId id) {
 }
 
 std::string Translation::weight_as(TensorId id, Shape shape, std::vector<float> values) {
-  return model_.constants.emplace_back(OnnxConstant{name_of(id), std::move(shape), std::move(values), {}}).name;
+  return weight(name_of(id), std::move(shape), std::move(values));
 }
 
 std::string Translation::along_channels(TensorId weight, TensorId x) {

@@ -4,44 +4,20 @@
 #include <string>
 #include <vector>
 
-#include "io/formats/onnx/onnx_model.h"
+#include "io/formats/onnx/builder.h"
 #include "runtime/graph/graph.h"
 #include "runtime/graph/parameter_store.h"
 
 namespace tutti {
 
 // A forward graph on its way to ONNX. An ONNX value always has its tensor's logical shape, whatever the layout, with a
-// free first axis. The methods that add something give the new value's name.
-class Translation {
+// free first axis.
+class Translation : public OnnxBuilder {
  public:
   // `weights` has the row-major values of the state's tensors, by name.
   Translation(const Graph& graph, const ParameterStore& state, std::map<std::string, std::vector<float>> weights);
 
   [[nodiscard]] const Graph& graph() const { return graph_; }
-  OnnxModel take() { return std::move(model_); }
-
-  // New values are named after it.
-  void enter_layer(std::string name) { layer_ = std::move(name); }
-
-  // Gives the last of the outputs.
-  std::string add(const std::string& op, std::vector<std::string> inputs, OnnxAttributes attributes = {},
-                  int outputs = 1);
-
-  std::string floats(Shape shape, std::vector<float> values);
-  std::string scalar(double value) { return floats({}, {static_cast<float>(value)}); }
-  std::string integers(Shape shape, std::vector<std::int64_t> values);
-  std::string list(const Shape& values) { return integers({std::ssize(values)}, values); }
-  std::string index(std::int64_t value) { return integers({}, {value}); }
-
-  // A length of 0 keeps the input's.
-  std::string reshape(const std::string& x, const Shape& shape) { return add("Reshape", {x, list(shape)}); }
-  std::string transpose(const std::string& x, const Shape& axes) { return add("Transpose", {x}, {{"perm", axes}}); }
-  std::string slice(const std::string& x, std::int64_t axis, std::int64_t begin, std::int64_t end) {
-    return add("Slice", {x, list({begin}), list({end}), list({axis})});
-  }
-  std::string cast(const std::string& x, OnnxType type) {
-    return add("Cast", {x}, {{"to", static_cast<std::int64_t>(type)}});
-  }
 
   void define(TensorId id, std::string value) { values_[id] = std::move(value); }
   [[nodiscard]] bool is_defined(TensorId id) const { return values_.contains(id); }
@@ -58,15 +34,11 @@ class Translation {
 
  private:
   [[nodiscard]] const std::string& name_of(TensorId weight) const;
-  std::string new_name(const std::string& kind);
 
   const Graph& graph_;
   std::map<std::pair<Region, std::size_t>, std::string> names_;  // of the weights, by their places
   std::map<std::string, std::vector<float>> weights_;
   std::map<TensorId, std::string> values_;
-  std::string layer_;
-  std::size_t named_ = 0;
-  OnnxModel model_;
 };
 
 // Each gives the value of the node's first output, or nothing if its op is of another family.
