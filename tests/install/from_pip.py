@@ -12,7 +12,10 @@ import torch
 import tutti
 
 # What every manylinux wheel may expect of the system.
-FROM_SYSTEM = re.compile(r"ld-linux|lib(c|m|mvec|dl|rt|pthread|resolv|util|nss_\w+|stdc\+\+|gcc_s|z)\.so")
+BASICS = r"ld-linux|lib(c|m|mvec|dl|rt|pthread|resolv|util|nss_\w+|stdc\+\+|gcc_s|z)\.so"
+# Open MPI tries the drivers of InfiniBand where they are installed, and does without them elsewhere.
+NETWORK_DRIVERS = r"lib(ibverbs|rdmacm|mlx5|efa|nl-3|nl-route-3)\.so"
+FROM_SYSTEM = re.compile(f"{BASICS}|{NETWORK_DRIVERS}")
 
 
 def descendants(pid: int) -> list[int]:
@@ -42,7 +45,7 @@ def check_loaded(loaded: dict[int, set[str]]) -> None:
         assert any(name in file for file in own), name
     foreign = [file for file in files - own if not FROM_SYSTEM.match(os.path.basename(file))]
     assert not foreign, foreign
-    print(f"{len(own)} files came from the environment, and from the system only", *sorted(files - own))
+    print(f"{len(own)} files came from the environment. From the system:", *sorted(map(os.path.basename, files - own)))
 
 
 def main() -> None:
