@@ -1,11 +1,13 @@
 #include "io/checkpoint/run_files.h"
 
 #include <fmt/core.h>
+#include <zlib.h>
 
 #include <algorithm>
 #include <array>
 
 #include "io/checkpoint/checkpoint_folder.h"
+#include "io/checkpoint/run_record.h"
 #include "io/files/lookup.h"
 #include "io/files/same_file.h"
 
@@ -105,11 +107,21 @@ std::vector<fs::path> foreign_files(const fs::path& output) {
   for (const fs::path& path : {weights_file(output), previous_weights_file(output)}) {
     if (io::is_there(path)) judge(path, holds_run && may_be_written_weights(path));
   }
-  // Only a run that has recorded its checksum has made a copy of its model.
-  if (io::is_there(model_file(output))) {
-    judge(model_file(output), io::text_of(run_file(output)).value_or("").find("checksum: crc") != std::string::npos);
-  }
+  if (io::is_there(model_file(output))) judge(model_file(output), has_own_model_copy(output));
   return foreign;
+}
+
+std::string model_mark(const fs::path& path) {
+  constexpr std::size_t kLongestHeader = 100'000'000;
+  std::uint64_t length = 0;
+  io::text_of(path, sizeof length).value_or("").copy(reinterpret_cast<char*>(&length), sizeof length);
+  const std::string header = io::text_of(path, sizeof length + std::min(length, kLongestHeader)).value_or("");
+  return fmt::format("crc{:08x}", crc32_z(0, reinterpret_cast<const Bytef*>(header.data()), header.size()));
+}
+
+bool has_own_model_copy(const fs::path& output) {
+  const std::optional<RunRecord> record = read_record(output);
+  return record && record->model_copy == model_mark(model_file(output));
 }
 
 bool is_report(const fs::path& path) {

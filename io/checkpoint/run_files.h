@@ -30,6 +30,12 @@ bool is_place_of_run_file(const std::filesystem::path& output, const std::filesy
 // Those of run_files() that Tutti did not write, to judge by what they hold.
 std::vector<std::filesystem::path> foreign_files(const std::filesystem::path& output);
 
+// Tells one model file from another, by a checksum of its header, which holds those of its tensors.
+std::string model_mark(const std::filesystem::path& path);
+
+// Whether its model.tutti is the copy that its record.json tells of.
+bool has_own_model_copy(const std::filesystem::path& output);
+
 bool is_report(const std::filesystem::path& path);
 
 }  // namespace tutti

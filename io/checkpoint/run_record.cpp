@@ -91,6 +91,7 @@ std::string to_json(const RunRecord& record, bool with_files) {
                   {"directory", escaped(record.directory)},
                   {"slurm_job", record.slurm_job},
                   {"slurm_restarts", record.slurm_restarts},
+                  {"model_copy", record.model_copy},
                   {"train", json_of(record.train, with_files)},
                   {"validation", json_of(record.validation, with_files)}};
   return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
@@ -102,8 +103,9 @@ std::optional<RunRecord> parse_record(const std::string& text) {
     const std::optional<RecordedData> train = data_of(json.at("train"));
     const std::optional<RecordedData> validation = data_of(json.at("validation"));
     if (!train || !validation) return std::nullopt;
-    RunRecord record{unescaped(json.at("directory")), *train, *validation, {}, json.at("slurm_job"),
-                     json.at("slurm_restarts")};
+    RunRecord record{
+        unescaped(json.at("directory")), *train, *validation, {}, json.at("slurm_job"), json.at("slurm_restarts"),
+        json.value("model_copy", "")};
     for (const Json& entry : json.at("changes")) record.changes.push_back({entry.at("iteration"), entry.at("change")});
     return record;
   } catch (const Json::exception&) {

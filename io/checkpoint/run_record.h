@@ -27,6 +27,7 @@ struct RunRecord {
   std::vector<RecordedChange> changes;
   std::string slurm_job;  // that began the run
   std::int64_t slurm_restarts = 0;
+  std::string model_copy;  // the model_mark() of model.tutti, if Tutti put that there
 };
 
 // For a checkpoint, the lists of files are left out.

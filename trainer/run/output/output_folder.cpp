@@ -162,6 +162,12 @@ void OutputFolder::check_fit(const RunSpec& spec, const RunData& data, const std
     settle_changes(spec, data.train().order(), iterations);
   }
   record_data(spec, data);
+  const bool keeps_own_copy = !model_.empty() && has_own_model_copy(root_);
+  record_.model_copy = copies_model() ? model_mark(model_) : (keeps_own_copy ? model_mark(model_file(root_)) : "");
+}
+
+bool OutputFolder::copies_model() const {
+  return !model_.empty() && !is_model(model_file(root_)) && (start_.iteration == 0 || !io::is_there(model_file(root_)));
 }
 
 void OutputFolder::compare_data(const RunData& data, const std::string& data_signature) {
@@ -240,7 +246,7 @@ void OutputFolder::claim(const std::string& settings_text) const {
   write_text(record, to_json(record_, true));
   const std::int64_t iteration = start_.iteration;
   std::optional<io::PendingFile> model;
-  if (!model_.empty() && !is_model(model_file(root_)) && (iteration == 0 || !io::is_there(model_file(root_)))) {
+  if (copies_model()) {
     fs::copy_file(model_, model.emplace(model_file(root_)).path(), fs::copy_options::overwrite_existing);
   }
   if (iteration > 0) checkpoints_.tidy(newest_);
@@ -252,8 +258,8 @@ void OutputFolder::claim(const std::string& settings_text) const {
   if (replaces_run_ && is_report(report_file(root_))) fs::remove(report_file(root_));
   rewind_event_files(tensorboard_folder(root_), iteration);
   settings.commit();
-  if (model) model->commit();
   record.commit();
+  if (model) model->commit();  // after the record, which shows that it is Tutti's
 }
 
 bool OutputFolder::is_model(const fs::path& path) const { return !model_.empty() && io::same_file(model_, path); }

@@ -59,6 +59,7 @@ class OutputFolder {
   [[noreturn]] void refuse(const std::string& evidence) const;
   // Whether it is the very file that this run's model comes from, which must stay.
   [[nodiscard]] bool is_model(const std::filesystem::path& path) const;
+  [[nodiscard]] bool copies_model() const;
 
   std::filesystem::path root_;
   std::filesystem::path model_;  // empty unless it is captured

@@ -18,6 +18,8 @@ std::vector<SavedTensor> saved_tensors(const TrainingPlan& plan) {
   std::vector<SavedTensor> list;
   for (const StateTensor& tensor : layout.state.tensors()) {
     list.push_back({{weights_name(tensor.name), tensor.type, tensor.place, {}, {}}});
+    // A captured model's buffer may be a mask of infinities, so write_tensor lets those through.
+    list.back().role.is_statistic = tensor.role.is_statistic && plan.run.model->is_captured();
     if (tensor.place.region == Region::tables && plan.bytes[Region::table_moments] > 0) {
       list.push_back(optimizer_state(tensor, "exp_avg_and_sq", table_moments({tensor.type, tensor.place})));
     }
@@ -65,7 +67,7 @@ void write_tensor(io::CheckpointWriter& file, const std::string& name, const Sta
   for_each_piece(tensor, [&](const Piece& piece) {
     buffer.resize(piece.type.bytes());
     reorder(piece.type, Direction::to_file, memory_of(piece), buffer.data());
-    if (!math::all_finite(buffer, piece.type.dtype)) {
+    if (!tensor.role.is_statistic && !math::all_finite(buffer, piece.type.dtype)) {
       fail("training diverged: {} holds NaN or infinity, so the earlier checkpoints stay. Lower optimizer.lr", name);
     }
     file.write(name, tensor.type.shape, tensor.type.dtype, piece.rows, buffer);
