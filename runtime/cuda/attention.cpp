@@ -117,6 +117,9 @@ KernelPointer choose_kernel(Libraries& libraries, const KernelRequest& request) 
   if (!is_half(request.dtype())) {
     return libraries.as_slow_kernel(request, own_kernel(request), "its fused attention needs precision bf16 or fp16");
   }
+  if (ops::AttentionSizes(request.graph, request.node).has_bias) {
+    return libraries.as_slow_kernel(request, own_kernel(request), "Tutti cannot give it a model file's mask");
+  }
   KernelPointer chosen;
   std::string fault;
   int tries_left = 4;  // each may take seconds to compile

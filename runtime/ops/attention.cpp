@@ -1,6 +1,7 @@
 #include "runtime/ops/attention.h"
 
 #include "runtime/base/error.h"
+#include "runtime/ops/access.h"
 #include "runtime/ops/layout.h"
 #include "runtime/ops/sequence.h"
 
@@ -13,7 +14,22 @@ double pair_flops(const AttentionSizes& size) {
   return 2 * static_cast<double>(size.samples * size.width) * steps * (size.causal ? (steps + 1) / 2 : steps);
 }
 
+TensorType bias_type(const TensorType& qkv, std::int64_t heads, const TensorType& given) {
+  Shape shape{qkv.shape[0], heads, qkv.shape[1], qkv.shape[1]};
+  for (std::size_t axis = 0; axis < 3; ++axis) shape[axis] = given.shape[axis] == 1 ? 1 : shape[axis];
+  return qkv.master(shape);
+}
+
 }  // namespace
+
+AttentionSizes::AttentionSizes(const Graph& graph, const Node& node)
+    : AttentionSizes(*node.as<AttentionPass>(), graph.shape(node.inputs[AttentionPass::kQkv])) {
+  const TensorId mask = node.inputs[AttentionPass::kMask];
+  has_bias = mask != kNoTensor && is_float(graph.type(mask).dtype);
+  if (!has_bias) return;
+  const Shape strides = dense_access(graph.shape(mask)).strides;
+  bias = {strides[0], strides[1], strides[2]};
+}
 
 std::vector<std::string> AttentionPass::describe() const {
   return {fmt::format("heads {}", heads), causal ? "causal" : ""};
@@ -27,7 +43,8 @@ Signature Attention::infer(const GivenTypes& given) const {
   if (width % heads != 0) {
     reject("{} heads do not divide the width of {}; change `heads`, or the width of the layer before", heads, width);
   }
-  return {{qkv, optional(mask_type(qkv))},
+  const bool has_bias = given.has_input(kMask) && is_float(given.input(kMask).dtype);
+  return {{qkv, optional(has_bias ? bias_type(qkv, heads, given.input(kMask, 4)) : mask_type(qkv))},
           {TensorType{{samples, steps, width}, qkv.dtype}, qkv.master({samples, heads, steps})}};
 }
 

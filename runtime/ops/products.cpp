@@ -1,5 +1,8 @@
 #include "runtime/ops/products.h"
 
+#include <algorithm>
+#include <ranges>
+
 #include "runtime/base/error.h"
 #include "runtime/ops/attention.h"
 #include "runtime/ops/linear.h"
@@ -39,6 +42,32 @@ Strided times(StridedBuilder& builder, const Strided& x, double factor) {
   });
 }
 
+bool needs_gradient(const Graph& graph, TensorId id) {
+  std::vector<bool> is_source(graph.tensor_count());
+  is_source[id] = true;
+  for (const Node& node : graph.nodes() | std::views::reverse) {
+    for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+      const TensorId y = node.outputs[i];
+      if (y == kNoTensor || !is_source[y] || !node.op->is_differentiable(i) || !is_float(graph.type(y).dtype)) continue;
+      for (const TensorId input : node.inputs) {
+        if (input != kNoTensor) is_source[input] = true;
+      }
+    }
+  }
+  return std::ranges::any_of(std::views::iota(0, static_cast<TensorId>(is_source.size())), [&](TensorId source) {
+    return is_source[source] && graph.tensor(source).gradient != kNoTensor;
+  });
+}
+
+// With one entry along each of the first three axes that it repeats over.
+TensorId compact_bias(StridedBuilder& builder, const Strided& bias, const Shape& q, DType dtype) {
+  Strided compact = bias.expanded({q[0], q[1], q[2], q[2]});
+  for (std::size_t axis = 0; axis < 3; ++axis) {
+    if (compact.access.strides[axis] == 0) compact.shape[axis] = 1;
+  }
+  return builder.dense(compact, master_dtype(dtype));
+}
+
 // The kernel that never stores the scores.
 Strided self_attention(StridedBuilder& builder, const AttentionOperands& operands, DType dtype) {
   const auto& [q, k, v, bias, scale, causal] = operands;
@@ -60,7 +89,8 @@ Strided self_attention(StridedBuilder& builder, const AttentionOperands& operand
     packed = builder.concat(parts, 2, dtype, order);
   }
   const TensorId qkv = builder.dense(packed, order, {{shape[0], shape[2], 3 * shape[1] * shape[3]}, dtype});
-  return StridedBuilder::over(attention(builder.graph(), qkv, kNoTensor, shape[1], causal), shape, {0, 2, 1, 3});
+  const TensorId mask = bias ? compact_bias(builder, *bias, shape, dtype) : kNoTensor;
+  return StridedBuilder::over(attention(builder.graph(), qkv, mask, shape[1], causal), shape, {0, 2, 1, 3});
 }
 
 }  // namespace
@@ -97,7 +127,8 @@ Strided attention(StridedBuilder& builder, const AttentionOperands& operands, DT
   }
   const std::int64_t queries = q.shape[2];
   const std::int64_t keys = k.shape[2];
-  if (!bias && queries == keys && k.shape == v.shape && q.shape[3] <= kWidestHead) {
+  if (queries == keys && k.shape == v.shape && q.shape[3] <= kWidestHead &&
+      !(bias && needs_gradient(builder.graph(), bias->tensor))) {
     return self_attention(builder, operands, dtype);
   }
   // The heads that share their keys go into one product.

@@ -10,6 +10,7 @@
 #include "runtime/ops/elementwise.h"
 #include "runtime/ops/layer_norm.h"
 #include "runtime/ops/position_embedding.h"
+#include "runtime/ops/products.h"
 #include "runtime/passes/differentiate.h"
 #include "tests/runtime/op_cases.h"
 #include "tests/support/devices.h"
@@ -24,11 +25,17 @@ struct Problem {
   std::int64_t samples, steps, heads, head_width;
   bool causal;
   Values mask;  // may be empty
+  // NOLINTBEGIN(readability-redundant-member-init): callers may leave them out
+  Shape bias_shape{};
+  Values bias{};  // in place of the mask
+  // NOLINTEND(readability-redundant-member-init)
 
   [[nodiscard]] std::int64_t width() const { return heads * head_width; }
   [[nodiscard]] Shape qkv_shape() const { return {samples, steps, 3 * width()}; }
 
   TensorId build(Rig& rig, TensorId qkv) const {
+    if (!bias.empty())
+      return ops::attention(rig.graph(), qkv, rig.input(rig.master_type(bias_shape), bias), heads, causal);
     const TensorId steps_kept = mask.empty() ? kNoTensor : rig.input({{samples, steps}, DType::i32}, mask);
     return ops::attention(rig.graph(), qkv, steps_kept, heads, causal);
   }
@@ -42,7 +49,12 @@ struct Problem {
       if (!mask.empty() && mask[key] == 0) continue;
       double score = 0;
       for (std::int64_t i = 0; i < head_width; ++i) score += at(row, 0)[i] * at(key, 1)[i];
-      scores.emplace_back(score / std::sqrt(head_width), key);
+      score /= std::sqrt(head_width);
+      if (!bias.empty()) {
+        const std::int64_t matrix = row / steps % bias_shape[0] * bias_shape[1] + head % bias_shape[1];
+        score += bias[(matrix * bias_shape[2] + row % bias_shape[2]) * steps + key - first];
+      }
+      if (score != -std::numeric_limits<double>::infinity()) scores.emplace_back(score, key);
     }
     Values y(head_width);
     if (scores.empty()) return y;
@@ -105,6 +117,37 @@ OpCase short_attention_case(Random& random) {
 OpCase long_attention_case(Random& random) {
   return case_of({1, random.pick({64, 65, 131, 270}), random.pick({1, 1, 2}), random.pick({3, 16}), random.coin(), {}},
                  random);
+}
+
+// Each matrix hides keys at random, after the query, outside a window, from some step on, or up to some step. With
+// -infinity a query may have no key, and with the lowest float it keeps one, as a gradient needs.
+OpCase biased_attention_case(Random& random) {
+  const std::int64_t steps = random.pick({1, 7, 35, 65, 150});
+  Problem problem{random.pick({1, 2}), steps, random.pick({1, 2}), random.pick({3, 16}), random.between(0, 3) == 0, {}};
+  problem.bias_shape = {random.pick({1, problem.samples}), random.pick({1, problem.heads}),
+                        random.pick({1, steps, steps}), steps};
+  problem.bias = random.values(element_count(problem.bias_shape), -2, 2);
+  const std::int64_t rows = problem.bias_shape[2];
+  for (std::int64_t start = 0; start < std::ssize(problem.bias); start += rows * steps) {
+    const std::int64_t kind = random.between(0, 4);
+    const std::int64_t cut = random.between(0, steps);
+    const bool is_finite = random.coin();
+    for (std::int64_t i = 0; i < rows * steps; ++i) {
+      const std::int64_t query = i / steps;
+      const std::int64_t key = i % steps;
+      const std::array is_hidden{random.coin(), key > query, std::abs(key - query) > cut / 8, key >= cut, key < cut};
+      if (!is_hidden.at(kind) || (is_finite && key == query)) continue;
+      problem.bias[start + i] =
+          is_finite ? std::numeric_limits<float>::lowest() : -std::numeric_limits<double>::infinity();
+    }
+  }
+  OpCase op{fmt::format("attention {}, causal {}, bias {}", to_string(problem.qkv_shape()), problem.causal,
+                        to_string(problem.bias_shape)),
+            {},
+            [=](Rig& rig, const Ids& ids) { return problem.build(rig, ids[0]); },
+            [=](const Inputs& inputs) { return problem.plain(inputs[0]); }};
+  op.add_operand(random, problem.qkv_shape());
+  return op;
 }
 
 Values plain_layer_norm(const Inputs& in, bool bias, double eps) {
@@ -170,6 +213,31 @@ TEST_SUITE_BEGIN("transformer ops");
 TEST_CASE("attention matches plain loops and finite differences") {
   SUBCASE("short") { check_in_all_dtypes(short_attention_case, 48); }
   SUBCASE("long") { check_in_all_dtypes(long_attention_case, 24); }
+  SUBCASE("with a bias") { check_in_all_dtypes(biased_attention_case, 48); }
+}
+
+TEST_CASE("keys that all have the lowest bias share a query's weight") {
+  for_each_seed_and_dtype(kDeviceVariants, [](Device& device, Random& random, DType dtype) {
+    Problem problem{1, 140, 1, 4, random.coin(), {}, {1, 1, 1, 140}, Values(140, std::numeric_limits<float>::lowest())};
+    if (problem.causal) std::fill(problem.bias.begin() + 100, problem.bias.end(), 0);
+    const Values qkv = random.values(element_count(problem.qkv_shape()));
+    check_close("output", attend(device, dtype, problem, qkv), problem.plain(qkv), tolerance_of(dtype));
+  });
+}
+
+TEST_CASE("only a bias that needs a gradient keeps attention from its own kernel") {
+  for (const bool is_detached : {false, true}) {
+    Graph graph;
+    ops::StridedBuilder builder(graph);
+    const ops::Strided x = builder.whole(graph.add_parameter({{2, 3, 5, 4}}, {}, {}));
+    const ops::Strided table = builder.whole(graph.add_parameter({{3, 1, 5}}, {}, {}));
+    const ops::Strided bias =
+        builder.apply(math::Function::exp, table.shape, {is_detached ? builder.detach(table) : table}, DType::f32);
+    ops::attention(builder, {x, x, x, bias, 0.5, false}, DType::f32);
+    const auto fused = std::ranges::find_if(graph.nodes(), &Node::as<ops::Attention>);
+    REQUIRE((fused != graph.nodes().end()) == is_detached);
+    if (is_detached) CHECK(graph.shape(fused->inputs[ops::Attention::kMask]) == Shape{1, 3, 1, 5});
+  }
 }
 
 TEST_CASE("layer norm matches plain loops and finite differences") { check_in_all_dtypes(layer_norm_case, 36); }

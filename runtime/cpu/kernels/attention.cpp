@@ -87,9 +87,9 @@ class AttentionKernel : public Kernel {
 };
 
 template <class T, class OpType>
-KernelPointer attention(const OpType& op, const KernelRequest& request) {
+KernelPointer attention(const OpType& /*op*/, const KernelRequest& request) {
   using Pass = AttentionKernel<T, std::is_same_v<OpType, ops::AttentionGradient>>;
-  return std::make_unique<Pass>(ops::AttentionSizes(op, request.input(OpType::kQkv).shape));
+  return std::make_unique<Pass>(ops::AttentionSizes(request.graph, request.node));
 }
 
 }  // namespace

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <limits>
+#include <optional>
 
 #include "runtime/cpu/block_product.h"
 #include "runtime/cpu/copy_matrix.h"
+#include "runtime/cpu/kernels/attention_bias.h"
 #include "runtime/cpu/kernels/attention_scratch.h"
 #include "runtime/device/kernel.h"
 #include "runtime/math/exponential.h"
@@ -20,6 +22,8 @@ class AttentionHead {
   using V = Simd<T, kBytes>;
   static constexpr std::int64_t kPanel = 2 * V::kLanes;
   static constexpr std::int64_t kBlock = AttentionScratch<T>::kBlock;
+  static constexpr std::int64_t kKeys = kBlock * kBlock / kPanel / 2;  // that the forward pass takes at once
+  using KeysOfPanels = std::array<Range, kBlock / kPanel>;
 
  public:
   // `index` counts the heads of all samples.
@@ -32,7 +36,11 @@ class AttentionHead {
         first_column_(index % size.heads * size.head_width),
         first_log_sum_(index * size.steps),
         key_count_(size.steps) {
-    if (operands.inputs[Op::kMask] != nullptr) mask_ = operands.in<std::int32_t>(Op::kMask) + first_row_;
+    if (size.has_bias) {
+      bias_.emplace(size, operands.in<T>(Op::kMask), index);
+    } else if (operands.inputs[Op::kMask] != nullptr) {
+      mask_ = operands.in<std::int32_t>(Op::kMask) + first_row_;
+    }
     while (mask_ != nullptr && key_count_ > 0 && mask_[key_count_ - 1] == 0) --key_count_;
     copy(projection(1, 0), key_count_, size.head_width, scratch.keys, scratch.stride);
     copy(projection(2, 0), key_count_, size.head_width, scratch.values, scratch.stride);
@@ -64,10 +72,15 @@ class AttentionHead {
                      [&, sums = deltas.data() + at](std::int64_t i, std::int64_t lane) { sums[lane] += dy[i] * y[i]; });
       std::fill_n(y, width * kPanel, T(0));
     }
-    const std::int64_t key_end = keys_seen_by(block);
-    for (std::int64_t key = 0; key < key_end; key += kBlock) {
-      differentiate_pairs(block, {key, std::min(key + kBlock, key_end)}, log_sums.data(), deltas.data());
+    KeysOfPanels seen{};
+    Range all{size_.steps, 0};
+    for (std::int64_t at = 0; at < block.size(); at += kPanel) {
+      const Range own = keys_seen_by({block.begin + at, std::min(block.begin + at + kPanel, block.end)});
+      seen[at / kPanel] = own;
+      all = {std::min(all.begin, own.begin), std::max(all.end, own.end)};
     }
+    for_each_piece(all, kBlock,
+                   [&](Range keys) { differentiate_pairs(block, keys, seen, log_sums.data(), deltas.data()); });
     for (std::int64_t at = 0; at < block.size(); at += kPanel) {
       copy(Matrix<T>{scratch_.sums_across + at * width, kPanel}.transposed(), std::min(kPanel, block.size() - at),
            width, operands_.out<T>(0) + offset(block.begin + at, 3), 3 * size_.width);
@@ -92,9 +105,13 @@ class AttentionHead {
     return {matrix + row * scratch_.stride, scratch_.stride};
   }
 
-  [[nodiscard]] std::int64_t keys_seen_by(Range queries) const {
-    return size_.causal ? std::min(queries.end, key_count_) : key_count_;
+  [[nodiscard]] Range keys_seen_by(Range queries) const {
+    if (bias_) return bias_->keys_that_count(queries);
+    return {0, size_.causal ? std::min(queries.end, key_count_) : key_count_};
   }
+
+  // What find_scores() leaves to its callers.
+  [[nodiscard]] T scale_left() const { return bias_ ? 1 : T(size_.scale); }
 
   // body(index, lane) for a matrix [rows, kPanel].
   template <class Body>
@@ -137,9 +154,10 @@ class AttentionHead {
     Multiplier::multiply({size_.head_width, kPanel, steps.size(), a, weights, panel, kPanel, accumulate});
   }
 
-  // Unscaled, and -infinity where a query may not see a key.
+  // Unscaled unless there is a bias, and -infinity where a query may not see a key.
   void find_scores(std::int64_t first_query, const T* queries, Range keys, T* scores) const {
     pair_up(scratch_.keys, keys, queries, scores);
+    if (bias_) bias_->template add_to<kPanel, kKeys>(scores, first_query, keys);
     if (mask_ == nullptr && (!size_.causal || keys.end <= first_query)) return;
     for (std::int64_t key = mask_ != nullptr ? keys.begin : std::max(keys.begin, first_query); key < keys.end; ++key) {
       const std::int64_t earlier_queries = size_.causal ? std::max<std::int64_t>(key - first_query, 0) : 0;
@@ -152,9 +170,8 @@ class AttentionHead {
 
   // An online softmax: the sums so far shrink whenever a query's peak score rises.
   void attend_panel(Range queries) const {
-    constexpr std::int64_t kKeys = kBlock * kBlock / kPanel / 2;
     const std::int64_t width = size_.head_width;
-    const auto scale = T(size_.scale);
+    const T scale = scale_left();
     T* weights = scratch_.weights;
     T* sums = scratch_.sums_across;
     std::array<T, kPanel> peaks;
@@ -162,16 +179,16 @@ class AttentionHead {
     std::array<T, kPanel> factors;
     peaks.fill(std::numeric_limits<T>::lowest());
     copy_across(projection(0, queries.begin), queries.size(), scratch_.queries_across);
-    const std::int64_t key_end = keys_seen_by(queries);
+    const auto [key_begin, key_end] = keys_seen_by(queries);
     if (key_end == 0) std::fill_n(sums, width * kPanel, T(0));
-    for (std::int64_t key = 0; key < key_end; key += kKeys) {
+    for (std::int64_t key = key_begin; key < key_end; key += kKeys) {
       const std::int64_t count = std::min(kKeys, key_end - key);
       find_scores(queries.begin, scratch_.queries_across, {key, key + count}, weights);
       factors = peaks;
       for_each_entry(count, [&](std::int64_t i, std::int64_t lane) {
         peaks[lane] = weights[i] > peaks[lane] ? weights[i] : peaks[lane];
       });
-      if (key > 0) {
+      if (key > key_begin) {
         for_each_entry(1, [&](std::int64_t, std::int64_t lane) {
           factors[lane] = math::decay((factors[lane] - peaks[lane]) * scale);
           totals[lane] *= factors[lane];
@@ -182,7 +199,7 @@ class AttentionHead {
         weights[i] = math::decay((weights[i] - peaks[lane]) * scale);
         totals[lane] += weights[i];
       });
-      mix(scratch_.values, {key, key + count}, {weights, kPanel}, sums, key > 0);
+      mix(scratch_.values, {key, key + count}, {weights, kPanel}, sums, key > key_begin);
     }
     for_each_entry(1,
                    [&](std::int64_t, std::int64_t lane) { factors[lane] = totals[lane] == 0 ? 0 : 1 / totals[lane]; });
@@ -195,12 +212,21 @@ class AttentionHead {
     }
   }
 
-  void differentiate_pairs(Range block, Range keys, const T* log_sums, const T* deltas) const {
+  void differentiate_pairs(Range block, Range keys, const KeysOfPanels& of_panels, const T* log_sums,
+                           const T* deltas) const {
     const std::int64_t width = size_.head_width;
     const auto scale = T(size_.scale);
+    const T left = scale_left();
+    bool is_ragged = false;
     for (std::int64_t at = 0; at < block.size(); at += kPanel) {
       const std::int64_t query = block.begin + at;
-      const Range seen{keys.begin, std::min(keys.end, keys_seen_by({query, query + kPanel}))};
+      const Range own = of_panels[at / kPanel];
+      const Range seen{keys.begin, own.begin >= keys.end ? keys.begin : std::clamp(own.end, keys.begin, keys.end)};
+      is_ragged = is_ragged || seen.end < keys.end;
+      for (std::int64_t key = seen.size(); bias_ && key < keys.size(); ++key) {
+        for (T* pairs : {scratch_.weights, scratch_.slopes}) std::fill_n(pairs + key * kBlock + at, kPanel, T(0));
+      }
+      if (seen.size() == 0) continue;
       std::array<T, kBlock * kPanel> scores;
       std::array<T, kBlock * kPanel> dweights;
       find_scores(query, scratch_.queries_across + at * width, seen, scores.data());
@@ -209,19 +235,21 @@ class AttentionHead {
       T* slopes = scratch_.slopes + at;
       for_each_entry(seen.size(), [&](std::int64_t i, std::int64_t lane) {
         const std::int64_t in_block = (i - lane) * (kBlock / kPanel) + lane;
-        const T weight = math::decay(scores[i] * scale - log_sums[at + lane]);
+        const T weight = math::decay(scores[i] * left - log_sums[at + lane]);
         weights[in_block] = weight;
         slopes[in_block] = weight * (dweights[i] - deltas[at + lane]) * scale;
       });
       mix(scratch_.keys, seen, {slopes, kBlock}, scratch_.sums_across + at * width, true);
     }
     // On the diagonal, a panel's keys meet only the queries from that panel on.
-    const bool diagonal = size_.causal && keys.begin == block.begin;
-    const std::int64_t stride = diagonal ? kPanel : kBlock;
+    const std::int64_t stride = is_ragged ? kPanel : kBlock;
     for (std::int64_t at = 0; at < keys.size(); at += stride) {
+      std::int64_t first = 0;
+      while (first < block.size() && of_panels[first / kPanel].end <= keys.begin + at) first += kPanel;
+      if (first >= block.size()) return;
       const auto add = [&](const T* pairs, const T* rows, T* sums) {
-        Multiplier::multiply({std::min(stride, keys.size() - at), round_up(width, kPanel), block.size() - at,
-                              Matrix<T>{pairs, kBlock}.from(at, at), rows_from(rows, at),
+        Multiplier::multiply({std::min(stride, keys.size() - at), round_up(width, kPanel), block.size() - first,
+                              Matrix<T>{pairs, kBlock}.from(at, first), rows_from(rows, first),
                               sums + (keys.begin + at) * scratch_.stride, scratch_.stride, true});
       };
       add(scratch_.weights, scratch_.dy, scratch_.value_sums);
@@ -235,6 +263,7 @@ class AttentionHead {
   std::int64_t first_row_, first_column_, first_log_sum_;
   std::int64_t key_count_;  // up to the last that is not masked
   const std::int32_t* mask_ = nullptr;
+  std::optional<HeadBias<T, kBytes>> bias_;
 };
 
 }  // namespace tutti::cpu

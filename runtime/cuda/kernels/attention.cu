@@ -28,6 +28,7 @@ __host__ __device__ std::int64_t task_count(const Sizes& size) {
 struct Task {
   Sizes size;
   const std::int32_t* mask;
+  const std::byte* bias;
   std::int64_t head;  // counted over all samples
   int steps, step, feature;
 
@@ -53,19 +54,40 @@ struct Task {
   [[nodiscard]] __device__ bool sees(int query, int key) const {
     return query < steps && key < (size.causal ? query + 1 : steps) && (mask == nullptr || mask[key] != 0);
   }
+  template <class W>
+  [[nodiscard]] __device__ W bias_at(int query, int key) const {
+    if (!sees(query, key)) return -std::numeric_limits<W>::infinity();
+    return reinterpret_cast<const W*>(
+        bias)[size.bias.of_head(head / size.heads, head % size.heads) + query * size.bias.query + key];
+  }
+
+  // Whether the bias leaves no weight to any pair in this tile. `levels` are the peaks or log sums of the patch's
+  // queries. All threads of a block must call it.
+  template <class W>
+  [[nodiscard]] __device__ __forceinline__ bool hides(int query, int key, const Pack<W, kPatch>& levels) const {
+    bool counts = false;
+    for_each_in_patch([&](int i, int j) {
+      const W term = bias_at<W>(query + i, key + j);
+      const bool has_better_keys = levels[i] > W(ops::kHidingBias / 2);
+      counts = counts || !(term <= (has_better_keys ? W(ops::kHidingBias) : -std::numeric_limits<W>::infinity()));
+    });
+    return __syncthreads_or(counts ? 1 : 0) == 0;
+  }
+
   [[nodiscard]] __device__ int key_end() const { return size.causal ? std::min(step + kTile, steps) : steps; }
 };
 
 // Under a causal mask, the longest walks start first.
 template <class Body>
-__device__ __forceinline__ void for_each_task(const Sizes& size, const std::int32_t* mask, Part owned, Body body) {
+__device__ __forceinline__ void for_each_task(const Sizes& size, const std::byte* mask_or_bias, Part owned, Body body) {
   const std::int64_t heads = size.samples * size.heads;
   const std::int64_t slices = tiles_in(size.head_width);
+  const auto* mask = size.has_bias ? nullptr : reinterpret_cast<const std::int32_t*>(mask_or_bias);
   for (std::int64_t index = blockIdx.x; index < task_count(size); index += gridDim.x) {
     const std::int64_t head = index / slices % heads;
     const std::int64_t turn = index / slices / heads;
     const std::int64_t tile = owned == kQueries ? tiles_in(size.steps) - 1 - turn : turn;
-    body(Task{size, mask == nullptr ? nullptr : mask + head / size.heads * size.steps, head,
+    body(Task{size, mask == nullptr ? nullptr : mask + head / size.heads * size.steps, mask_or_bias, head,
               static_cast<int>(size.steps), static_cast<int>(tile * kTile), static_cast<int>(index % slices * kTile)});
   }
 }
@@ -73,17 +95,23 @@ __device__ __forceinline__ void for_each_task(const Sizes& size, const std::int3
 // An online softmax: the sums so far shrink whenever a query's peak score rises.
 template <class T>
 __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T>)
-    attend(Sizes size, const T* qkv, const std::int32_t* mask, T* y, Wide<T>* log_sums) {
+    attend(Sizes size, const T* qkv, const std::byte* mask, T* y, Wide<T>* log_sums) {
   using W = Wide<T>;
-  const auto scale = static_cast<W>(size.scale);
+  const auto scale = static_cast<W>(size.has_bias ? 1 : size.scale);  // a bias is added to scaled scores
   for_each_task(size, mask, kQueries, [&](const Task& task) {
     const int query = task.step + patch_row();
     Patch<W> sums{};
     Pack<W, kPatch> peaks, totals{};
     unrolled<kPatch>([&](int i) { peaks[i] = std::numeric_limits<W>::lowest(); });
     for (int key = 0; key < task.key_end(); key += kTile) {
+      if (size.has_bias && task.hides(query, key + patch_column(), peaks)) continue;
       Patch<W> weights =
           TileProducts<T>::pair_up(task.part_of(qkv, kQueries).from(task.step), task.part_of(qkv, kKeys).from(key));
+      if (size.has_bias) {
+        for_each_in_patch([&](int i, int j) {
+          weights[i][j] = weights[i][j] * W(size.scale) + task.bias_at<W>(query + i, key + patch_column() + j);
+        });
+      }
       unrolled<kPatch>([&](int i) {
         W peak = peaks[i];
         unrolled<kPatch>([&](int j) {
@@ -138,8 +166,13 @@ __global__ void find_deltas(Sizes size, const T* dy, const T* y, Wide<T>* deltas
 template <class T>
 struct GradientInputs {
   const T *qkv, *dy;
-  const std::int32_t* mask;
+  const std::byte* mask;
   const Wide<T>*log_sums, *deltas;
+
+  [[nodiscard]] __device__ __forceinline__ bool are_hidden(const Task& task, int query, int key) const {
+    return task.size.has_bias &&
+           task.hides(query + patch_row(), key + patch_column(), task.entries(log_sums, query + patch_row()));
+  }
 };
 
 // The softmax weights of a tile of pairs, and the gradients of their scores. The rows are of the owned kind.
@@ -160,10 +193,17 @@ struct Pairs {
     const auto log_sums = task.entries(in.log_sums, query);
     const auto deltas = task.entries(in.deltas, query);
     const auto scale = static_cast<Wide<T>>(task.size.scale);
+    if (task.size.has_bias) {
+      for_each_in_patch([&](int i, int j) {
+        weights[i][j] =
+            weights[i][j] * scale + task.bias_at<Wide<T>>(query + (kByQuery ? i : j), key + (kByQuery ? j : i));
+      });
+    }
+    const Wide<T> left = task.size.has_bias ? 1 : scale;
     for_each_in_patch([&](int i, int j) {
       const int q = kByQuery ? i : j;
       const bool seen = task.sees(query + q, key + (kByQuery ? j : i));
-      weights[i][j] = seen ? math::decay(weights[i][j] * scale - log_sums[q]) : 0;
+      weights[i][j] = seen ? math::decay(weights[i][j] * left - log_sums[q]) : 0;
       slopes[i][j] = weights[i][j] * (slopes[i][j] - deltas[q]) * scale;
     });
   }
@@ -175,6 +215,7 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T>)
   for_each_task(size, in.mask, kQueries, [&](const Task& task) {
     Patch<Wide<T>> sums{};
     for (int key = 0; key < task.key_end(); key += kTile) {
+      if (in.are_hidden(task, task.step, key)) continue;
       const Pairs<T, kQueries> pairs(task, in, task.step, key);
       TileProducts<T>::add_weighted(sums, pairs.slopes, task.part_of(in.qkv, kKeys).from(key, task.feature));
     }
@@ -188,6 +229,7 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T>)
   for_each_task(size, in.mask, kKeys, [&](const Task& task) {
     Patch<Wide<T>> key_sums{}, value_sums{};
     for (int query = size.causal ? task.step : 0; query < task.steps; query += kTile) {
+      if (in.are_hidden(task, query, task.step)) continue;
       const Pairs<T, kKeys> pairs(task, in, query, task.step);
       TileProducts<T>::add_weighted(value_sums, pairs.weights, task.head_of(in.dy).from(query, task.feature));
       TileProducts<T>::add_weighted(key_sums, pairs.slopes, task.part_of(in.qkv, kQueries).from(query, task.feature));
@@ -205,22 +247,22 @@ Launch launch_for_tasks(const KernelRequest& request, const Sizes& size) {
 }
 
 template <class T>
-KernelPointer forward(const ops::Attention& op, const KernelRequest& request) {
-  const Sizes size(op, request.input(Op::kQkv).shape);
+KernelPointer forward(const ops::Attention& /*op*/, const KernelRequest& request) {
+  const Sizes size(request.graph, request.node);
   return make_kernel([size, launch = launch_for_tasks<T>(request, size)](const Operands& operands) {
-    launch(attend<T>, size, operands.in<T>(Op::kQkv), operands.in<std::int32_t>(Op::kMask), operands.out<T>(0),
+    launch(attend<T>, size, operands.in<T>(Op::kQkv), operands.inputs[Op::kMask], operands.out<T>(0),
            operands.out<Wide<T>>(1));
   });
 }
 
 template <class T>
-KernelPointer gradient(const ops::AttentionGradient& op, const KernelRequest& request) {
-  const Sizes size(op, request.input(Op::kQkv).shape);
+KernelPointer gradient(const ops::AttentionGradient& /*op*/, const KernelRequest& request) {
+  const Sizes size(request.graph, request.node);
   const Launch over_queries = launch_for(request, request.input(Op::kLogSums).count() * kDeltaLanes);
   const Launch over_tasks = launch_for_tasks<T>(request, size);
   const auto run = [=](const Operands& operands) {
     auto* deltas = reinterpret_cast<Wide<T>*>(operands.workspace);
-    const GradientInputs<T> in{operands.in<T>(Op::kQkv), operands.in<T>(Op::kDy), operands.in<std::int32_t>(Op::kMask),
+    const GradientInputs<T> in{operands.in<T>(Op::kQkv), operands.in<T>(Op::kDy), operands.inputs[Op::kMask],
                                operands.in<Wide<T>>(Op::kLogSums), deltas};
     over_queries(find_deltas<T>, size, in.dy, operands.in<T>(Op::kY), deltas);
     over_tasks(query_gradients<T>, size, in, operands.out<T>(0));

@@ -1,5 +1,6 @@
 #include "trainer/diagnostics/selftest/strided_case.h"
 
+#include "runtime/ops/attention.h"
 #include "runtime/ops/control.h"
 #include "runtime/ops/matmul.h"
 #include "runtime/ops/sources.h"
@@ -20,6 +21,7 @@ class StridedCase {
     add_reductions();
     add_indexing();
     add_products();
+    add_attention();
     auto bytes = std::make_shared<std::vector<std::byte>>(101 * size_of(dtype));
     for (std::size_t i = 0; i < bytes->size(); ++i) bytes->at(i) = static_cast<std::byte>(0x38 + i % 7);
     graph.apply(make_op<ops::Constant>(bytes), {}, {{101}, dtype});
@@ -96,6 +98,21 @@ class StridedCase {
         for (const bool b : {false, true}) graph.apply(make_op<ops::MatMul>(a, b), {a ? tall : wide, b ? wide : tall});
       }
     }
+  }
+
+  // Too short to count as a slow fallback from cuDNN.
+  void add_attention() {
+    const Shape pairs{2, 1, 29, 29};
+    const Strided bias = builder_.apply(
+        Function::where, pairs,
+        {drawn(pairs, Distribution::bernoulli), drawn(pairs), builder_.full({}, -INFINITY, master_dtype(dtype_))},
+        master_dtype(dtype_));
+    const Node forward =
+        graph.add_node(make_op<ops::Attention>(2, false),
+                       {builder_.dense(drawn({2, 29, 48}), dtype_), builder_.dense(bias, master_dtype(dtype_))});
+    const TensorId dy = builder_.dense(drawn({2, 29, 16}), dtype_);
+    graph.apply(make_op<ops::AttentionGradient>(2, false),
+                {forward.inputs[0], forward.inputs[1], forward.outputs[0], forward.outputs[1], dy});
   }
 
   DType dtype_;

@@ -59,6 +59,16 @@ inline void __syncthreads(const char* file = __builtin_FILE(), int line = __buil
   tutti::shim::wait_at_barrier({file, line});
 }
 
+inline int __syncthreads_or(int predicate, const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
+  static int any = 0;  // one block runs at a time
+  __syncthreads(file, line);
+  any = 0;
+  __syncthreads(file, line);
+  any |= predicate;
+  __syncthreads(file, line);
+  return any;
+}
+
 template <class T>
 T __shfl_sync(unsigned mask, T value, int lane) {
   static_assert(sizeof(T) == 4 || sizeof(T) == 8);
