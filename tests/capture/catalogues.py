@@ -96,7 +96,8 @@ def torchvision_families():
         return lambda: regression(models.get_model(name), x=images(*extent))
 
     plain = """alexnet convnext_tiny densenet121 efficientnet_b0 efficientnet_v2_s googlenet mnasnet0_5 mobilenet_v2
-    mobilenet_v3_small regnet_y_400mf resnet18 resnext50_32x4d shufflenet_v2_x0_5 squeezenet1_1 swin_t swin_v2_t vgg11_bn"""
+    mobilenet_v3_small regnet_y_400mf resnet18 resnext50_32x4d shufflenet_v2_x0_5 squeezenet1_1 swin_t swin_v2_t
+    vgg11_bn"""
     segmenters = ("fcn_resnet50", "deeplabv3_mobilenet_v3_large", "lraspp_mobilenet_v3_large")
     flow = {"a": images(128, 128), "b": images(128, 128)}
     return {
@@ -202,7 +203,7 @@ def transformers_models():
         **dict.fromkeys(("num_hidden_layers", "encoder_layers", "decoder_layers", "num_decoder_layers"), 2),
         **dict.fromkeys(("num_attention_heads", "encoder_attention_heads", "decoder_attention_heads"), 4),
         **{"num_key_value_heads": 2, "head_dim": 8, "d_kv": 8, "rotary_dim": 4, "word_embed_proj_dim": 32},
-        **{"vocab_size": 100, "pad_token_id": 1, "use_cache": False, "image_size": 32, "decoder_start_token_id": 0},
+        **{"vocab_size": 100, "pad_token_id": 1, "image_size": 32, "decoder_start_token_id": 0},
     }
 
     def build(kind, auto, **options):
@@ -226,8 +227,8 @@ def transformers_models():
     def other(kind, x, **options):
         return lambda: regression(build(kind, "AutoModel", **options), x=x)
 
-    causal = """gpt2 llama mistral qwen2 qwen3 gemma gemma2 phi phi3 gpt_neox gptj opt bloom falcon olmo2 starcoder2 mamba
-    mixtral"""
+    causal = """gpt2 llama mistral qwen2 qwen3 gemma gemma2 phi phi3 gpt_neox gptj opt bloom falcon olmo2 starcoder2
+    mamba mixtral"""
     masked = "bert roberta distilbert albert electra deberta-v2 mpnet esm modernbert roformer convbert fnet"
     tasks = {"AutoModelForCausalLM": causal, "AutoModelForMaskedLM": masked, "AutoModelForSeq2SeqLM": "t5 bart pegasus"}
     audio = {"conv_dim": (8,) * 7, "num_conv_pos_embedding_groups": 4}
@@ -296,8 +297,8 @@ def seisbench_models():
             *(lambda shape=shape: regression(model, x=torch.rand(SAMPLES, *shape)) for shape in shapes)
         )
 
-    names = """PhaseNet PhaseNetLight VariableLengthPhaseNet EQTransformer GPD BasicPhaseAE DPPDetector DPPPicker DeepDenoiser
-    OBSTransformer LFEDetect Skynet"""
+    names = """PhaseNet PhaseNetLight VariableLengthPhaseNet EQTransformer GPD BasicPhaseAE DPPDetector DPPPicker
+    DeepDenoiser OBSTransformer LFEDetect Skynet"""
     return {name: functools.partial(case, name) for name in names.split() if hasattr(models, name)}
 
 

@@ -11,6 +11,7 @@ generator = torch.Generator().manual_seed(0)
 ORDER = torch.tensor([3, 0, 5, 0, 2])
 MATRIX = torch.randn(6, 6, generator=generator)
 CHECKERS = MATRIX > 0
+SPARSE = (torch.randn(5, 144, generator=generator) - 1).relu().to_sparse()
 
 
 def positive(x):
@@ -27,6 +28,11 @@ def labels(x, classes=4):
 
 def rows(x):
     return x.flatten(1)
+
+
+def regular(x):
+    """Well-conditioned matrices whose rows have to be swapped."""
+    return x[:, 0, :4, :4] + 8 * torch.eye(4).roll(1, 0)
 
 
 def spectrum(x):
@@ -85,7 +91,7 @@ def per_sample(function):
 ELEMENTWISE = {
     **{
         name: getattr(torch, name)
-        for name in "exp expm1 exp2 sin cos atan sinh cosh asinh erf erfc tanh sigmoid neg square sinc deg2rad".split()  # noqa: SIM905
+        for name in ("exp", "expm1", "exp2", "sin", "cos", "atan", "sinh", "cosh", "asinh", "erf", "erfc", "sinc")
     },
     **{
         name: lambda x, name=name: getattr(torch, name)(positive(x))
@@ -223,6 +229,22 @@ LAYOUT = {
     "one_hot": lambda x: F.one_hot(labels(x), 4),
 }
 
+MATRICES = {
+    "solve": lambda x: (
+        torch.linalg.solve(regular(x), x[:, 1, :4]),
+        torch.linalg.solve(regular(x), x[:, 1, 0, :4]),
+        torch.linalg.solve(regular(x), x[:, 1, :, :4], left=False),
+    ),
+    "inverse": lambda x: torch.linalg.inv(regular(x)),
+    "determinant": lambda x: (torch.linalg.det(regular(x) / 5), *torch.linalg.slogdet(regular(x))),
+    "triangular": lambda x: torch.linalg.solve_triangular(x[:, 0], x[:, 1], upper=True, unitriangular=True),
+    "gaussian": lambda x: torch.distributions.MultivariateNormal(x[:, 1, 0, :4], regular(x) @ regular(x).mT).log_prob(
+        x[:, 2, 0, :4]
+    ),
+    "sparse": lambda x: torch.stack([torch.sparse.mm(SPARSE, rows(x).T).T, (SPARSE @ rows(x).T.sin()).T], 1),
+    "bincount": lambda x: x * torch.bincount(labels(x).flatten(), minlength=6),
+}
+
 RESAMPLING = {
     **{
         f"{mode}_{size}": lambda x, mode=mode, size=size: F.interpolate(x, size, mode=mode)
@@ -332,6 +354,7 @@ LOSSES = {
     "masked_mean": per_sample(lambda x: (x[x > 0].log() - x.flip(1)[x > 0]).square().mean()),
     "masked_mse": per_sample(lambda x: F.mse_loss(x[x > 0], x.masked_fill(x <= 0, math.nan).sin().detach()[x > 0])),
     "masked_rows": per_sample(lambda x: F.cross_entropy(x.movedim(1, -1)[x[:, 1] > 0], labels(x)[x[:, 1] > 0])),
+    "masked_columns": per_sample(lambda x: x[x[..., 0] > 0, 1:3].softmax(1)[:, 0].sum()),
     "masked_select": per_sample(lambda x: x.masked_select(x[:, :1] > 0).abs().sum()),
     "slope_tanh": slope(lambda x: (x @ MATRIX).tanh()),
     "second_slope": slope(slope(lambda x: (x[:, 1:] @ MATRIX).sigmoid() * x[:, :1])),

@@ -35,7 +35,8 @@ def example(on_kinks=False):
 
 
 @pytest.mark.parametrize(
-    "theme", ["ELEMENTWISE", "KINKS", "REDUCTIONS", "LAYOUT", "RESAMPLING", "COMPLEX", "RANDOM", "LOSSES", "layers"]
+    "theme",
+    ["ELEMENTWISE", "KINKS", "REDUCTIONS", "LAYOUT", "MATRICES", "RESAMPLING", "COMPLEX", "RANDOM", "LOSSES", "layers"],
 )
 def test_ops_agree_with_pytorch(theme, tmp_path, capsys):
     torch.manual_seed(0)

@@ -143,6 +143,7 @@ def changes_parameter(step, x):
         (lambda step, x: x * torch.tensor(list(range(len(x))))[:, None], "Python or NumPy builds"),
         (lambda step, x: x * (2 - len(x) % 2), "disagree on a batch of 4"),
         (lambda step, x: x.view(4, 4), "fails in training mode on a batch of 3"),
+        (lambda step, x: x + x[:16].sum(0), "only a part of a large one"),
         (lambda step, x: x / 0, "not finite"),
     ],
 )
@@ -219,6 +220,8 @@ def test_the_module_is_left_as_it_was(tmp_path):
     assert [layer.training for layer in model] == [True, True, True, False]
     assert model[0].weight.grad is gradient and model[0].bias.grad is None and model[0].weight.data_ptr() == address
     assert torch.equal(torch.get_rng_state(), generator)
+    (tmp_path / "ordinary").touch()
+    assert {path.stat().st_mode for path in tmp_path.iterdir()} == {(tmp_path / "ordinary").stat().st_mode}
 
 
 @pytest.mark.parametrize("mixes", [False, True])

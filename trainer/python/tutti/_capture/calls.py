@@ -26,8 +26,8 @@ from .tracer import CHANGES_PARAMETER, Tracer
 
 _ALIAS = "A tensor that was made before the call shares a parameter's memory. Use the parameter itself."
 _CUSTOM_BACKWARD = (
-    "The backward method of {} would be ignored. Write it in PyTorch's own ops: x + (f(x) - x).detach() has the value of "
-    "f(x) and the gradient of x."
+    "The backward method of {} would be ignored. Write it in PyTorch's own ops: x + (f(x) - x).detach() has the value "
+    "of f(x) and the gradient of x."
 )
 
 

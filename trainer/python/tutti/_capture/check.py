@@ -16,7 +16,7 @@ from .arguments import Task
 from .model_file import ModelFile
 from .module_state import ModuleState
 
-_TOLERANCE, _WIDEST_TOLERANCE = 1e-3, 0.25
+TOLERANCE, _WIDEST_TOLERANCE = 1e-3, 0.25
 _NUDGE, _NUDGES, _NOISE_FACTOR = 1e-6, 4, 4
 _KINDS = {"gradient": "gradients", "state": "statistics", "loss": "loss", "output": "outputs"}
 
@@ -96,7 +96,7 @@ def compare(task: Task, state: ModuleState, file: ModelFile, path: Path, samples
     errors = _errors(eager.expected, _probe(path, eager.given))
     noise = dict.fromkeys(_KINDS.values(), 0.0)
     for attempt in range(_NUDGES + 1):
-        limits = {kind: min(_TOLERANCE + _NOISE_FACTOR * level, _WIDEST_TOLERANCE) for kind, level in noise.items()}
+        limits = {kind: min(TOLERANCE + _NOISE_FACTOR * level, _WIDEST_TOLERANCE) for kind, level in noise.items()}
         name = max(errors, key=lambda name: errors[name] / limits[_kind(name)])
         if errors[name] <= limits[_kind(name)]:
             return _worst(errors)
@@ -112,7 +112,10 @@ def compare(task: Task, state: ModuleState, file: ModelFile, path: Path, samples
 
 
 def mixes_samples(task: Task, state: ModuleState, file: ModelFile, graph: str) -> bool:
-    """Whether a batch gives something else than its parts do, in evaluation mode. With random draws, that does not show."""
+    """Whether a batch gives something else than its parts do, in evaluation mode.
+
+    With random draws, that does not show.
+    """
     if file.has_random_nodes(graph):
         return False
     state.set_mode(False)
@@ -127,4 +130,4 @@ def mixes_samples(task: Task, state: ModuleState, file: ModelFile, graph: str) -
             return True
         pairs.append((torch.cat([part.outputs[name] for part in parts]), whole.outputs[name]))
     flat = [(reference.flat(joined), reference.flat(together)) for joined, together in pairs]
-    return any(_size(joined - together) > _TOLERANCE * _size(together) for joined, together in flat)
+    return any(_size(joined - together) > TOLERANCE * _size(together) for joined, together in flat)

@@ -17,7 +17,7 @@ from .problems import NOWHERE, Place, is_user_code
 
 @contextlib.contextmanager
 def plain_pytorch() -> Iterator[None]:
-    """Eager, with gradients, without choices that depend on the sizes, and with the random generators restored at the end."""
+    """Eager, with gradients, and without choices that depend on the sizes. The random generators are restored."""
     with contextlib.ExitStack() as stack:
         stack.callback(random.setstate, random.getstate())
         stack.callback(numpy.random.set_state, numpy.random.get_state())
@@ -27,11 +27,14 @@ def plain_pytorch() -> Iterator[None]:
         torch.default_generator.manual_seed(0)
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
+        if torch.get_default_device().type != "cpu":
+            stack.enter_context(torch.device("cpu"))
         stack.enter_context(torch.autocast("cpu", enabled=False))
         stack.enter_context(torch.jit.optimized_execution(False))
         stack.enter_context(torch.backends.opt_einsum.flags(enabled=False))
         if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
             stack.enter_context(torch.compiler.set_stance("force_eager"))
+        stack.enter_context(mock.patch.object(torch.distributions.Distribution, "_validate_args", False))
         # This kind of checkpoint hides its part from autograd, and only saves memory.
         direct = staticmethod(lambda function, preserve_rng_state, *args: function(*args))
         stack.enter_context(mock.patch.object(torch.utils.checkpoint.CheckpointFunction, "apply", direct))

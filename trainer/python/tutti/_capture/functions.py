@@ -15,18 +15,24 @@ from .pairs import parts
 from .recurrent import trace_layers, unrolled
 from .selections import Selector, name_of, selections_in
 from .shapes import reshape
-from .tracer import SHAPED_BY_VALUES, Tracer
+from .tracer import Tracer
 
 _EXPORTS = {"tolist", "numpy", "__array__", "__dlpack__"}
 _FROM_LISTS = {"tensor", "as_tensor", "asarray", "new_tensor"}
+_PRODUCTS = (torch.sparse.mm, torch.spmm, torch.mm, torch.matmul, Tensor.mm, Tensor.matmul, Tensor.__matmul__)
 _REFUSED = {
     "register_hook": "A gradient hook would be ignored. Remove it.",
-    "backward": "backward() is called within the loss. Return the loss, or use torch.autograd.grad(..., create_graph=True).",
-    "_pack_padded_sequence": SHAPED_BY_VALUES.format("pack_padded_sequence"),
+    "backward": (
+        "backward() is called within the loss. Return the loss, or use torch.autograd.grad(..., create_graph=True)."
+    ),
+    "_pack_padded_sequence": (
+        "Packed sequences have shapes that depend on the data. Run the layer on the padded batch, and gather each "
+        "sequence's last step."
+    ),
 }
 
 
-class FunctionWatcher(TorchFunctionMode):  # type: ignore[misc]
+class FunctionWatcher(TorchFunctionMode):
     def __init__(self, tracer: Tracer) -> None:
         super().__init__()
         self._tracer, self._selector = tracer, Selector(tracer)
@@ -41,6 +47,7 @@ class FunctionWatcher(TorchFunctionMode):  # type: ignore[misc]
             Tensor.__getitem__: self._index,
             torch.masked_select: self._masked_select,
             Tensor.masked_select: self._masked_select,
+            **dict.fromkeys(_PRODUCTS, self._sparse_product),
             torch.lstm: lambda *args: self._recurrent(torch.lstm, *args),
             torch.gru: lambda *args: self._recurrent(torch.gru, *args),
         }
@@ -140,10 +147,23 @@ class FunctionWatcher(TorchFunctionMode):  # type: ignore[misc]
     def _index(self, x: Tensor, index: Any) -> Any:
         if isinstance(index, Tensor) and not index.dim() and index.dtype == torch.int64 and self._tracer.varies(index):
             return x[index[None]][0]  # PyTorch would read the index.
-        if not self._selector.applies(x, index):
+        mask, *rest = index if isinstance(index, tuple) and index else (index,)
+        if not self._selector.applies(x, mask) or not all(isinstance(item, int | slice) for item in rest):
             return NotImplemented
         self._has_selections = True
-        return self._selector.select(x, index)
+        return self._selector.select(x[(*[slice(None)] * mask.dim(), *rest)], mask)
+
+    def _sparse_product(self, *args: Any, **kwargs: Any) -> Any:
+        """A constant sparse matrix is a list of edges."""
+        if len(args) != 2 or kwargs or not all(isinstance(x, Tensor) and x.dim() == 2 for x in args):
+            return NotImplemented
+        matrix, x = args
+        if matrix.layout == torch.strided or matrix.requires_grad or x.layout != torch.strided:
+            return NotImplemented
+        with self._tracer.paused():
+            entries = matrix.to_sparse_coo().coalesce()
+            (rows, columns), values = entries.indices().clone(), entries.values().clone()
+        return x.new_zeros(len(matrix), x.shape[1]).index_add(0, rows, values[:, None] * x.index_select(0, columns))
 
     def _masked_select(self, input: Tensor, mask: Tensor) -> Any:
         return self._index(*torch.broadcast_tensors(input, mask))

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from .problems import calling_frames
 
 _REPORTS = {"print", "warn", "warning", "warning_once", "info", "debug", "error", "critical", "add_scalar"}
-_REPORTS |= {"log", "log_dict", "write", "_assert", "_check", "set_postfix", "set_description"}
+_REPORTS |= {"log", "log_dict", "_assert", "_check", "set_postfix", "set_description"}
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 

@@ -16,8 +16,8 @@ from .shapes import overwrite, permute, row_major, view
 
 _LARGEST_WHOLE_STORAGE = 1 << 22  # bytes; of a larger one, only the part in use becomes a constant
 _CARRIED = (
-    "A tensor that an earlier call computed is used again. Tutti keeps nothing between steps but parameters and buffers: "
-    "compute it in each call, or keep it in a registered buffer."
+    "A tensor that an earlier call computed is used again. Tutti keeps nothing between steps but parameters and "
+    "buffers: compute it in each call, or keep it in a registered buffer."
 )
 
 
@@ -146,8 +146,8 @@ class Memory:
     def write(self, tensor: Tensor, value: Value, *, cuts_gradient: bool = False, unseen: bool = False) -> None:
         """Changes a tensor in place.
 
-        With `cuts_gradient`, the rest of the storage passes no gradient from now on. If autograd has not seen the change,
-        the gradient still goes to the old value.
+        With `cuts_gradient`, the rest of the storage passes no gradient from now on. If autograd has not seen the
+        change, the gradient still goes to the old value.
         """
         cell, order, value = self.cell(tensor), _memory_order(tensor), _signed(value, tensor)
         if unseen and cell is not None and any(part.trainable for part in parts(cell.content)):

@@ -62,6 +62,7 @@ def trace_model(task: Task, state: ModuleState, dense_tables: frozenset[str] = f
     if not any(id(slot.tensor) in trained for slot in state.slots):
         raise CaptureError("no parameter gets a gradient, so there is nothing to train")
     tables, misused = _tables(graphs)
+    misused |= tables & {slot.name for slot in state.slots if id(slot.tensor) not in trained}
     if misused:
         return trace_model(task, state, dense_tables | misused)
     graphs["train"].setdefault("updates", [])

@@ -45,9 +45,9 @@ class Slot:
 
 
 def same_values(a: Tensor, b: Tensor) -> bool:
-    return (
-        a.shape == b.shape and a.dtype == b.dtype and (torch.equal(a, b) or torch.allclose(a, b, 0, 0, equal_nan=True))
-    )
+    if a.shape != b.shape or a.dtype != b.dtype:
+        return False
+    return bool(torch.equal(a, b) or torch.allclose(a, b, 0, 0, equal_nan=True))
 
 
 class ModuleState:

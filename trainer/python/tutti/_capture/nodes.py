@@ -1,7 +1,7 @@
 """The nodes of one trace, at one batch size, and the arithmetic that builds them.
 
-Which nodes a builder makes never depends on how two lengths compare, since one of them may be the batch size. So a view is
-made even if it changes nothing, and is dropped later if that holds at every batch size.
+Which nodes a builder makes never depends on how two lengths compare, since one of them may be the batch size. So a view
+is made even if it changes nothing, and is dropped later if that holds at every batch size.
 """
 
 from __future__ import annotations

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
-class DispatchMode(TorchDispatchMode):  # type: ignore[misc]
+class DispatchMode(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # or PyTorch imports its compiler, which takes seconds

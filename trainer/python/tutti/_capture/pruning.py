@@ -1,7 +1,7 @@
 """Finds the few modes of a Fourier transform that matter.
 
-A neural operator reads a corner of a spectrum, and transforms back a tensor that is mostly zeros. Moving numbered values
-through the views, joins and writes between the transform and the arithmetic shows which modes those are.
+A neural operator reads a corner of a spectrum, and transforms back a tensor that is mostly zeros. Moving numbered
+values through the views, joins and writes between the transform and the arithmetic shows which modes those are.
 """
 
 from collections.abc import Callable, Sequence
@@ -47,7 +47,10 @@ def _is_spectrum(node: Node) -> bool:
 
 
 class _Numbering:
-    """Numbers the values of the nodes that a result is put together from. It looks only as far back as `is_goal` lies."""
+    """Numbers the values of the nodes that a result is put together from.
+
+    It looks only as far back as `is_goal` lies.
+    """
 
     def __init__(self, is_goal: Callable[[Node], bool]) -> None:
         self.sources: list[Node] = []

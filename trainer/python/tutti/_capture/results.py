@@ -47,8 +47,8 @@ def _term(name: object, value: object, samples: int) -> Term:
         f"a {value.dtype} tensor of shape {list(value.shape)}" if isinstance(value, Tensor) else type(value).__name__
     )
     raise CaptureError(
-        f"for {samples} samples, '{name}' is {found}. A loss returns a real tensor with the mean, one with a value for each "
-        "sample, a pair of scalars (sum, count), or a dict of these"
+        f"for {samples} samples, '{name}' is {found}. A loss returns a real tensor with the mean, one with a value for "
+        "each sample, a pair of scalars (sum, count), or a dict of these"
     )
 
 

@@ -1,6 +1,7 @@
 """Lets `x[mask]` keep a fixed shape, as long as the code never asks how many rows it has.
 
-All rows stay, and sums leave out those that are not chosen. These hold harmless values, so that they give no NaN to a gradient.
+All rows stay, and sums leave out those that are not chosen. These hold harmless values, so that they give no NaN to a
+gradient.
 """
 
 import inspect
@@ -14,17 +15,17 @@ from .operators import map_tensors, tensors_in
 from .pairs import parts
 from .tracer import SHAPED_BY_VALUES, Tracer
 
-_ELEMENTWISE = """abs add sub mul div truediv true_divide pow neg square sqrt rsqrt exp expm1 log log1p log2 log10 sin cos tanh
-sigmoid relu gelu silu elu leaky_relu softplus logsigmoid log_sigmoid clamp clip clamp_min clamp_max maximum minimum where
-reciprocal sign float double long int bool to type_as detach clone contiguous eq ne lt le gt ge and or invert isnan isfinite
-nan_to_num lgamma erf xlogy zeros_like ones_like full_like"""
+_ELEMENTWISE = """abs add sub mul div truediv true_divide pow neg square sqrt rsqrt exp expm1 log log1p log2 log10 sin
+cos tanh sigmoid relu gelu silu elu leaky_relu softplus logsigmoid log_sigmoid clamp clip clamp_min clamp_max maximum
+minimum where reciprocal sign float double long int bool to type_as detach clone contiguous eq ne lt le gt ge and or
+invert isnan isfinite nan_to_num lgamma erf xlogy zeros_like ones_like full_like"""
 _ALONG_AN_AXIS = "sum mean amax amin argmax argmin logsumexp softmax log_softmax"
 _ON_THE_LAST_AXIS = "linear layer_norm"
 _LOSSES = "mse_loss l1_loss smooth_l1_loss huber_loss binary_cross_entropy binary_cross_entropy_with_logits"
 _PROPERTIES = "dim ndim dtype device requires_grad is_floating_point is_complex"
 
 
-class Selection(Tensor):  # type: ignore[misc]
+class Selection(Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
     rows: Tensor
     mask: Tensor  # one value a row

@@ -20,10 +20,11 @@ from .problems import CURRENT_PLACE, Place, Problem, Unsupported, place_of_calle
 from .pruning import with_needed_modes
 from .shapes import expand
 
+_OPEN_END = 1 << 30
 READS_VALUES = (
-    "Python reads a value that depends on the data, the weights or a random draw (through `if`, `.item()`, `.tolist()` or "
-    "`.numpy()`), and a graph cannot follow what it does with it. Keep the value in a tensor, and choose with torch.where. "
-    "To log a term of the loss, return a dict of terms."
+    "Python reads a value that depends on the data, the weights or a random draw (through `if`, `.item()`, "
+    "`.tolist()` or `.numpy()`), and a graph cannot follow what it does with it. Keep the value in a tensor, and "
+    "choose with torch.where. To log a term of the loss, return a dict of terms."
 )
 SHAPED_BY_VALUES = (
     "The shape of a tensor depends on the data ({}). Keep the shape fixed and mask the values instead, as in "
@@ -113,6 +114,8 @@ class Tracer(DispatchMode):
         if op.is_composite and not self._paused:
             with self:
                 return func._op_dk(COMPOSITE, *args, **kwargs)
+        if op.name == "slice" and self.is_watching:
+            self._note_slice(*args)
         if op.is_view or self._paused:
             return func(*args, **kwargs)
         if self._busy:
@@ -126,6 +129,12 @@ class Tracer(DispatchMode):
         finally:
             self._busy = False
             CURRENT_PLACE.reset(token)
+
+    def _note_slice(
+        self, x: Tensor, axis: int = 0, start: int | None = None, end: int | None = None, step: int = 1
+    ) -> None:
+        if any(x.shape[axis] < abs(bound or 0) < _OPEN_END for bound in (start, end)) and not only_checked_or_logged():
+            self.findings.cut_slices.append((x.shape[axis], place_of_caller(self.modules[-1])))
 
     def _record(self, op: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         tensors = list(tensors_in((args, kwargs)))
@@ -188,27 +197,24 @@ class Tracer(DispatchMode):
     def _lower(self, op: Operator, args: Any, kwargs: Any, operands: Any, results: list[Tensor]) -> list[Value]:
         if not op.is_random and not any(tensor.numel() for tensor in results):
             return [self.memory.read(tensor) for tensor in results]
+        values, detail = [], ""
         try:
             values = lowering.handle(lowering.Call(op, args, kwargs, results, self), *operands)
             if values is NotImplemented:
                 values = self._decompose(op, args, kwargs)
-            return [_fitted(value, tensor) for value, tensor in zip(values, results, strict=True)]
+            values = [_fitted(value, tensor) for value, tensor in zip(values, results, strict=False)]
         except Exception as error:  # A decomposition may fail in any way, and the op may turn out not to be needed.
-            detail = str(error) if isinstance(error, Unsupported) else f"{type(error).__name__}: {error}"
-            why = f"Tutti has no op for {op.func}" + (f" ({detail})." if detail else ".")
+            values, detail = [], str(error) if isinstance(error, Unsupported) else f"{type(error).__name__}: {error}"
+        if len(values) == len(results):
+            return values
+        why = f"Tutti has no op for {op.func}" + (f" ({detail})." if detail else ".")
         if op.shapes_by_values:
-            self.note_escape((args, kwargs), SHAPED_BY_VALUES.format(op.func))
             why = SHAPED_BY_VALUES.format(op.func)
-        inputs = list(_nodes_in(operands))
-        stand_ins = [unsupported(why, inputs, dtype_of(tensor), tensor.shape) for tensor in results]
-        for node in stand_ins:
-            if op.is_random:
-                node.origin = Origin.BATCH
-            elif node.origin == Origin.FIXED_BUFFERS:
-                node.origin = Origin.NOTHING
-        if self._decomposing and any(node.origin != Origin.NOTHING for node in stand_ins):
+            self.note_escape((args, kwargs), why)
+        lost = [_lost(op, why, list(_nodes_in(operands)), tensor) for tensor in results[len(values) :]]
+        if self._decomposing and not values and parts(lost[0])[0].origin != Origin.NOTHING:
             raise Unsupported(detail)  # so that the message names the op that the user called
-        return [Pair(node, _twin(node)) if t.is_complex() else node for node, t in zip(stand_ins, results, strict=True)]
+        return [*values, *lost]
 
     def _decompose(self, op: Operator, args: Any, kwargs: Any) -> list[Value]:
         decomposition = lowering.decomposition(op)
@@ -237,10 +243,15 @@ def _is_dense(tensor: Tensor) -> bool:
     return bool(tensor.layout == torch.strided and not tensor.is_nested)
 
 
-def _twin(node: Node) -> Node:
-    twin = unsupported(node.keys["why"], [node], node.dtype, node.shape)
-    twin.origin = node.origin
-    return twin
+def _lost(op: Operator, why: str, inputs: list[Node], tensor: Tensor) -> Value:
+    """Stands for a result that has no nodes. If it can never change, it may still become a constant."""
+    nodes = [unsupported(why, inputs, dtype_of(tensor), tensor.shape) for _ in range(1 + tensor.is_complex())]
+    for node in nodes:
+        if op.is_random:
+            node.origin = Origin.BATCH
+        elif node.origin == Origin.FIXED_BUFFERS:
+            node.origin = Origin.NOTHING
+    return Pair(*nodes) if tensor.is_complex() else nodes[0]
 
 
 def _nodes_in(value: Any) -> Iterator[Node]:

@@ -17,17 +17,22 @@ SIZES, LARGER_SIZES = (3, 5, 7), (33, 35, 37)
 _PYTHON_RANDOMNESS = (
     "Python's or NumPy's random numbers would be drawn only once. Use torch.rand, torch.randn or torch.randint."
 )
-_SEEDED = "A random generator is seeded within the call, so every call draws the same. Draw once, and keep the result in a buffer."
+_SEEDED = (
+    "A random generator is seeded within the call, so every call draws the same. Draw once, and keep the result in a "
+    "buffer."
+)
 _COUNTER = "An attribute changes from call to call, and Tutti runs no Python. Keep it in a registered buffer."
 _UNREPEATABLE = (
-    "Two calls with the same batch size compute different things, so Python holds some state, draws random numbers or reads "
-    "the data. Use registered buffers and PyTorch's own ops."
+    "Two calls with the same batch size compute different things, so Python holds some state, draws random numbers or "
+    "reads the data. Use registered buffers and PyTorch's own ops."
 )
+_CUT_SLICE = "A slice takes all of a small batch, but only a part of a large one. Take all the samples."
 _FIRST_CALL = "The model sets up a parameter or buffer in its first call. Call it once before the capture."
 _IN_EVALUATION = "A buffer changes in evaluation mode. Change it only `if self.training`."
 _FOREIGN = (
-    "A tensor of shape {} requires a gradient, but is no parameter of the model, so it would not be trained. Make it one, or "
-    "freeze it with requires_grad_(False). For a derivative with respect to it, use x.detach().requires_grad_() in the loss."
+    "A tensor of shape {} requires a gradient, but is no parameter of the model, so it would not be trained. Make it "
+    "one, or freeze it with requires_grad_(False). For a derivative with respect to it, use "
+    "x.detach().requires_grad_() in the loss."
 )
 
 
@@ -69,6 +74,8 @@ class GraphTracer:
             return []
         traces = [first, *(self._trace(graph, samples) for samples in SIZES[1:])]
         self.problems += [problem for trace in traces for problem in trace.problems]
+        slices = zip(*(trace.findings.cut_slices for trace in traces[-2:]), strict=False)
+        self.problems += [Problem(_CUT_SLICE, a[1]) for a, b in slices if a[0] != b[0] and a[1] == b[1]]
         return traces
 
     def larger_traces(self, graph: str) -> list[Trace]:
@@ -85,7 +92,10 @@ class GraphTracer:
         except Exception as error:
             what = "the model" if graph == "predict" or self._task.loss is None else "the loss"
             mode = "training" if graph == "train" else "evaluation"
-            text = f"{what} fails in {mode} mode on a batch of {samples} samples on the CPU: {type(error).__name__}: {error}"
+            text = (
+                f"{what} fails in {mode} mode on a batch of {samples} samples on the CPU: {type(error).__name__}: "
+                f"{error}"
+            )
             raise CaptureError(text) from error
 
     def _state_problems(self, graph: str, earlier: Trace, later: Trace) -> Iterator[Problem]:

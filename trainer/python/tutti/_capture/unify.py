@@ -23,10 +23,13 @@ Same: TypeAlias = tuple[Node, ...]  # one node of each trace
 _MOST_AXES = 16
 _OTHER_OPS = "Which ops run depends on the batch size, as in a loop over the samples. Use ops on the whole batch."
 _NO_FIT = (
-    "A size or number is {} at batch sizes {}, which is no polynomial in the batch size. Do not halve the batch or take a fixed "
-    "number of its samples."
+    "A size or number is {} at batch sizes {}, which is no polynomial in the batch size. Do not halve the batch or "
+    "take a fixed number of its samples."
 )
-_NO_CONSTANT = "A tensor that Python or NumPy builds depends on the batch size. Build it with PyTorch's ops, such as torch.arange and expand."
+_NO_CONSTANT = (
+    "A tensor that Python or NumPy builds depends on the batch size. Build it with PyTorch's ops, such as "
+    "torch.arange and expand."
+)
 
 
 class Constants:
@@ -192,7 +195,7 @@ class Unifier:
             return self._refuse(first.keys.get("why", _NO_CONSTANT), place)
         node: Json = {"op": same[0].op, "dtype": first.dtype, "shape": self._fit([node.shape for node in same])}
         for key in same[0].keys:
-            values = [each.keys.get(key) for each in same]
+            values: list[Any] = [each.keys.get(key) for each in same]
             if key == "value":
                 node[key] = fit_value(self._sizes, [_within_int(x) if first.dtype == "int" else x for x in values])
             elif key == "offset":

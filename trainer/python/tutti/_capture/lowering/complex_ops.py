@@ -13,10 +13,10 @@ from .registry import COMPLEX_HANDLERS, HANDLERS, Call, lowers, lowers_each
 
 # These are linear in their complex and real operands together, so each part goes through the real handler.
 _LINEAR = (
-    "clone _to_copy copy neg sum mean cumsum cat stack roll flip repeat tril triu where index index_select gather index_put "
-    "_index_put_impl index_add index_copy scatter_add slice_scatter select_scatter zeros zeros_like new_zeros zero empty "
-    "empty_like empty_strided new_empty new_empty_strided _efficientzerotensor reflection_pad1d reflection_pad2d "
-    "reflection_pad3d replication_pad1d replication_pad2d replication_pad3d"
+    "clone _to_copy copy neg sum mean cumsum cat stack roll flip repeat tril triu where index index_select gather "
+    "index_put _index_put_impl index_add index_copy scatter_add slice_scatter select_scatter zeros zeros_like "
+    "new_zeros zero empty empty_like empty_strided new_empty new_empty_strided _efficientzerotensor reflection_pad1d "
+    "reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d replication_pad3d"
 )
 
 
@@ -53,8 +53,8 @@ def _length(z: Pair) -> Node:
     return safe_root(_squared_length(z))
 
 
-def _divide(a: Any, b: Any) -> Pair:
-    a, b = as_pair(a), as_pair(b)
+def _divide(dividend: Any, divisor: Any) -> Pair:
+    a, b = as_pair(dividend), as_pair(divisor)
     if is_zero(b.im):
         return a.each(lambda part: part / b.re)
     square = _squared_length(b)
@@ -79,7 +79,7 @@ def _log(z: Pair) -> Pair:
 
 def _power(z: Any, exponent: Any) -> Pair:
     if not isinstance(exponent, Node | Pair) and exponent in (1, 2, 3, 4):
-        return functools.reduce(Pair.times, [z] * int(exponent.real))
+        return functools.reduce(Pair.times, [as_pair(z)] * int(exponent.real))
     return _exp(_times(_log(as_pair(z)), exponent))
 
 
@@ -96,8 +96,8 @@ def _add_product(x: Any, a: Pair, b: Pair, beta: complex = 1, alpha: complex = 1
     return _plus(x if beta == 1 else _times(x, beta), a.times(b, matmul), alpha)
 
 
-def _equal(a: Any, b: Any) -> Node:
-    a, b = as_pair(a), as_pair(b)
+def _equal(left: Any, right: Any) -> Node:
+    a, b = as_pair(left), as_pair(right)
     return a.re.equals(b.re) & a.im.equals(b.im)
 
 

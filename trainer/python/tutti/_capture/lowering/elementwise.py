@@ -12,7 +12,10 @@ from ..nodes import Node, Operand, apply, as_node, cast, detach, full, real, whe
 from ..problems import Unsupported
 from .registry import Call, lowers, lowers_each
 
-_REAL = "sqrt exp expm1 log log1p sin cos tan asin acos atan sinh cosh asinh acosh atanh erf erfc lgamma digamma tanh sigmoid"
+_REAL = (
+    "sqrt exp expm1 log log1p sin cos tan asin acos atan sinh cosh asinh acosh atanh erf erfc lgamma digamma tanh "
+    "sigmoid"
+)
 lowers_each({name: functools.partial(real, name) for name in [*_REAL.split(), "atan2"]})
 lowers_each({name: functools.partial(apply, name) for name in ("abs", "sign", "maximum", "minimum", "fmod")})
 
@@ -122,8 +125,8 @@ def _less(a: Node, b: Operand) -> Node | bool:
 
 
 @lowers("bitwise_and", "bitwise_or", "bitwise_xor")
-def _bitwise(a: Operand, b: Operand, *, call: Call) -> Node:
-    a, b = as_node(a, call.dtype), as_node(b, call.dtype)
+def _bitwise(left: Operand, right: Operand, *, call: Call) -> Node:
+    a, b = as_node(left, call.dtype), as_node(right, call.dtype)
     if call.dtype == "bool":
         return a & b if call.op.name == "bitwise_and" else a | b if call.op.name == "bitwise_or" else ~a.equals(b)
     if "bool" in (a.dtype, b.dtype):  # Only the lowest bit of the other can meet it.
@@ -132,12 +135,12 @@ def _bitwise(a: Operand, b: Operand, *, call: Call) -> Node:
         both = _remainder(a, b.keys["value"] + 1)
     else:
         both = _common_bits(a, b, call.results[0].dtype)
-    return both if call.op.name == "bitwise_and" else a + b - scaled(both, 1 if call.op.name == "bitwise_or" else 2)
+    return both if call.op.name == "bitwise_and" else a + b - both * (1 if call.op.name == "bitwise_or" else 2)
 
 
 def _common_bits(a: Node, b: Node, dtype: Any) -> Node:
     bits = min(torch.iinfo(dtype).bits, 31)
-    both = (a < 0) * (b < 0) * -(2**bits)
+    both: Node = (a < 0) * (b < 0) * -(2**bits)
     for bit in range(bits):
         a_bit, b_bit = _remainder(a, 2), _remainder(b, 2)
         both = both + a_bit * b_bit * 2**bit

@@ -77,7 +77,10 @@ def _between(z: Pair, axis: int, sources: Tensor, targets: Tensor, length: int, 
 
 
 def _over_axes(z: Pair, lengths: dict[int, int], sign: int, normalization: int, given: Modes, wanted: Modes) -> Pair:
-    """Along an axis in `given`, z holds only those places. Whatever shrinks the tensor comes first, and the last axis first."""
+    """Along an axis in `given`, z holds only those places.
+
+    Whatever shrinks the tensor comes first, and the last axis first.
+    """
     for axis in sorted(lengths, key=lambda axis: (axis not in wanted, axis in given, -axis)):
         length, scale = lengths[axis], _scale(lengths[axis], normalization)
         targets = wanted.get(axis, torch.arange(length))

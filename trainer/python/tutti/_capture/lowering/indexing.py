@@ -138,6 +138,15 @@ def _at_index(
     return _combined(x, index, values, axis, how, include_self) if how else _assigned(x, index, values, axis)
 
 
+@lowers("bincount")
+def _bin_count(index: Node, weights: Node | None = None, minlength: int = 0, *, call: Call) -> Node:
+    """Where minlength covers the example, it is taken as the number of bins."""
+    if call.shape != (minlength,):
+        raise Unsupported
+    call.tracer.findings.note_range(index, 0, minlength)
+    return scatter(full(1, index.shape) if weights is None else weights, index, 0, minlength)
+
+
 class _Indexed:
     """Advanced indexing as one index into one axis, which joins all the indexed ones."""
 

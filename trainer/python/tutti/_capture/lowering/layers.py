@@ -78,6 +78,14 @@ def _convolution_backward(gradient: Tensor, x: Tensor, weight: Tensor, bias_shap
     return torch.convolution(gradient, weight, None, stride, padding, dilation, not transposed, extra, groups)
 
 
+@decomposes("_trilinear")
+def _triple_product(a: Tensor, b: Tensor, c: Tensor, *options: Any) -> Tensor:
+    *missing, summed = options[:4]
+    axes = range(a.dim() + len(missing[0]))
+    first, second, third, result = ([axis for axis in axes if axis not in left_out] for left_out in (*missing, summed))
+    return torch.einsum(a, first, b, second, c, third, result)
+
+
 def _affine(weight: Node | None, bias: Node | None, length: int) -> tuple[Node, Node]:
     return reshape(weight, [length]) if weight else full(1, [length]), reshape(bias, [length]) if bias else full(
         0, [length]
@@ -189,7 +197,10 @@ def _flash_attention(
     *,
     call: Call,
 ) -> tuple[Node, Node]:
-    why = "A derivative of fused attention is part of the loss. Choose SDPBackend.MATH with torch.nn.attention.sdpa_kernel."
+    why = (
+        "A derivative of fused attention is part of the loss. Choose SDPBackend.MATH with "
+        "torch.nn.attention.sdpa_kernel."
+    )
     return attention(q, k, v, attn_mask, causal, scale), unsupported(why, (q, k), "float", call.results[1].shape)
 
 

@@ -1,7 +1,7 @@
 """Random ops, each as a function of one uniform, normal or Bernoulli draw.
 
-Each also has the inverse of that function, which finds the draw behind PyTorch's own result. The check gives Tutti those
-draws, so that both compute the same thing.
+Each also has the inverse of that function, which finds the draw behind PyTorch's own result. The check gives Tutti
+those draws, so that both compute the same thing.
 """
 
 import math

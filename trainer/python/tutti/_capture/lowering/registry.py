@@ -2,7 +2,7 @@
 
 A handler takes an op's arguments with nodes in place of tensors, and gives a node or a number for each result, or
 NotImplemented. Its results are cast and broadcast for it. If it has a parameter `call`, it gets the Call too. A
-decomposition is written in PyTorch's ops, and is traced in the op's place.
+decomposition is written in PyTorch's ops, and is traced in the op's place. Either may leave out the last results.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from torch._decomp import decomposition_table
 from ..nodes import Node, dtype_of
 from ..operators import Operator, tensors_in
 from ..pairs import Pair
-from ..problems import Unsupported
+from ..problems import Place, Unsupported
 
 if TYPE_CHECKING:
     from ..tracer import Tracer
@@ -53,6 +53,7 @@ class Findings:
     ranges: dict[str, IndexRange] = field(default_factory=dict)  # by field
     batch_norms: list[Node] = field(default_factory=list)
     generator_states: list[tuple[int, Node]] = field(default_factory=list)  # a checksum for each random node
+    cut_slices: list[tuple[int, Place]] = field(default_factory=list)  # the lengths of axes that a slice exceeds
     draws: int = 0
 
     def note_range(self, index: Node, lowest: int, end: int, ignored: int | None = None) -> None:

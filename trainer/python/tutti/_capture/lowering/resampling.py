@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..nodes import Node, cast, constant, detach, real, where
+from ..nodes import Node, Operand, cast, constant, detach, real, where
 from ..problems import Unsupported
 from ..shapes import along, expand, gather, mean, replaced, reshape, select, transform_axis
 from .registry import Call, lowers
 
 _MOST_GATHERS = 4
 _PROBED_AT_ONCE = 1 << 22  # values
-_BILINEAR, _NEAREST = 0, 1
+_NEAREST, _BICUBIC = 1, 2
+_CUBIC = -0.75  # the parameter of Keys's kernel in PyTorch
 _ZEROS, _REFLECTION = 0, 2
 
 
@@ -44,7 +45,9 @@ def _probe(func: Any, axes: int, axis: int, old: int, new: int, options: tuple[A
     first = torch.searchsorted(target, torch.arange(new))
     tap = torch.arange(len(target)) - first[target]
     places = source[first][:, None].repeat(1, int(tap.max()) + 1)
-    return _Taps(places.index_put((target, tap), source), torch.zeros(places.shape).index_put((target, tap), weight))
+    return _Taps(
+        places.index_put((target, tap), source), weight.new_zeros(places.shape).index_put((target, tap), weight)
+    )
 
 
 @lowers(
@@ -60,7 +63,7 @@ def _resample(x: Node, size: Any, *options: Any, call: Call) -> Node:
         old, new = x.shape[axis], call.shape[axis]
         own_scale = tuple(scale if other == axes + axis else None for other, scale in enumerate(scales))
         places, weights = _probe(call.op.func, axes, axes + axis, old, new, flags + own_scale)
-        taps, even = places.shape[1], torch.allclose(weights, torch.tensor(1 / places.shape[1]))
+        taps, even = places.shape[1], torch.allclose(weights, weights.new_tensor(1 / places.shape[1]))
         if even and new % old == 0 and torch.equal(places, torch.arange(new)[:, None] // (new // old)):
             repeats[axis] = new // old
         elif even and torch.equal(places.flatten(), torch.arange(old)):
@@ -71,14 +74,13 @@ def _resample(x: Node, size: Any, *options: Any, call: Call) -> Node:
                 terms = [t * along(constant(w), axis, x.rank) for t, w in zip(terms, weights.unbind(1), strict=True)]
             x = functools.reduce(Node.__add__, terms)
         else:
-            x = transform_axis(x, axis, constant(torch.zeros(new, old).scatter_add(1, places, weights).T))
+            x = transform_axis(x, axis, constant(weights.new_zeros(new, old).scatter_add(1, places, weights).T))
     pairs = list(zip(x.shape, repeats, strict=True))
     spaced = reshape(x, [n for length, times in pairs for n in ((length, 1) if times > 1 else (length,))])
     return reshape(expand(spaced, [n for pair in pairs for n in (pair if pair[1] > 1 else pair[:1])]), call.shape)
 
 
-def _coordinate(grid: Node, length: int, padding: int, corners: bool) -> Node:
-    place = (grid + 1) * ((length - 1) / 2) if corners else ((grid + 1) * length - 1) / 2
+def _brought_inside(place: Node, length: int, padding: int, corners: bool) -> Node:
     if padding == _ZEROS:
         return place
     if padding == _REFLECTION:
@@ -88,26 +90,37 @@ def _coordinate(grid: Node, length: int, padding: int, corners: bool) -> Node:
     return where(place <= 0, 0, where(place >= length - 1, length - 1, place))
 
 
+def _neighbours(grid: Node, length: int, mode: int, padding: int, corners: bool) -> list[tuple[Node, Operand]]:
+    """The places along one axis that a point mixes, and their weights."""
+    place = (grid + 1) * ((length - 1) / 2) if corners else ((grid + 1) * length - 1) / 2
+    if mode != _BICUBIC:
+        place = _brought_inside(place, length, padding, corners)
+    if mode == _NEAREST:
+        return [(real("round", detach(place)), 1.0)]
+    below = real("floor", detach(place))
+    t, rest = place - below, below + 1 - place
+    if mode != _BICUBIC:
+        return [(below, rest), (below + 1, t)]
+    near = [((_CUBIC + 2) * d - (_CUBIC + 3)) * d * d + 1 for d in (t, rest)]
+    weights = [_CUBIC * t * rest * rest, *near, _CUBIC * rest * t * t]
+    return [(_brought_inside(below + i, length, padding, corners), weight) for i, weight in enumerate(weights, -1)]
+
+
 @lowers("grid_sampler_2d", "grid_sampler_3d")
-def _sample_grid(x: Node, grid: Node, mode: int, padding: int, corners: bool, *, call: Call) -> Any:
-    if mode not in (_BILINEAR, _NEAREST):
-        return NotImplemented
+def _sample_grid(x: Node, grid: Node, mode: int, padding: int, corners: bool, *, call: Call) -> Node:
     lengths = x.shape[2:]
     if math.prod(lengths) >= 1 << 24:
         raise Unsupported("on more than 2^24 places")
     points = reshape(grid, (grid.shape[0], 1, math.prod(grid.shape[1:-1]), len(lengths)))
-    neighbours = []
+    by_axis = []
     for axis, length in enumerate(lengths):
-        place = _coordinate(select(points, -1, len(lengths) - 1 - axis), length, padding, corners)
-        below = real("round" if mode == _NEAREST else "floor", detach(place))
-        choices: Any = [(below, 1.0)] if mode == _NEAREST else [(below, below + 1 - place), (below + 1, place - below)]
-        inside = [(at >= 0) & (at < length) for at, _ in choices]
-        step = math.prod(lengths[axis + 1 :])
-        neighbours.append(
-            [(where(ok, at, 0) * step, where(ok, w, 0)) for ok, (at, w) in zip(inside, choices, strict=True)]
-        )
+        step, choices = math.prod(lengths[axis + 1 :]), []
+        for at, weight in _neighbours(select(points, -1, len(lengths) - 1 - axis), length, mode, padding, corners):
+            inside = (at >= 0) & (at < length)
+            choices.append((where(inside, at, 0) * step, where(inside, weight, 0)))
+        by_axis.append(choices)
     flat, terms = reshape(x, (*x.shape[:2], math.prod(lengths))), []
-    for corner in itertools.product(*neighbours):
+    for corner in itertools.product(*by_axis):
         offsets, weights = zip(*corner, strict=True)
         index = cast(functools.reduce(Node.__add__, offsets), "int")
         terms.append(gather(flat, index, 2) * functools.reduce(Node.__mul__, weights))
