@@ -54,23 +54,25 @@ struct Task {
   [[nodiscard]] __device__ bool sees(int query, int key) const {
     return query < steps && key < (size.causal ? query + 1 : steps) && (mask == nullptr || mask[key] != 0);
   }
+  // [queries, keys], from this pair on.
   template <class W>
-  [[nodiscard]] __device__ W bias_at(int query, int key) const {
-    if (!sees(query, key)) return -std::numeric_limits<W>::infinity();
-    return reinterpret_cast<const W*>(
-        bias)[size.bias.of_head(head / size.heads, head % size.heads) + query * size.bias.query + key];
+  [[nodiscard]] __device__ Bounded<const W> bias_from(int query, int key) const {
+    return Bounded<const W>{reinterpret_cast<const W*>(bias), static_cast<int>(size.bias.query), steps, steps}.from(
+        query, key);
   }
 
-  // Whether the bias leaves no weight to any pair in this tile. `levels` are the peaks or log sums of the patch's
-  // queries. All threads of a block must call it.
+  // Whether the bias leaves no weight to any pair in the tile that this patch is part of. `levels` are the peaks or log
+  // sums of its queries. All threads of a block must call it.
   template <class W>
   [[nodiscard]] __device__ __forceinline__ bool hides(int query, int key, const Pack<W, kPatch>& levels) const {
+    const W lowest = std::fmin(std::fmin(levels[0], levels[1]), std::fmin(levels[2], levels[3]));
+    const W bar = lowest > W(ops::kHidingBias / 2) ? W(ops::kHidingBias) : -std::numeric_limits<W>::infinity();
+    const Bounded<const W> terms = bias_from<W>(query, key);
     bool counts = false;
-    for_each_in_patch([&](int i, int j) {
-      const W term = bias_at<W>(query + i, key + j);
-      const bool has_better_keys = levels[i] > W(ops::kHidingBias / 2);
-      counts = counts || !(term <= (has_better_keys ? W(ops::kHidingBias) : -std::numeric_limits<W>::infinity()));
-    });
+#pragma unroll 1
+    for (int i = 0; i < kPatch; ++i) {
+      unrolled<kPatch>([&](int j) { counts |= terms.has(i, j) && !(terms.at(i, j) <= bar); });
+    }
     return __syncthreads_or(counts ? 1 : 0) == 0;
   }
 
@@ -78,7 +80,7 @@ struct Task {
 };
 
 // Under a causal mask, the longest walks start first.
-template <class Body>
+template <class W, class Body>
 __device__ __forceinline__ void for_each_task(const Sizes& size, const std::byte* mask_or_bias, Part owned, Body body) {
   const std::int64_t heads = size.samples * size.heads;
   const std::int64_t slices = tiles_in(size.head_width);
@@ -87,7 +89,8 @@ __device__ __forceinline__ void for_each_task(const Sizes& size, const std::byte
     const std::int64_t head = index / slices % heads;
     const std::int64_t turn = index / slices / heads;
     const std::int64_t tile = owned == kQueries ? tiles_in(size.steps) - 1 - turn : turn;
-    body(Task{size, mask == nullptr ? nullptr : mask + head / size.heads * size.steps, mask_or_bias, head,
+    const std::int64_t bias_start = size.bias.of_head(head / size.heads, head % size.heads) * sizeof(W);
+    body(Task{size, mask == nullptr ? nullptr : mask + head / size.heads * size.steps, mask_or_bias + bias_start, head,
               static_cast<int>(size.steps), static_cast<int>(tile * kTile), static_cast<int>(index % slices * kTile)});
   }
 }
@@ -98,7 +101,7 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T>)
     attend(Sizes size, const T* qkv, const std::byte* mask, T* y, Wide<T>* log_sums) {
   using W = Wide<T>;
   const auto scale = static_cast<W>(size.has_bias ? 1 : size.scale);  // a bias is added to scaled scores
-  for_each_task(size, mask, kQueries, [&](const Task& task) {
+  for_each_task<Wide<T>>(size, mask, kQueries, [&](const Task& task) {
     const int query = task.step + patch_row();
     Patch<W> sums{};
     Pack<W, kPatch> peaks, totals{};
@@ -108,9 +111,8 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T>)
       Patch<W> weights =
           TileProducts<T>::pair_up(task.part_of(qkv, kQueries).from(task.step), task.part_of(qkv, kKeys).from(key));
       if (size.has_bias) {
-        for_each_in_patch([&](int i, int j) {
-          weights[i][j] = weights[i][j] * W(size.scale) + task.bias_at<W>(query + i, key + patch_column() + j);
-        });
+        const auto terms = task.bias_from<W>(query, key + patch_column());
+        for_each_in_patch([&](int i, int j) { weights[i][j] = weights[i][j] * W(size.scale) + terms.at(i, j); });
       }
       unrolled<kPatch>([&](int i) {
         W peak = peaks[i];
@@ -194,10 +196,9 @@ struct Pairs {
     const auto deltas = task.entries(in.deltas, query);
     const auto scale = static_cast<Wide<T>>(task.size.scale);
     if (task.size.has_bias) {
-      for_each_in_patch([&](int i, int j) {
-        weights[i][j] =
-            weights[i][j] * scale + task.bias_at<Wide<T>>(query + (kByQuery ? i : j), key + (kByQuery ? j : i));
-      });
+      const auto terms = task.bias_from<Wide<T>>(query, key);
+      for_each_in_patch(
+          [&](int i, int j) { weights[i][j] = weights[i][j] * scale + (kByQuery ? terms.at(i, j) : terms.at(j, i)); });
     }
     const Wide<T> left = task.size.has_bias ? 1 : scale;
     for_each_in_patch([&](int i, int j) {
@@ -212,7 +213,7 @@ struct Pairs {
 template <class T>
 __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T>)
     query_gradients(Sizes size, GradientInputs<T> in, T* dqkv) {
-  for_each_task(size, in.mask, kQueries, [&](const Task& task) {
+  for_each_task<Wide<T>>(size, in.mask, kQueries, [&](const Task& task) {
     Patch<Wide<T>> sums{};
     for (int key = 0; key < task.key_end(); key += kTile) {
       if (in.are_hidden(task, task.step, key)) continue;
@@ -226,7 +227,7 @@ __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T>)
 template <class T>
 __global__ void __launch_bounds__(kBlockSize, kResidentBlocks<T>)
     key_and_value_gradients(Sizes size, GradientInputs<T> in, T* dqkv) {
-  for_each_task(size, in.mask, kKeys, [&](const Task& task) {
+  for_each_task<Wide<T>>(size, in.mask, kKeys, [&](const Task& task) {
     Patch<Wide<T>> key_sums{}, value_sums{};
     for (int query = size.causal ? task.step : 0; query < task.steps; query += kTile) {
       if (in.are_hidden(task, query, task.step)) continue;
