@@ -144,7 +144,7 @@ Strided attention(StridedBuilder& builder, const AttentionOperands& operands, DT
   if (causal) {
     const Strided ahead = builder.iota({queries, keys}, {{-1, 1}}, wide);
     scores = builder.map(pairs, {scores, ahead}, wide, [](ExpressionBuilder& terms, const std::vector<Term>& x) {
-      return where(call(math::Function::less, terms.constant(0), x[1]), terms.constant(-INFINITY), x[0]);
+      return where(call(math::Function::less, terms.constant(0), x[1]), terms.constant(-HUGE_VAL), x[0]);
     });
   }
   const Strided y = matmul(builder, matrices(softmax(builder, scores, 3, true)), matrices(v), {}, dtype);

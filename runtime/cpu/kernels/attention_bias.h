@@ -42,9 +42,13 @@ class HeadBias {
       const auto scale = T(size_.scale);
       const Matrix<T> part = bias_.from(first_query, keys.begin);
       if (part.row_stride == 0) {
+        using V = Simd<T, kBytes>;
         for (std::int64_t key = 0; key < keys.size(); ++key) {
-          for_lanes(0, kPanel, [=, row = scores + key * kPanel, term = part.data[key]](std::int64_t lane) {
-            row[lane] = row[lane] * scale + term;
+          unrolled<kPanel / V::kLanes>([&](int i) {
+            V some;
+            some.load(scores + key * kPanel + i * V::kLanes);
+            some.lanes = some.lanes * scale + part.data[key];
+            some.store(scores + key * kPanel + i * V::kLanes);
           });
         }
         return;

@@ -105,7 +105,7 @@ class StridedCase {
     const Shape pairs{2, 1, 29, 29};
     const Strided bias = builder_.apply(
         Function::where, pairs,
-        {drawn(pairs, Distribution::bernoulli), drawn(pairs), builder_.full({}, -INFINITY, master_dtype(dtype_))},
+        {drawn(pairs, Distribution::bernoulli), drawn(pairs), builder_.full({}, -HUGE_VAL, master_dtype(dtype_))},
         master_dtype(dtype_));
     const Node forward =
         graph.add_node(make_op<ops::Attention>(2, false),
