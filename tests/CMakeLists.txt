@@ -15,6 +15,7 @@ add_subdirectory(trainer)
 add_subdirectory(mpi)
 add_subdirectory(library)
 
-# tests/fuzz/run.sh builds the fuzzer. This keeps its source compiling, and gives the linter its flags.
-add_library(tutti_fuzz_targets OBJECT fuzz/targets.cpp)
-target_link_libraries(tutti_fuzz_targets PRIVATE tutti_runtime)
+# tests/fuzz/run.sh and model-file.sh build the fuzzers. This keeps their sources compiling, and gives the linter its flags.
+add_library(tutti_fuzz_targets OBJECT fuzz/targets.cpp fuzz/model_file.cpp)
+target_link_libraries(tutti_fuzz_targets PRIVATE tutti_runtime tutti_formats nlohmann_json::nlohmann_json)
+target_compile_options(tutti_fuzz_targets PRIVATE -O0)

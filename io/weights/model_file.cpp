@@ -57,6 +57,11 @@ BatchFormula formula_in(const json& value) {
   return {terms[0], terms[1], terms[2], value.value("power", 1.0)};
 }
 
+std::int64_t whole_in(const json& value) {
+  if (!value.is_number_integer()) reject("it has something else where a whole number must be");
+  return value.get<std::int64_t>();
+}
+
 std::size_t index_in(const json& value, std::size_t count) {
   if (!value.is_number_unsigned() || value.get<std::size_t>() >= count) reject("it refers to a node that is not there");
   return value.get<std::size_t>();
@@ -122,11 +127,11 @@ void read_model_fields(const json& description, ModelFile& model) {
   constexpr std::int64_t kIntegers = std::int64_t{1} << 31U;
   std::set<std::string> names;
   for (const json& entry : list_in(description, "fields")) {
-    ModelFile::Field field{name_in(entry, kLongestFieldName, names), kind_in(entry), entry.at("shape"), {}, {}};
+    ModelFile::Field field{name_in(entry, kLongestFieldName, names), kind_in(entry), {}, {}, {}};
+    std::ranges::transform(entry.at("shape").get_ref<const json::array_t&>(), std::back_inserter(field.sample),
+                           whole_in);
     check_shape(field.sample);
-    const auto clamped = [=](const json& value) {
-      return std::clamp(value.get<std::int64_t>(), -kIntegers, kIntegers);
-    };
+    const auto clamped = [=](const json& value) { return std::clamp(whole_in(value), -kIntegers, kIntegers); };
     if (entry.contains("range")) field.range = {clamped(entry["range"].at(0)), clamped(entry["range"].at(1))};
     if (entry.contains("ignored")) field.ignored = std::min(clamped(entry["ignored"]), kIntegers - 1);
     model.fields.push_back(std::move(field));
@@ -173,7 +178,8 @@ void read_description(const SafetensorsReader& file, ModelFile& model) {
   std::uint32_t identity = crc_of(text_of("graph"));
   if (std::to_string(identity) != text_of("checksum")) reject("its graph does not match its checksum");
   const json description = json::parse(text_of("graph"));
-  model.checksums = json::parse(text_of("tensor_checksums")).get<std::map<std::string, std::uint32_t>>();
+  const json checksums = json::parse(text_of("tensor_checksums"));
+  for (const auto& [name, sum] : checksums.items()) model.checksums[name] = static_cast<std::uint32_t>(whole_in(sum));
   read_model_fields(description, model);
   read_model_state(description, file, model);
   const json& graphs = description.at("graphs");

@@ -170,6 +170,12 @@ def with_node(kind, graph="train", **keys):
     return model.encode()
 
 
+def with_sample_shape(shape):
+    model = small_model()
+    model.description["fields"][0]["shape"] = shape
+    return model.encode()
+
+
 GOOD = small_model()
 BAD_FILES = {
     "empty": (b"", "cut short"),
@@ -189,6 +195,7 @@ BAD_FILES = {
     "huge shape": (with_node("full", shape=[2**40, 2**40]), "full"),
     "strides outside": (with_node("view", strides=[1, 6]), "view", "strides", "does not lie within"),
     "too few strides": (with_node("view", strides=[1]), "view", "strides"),
+    "fractional shape": (with_sample_shape([5.5]), "whole number"),
     "missing key": (with_node("softmax", axis=None), "softmax", "axis"),
 }
 
