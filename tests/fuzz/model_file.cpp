@@ -111,6 +111,7 @@ void build_and_run(const io::ModelFile& file, const io::FileGraph& source, std::
   }
   CapturedGraph model(file, source, state, graph, fields, rows, {training, precision, control});
   std::vector<TensorId> kept;
+  kept.reserve(source.losses.size() + source.outputs.size() + 1);
   for (const io::FileGraph::Named& loss : source.losses) kept.push_back(model.loss(loss).tensor);
   for (const io::FileGraph::Named& output : source.outputs) kept.push_back(model.output(output));
   try {
@@ -171,7 +172,7 @@ class Mutator {
  private:
   std::size_t below(std::size_t end) { return random_() % end; }
   template <class List>
-  typename List::value_type pick(const List& list) {
+  List::value_type pick(const List& list) {
     return list[below(list.size())];
   }
 

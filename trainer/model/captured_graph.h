@@ -46,13 +46,14 @@ class CapturedGraph {
   Strided build(const Call& call);
   void summarise(const Call& call, std::size_t first_node);
   void update_statistic(const io::FileGraph::Named& update);
+  [[nodiscard]] const char* batch_advice() const;
   template <class Work>
   auto naming(std::string_view module, std::string_view op, Work work);
 
   [[nodiscard]] DType dtype_of(io::ValueKind kind) const;
   [[nodiscard]] DType result_dtype(const Call& call, bool may_be_half) const;
   [[nodiscard]] ops::Access places(const Call& call) const;
-  const StateTensor& declared(const std::string& name) const;
+  [[nodiscard]] const StateTensor& declared(const std::string& name) const;
   TensorId tensor_of(const StateTensor& tensor);
   Strided constant(std::shared_ptr<const std::vector<std::byte>> bytes, const Shape& shape, DType dtype);
 

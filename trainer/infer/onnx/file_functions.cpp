@@ -1,5 +1,9 @@
 // The functions of a model file, which work on each value alone.
 
+#include <algorithm>
+#include <numbers>
+#include <span>
+
 #include "runtime/base/error.h"
 #include "trainer/infer/onnx/file_translation.h"
 

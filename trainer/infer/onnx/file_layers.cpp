@@ -62,7 +62,7 @@ std::string FileTranslation::softmax(const std::string& x, std::int64_t axis, bo
   std::string y = onnx_.add("Softmax", {x}, {{"axis", axis}});
   if (!is_safe) return y;
   const std::string largest = onnx_.add("ReduceMax", {x}, {{"axes", Shape{axis}}});
-  return onnx_.add("Where", {onnx_.add("Equal", {largest, onnx_.scalar(-INFINITY)}), onnx_.scalar(0), y});
+  return onnx_.add("Where", {onnx_.add("Equal", {largest, onnx_.scalar(-kInfinity)}), onnx_.scalar(0), y});
 }
 
 std::string FileTranslation::attention(const Call& call) {
@@ -81,7 +81,7 @@ std::string FileTranslation::attention(const Call& call) {
   if (in.size() > 3) scores = onnx_.add("Add", {scores, in[3]});
   if (call.node.flag("causal")) {
     const std::string is_ahead = onnx_.add("Greater", {shapes_.iota({{q[2], k[2]}, {{-1}, {1}}, {}}), onnx_.index(0)});
-    scores = onnx_.add("Where", {is_ahead, onnx_.scalar(-INFINITY), scores});
+    scores = onnx_.add("Where", {is_ahead, onnx_.scalar(-kInfinity), scores});
   }
   return product(softmax(scores, 3, in.size() > 3), k[2], in[2], call.shape[3]);
 }

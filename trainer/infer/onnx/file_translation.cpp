@@ -170,7 +170,7 @@ std::string FileTranslation::argsort(const Value& x, std::int64_t axis, bool des
   std::string keys = as(x, x.type == f32 ? f64 : i64);
   if (x.type == f32) {
     const std::string large = number(std::numeric_limits<float>::max(), f64);
-    keys = onnx_.add("Where", {onnx_.add("IsNaN", {x.name}), number(INFINITY, f64),
+    keys = onnx_.add("Where", {onnx_.add("IsNaN", {x.name}), number(kInfinity, f64),
                                onnx_.add("Min", {keys, onnx_.add("Add", {large, large})})});
   }
   return onnx_.add("TopK", {keys, shapes_.list({x.shape[axis]})}, {{"axis", axis}, {"largest", descending ? 1 : 0}}, 2);
@@ -216,7 +216,7 @@ Value FileTranslation::scatter(const Call& call) {
   const std::string is_hit = onnx_.cast(add_up(shapes_.expand(onnx_.scalar(1), {}, shape), f32), boolean);
   const std::int64_t lowest = call.in[0].type == boolean ? 0 : std::numeric_limits<std::int32_t>::lowest();
   const std::string none = work == f32
-                               ? onnx_.scalar(combine == "max" ? -INFINITY : INFINITY)
+                               ? onnx_.scalar(combine == "max" ? -kInfinity : kInfinity)
                                : onnx_.index(combine == "max" ? lowest : std::numeric_limits<std::int32_t>::max());
   return {onnx_.add("Where", {is_hit, add_up(best, work), none}), work, call.shape};
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <set>
 
 #include "runtime/math/functions.h"
@@ -42,6 +43,8 @@ class FileTranslation {
       return {over, numbers_of(node, "strides"), numbers_of(node, "offset")[0]};
     }
   };
+
+  static constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
   Value translate(const Call& call);
   std::string as(const Value& x, OnnxType type);
