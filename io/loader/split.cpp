@@ -46,7 +46,7 @@ void Split::find_images() {
     if (fields_[field].spec().is_sequence && shape.size() == 2 && !image.spec().is_sequence) continue;
     if (height_axis(shape, size) && (fields_[field].spec().is_input() || settings_.augmentation.moves_pixels())) {
       images_[field] = Image{element_count(shape) / (size[0] * size[1]), size, 0};
-      has_target_image |= fields_[field].spec().is_target();
+      has_target_image |= fields_[field].spec().is_target() || fields_[field].spec().role == FieldRole::operand;
     }
   }
   if (settings_.is_training || !settings_.augmentation.tiles || !has_target_image) return;

@@ -98,7 +98,8 @@ FileGraph graph_in(const json& graphs, const std::string& name) {
   constexpr std::size_t kLongestLossName = 64;
   constexpr std::size_t kLongestOutputName = 1024;
   const json& entry = graphs.at(name);
-  FileGraph graph{name, {}, {}, {}, {}, entry.value("mixes_samples", false)};
+  FileGraph graph{
+      name, {}, {}, {}, {}, entry.value("mixes_samples", false), entry.value("least_batch", std::int64_t{1})};
   for (const json& node : list_in(entry, "nodes")) graph.nodes.push_back(node_in(node, graph.nodes.size()));
   const auto node = [&](const json& item, const char* key) { return index_in(item.at(key), graph.nodes.size()); };
   std::set<std::string> names;
@@ -193,7 +194,10 @@ void read_description(const SafetensorsReader& file, ModelFile& model) {
   }
 
   std::map<std::string, std::uint32_t> constants = model.checksums;
-  for (const ModelFile::State& tensor : model.state) constants.erase(tensor.name);
+  for (const ModelFile::State& tensor : model.state) {
+    using enum ModelFile::StateKind;
+    if (tensor.kind != frozen && tensor.kind != buffer) constants.erase(tensor.name);
+  }
   for (const auto& [name, checksum] : constants) identity = crc_of(std::to_string(checksum), identity);
   model.identity = fmt::format("crc{:08x}", identity);
 }

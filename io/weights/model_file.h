@@ -49,6 +49,7 @@ struct FileGraph {
   std::vector<FileNode> nodes;
   std::vector<Named> outputs, losses, updates;
   bool mixes_samples = false;
+  std::int64_t least_batch = 1;
 };
 
 struct ModelFile {
@@ -71,7 +72,7 @@ struct ModelFile {
   };
 
   std::string path;
-  std::string identity;       // a checksum of all but the initial weights
+  std::string identity;       // a checksum of all that training leaves as it is
   std::vector<Field> fields;  // the inputs first, in their order
   std::size_t input_count = 0;
   std::vector<State> state;

@@ -61,7 +61,8 @@ std::optional<Term> ExpressionBuilder::simplified(Function function, const std::
   if (function != Function::pow || !last_value) return std::nullopt;
   constexpr double kMostFactors = 8;
   const double power = *last_value;
-  if (std::abs(power) > kMostFactors || 2 * power != std::floor(2 * power)) return std::nullopt;
+  // Any other half would have a slope of 0 / 0 at 0.
+  if (std::abs(power) > kMostFactors || (power != std::floor(power) && std::abs(power) != 0.5)) return std::nullopt;
   Term product = power == std::floor(power) ? constant(1) : ops::call(Function::sqrt, a);
   for (int factor = 1; factor <= std::abs(power); ++factor) product = product * a;
   return power < 0 ? constant(1) / product : product;

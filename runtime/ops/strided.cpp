@@ -213,8 +213,7 @@ Strided StridedBuilder::overwrite(const Strided& x, const Strided& values, const
   }
   const TensorType type = type_in_order(x.shape, result.order(), dtype(x));
   // A part of x itself is copied first, so that x can be overwritten where it lies.
-  const auto same = [](auto&, const auto& terms) { return terms[0]; };
-  const Strided source = values.tensor == x.tensor ? this->map(values.shape, {values}, type.dtype, same) : values;
+  const Strided source = values.tensor == x.tensor ? copy(values, type.dtype) : values;
   Map map = copy_of(source, type.dtype);
   map.output = *access;
   if (zeros_.contains(x.tensor)) {
@@ -276,6 +275,10 @@ Strided StridedBuilder::apply(Function function, const Shape& shape, const std::
     const Term zero = builder.constant(0);
     return dtype == DType::u8 && !is_truth ? call(Function::equal, call(Function::equal, result, zero), zero) : result;
   });
+}
+
+Strided StridedBuilder::copy(const Strided& x, DType dtype) {
+  return map(x.shape, {x}, dtype, [](auto&, const auto& terms) { return terms[0]; });
 }
 
 Strided StridedBuilder::cast(const Strided& x, DType dtype) {

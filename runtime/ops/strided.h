@@ -55,6 +55,7 @@ class StridedBuilder {
   // The operands broadcast to `shape`.
   Strided map(const Shape& shape, const std::vector<Strided>& operands, DType dtype, const Formula& formula);
   Strided apply(math::Function function, const Shape& shape, const std::vector<Strided>& operands, DType dtype);
+  Strided copy(const Strided& x, DType dtype);
   Strided cast(const Strided& x, DType dtype);
   // Over the axes that have length 1 in `shape`.
   Strided reduce(math::Combine combine, const Strided& x, const Shape& shape, DType dtype);

@@ -2,23 +2,28 @@
 
 import argparse
 import contextlib
+import functools
 import os
 import re
 import statistics
 import sys
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 import report
 import synthetic
-from contestants import Contestant, PyTorch, Tutti
+from contestants import PyTorch, Tutti
 from experiment import conduct, iterations_in, take_cores
 from options import DEFAULT_WORKLOADS, run_file
-from workload import Config, load_workload, placed
+from workload import load_workload, placed
 
 RANKS = 2
 SHORT_JOBS = 3
+
+Result = TypeVar("Result")
 
 
 def descendants(pid: int) -> list[int]:
@@ -37,16 +42,15 @@ def proportional_kib(pid: int) -> int:
     return 0
 
 
-def peak_mib(contestant: Contestant, config: Config, iterations: int) -> float:
-    """Of all its processes, the launcher's too."""
+def peak_mib(job: Callable[[], Result]) -> tuple[Result, float]:
+    """Of all the processes that it starts, the launcher's too."""
     peak = 0
     with ThreadPoolExecutor(1) as pool:
-        turn = pool.submit(contestant.run, config, iterations)
+        turn = pool.submit(job)
         while not turn.done():
             peak = max(peak, sum(map(proportional_kib, descendants(os.getpid()))))
             time.sleep(0.05)
-        turn.result()
-    return peak / 1024
+    return turn.result(), peak / 1024
 
 
 def measure(options: argparse.Namespace, scratch: Path) -> None:
@@ -58,7 +62,7 @@ def measure(options: argparse.Namespace, scratch: Path) -> None:
         if synthetic.is_needed(path, config):
             config = synthetic.substitute(config, scratch)
         iterations = iterations_in(0.5, tutti, config)
-        ours, theirs = (peak_mib(contestant, config, iterations) for contestant in (tutti, peer))
+        ours, theirs = (peak_mib(functools.partial(each.run, config, iterations))[1] for each in (tutti, peer))
         seconds = statistics.median(tutti.train(config, 1).process_seconds for _ in range(SHORT_JOBS))
         cells = [f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.2f}", f"{seconds:.2f}"]
         print(report.line(path.stem, *cells), flush=True)

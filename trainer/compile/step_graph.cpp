@@ -5,6 +5,7 @@
 
 #include "runtime/ops/class_counts.h"
 #include "runtime/ops/sequence.h"
+#include "runtime/ops/strided.h"
 #include "runtime/ops/summed_loss.h"
 #include "runtime/ops/update.h"
 #include "runtime/passes/differentiate.h"
@@ -52,6 +53,7 @@ class StepBuilder {
     const Range model{static_cast<std::int64_t>(model_start), std::ssize(graph_.nodes())};
     if (training) differentiate(graph_, weighted_sum(losses), kUnitGradient, accumulates);
     if (rows_ == 0) make_idle(graph_, model, losses);
+    if (training) write_missing_gradients(graph_, accumulates);
 
     // 4. Neighbouring ops become one, and on a GPU the weights' gradients go to a second stream.
     fuse(graph_, {.is_host = layout_.traits.is_host});
@@ -176,10 +178,21 @@ class StepBuilder {
     std::vector<TensorId> checked = tables.gradient_values();
     if (const std::size_t bytes = layout_.state.statistic_bytes()) {
       checked.push_back(graph_.flat({Region::statistics}, bytes));
+      if (run_.model->is_captured()) checked.back() = without_infinities(checked.back());
     }
     for (const TensorId x : checked) {
       add_guard(graph_, exchange_.step.sum, graph_.apply(make_op<ops::SquaredNorm>(), {x}));
     }
+  }
+
+  // A captured model's running maximum may start at one.
+  TensorId without_infinities(TensorId x) {
+    ops::StridedBuilder builder(graph_);
+    const auto formula = [](ops::ExpressionBuilder& terms, const std::vector<ops::Term>& values) {
+      const ops::Term size = call(math::Function::abs, values[0]);
+      return where(call(math::Function::equal, size, terms.constant(INFINITY)), terms.constant(0), size);
+    };
+    return builder.map(graph_.shape(x), {builder.whole(x)}, layout_.dtype, formula).tensor;
   }
 
   const ResolvedRun& run_;

@@ -55,6 +55,7 @@ InferenceModel::InferenceModel(SavedRun run, bool for_scores)
 }
 
 bool InferenceModel::tiles() const {
+  if (spec().model.gives_losses) return true;  // wherever validation does
   const auto has_pixels = [](const Head& head) { return head.pixel_map.has_value(); };
   return std::ranges::any_of(heads_.empty() ? outputs_ : heads_, has_pixels);
 }

@@ -12,7 +12,8 @@ class LossScorer : public Scorer {
   void add(const HeadBatch& batch) override {
     with_float_type(dtype_, [&]<class T>(T) {
       const auto* row = reinterpret_cast<const T*>(batch.outputs.data());
-      totals_ = {totals_[0] + row[0], totals_[1] + row[1], totals_[2] + static_cast<double>(batch.samples)};
+      totals_ = {totals_[0] + row[0], totals_[1] + row[1],
+                 totals_[2] + static_cast<double>(batch.is_last_tile ? batch.samples : 0)};
     });
   }
 

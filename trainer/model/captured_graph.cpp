@@ -48,7 +48,9 @@ ParameterStore captured_state(const io::ModelFile& file, const Freezing& freezin
     const Region region = !is_buffer && freezing.covers(name) ? Region::frozen : kRegions.at(static_cast<int>(kind));
     if (kind == StateKind::table && shape.size() != 2) reject("{}: the table '{}' is no matrix", file.path, name);
     const bool is_bias = name.substr(name.rfind('.') + 1).find("bias") != std::string::npos && shape.size() <= 1;
-    const Layout layout = filters.contains(name) && shape.size() > 2 ? Layout::channels_last : Layout::row_major;
+    const Layout layout = filters.contains(name) && shape.size() > 2 && kind != StateKind::statistic
+                              ? Layout::channels_last
+                              : Layout::row_major;
     store.declare({name,
                    {shape.empty() ? Shape{1} : shape, master_dtype(precision), layout},
                    {region},
@@ -60,6 +62,14 @@ ParameterStore captured_state(const io::ModelFile& file, const Freezing& freezin
   return store;
 }
 
+const char* CapturedGraph::batch_advice() const {
+  constexpr std::int64_t kLeastTraced = 3;
+  if (rows_ < options_.batch.smallest_local) {
+    return ". That is a rank's part of the last batch of an epoch, so choose a data.batch_size that leaves more";
+  }
+  return rows_ < kLeastTraced ? ". Try a larger data.batch_size, or fewer ranks" : "";
+}
+
 // The file is input, so whatever goes wrong in building it is the input's fault.
 template <class Work>
 auto CapturedGraph::naming(std::string_view module, std::string_view op, Work work) {
@@ -67,7 +77,8 @@ auto CapturedGraph::naming(std::string_view module, std::string_view op, Work wo
     graph_.enter_layer(std::string(module));
     return work();
   } catch (const std::runtime_error& error) {
-    reject("{}: {} in {} cannot run on a local batch of {}: {}", file_.path, op, module, rows_, error.what());
+    reject("{}: {} in {} cannot run on a local batch of {}: {}{}", file_.path, op, module, rows_, error.what(),
+           batch_advice());
   }
 }
 
@@ -83,6 +94,10 @@ CapturedGraph::CapturedGraph(const io::ModelFile& file, const io::FileGraph& sou
       options_(options),
       wide_(master_dtype(options.precision)),
       draws_(draws) {
+  if (rows < source.least_batch) {
+    reject("{}: the model does something else below a batch of {}, but gets a local batch of {}{}", file.path,
+           source.least_batch, rows, batch_advice());
+  }
   for (const StateTensor& tensor : state.tensors()) declared_[tensor.name] = &tensor;
   for (const io::FileNode& node : source.nodes) {
     naming(node.module.empty() ? kOutsideModules : node.module, node.op, [&] { add_node(node); });
@@ -238,8 +253,9 @@ ops::Strided CapturedGraph::state(const Call& call) {
   Strided x = builder_.whole(tensor_of(tensor));
   if (tensor.saved.is_scalar) x = x.permuted({});
   if (tensor.place.region != Region::statistics) return x;
-  // A copy, since the backward pass needs the values from before the update.
-  return builder_.map(x.shape, {x}, wide_, [](auto&, const auto& values) { return values[0]; });
+  // The mean over the ranks may leave a counter just below its value.
+  if (call.node.kind != ValueKind::real) return builder_.apply(math::Function::round, x.shape, {x}, wide_);
+  return builder_.copy(x, wide_);  // the backward pass needs the values from before the update
 }
 
 void CapturedGraph::update_statistic(const io::FileGraph::Named& update) {
@@ -284,7 +300,7 @@ TensorId CapturedGraph::output(const io::FileGraph::Named& output) {
     const Strided& y = values_[output.node];
     if (y.shape.empty() || y.shape[0] != rows_) reject("its shape {} has no axis for the samples", to_string(y.shape));
     // A loss may overwrite its input, and the caller may change a result.
-    const Strided copy = builder_.map(y.shape, {y}, wide_, [](auto&, const auto& values) { return values[0]; });
+    const Strided copy = builder_.copy(y, wide_);
     return builder_.dense(copy.shape.size() == 1 ? copy.with_new_axis(1) : copy, wide_);
   });
 }

@@ -132,6 +132,9 @@ ops::Strided CapturedGraph::norm(const Call& call) {
     }
     return tensor_of(tensor);
   };
+  if (options_.is_new_run && options_.batch.smallest_local <= 1 && element_count(input.shape) == rows_ * channels[0]) {
+    reject("a rank would have only one value for each channel, from which nothing can be learnt");
+  }
   ops::BatchNorm op;
   op.eps = eps;
   op.momentum = call.node.real("momentum");

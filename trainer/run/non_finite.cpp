@@ -27,9 +27,9 @@ bool is_unfinished(const Graph& graph, const ops::Map& map, const Node& node) {
 
 }  // namespace
 
-std::optional<std::string> find_first_non_finite(const TrainingPlan& plan, Replica& replica) {
+std::optional<std::string> find_first_non_finite(const TrainingPlan& plan, Replica& replica, bool is_short) {
   // It starts a period, and so overwrites the gradients.
-  const Stage stage = plan.stages.begin()->first;
+  const Stage stage = {plan.stages.begin()->first.kind, is_short};
   const TrainingPlan::PlannedGraph& planned = plan.stages.at(stage);
   const auto region_of = [&](TensorId id) { return id == kNoTensor ? Region::arena : planned.arena.places[id].region; };
   std::vector<std::byte> bytes;

@@ -192,7 +192,8 @@ void TrainingLoop::check_finite(const IterationReport& report, const StepResult&
   if (skips ? skipped_in_a_row_ < kMostSkippedInARow : std::isfinite(result.step.loss) && !report.skipped) return;
   diverged_at_ = report.iteration;
   steps_.restore_last_batch();
-  if (const auto finding = find_first_non_finite(parts_.plan, steps_.replica())) {
+  const bool is_short = step_plan_.stage_of(report.iteration - 1).is_short;
+  if (const auto finding = find_first_non_finite(parts_.plan, steps_.replica(), is_short)) {
     fail("training diverged: NaN or infinity at iteration {} on rank {}{}; {}. {}", report.iteration,
          parts_.train.order.rank, skips ? fmt::format(", as in the last {} steps", kMostSkippedInARow) : "", *finding,
          kRemedies);

@@ -14,7 +14,7 @@ template <class T>
 KernelPointer weigh_replica(const ops::WeighReplica& /*op*/, const KernelRequest& request) {
   return make_kernel([count = request.output(0).count()](const Operands& operands) {
     const auto weight = T(operands.in<ops::StepControl>(0)->replica_weight);
-    for_each_value(count, [x = operands.out<T>(0), weight](std::int64_t i) { x[i] *= weight; });
+    for_each_value(count, [x = operands.out<T>(0), weight](std::int64_t i) { x[i] = weight == 0 ? 0 : x[i] * weight; });
   });
 }
 

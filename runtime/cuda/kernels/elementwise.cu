@@ -35,12 +35,14 @@ __global__ void multiply_values(const T* a, const T* b, T* y, std::int64_t count
   });
 }
 
+// With `zero_clears`, a factor of 0 leaves nothing even of an infinity.
 template <class T>
-__global__ void scale_values(const T* x, const double* factor, T* y, std::int64_t count) {
+__global__ void scale_values(const T* x, const double* factor, T* y, std::int64_t count, bool zero_clears) {
   const auto times = Wide<T>(*factor);
+  const bool clears = zero_clears && times == 0;
   for_each_pack<kPackSize<T>>(count, [&]<int N>(std::int64_t at, Width<N>) {
     const auto values = load<N>(x + at);
-    store_each<N>(y + at, [&](int i) { return values[i] * times; });
+    store_each<N>(y + at, [&](int i) { return clears ? 0 : values[i] * times; });
   });
 }
 
@@ -108,7 +110,7 @@ template <class T>
 KernelPointer scale(const ops::Scale& /*op*/, const KernelRequest& request) {
   const std::int64_t count = request.input(0).count();
   return make_kernel([=, launch = launch_for_packs<T>(request, count)](const Operands& operands) {
-    launch(scale_values<T>, operands.in<T>(0), operands.in<double>(1), operands.out<T>(0), count);
+    launch(scale_values<T>, operands.in<T>(0), operands.in<double>(1), operands.out<T>(0), count, false);
   });
 }
 
@@ -127,7 +129,7 @@ KernelPointer weigh_replica(const ops::WeighReplica& /*op*/, const KernelRequest
   const std::int64_t count = request.output(0).count();
   return make_kernel([=, launch = launch_for_packs<T>(request, count)](const Operands& operands) {
     const double* weight = &operands.in<ops::StepControl>(0)->replica_weight;
-    launch(scale_values<T>, operands.out<T>(0), weight, operands.out<T>(0), count);
+    launch(scale_values<T>, operands.out<T>(0), weight, operands.out<T>(0), count, true);
   });
 }
 

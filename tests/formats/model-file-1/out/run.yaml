@@ -1,6 +1,6 @@
 seed: 5
 precision: fp64
-model: {file: net.tutti, checksum: crcb85d8d03}
+model: {file: net.tutti, checksum: crc5542449b}
 data:
   train: train.h5
   validation: valid.h5
