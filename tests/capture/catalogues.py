@@ -78,6 +78,8 @@ def timm_families():
             return lambda: regression(timm.create_model(name, num_classes=10, **options), x=images(side, side))
 
         usual = timm.models.get_pretrained_cfg(name).input_size[-1] if timm.models.get_pretrained_cfg(name) else 224
+        if family in ("inception_v3", "inception_v4"):  # Smaller images leave their batch norms one value a sample.
+            return at(171)()
         shallow = [at(side, img_size=side, depth=2) for side in (64, 112)]
         return first_that_works(
             *shallow, at(64, img_size=64), at(64), at(96), at(128, img_size=128), at(128), at(usual)
@@ -103,7 +105,7 @@ def torchvision_families():
     return {
         **{name: image_model(name, num_classes=10) for name in plain.split()},
         **{name: image_model(name, weights_backbone=None) for name in segmenters},
-        "inception_v3": image_model("inception_v3", 107, aux_logits=False, init_weights=False),
+        "inception_v3": image_model("inception_v3", 171, aux_logits=False, init_weights=False),
         "maxvit": lambda: regression(models.MaxVit((64, 64), 16, 2, [16, 32], [1, 1], 8, 0.2), x=images(64, 64)),
         "vit": lambda: regression(models.VisionTransformer(64, 16, 2, 4, 64, 128), x=images(64, 64)),
         "r2plus1d_18": video_model("r2plus1d_18", 4, 32, 32),
@@ -194,6 +196,7 @@ def monai_networks():
 
 def transformers_models():
     import transformers
+    import transformers.modeling_layers  # once, before the forks
 
     tiny = {
         **dict.fromkeys(("hidden_size", "d_model", "n_embd", "embedding_size", "dim", "embed_dim"), 32),

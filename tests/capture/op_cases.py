@@ -170,6 +170,7 @@ REDUCTIONS = {
     "products": lambda x: (x @ MATRIX, x @ x.mT, x @ MATRIX[0], torch.einsum("nchw,ndhw->ncd", x, x)),
     "baddbmm": lambda x: torch.baddbmm(x[:, 0], x[:, 1], x[:, 2], beta=0.5, alpha=2),
     "across_samples": lambda x: (rows(x) @ rows(x).T / 100 - torch.eye(len(x))).logsumexp(1),
+    "off_diagonal": lambda x: (rows(x) @ rows(x).T / 100)[~torch.eye(len(x), dtype=bool)].view(len(x), -1).logsumexp(1),
     "distances": lambda x: (
         torch.cdist(x[:, 0], x[:, 1]),
         torch.cdist(x.view(-1, 48, 3)[:, :30], x.view(-1, 48, 3)[:, 30:]),

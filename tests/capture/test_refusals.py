@@ -1,7 +1,9 @@
 """What capture refuses, what it lets pass although it looks alike, and that it leaves the module as it was."""
 
 import copy
+import itertools
 import json
+import os
 import random
 import warnings
 
@@ -18,6 +20,7 @@ EXAMPLE = {"x": torch.linspace(-2, 3, 16).view(4, 4).sin(), "y": torch.tensor([0
 OUTSIDE = torch.ones(4)
 FOREIGN = nn.Parameter(torch.ones(4))
 GENERATOR = numpy.random.default_rng(0)
+COUNT, HISTORY = itertools.count(), []
 
 
 class Step(nn.Module):
@@ -83,6 +86,19 @@ def counts(step, x):
     return 2 * x if step.calls > 1000 else x
 
 
+def counts_in_a_tensor(step, x):
+    step.previous = step.previous + 1
+    return 2 * x if step.previous[0] > 1000 else x
+
+
+def catches(step, x):
+    try:
+        assert x.max() < 100
+    except AssertionError:
+        return 0 * x
+    return x
+
+
 def carries(step, x):
     y, step.previous = x + step.previous, x.detach().mean(0)
     return y
@@ -127,9 +143,18 @@ def changes_parameter(step, x):
         (lambda step, x: x + x.detach().unique().sum(), "shape of a tensor depends on the data"),
         (lambda step, x: x * random.random(), r"random numbers.*\n.*random.random\(\)"),
         (lambda step, x: x * (numpy.random.rand() < 2), r"random numbers.*\n.*numpy.random.rand\(\)"),
-        (lambda step, x: x * GENERATOR.random(), "Two calls"),
+        (lambda step, x: x * (GENERATOR.random() < 2), r"changes from call to call.*\n +in 1.function.GENERATOR"),
+        (lambda step, x: x * int.from_bytes(os.urandom(3), "big"), "Two calls"),
+        (lambda step, x: x * (next(COUNT) < 10**6), "changes from call to call"),
+        (lambda step, x: HISTORY.append(x.detach()) or x, "changes from call to call"),
+        (counts_in_a_tensor, r"changes from call to call.*\n +in 1.previous"),
+        (catches, "Python reads"),
+        (lambda step, x: x * x.topk(max(1, len(x) // 10), 0).values.mean(0), "something else at a batch of 258"),
+        (lambda step, x: x * min(len(x), 100), "something else at a batch of 258"),
+        (lambda step, x: torch.cat([part - part.mean(0) for part in x.split(16)]), "only a part of a large one"),
+        (lambda step, x: torch.func.jvp(torch.sin, (x,), (x,))[1], "Forward-mode"),
         (lambda step, x: x * torch.rand(4, generator=torch.Generator().manual_seed(1)), "seeded within"),
-        (counts, r"attribute changes.*\n +in 1.calls"),
+        (counts, r"changes from call to call.*\n +in 1.calls"),
         (carries, "earlier call"),
         (lambda step, x: x * step.alias, "shares a parameter's memory"),
         (lambda step, x: x * OUTSIDE.add_(1), "outlives the call"),
@@ -234,6 +259,53 @@ def test_says_when_samples_mix(mixes, tmp_path, capsys):
     assert description["graphs"]["predict"].get("mixes_samples", False) == mixes
 
 
+def test_mixing_shows_behind_zero_weights_and_random_draws(tmp_path, capsys):
+    model = model_with(lambda step, x: x.detach() + 100 * step.gate * x.mean(0) + torch.randn_like(x))
+    model[1].gate = nn.Parameter(torch.zeros(4))
+    capture(model, tmp_path)
+    assert "the loss mixes" in capsys.readouterr().out
+    with safe_open(tmp_path / "m.tutti", "pt") as file:
+        assert not file.get_tensor("1.gate").any() and not model[1].gate.any()
+    capture(model_with(lambda step, x: x + torch.randn_like(x)), tmp_path)
+    assert "mixes" not in capsys.readouterr().out
+
+
+def test_graphs_that_are_wrong_for_a_small_batch_say_so(tmp_path):
+    def least(model):
+        return {name: graph.get("least_batch", 1) for name, graph in capture(model, tmp_path)["graphs"].items()}
+
+    assert least(model_with(lambda step, x: 2 * x if len(x) > 2 else x)) == {"train": 3, "evaluate": 3, "predict": 3}
+    assert least(nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4))) == {"train": 2, "evaluate": 1, "predict": 1}
+
+
+def test_a_loss_that_switches_modes_leaves_prediction_alone(tmp_path):
+    def distilled(model, batch):
+        target = model.eval()(batch["x"]).detach()
+        return F.mse_loss(model.train()(batch["x"]), target)
+
+    graphs = capture(nn.Sequential(nn.Linear(4, 4), nn.Dropout()), tmp_path, loss=distilled)["graphs"]
+    assert [any(node["op"] == "random" for node in graphs[name]["nodes"]) for name in ("train", "predict")] == [
+        True,
+        False,
+    ]
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_a_moving_teacher_fixed_points_and_torchscript_pass(tmp_path):
+    def follows(step, x):
+        if step.training:
+            with torch.no_grad():
+                step.teacher.lerp_(step.weight, 0.1)
+        (slope,) = torch.autograd.grad((points * step.weight).sin().sum(), points, create_graph=True)
+        return x * step.teacher + slope
+
+    model, points = model_with(follows), torch.rand(4, requires_grad=True)
+    model[1].teacher = nn.Parameter(torch.zeros(4), requires_grad=False)
+    assert {"name": "1.teacher", "kind": "statistic", "aliases": []} in capture(model, tmp_path)["state"]
+    scripted = torch.jit.script(nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)))
+    assert {"name": "1.running_var", "kind": "statistic", "aliases": []} in capture(scripted, tmp_path)["state"]
+
+
 def test_a_range_is_recorded_only_for_a_whole_field(tmp_path):
     def loss(model, batch):
         return F.cross_entropy(model(batch["x"]), batch["y"][:, 0])
@@ -267,6 +339,8 @@ def test_an_operator_transforms_only_the_modes_that_it_keeps(tmp_path):
         ({"example": EXAMPLE | {"a.b": torch.zeros(4)}}, "cannot name a field"),
         ({"example": EXAMPLE | {"y": torch.full((4,), 2**40)}}, "beyond 32 bits"),
         ({"example": {"x": torch.zeros(1, 4)}}, "one sample"),
+        ({"loss": lambda model, batch: (cross_entropy(model, batch), model(batch["x"]).detach().mean())}, "no count"),
+        ({"loss": lambda model, batch: {"part": (a := cross_entropy(model, batch)), "all": a + 1}}, "only the parts"),
         ({"loss": nn.MSELoss()}, "loss gets the model and a batch"),
         ({"loss": lambda model, batch: model(batch["x"])}, r"shape \[3, 4\]"),
         ({"loss": lambda model, batch: {"a\n": cross_entropy(model, batch)}}, "cannot name a term"),

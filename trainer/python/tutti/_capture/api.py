@@ -1,5 +1,6 @@
 """tutti.capture."""
 
+import dataclasses
 import os
 import shutil
 import tempfile
@@ -7,19 +8,32 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from .._program import program
 from ..errors import CaptureError
-from .arguments import Loss, checked_task
-from .check import TOLERANCE, compare, mixes_samples
+from .arguments import Loss, Task, checked_task, loses_digits
+from .batch_sizes import check_large_batch, find_least_batches
+from .check import TOLERANCE, compare
 from .environment import plain_pytorch
-from .model_file import trace_model
+from .mixing import mixes_samples
+from .model_file import ModelFile, trace_model
 from .module_state import ModuleState
 
 _LOSS_MIXES = (
-    "note: the loss mixes the samples of a batch, or is a mean over a number of values that depends on the data. It "
-    "sees one rank's share of the batch, as under DistributedDataParallel. A pair (sum, count) gives a mean over the "
-    "whole batch."
+    "note: the loss mixes the samples of a batch, is a sum over them, or is a mean over a count that depends on the "
+    "data. It sees one rank's share of the batch, as under DistributedDataParallel, so the number of ranks matters."
 )
+_MASKED_MEAN = (
+    "note: a mean over x[mask] is NaN if a rank's share of a batch has no such value. Return a pair (sum, count) "
+    "instead."
+)
+_LEAST = "note: smaller batches fail or take another path, so each rank needs this many samples: {}."
+_NO_LARGE_BATCH = (
+    "note: no batch above {} was tried. If the code treats larger ones differently, give a larger example."
+)
+_EXTRA_STATE = "note: the state_dict holds values that are not tensors, which Tutti leaves out. Load with strict=False."
+_LOSES_DIGITS = "note: the field '{}' loses much of its variation in 32 bits. Subtract its offset in the data."
 _SENSITIVE = "note: errors above 1e-3 pass here, since PyTorch's own results move about as much under rounding."
 _OUTPUTS_MIX = "note: in evaluation mode, a sample's outputs depend on the other samples of its batch."
 
@@ -46,23 +60,47 @@ def capture(
     program()  # Without it there can be no check, which is better found out now.
     with plain_pytorch(), tempfile.TemporaryDirectory(prefix=".capture-", dir=target.parent) as folder:
         task, draft = checked_task(model, example, inputs, loss), Path(folder, "model.tutti")
-        state, sizes = ModuleState(task.model), (task.samples, 6 if task.samples == 4 else 4)
+        state = ModuleState(task.model)
+        for name in filter(lambda name: loses_digits(task.example[name]), task.example):
+            print(_LOSES_DIGITS.format(name))  # now, since it may be why the check fails
         with state.borrowed():
             file = trace_model(task, state)
-            notes = [_LOSS_MIXES] if loss is not None and mixes_samples(task, state, file, "evaluate") else []
-            if mixes_samples(task, state, file, "predict"):
-                file.description["graphs"]["predict"]["mixes_samples"] = True
-                notes.append(_OUTPUTS_MIX)
-            file.write(draft)
-            checks = [compare(task, state, file, draft, samples) for samples in sizes]
-        if any(error > TOLERANCE for check in checks for error in check.values()):
-            notes.append(_SENSITIVE)
+            lines = _check(task, state, file, draft)
+        file.write(draft)
         Path(folder, "ordinary").touch()
         shutil.copymode(Path(folder, "ordinary"), draft)  # safetensors may make its files private.
         draft.replace(target)
+    print(f"{target}: " + "\n".join(lines))
+
+
+def _check(task: Task, state: ModuleState, file: ModelFile, draft: Path) -> list[str]:
+    """Adds what the checks find to the file's description, and gives the lines to print."""
+    sizes = [task.samples, task.samples // 2 * 2 + 2]  # Only odd sizes are traced.
+    file.write(draft)
+    checks = [compare(task, state, file, draft, sizes[0])]
+    if state.wake_zeros():
+        weights = {slot.name: slot.initial for slot in state.slots if slot.name in file.tensors}
+        file = dataclasses.replace(file, tensors=file.tensors | {name: x.clone() for name, x in weights.items()})
+        file.write(draft)
+    checks.append(compare(task, state, file, draft, sizes[1]))
+    large = check_large_batch(task, state, file, draft)
+    find_least_batches(task, state, file, draft)
+    graphs, outputs_mix = file.description["graphs"], mixes_samples(task, state, file, "predict")
+    if outputs_mix or file.has_random_nodes("predict"):  # Typical draws could hide it.
+        graphs["predict"]["mixes_samples"] = True
     errors = ", ".join(f"{kind} {max(check[kind] for check in checks):.0e}" for kind in checks[0])
-    print(
-        f"{target}: relative errors against PyTorch at batch sizes {sizes[0]} and {sizes[1]}: {errors}",
-        *notes,
-        sep="\n",
-    )
+    least = ", ".join(f"{graph['least_batch']} to {name}" for name, graph in graphs.items() if "least_batch" in graph)
+    notes = {
+        _SENSITIVE: any(error > TOLERANCE for check in checks for error in check.values()),
+        _LOSS_MIXES: task.loss is not None and mixes_samples(task, state, file, "evaluate"),
+        _MASKED_MEAN: file.averages_a_selection,
+        _OUTPUTS_MIX: outputs_mix,
+        _LEAST.format(least): bool(least),
+        _NO_LARGE_BATCH.format(sizes[1]): large is None and sizes[1] < 32,
+        _EXTRA_STATE: not all(isinstance(value, Tensor) for value in task.model.state_dict().values()),
+    }
+    first = f"relative errors against PyTorch at batch sizes {sizes[0]} and {sizes[1]}: {errors}"
+    return [
+        first + (f"; results also agree at {large}" if large else ""),
+        *(text for text, due in notes.items() if due),
+    ]

@@ -45,6 +45,14 @@ def fits_in_int(tensor: Tensor, largest: int = LARGEST_INT) -> bool:
     return bool(tensor.double().abs().max() <= largest)
 
 
+def loses_digits(values: Tensor) -> bool:
+    """Whether rounding to 32 bits blurs the differences between the values, as with dates."""
+    if values.dtype != torch.float64:
+        return False
+    finite = values[values.isfinite()]
+    return bool(finite.numel() and 0 < finite.max() - finite.min() < 1e-3 * finite.abs().max())
+
+
 def _field(name: object, values: object) -> Tensor:
     if not isinstance(name, str) or not name or not name.isprintable() or set(name) & set(".=/"):
         raise CaptureError(f"{name!r} cannot name a field. Use printable text without '.', '=' or '/'")

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,14 +18,17 @@ from .lowering import Findings
 from .lowering.layers import is_updated_by_batch_norm
 from .memory import Cell, Memory
 from .module_state import ModuleState, Slot, same_values
-from .nodes import Node, Origin, cast, detach, dtype_of, full
+from .nodes import Node, Origin, ancestors, cast, detach, dtype_of, full
 from .operators import tensors_in
 from .pairs import interleaved
 from .problems import Place, Problem
+from .python_state import snapshot
 from .shapes import reduce
 from .tracer import CHANGES_PARAMETER, Tracer
 
 _ALIAS = "A tensor that was made before the call shares a parameter's memory. Use the parameter itself."
+_NO_COUNT = "'{}' is a pair, which means (sum, count), but its second value is no count. Return the loss alone."
+_COUNTED_TWICE = "The term '{}' is computed from the term '{}'. Tutti adds up all terms, so return only the parts."
 _CUSTOM_BACKWARD = (
     "The backward method of {} would be ignored. Write it in PyTorch's own ops: x + (f(x) - x).detach() has the value "
     "of f(x) and the gradient of x."
@@ -48,19 +52,25 @@ def _leaf(op: str, name: str, tensor: Tensor, origin: Origin) -> Node:
     return node
 
 
+def _core(node: Node) -> Node:
+    while node.op in ("view", "detach", "cast") and node.size == node.inputs[0].size:
+        node = node.inputs[0]
+    return node
+
+
 class Caller:
     def __init__(self, task: Task, state: ModuleState, dense_tables: set[str]) -> None:
         self._task, self._state, self._dense_tables = task, state, dense_tables
         self._memory = Memory()
         self.announces = False  # whether libraries hear that they are being traced
-        self._parameters = {slot.name: slot.tensor for slot in state.slots if slot.is_parameter}
+        self._parameters = {slot.name: slot.tensor for slot in state.slots if slot.is_trainable}
         for slot in state.slots:
             if slot.tensor.requires_grad and slot.original.is_cpu and slot.original.numel():
                 self._memory.forbid(slot.original, _ALIAS)
 
     def trace(self, graph: str, samples: int, first_sample: int = 0) -> Trace:
         trace, batch = Trace(samples, Findings(self._dense_tables)), self._task.batch(samples, first_sample)
-        self._state.reset_statistics()
+        self._state.prepare(training=graph == "train")
         self._memory.begin_call(graph == "train")
         for name, values in batch.items():
             self._memory.place(values, _leaf("field", name, values, Origin.BATCH))
@@ -79,6 +89,9 @@ class Caller:
             trace.roots |= {("batch_norm", str(i)): node for i, node in enumerate(trace.findings.batch_norms)}
             self._follow_autograd(trace, tracer, returned)
         return trace
+
+    def python_state(self) -> dict[str, object]:
+        return snapshot({"": self._task.model, "loss": self._task.loss}, self._memory.varies)
 
     def _place(self, slot: Slot) -> Cell:
         if not slot.saved and not slot.changes:
@@ -109,21 +122,29 @@ class Caller:
         for name, term in returned.terms.items():
             trace.roots["sum", name] = total(term.values) if term.scale == 1 else total(term.values) * term.scale
             trace.roots["count", name] = detach(total(term.count))
-            if isinstance(term.count, Tensor) and term.count.requires_grad:
-                trace.problems.append(
-                    Problem(f"The count of the term '{name}' has a gradient. Detach it, or return a mean.")
-                )
+            if isinstance(term.count, Tensor) and self._is_no_count(term.count, trace.roots["count", name]):
+                trace.problems.append(Problem(_NO_COUNT.format(name)))
+        cores = {name: _core(interleaved(tracer.operand(term.values))) for name, term in returned.terms.items()}
+        for (name, core), (other, total_node) in itertools.permutations(cores.items(), 2):
+            if core.trainable and core in ancestors([total_node]):
+                trace.problems.append(Problem(_COUNTED_TWICE.format(other, name)))
         trace.roots |= {("output", name): interleaved(tracer.operand(x)) for name, x in returned.outputs.items()}
+
+    def _is_no_count(self, count: Tensor, node: Node) -> bool:
+        """A sum of weights need not be whole. What comes from the model and is not whole, or is a mean, is a metric."""
+        from_model = any(x.op == "state" and x.keys["name"] in self._parameters for x in ancestors([node]))
+        is_fraction = _core(interleaved(self._memory.read(count))).op == "divide" or float(count.detach()) % 1 != 0
+        return bool(count.requires_grad or (from_model and is_fraction))
 
     def _add_update(self, trace: Trace, slot: Slot, cell: Cell) -> None:
         tensor = slot.current
         is_tensor = isinstance(tensor, Tensor)
         replaced = not is_tensor or self._memory.cell(tensor) is not cell
-        if slot.is_parameter and replaced:
+        if slot.is_trainable and replaced:
             trace.problems.append(Problem(CHANGES_PARAMETER, Place(slot.name)))
-        if slot.is_parameter and (replaced or cell.written):
+        if slot.is_trainable and (replaced or cell.written):
             slot.reset()
-        if slot.is_parameter or not (replaced or cell.written):
+        if slot.is_trainable or not (replaced or cell.written):
             return
         if not is_tensor or tensor.shape != slot.initial.shape:
             if slot.saved or slot.changes:  # Any other is a cache.
@@ -152,4 +173,4 @@ class Caller:
                 place = Place(place.module, code.co_filename, code.co_firstlineno) if not place.file else place
                 trace.problems.append(Problem(_CUSTOM_BACKWARD.format(function.__name__), place))
             elif hasattr(step, "variable"):
-                trace.leaves.append(step.variable)
+                trace.leaves += [] if id(step.variable) in trace.findings.variables else [step.variable]

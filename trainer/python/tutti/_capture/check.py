@@ -1,9 +1,12 @@
 """Compares Tutti with eager PyTorch before the file appears."""
 
+import functools
 import math
 import statistics
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from safetensors.torch import load_file, save_file
@@ -11,7 +14,7 @@ from torch import Tensor
 
 from .._program import environment, program
 from ..errors import CaptureError
-from . import reference, results
+from . import reference
 from .arguments import Task
 from .model_file import ModelFile
 from .module_state import ModuleState
@@ -26,7 +29,7 @@ def _kind(name: str) -> str:
     return _KINDS.get(first) or _KINDS[second]
 
 
-def _size(values: Tensor) -> float:
+def size_of(values: Tensor) -> float:
     """The root mean square of the finite values."""
     length = float(values.norm())
     if not 1e-15 < length < math.inf:  # Only then is the slow way needed.
@@ -45,7 +48,7 @@ def _gap(have: Tensor, want: Tensor) -> Tensor | None:
 
 def _errors(expected: dict[str, Tensor], got: dict[str, Tensor]) -> dict[str, float]:
     """Relative to each tensor's size. One that should be zero holds only rounding, so the usual size sets a floor."""
-    sizes = {name: _size(values) for name, values in expected.items()}
+    sizes = {name: size_of(values) for name, values in expected.items()}
     floors = {}
     for kind in ("gradients", "statistics"):
         of_kind = [size for name, size in sizes.items() if _kind(name) == kind and size]
@@ -59,7 +62,7 @@ def _errors(expected: dict[str, Tensor], got: dict[str, Tensor]) -> dict[str, fl
         elif _kind(name) == "loss":  # The sum and the count each have to be right.
             errors[name] = float((gap.abs() / (want.abs() + 1e-4 * want[1].abs() + 1e-30)).nan_to_num(0).max())
         else:
-            errors[name] = _size(gap) / (sizes[name] + floors.get(_kind(name), 0) + 1e-30)
+            errors[name] = size_of(gap) / (sizes[name] + floors.get(_kind(name), 0) + 1e-30)
     return errors
 
 
@@ -69,7 +72,7 @@ def _worst(errors: dict[str, float]) -> dict[str, float]:
     }
 
 
-def _probe(path: Path, given: dict[str, Tensor]) -> dict[str, Tensor]:
+def probe(path: Path, given: dict[str, Tensor]) -> dict[str, Tensor]:
     batch, found = path.with_name("batch.safetensors"), path.with_name("results.safetensors")
     save_file(given, batch)
     found.unlink(missing_ok=True)
@@ -88,46 +91,52 @@ def _refuse_non_finite(expected: dict[str, Tensor]) -> None:
             raise CaptureError(f"in PyTorch itself, {name} is not finite on the example, so nothing can be checked")
 
 
+class Verdict(NamedTuple):
+    errors: dict[str, float]
+    wrong: list[str]  # the worst first
+    limit: float  # of the worst
+
+    @property
+    def is_chaotic(self) -> bool:
+        """Whether PyTorch's own results move too much under rounding to say anything."""
+        return self.limit == _WIDEST_TOLERANCE
+
+
+def judge(
+    expected: dict[str, Tensor], got: dict[str, Tensor], nudged: Callable[[float, int], reference.Reference]
+) -> Verdict:
+    errors, noise = _errors(expected, got), dict.fromkeys(_KINDS.values(), 0.0)
+    for attempt in range(_NUDGES + 1):
+        limits = {name: min(TOLERANCE + _NOISE_FACTOR * noise[_kind(name)], _WIDEST_TOLERANCE) for name in errors}
+        excess = {name: error / limits[name] for name, error in errors.items()}
+        wrong = sorted((name for name in errors if excess[name] > 1), key=excess.__getitem__, reverse=True)
+        if not wrong or attempt == _NUDGES:
+            break
+        # Rounding flips a ReLU here and there, and some models magnify that.
+        moved = _worst(_errors(expected, nudged(_NUDGE, attempt).expected))
+        noise |= {kind: max(noise[kind], error) for kind, error in moved.items()}
+    return Verdict(errors, wrong, limits[wrong[0]] if wrong else 0)
+
+
 def compare(task: Task, state: ModuleState, file: ModelFile, path: Path, samples: int) -> dict[str, float]:
     """The worst error of each kind of result."""
-    batch = task.batch(samples)
-    eager = reference.compute(task, state, file, batch)
+    compute = functools.partial(
+        reference.compute, task, state, file, task.batch(samples), file.description["graphs"], True
+    )
+    eager = compute()
     _refuse_non_finite(eager.expected)
-    errors = _errors(eager.expected, _probe(path, eager.given))
-    noise = dict.fromkeys(_KINDS.values(), 0.0)
-    for attempt in range(_NUDGES + 1):
-        limits = {kind: min(TOLERANCE + _NOISE_FACTOR * level, _WIDEST_TOLERANCE) for kind, level in noise.items()}
-        name = max(errors, key=lambda name: errors[name] / limits[_kind(name)])
-        if errors[name] <= limits[_kind(name)]:
-            return _worst(errors)
-        if attempt < _NUDGES:  # Rounding flips a ReLU here and there, and some models magnify that.
-            nudged = reference.compute(task, state, file, batch, _NUDGE, attempt)
-            noise |= {kind: max(noise[kind], e) for kind, e in _worst(_errors(eager.expected, nudged.expected)).items()}
-    wrong = [other for other in errors if other != name and errors[other] > limits[_kind(other)]]
+    verdict = judge(eager.expected, probe(path, eager.given), compute)
+    if not verdict.wrong:
+        return _worst(verdict.errors)
+    name, *others = verdict.wrong
+    if verdict.is_chaotic:
+        raise CaptureError(
+            f"the model cannot be checked on a batch of {samples}: Tutti's {name} differs by "
+            f"{verdict.errors[name]:.0%}, but rounding alone moves PyTorch's own results by more than 6%. Give an "
+            "example with more samples, so that a batch norm has more values to work on"
+        )
     raise CaptureError(
         f"Tutti and PyTorch disagree on a batch of {samples}, so no file is written. The relative error of {name} is "
-        f"{errors[name]:.1e}, where {limits[_kind(name)]:.1e} is allowed"
-        + (f". {len(wrong)} more are wrong, such as {', '.join(wrong[:3])}" if wrong else "")
+        f"{verdict.errors[name]:.1e}, where {verdict.limit:.1e} is allowed"
+        + (f". {len(others)} more are wrong, such as {', '.join(others[:3])}" if others else "")
     )
-
-
-def mixes_samples(task: Task, state: ModuleState, file: ModelFile, graph: str) -> bool:
-    """Whether a batch gives something else than its parts do, in evaluation mode.
-
-    With random draws, that does not show.
-    """
-    if file.has_random_nodes(graph):
-        return False
-    state.set_mode(False)
-    state.reset_statistics()
-    whole, *parts = (results.run(task, graph, task.batch(*part)) for part in ((5, 0), (2, 0), (3, 2)))
-    pairs = [
-        (sum(reference.sum_and_count(part.terms[name])[0] for part in parts), reference.sum_and_count(term)[0])
-        for name, term in whole.terms.items()
-    ]
-    for name in (entry["name"] for entry in file.description["graphs"][graph].get("outputs", ())):
-        if len({run.outputs[name].shape[1:] for run in (whole, *parts)}) > 1:
-            return True
-        pairs.append((torch.cat([part.outputs[name] for part in parts]), whole.outputs[name]))
-    flat = [(reference.flat(joined), reference.flat(together)) for joined, together in pairs]
-    return any(_size(joined - together) > TOLERANCE * _size(together) for joined, together in flat)

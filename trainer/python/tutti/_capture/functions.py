@@ -6,11 +6,12 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from .lowering.layers import attention
 from .nodes import cast, iota
+from .operators import tensors_in
 from .pairs import parts
 from .recurrent import trace_layers, unrolled
 from .selections import Selector, name_of, selections_in
@@ -70,6 +71,10 @@ class FunctionWatcher(TorchFunctionMode):
             tracer.report(_REFUSED[name])
         elif name == "requires_grad_" or (name == "requires_grad" and len(args) > 1):
             self._takes_derivatives = True
+        elif func is torch.autograd.grad:
+            tracer.findings.variables |= {id(x) for x in tensors_in(args[1]) if not isinstance(x, nn.Parameter)}
+        elif torch.is_autocast_enabled("cpu") and func in (*_PRODUCTS, F.linear, F.conv1d, F.conv2d, F.conv3d):
+            tracer.report("The code turns on autocast. Take that out, and set `precision` in the run file.")
         rewrite = self._rewrites.get(func)
         result = NotImplemented if rewrite is None else rewrite(*args, **kwargs)
         return func(*args, **kwargs) if result is NotImplemented else result
@@ -119,10 +124,10 @@ class FunctionWatcher(TorchFunctionMode):
     def _one_hot(self, input: Tensor, num_classes: int = -1) -> Any:
         """PyTorch reads the labels to check their range."""
         if num_classes < 0:
-            return NotImplemented
+            self._tracer.note_escape(input, "one_hot counts the classes in the data. Give it num_classes.")
         with self._tracer.paused():
             result, labels = F.one_hot(input, num_classes), parts(self._tracer.operand(input))[0]
-            self._tracer.findings.note_range(labels, 0, num_classes)
+            self._tracer.findings.note_range(labels, 0, result.shape[-1])
             column = cast(reshape(labels, (*labels.shape, 1)), "float")
             self._tracer.memory.bind(result, cast(iota(result.shape, -1, "float").equals(column), "int"))
         return result

@@ -5,7 +5,7 @@ import functools
 import linecache
 from collections.abc import Iterator
 
-from .problems import calling_frames
+from .problems import calling_frames, is_user_code
 
 _REPORTS = {"print", "warn", "warning", "warning_once", "info", "debug", "error", "critical", "add_scalar"}
 _REPORTS |= {"log", "log_dict", "_assert", "_check", "set_postfix", "set_description"}
@@ -14,30 +14,52 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 def only_checked_or_logged() -> bool:
     """Whether the running code, or one of its callers, is working out an assertion or a message."""
-    places = ((frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name) for frame in calling_frames())
-    for depth, (file, line, name) in enumerate(places):
-        if _line_is_harmless("".join(linecache.getlines(file)), line, name == "<lambda>", depth == 0):
-            return True
+    frames = [("".join(linecache.getlines(frame.f_code.co_filename)), frame) for frame in calling_frames()]
+    for depth, (source, frame) in enumerate(frames):
+        if _line_is_harmless(source, frame.f_lineno, frame.f_code.co_name == "<lambda>", depth == 0):
+            return not any(_is_caught(text, caller.f_lineno) for text, caller in frames if is_user_code(caller))
+        if _stores(source, frame.f_lineno):
+            return False
     return False
 
 
+@functools.lru_cache(maxsize=256)
+def _is_caught(source: str, line: int) -> bool:
+    """Whether the code would go on after an error on this line, which makes an assertion a branch."""
+    blocks = (node for node in ast.walk(_parsed(source)) if isinstance(node, ast.Try))
+    around = (block for block in blocks if any(line in _lines(statement) for statement in block.body))
+    return any(not _raises(handler.body) for block in around for handler in block.handlers)
+
+
+@functools.lru_cache(maxsize=256)
+def _stores(source: str, line: int) -> bool:
+    """Whether the function around this line sets an attribute or a global, so that more than its result matters."""
+    function = _function_at(source, line)
+    return function is not None and any(
+        isinstance(node, ast.Global | ast.Nonlocal)
+        or (isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store))
+        for node in ast.walk(function)
+    )
+
+
+def _function_at(source: str, line: int) -> ast.AST | None:
+    functions = [node for node in ast.walk(_parsed(source)) if isinstance(node, _FUNCTIONS) and line in _lines(node)]
+    return max(functions, key=lambda node: node.lineno) if functions else None
+
+
 @functools.lru_cache(maxsize=32)
-def _parsed(source: str) -> ast.Module | None:
+def _parsed(source: str) -> ast.Module:
     try:
         return ast.parse(source)
     except (SyntaxError, ValueError):
-        return None
+        return ast.parse("")
 
 
 @functools.lru_cache(maxsize=256)
 def _line_is_harmless(source: str, line: int, in_lambda: bool, innermost: bool) -> bool:
-    tree = _parsed(source)
-    if tree is None or in_lambda:  # The statement around a lambda does not say what becomes of its result.
+    function = _function_at(source, line)
+    if function is None or in_lambda:  # The statement around a lambda does not say what becomes of its result.
         return False
-    functions = [node for node in ast.walk(tree) if isinstance(node, _FUNCTIONS) and line in _lines(node)]
-    if not functions:
-        return False
-    function = max(functions, key=lambda node: node.lineno)
     here = [s for s in _statements(function) if any(line in _lines(part) for part in _own_expressions(s))]
     # A callee may have effects of its own, so only the line that reads the value is followed through a variable.
     return bool(here) and all(_is_harmless(s, function if innermost else None, frozenset()) for s in here)

@@ -84,6 +84,11 @@ class Memory:
     def cell(self, tensor: Tensor) -> Cell | None:
         return self._cells.get(storage_key(tensor))
 
+    def varies(self, tensor: Tensor) -> bool:
+        """Whether it depends on the data, the weights or a random draw."""
+        cell = self.cell(tensor) if tensor.layout == torch.strided else None
+        return cell is not None and any(part.origin >= Origin.WEIGHTS for part in parts(cell.content))
+
     def is_outside(self, tensor: Tensor) -> bool:
         """Whether it is left from before this call, and is no parameter or buffer."""
         cell = self.cell(tensor)

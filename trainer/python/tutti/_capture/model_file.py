@@ -26,6 +26,8 @@ _VERSION = "1"
 class ModelFile:
     description: Json
     tensors: dict[str, Tensor]
+    values_per_sample: int = 0  # that one call computes
+    averages_a_selection: bool = False
 
     def has_random_nodes(self, graph: str) -> bool:
         return any(node["op"] == "random" for node in self.description["graphs"][graph]["nodes"])
@@ -45,6 +47,7 @@ def trace_model(task: Task, state: ModuleState, dense_tables: frozenset[str] = f
     graphs: dict[str, Json] = {}
     ranges: dict[str, IndexRange] = {}
     trained: set[int] = set()
+    work, averages = 0, False
     for name in ("train", "evaluate", "predict") if task.loss else ("train", "predict"):
         traces = tracer.traces(name)
         if traces:
@@ -56,6 +59,10 @@ def trace_model(task: Task, state: ModuleState, dense_tables: frozenset[str] = f
             tracer.problems += unifier.problems
             trained |= {id(leaf) for leaf in traces[0].leaves}
             _narrow(ranges, traces[0])
+            growth = (traces[-1].findings.values - traces[0].findings.values) // (
+                traces[-1].samples - traces[0].samples
+            )
+            work, averages = max(work, growth), averages or traces[0].findings.averages_a_selection
     refuse(tracer.problems)
     if not all("losses" in graph or "outputs" in graph for graph in graphs.values()):
         raise CaptureError("the model returns no tensor with the samples on its first axis")
@@ -77,7 +84,8 @@ def trace_model(task: Task, state: ModuleState, dense_tables: frozenset[str] = f
         "graphs": graphs,
     }
     # safetensors refuses tensors that share a storage.
-    return ModelFile(description, {slot.name: slot.initial.clone() for slot in slots} | constants.tensors)
+    tensors = {slot.name: slot.initial.clone() for slot in slots} | constants.tensors
+    return ModelFile(description, tensors, work, averages)
 
 
 def _narrow(ranges: dict[str, IndexRange], trace: Trace) -> None:
@@ -118,7 +126,7 @@ def _field(name: str, values: Tensor, valid: IndexRange | None) -> Json:
 
 
 def _state(slot: Slot, trained: bool, is_table: bool) -> Json:
-    if slot.is_parameter:
+    if slot.is_parameter and not slot.changes:
         kind = "frozen" if not trained or not slot.initial.numel() else "table" if is_table else "parameter"
     else:
         kind = "statistic" if slot.changes else "buffer"

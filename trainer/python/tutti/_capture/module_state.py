@@ -13,6 +13,7 @@ from .arguments import fits_in_int, working_copy
 from .problems import Place, Problem, refuse
 
 _EXACT_IN_FLOAT = 1 << 24
+_ASLEEP, _AWAKE = 1e-4, 0.05
 
 
 @dataclass(eq=False)
@@ -33,9 +34,14 @@ class Slot:
         return self.names[0]
 
     @property
+    def is_trainable(self) -> bool:
+        return self.is_parameter and bool(self.tensor.requires_grad)
+
+    @property
     def current(self) -> Any:
         """The module may have been given another tensor in its place."""
-        others = [held for holder, key in self.holders if (held := holder.get(key)) is not self.tensor]
+        held = (holder[key] if key in holder else None for holder, key in self.holders)  # noqa: SIM401  TorchScript's
+        others = [tensor for tensor in held if tensor is not self.tensor]
         return others[0] if others else self.tensor
 
     def reset(self) -> None:
@@ -55,7 +61,8 @@ class ModuleState:
         self.model = model
         self.paths = {module: path for path, module in model.named_modules()}
         self._training = {module: module.training for module in self.paths} if model.training else {}
-        self._mode: bool | None = None
+        self._modes: list[bool] = []
+        self._containers: list[tuple[Any, Any]] = []
         refuse(self._unusable())
         self.slots = self._find_slots()
         refuse(self._unsupported())
@@ -97,6 +104,13 @@ class ModuleState:
         for module, path in self.paths.items():
             if module._backward_hooks or module._backward_pre_hooks:
                 yield Problem(hooked, Place(path or "the model"))
+            if (
+                isinstance(module, nn.modules.batchnorm._BatchNorm)
+                and module.momentum is None
+                and module.track_running_stats
+                and self._training.get(module, True)
+            ):
+                yield Problem("A batch norm has momentum=None. Give it a number.", Place(path or "the model"))
         starts: dict[int, str] = {}
         for slot in self.slots:
             tensor = slot.tensor
@@ -112,22 +126,39 @@ class ModuleState:
                     "An integer buffer holds values above 2^24. Register it with persistent=False.", Place(slot.name)
                 )
 
-    def set_mode(self, training: bool) -> None:
-        """A part that the user has put in evaluation mode, within a model in training mode, stays so."""
-        if training == self._mode:
+    def prepare(self, training: bool) -> None:
+        """Comes before every call, since the last one may have changed statistics or switched modes.
+
+        A part that the user has put in evaluation mode, within a model in training mode, stays so.
+        """
+        for slot in self.slots:
+            if slot.changes:
+                slot.reset()
+        if self._modes == [training, *(module.training for module in self.paths)]:
             return
-        self._mode = training
         self.model.train(training)
         for module, flag in self._training.items() if training else ():
             module.training = flag
+        self._modes = [training, *(module.training for module in self.paths)]
         text = "Switching between train() and eval() changes a parameter. Turn off the merging of weights."
         moved = [slot for slot in self.slots if slot.is_parameter and not same_values(slot.tensor.data, slot.initial)]
         refuse(Problem(text, Place(slot.name)) for slot in moved)
 
-    def reset_statistics(self) -> None:
-        for slot in self.slots:
-            if slot.changes:
-                slot.reset()
+    def wake_zeros(self) -> bool:
+        """Gives small values to the parameters that start at about zero, which hide what is behind them."""
+        real = (slot for slot in self.slots if slot.tensor.requires_grad and slot.initial.numel())
+        asleep = [slot for slot in real if slot.is_parameter and slot.initial.abs().max() < _ASLEEP]
+        self._restore_attributes()  # A cache may hold the old values.
+        for slot in asleep:
+            slot.initial = torch.rand_like(slot.initial) * _AWAKE
+            slot.reset()
+        return bool(asleep)
+
+    def _restore_attributes(self) -> None:
+        self._modes = []
+        for container, before in self._containers:
+            container.clear()
+            (container.extend if isinstance(container, list) else container.update)(before)
 
     def new_names(self) -> list[str]:
         """Of parameters and saved buffers that have appeared since the start."""
@@ -136,17 +167,12 @@ class ModuleState:
             name for name, value in self.model.state_dict().items() if name not in known and isinstance(value, Tensor)
         ]
 
-    def numbers(self) -> dict[str, float]:
-        """The modules' plain attributes, among which a counter would be."""
-        attributes = ((path, *item) for module, path in self.paths.items() for item in vars(module).items())
-        return {f"{path}.{key}".lstrip("."): x for path, key, x in attributes if isinstance(x, int | float) and x == x}
-
     @contextlib.contextmanager
     def borrowed(self) -> Iterator[None]:
         """Calls work on copies of the tensors. Attributes that they set, and caches that they fill, are undone."""
         held = [vars(module) for module in self.paths]
         held += [value for attributes in held for value in attributes.values() if isinstance(value, dict | list | set)]
-        containers = [(container, copy.copy(container)) for container in held if _is_plain(container)]
+        self._containers = [(container, copy.copy(container)) for container in held if _is_plain(container)]
         flags = [(slot.tensor.requires_grad, slot.tensor.grad if slot.is_parameter else None) for slot in self.slots]
         try:
             for slot in self.slots:
@@ -155,9 +181,7 @@ class ModuleState:
                 slot.tensor.data = slot.initial.clone()
             yield
         finally:
-            for container, before in containers:
-                container.clear()
-                (container.extend if isinstance(container, list) else container.update)(before)
+            self._restore_attributes()
             for slot, (requires_grad, gradient) in zip(self.slots, flags, strict=True):
                 slot.tensor.data = slot.original
                 if slot.is_parameter:

@@ -1,6 +1,7 @@
 """What eager PyTorch computes, under the names that `tutti probe` uses."""
 
 import contextlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import torch
@@ -43,27 +44,41 @@ def _nudged(tensor: Tensor, amount: float, generator: torch.Generator) -> Tensor
     return tensor * (1 - amount * torch.rand(tensor.shape, generator=generator) * 2)
 
 
+def graph_of(result: str) -> str:
+    return "train" if result.startswith(("gradient.", "state.")) else result.split(".")[0]
+
+
 def compute(
-    task: Task, state: ModuleState, file: ModelFile, batch: Batch, nudge: float = 0, seed: int = 0
+    task: Task,
+    state: ModuleState,
+    file: ModelFile,
+    batch: Batch,
+    graphs: Iterable[str],
+    gradients: bool,
+    nudge: float = 0,
+    seed: int = 0,
 ) -> Reference:
     """With a nudge, the weights and real fields first shrink by about that share, each value by its own amount."""
     generator, description = torch.Generator().manual_seed(seed), file.description
     reference = Reference({f"field.{entry['name']}": _stored(batch[entry["name"]]) for entry in description["fields"]})
     batch = {name: _nudged(values, nudge, generator) for name, values in batch.items()}
-    parameters = [slot for slot in state.slots if slot.is_parameter] if nudge else []
+    parameters = [slot for slot in state.slots if slot.is_parameter and not slot.changes] if nudge else []
     weights = [_nudged(slot.initial, nudge, generator) for slot in parameters]
-    for name in description["graphs"]:
-        state.set_mode(name == "train")
-        state.reset_statistics()
+    for name in graphs:
+        state.prepare(training=name == "train")
         for slot, weight in zip(parameters, weights, strict=True):
             slot.tensor.data = weight
-        _add_graph(reference, task, state, file, name, {key: values.clone() for key, values in batch.items()})
+        objective = _add_graph(reference, task, file, name, {key: values.clone() for key, values in batch.items()})
+        if name == "train":
+            reference.expected |= {f"state.{slot.name}": flat(slot.current) for slot in state.slots if slot.changes}
+            reference.expected |= _gradients(objective, state, file) if gradients else {}
         for slot in parameters:
             slot.reset()
     return reference
 
 
-def _add_graph(reference: Reference, task: Task, state: ModuleState, file: ModelFile, name: str, batch: Batch) -> None:
+def _add_graph(reference: Reference, task: Task, file: ModelFile, name: str, batch: Batch) -> Tensor:
+    """Gives what the probe differentiates."""
     graph, recorder = file.description["graphs"][name], DrawRecorder()
     torch.default_generator.manual_seed(1)
     with recorder if file.has_random_nodes(name) else contextlib.nullcontext():
@@ -82,11 +97,17 @@ def _add_graph(reference: Reference, task: Task, state: ModuleState, file: Model
             cotangent = torch.randn(output.shape, generator=torch.Generator().manual_seed(len(reference.given)))
             reference.given[f"cotangent.{entry['name']}"] = cotangent
             objective = objective + (output * cotangent).sum()
-    if name == "train":
-        reference.expected |= {f"state.{slot.name}": flat(slot.current) for slot in state.slots if slot.changes}
-        kinds = {entry["name"]: entry["kind"] for entry in file.description["state"]}
-        trained = [slot for slot in state.slots if kinds.get(slot.name) in ("parameter", "table")]
-        tensors = [slot.tensor for slot in trained]
-        gradients = torch.autograd.grad(objective, tensors, allow_unused=True) if objective.requires_grad else ()
-        for slot, gradient in zip(trained, gradients or [None] * len(trained), strict=True):
-            reference.expected[f"gradient.{slot.name}"] = flat(slot.initial * 0 if gradient is None else gradient)
+    return objective
+
+
+def _gradients(objective: Tensor, state: ModuleState, file: ModelFile) -> dict[str, Tensor]:
+    kinds = {entry["name"]: entry["kind"] for entry in file.description["state"]}
+    trained = [slot for slot in state.slots if kinds.get(slot.name) in ("parameter", "table")]
+    tensors = [slot.tensor for slot in trained]
+    found = (
+        torch.autograd.grad(objective, tensors, allow_unused=True) if objective.requires_grad else [None] * len(tensors)
+    )
+    pairs = zip(trained, found, strict=True)
+    return {
+        f"gradient.{slot.name}": flat(slot.initial * 0 if gradient is None else gradient) for slot, gradient in pairs
+    }

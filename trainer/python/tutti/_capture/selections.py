@@ -132,6 +132,7 @@ class Selector:
             return self._selection(func(*args, **kwargs), mask)
         if name_of(func) not in ("sum", "mean"):
             return NotImplemented
+        self._tracer.findings.averages_a_selection |= name_of(func) == "mean"
         result = func(_masked(rows, mask, 0), *args[1:], **kwargs)
         return result if name_of(func) == "sum" else result * len(mask) / mask.sum()
 
@@ -146,6 +147,7 @@ class Selector:
             return NotImplemented
         options = {key: _rows(value) for key, value in given.items()}
         if "ignore_index" in given and not target.rows.is_floating_point():
+            self._tracer.findings.averages_a_selection |= reduction == "mean"
             result = func(**options | {"target": _masked(target.rows, mask, given["ignore_index"])})
             return self._selection(result, mask) if reduction == "none" else result
         losses = func(**options | {"reduction": "none"})

@@ -37,6 +37,9 @@ _CHANGES_OUTSIDE = (
 CHANGES_PARAMETER = (
     "A parameter is changed during the call. Only the optimizer may do that: compute a new tensor from it."
 )
+_FORWARD_MODE = (
+    "Forward-mode derivatives (jvp, jacfwd, hessian) are used. Use torch.autograd.grad(..., create_graph=True)."
+)
 _NOT_DENSE = "A sparse or nested tensor is used. Use a dense one, or index_select and index_add with a list of edges."
 
 
@@ -76,8 +79,7 @@ class Tracer(DispatchMode):
         self.problems.append(Problem(text, place_of_caller(self.modules[-1])))
 
     def varies(self, tensors: Any) -> bool:
-        cells = [self.memory.cell(tensor) for tensor in tensors_in(tensors) if tensor.layout == torch.strided]
-        return any(part.origin >= Origin.WEIGHTS for cell in cells if cell for part in parts(cell.content))
+        return any(map(self.memory.varies, tensors_in(tensors)))
 
     def note_escape(self, tensors: Any, text: str = READS_VALUES) -> None:
         """Python learns something about these tensors' values."""
@@ -116,12 +118,16 @@ class Tracer(DispatchMode):
                 return func._op_dk(COMPOSITE, *args, **kwargs)
         if op.name == "slice" and self.is_watching:
             self._note_slice(*args)
+        elif op.name == "split" and self.is_watching:
+            self._note_slice(args[0], args[2] if len(args) > 2 else 0, args[1])
         if op.is_view or self._paused:
             return func(*args, **kwargs)
         if self._busy:
             return self._record(op, args, kwargs)
         self._busy, place = True, place_of_caller(self.modules[-1])
         token = CURRENT_PLACE.set(place)
+        if torch.autograd.forward_ad._current_level >= 0:
+            self.report(_FORWARD_MODE)
         if not torch.is_grad_enabled():
             self.places_without_gradient.setdefault(torch.autograd._get_sequence_nr(), place)
         try:
@@ -156,6 +162,7 @@ class Tracer(DispatchMode):
             return self._record_change(op, args, kwargs, operands)
         result = op.func(*args, **kwargs)
         results = list(tensors_in(result))
+        self.findings.values += sum(tensor.numel() for tensor in results)
         if op.name == "clone" and (args[0].is_conj() or args[0].is_neg()) and not self._is_cut_off(args[0]):
             self._hidden_gradients += results  # PyTorch resolves these flags below autograd.
         if not all(map(_is_dense, results)):

@@ -21,18 +21,20 @@ _SEEDED = (
     "A random generator is seeded within the call, so every call draws the same. Draw once, and keep the result in a "
     "buffer."
 )
-_COUNTER = "An attribute changes from call to call, and Tutti runs no Python. Keep it in a registered buffer."
+_COUNTER = (
+    "A Python counter, list or random generator changes from call to call, and Tutti runs no Python. Keep state in a "
+    "registered buffer, and draw with torch.rand."
+)
 _UNREPEATABLE = (
     "Two calls with the same batch size compute different things, so Python holds some state, draws random numbers or "
     "reads the data. Use registered buffers and PyTorch's own ops."
 )
-_CUT_SLICE = "A slice takes all of a small batch, but only a part of a large one. Take all the samples."
+_CUT_SLICE = "A slice or split takes all of a small batch, but only a part of a large one. Take all the samples."
 _FIRST_CALL = "The model sets up a parameter or buffer in its first call. Call it once before the capture."
 _IN_EVALUATION = "A buffer changes in evaluation mode. Change it only `if self.training`."
 _FOREIGN = (
     "A tensor of shape {} requires a gradient, but is no parameter of the model, so it would not be trained. Make it "
-    "one, or freeze it with requires_grad_(False). For a derivative with respect to it, use "
-    "x.detach().requires_grad_() in the loss."
+    "one, or freeze it with requires_grad_(False)."
 )
 
 
@@ -43,12 +45,11 @@ class GraphTracer:
 
     def traces(self, graph: str) -> list[Trace]:
         """One for each of SIZES, or none if there are problems."""
-        self._state.set_mode(graph == "train")
         earlier = self._trace(graph, SIZES[0], first_sample=1)
         if graph == "train":
             for slot in earlier.changed:
                 slot.changes = True
-        numbers, generators = self._state.numbers(), python_generators()
+        before, generators = self._caller.python_state(), python_generators()
         first = self._trace(graph, SIZES[0])
         if not self._caller.announces and any(problem.text == READS_VALUES for problem in first.problems):
             # Only now, since libraries then also give up shortcuts that do not depend on the data.
@@ -57,9 +58,8 @@ class GraphTracer:
             self.problems += self._state_problems(graph, earlier, first)
             return self.traces(graph)
         problems = [*earlier.problems, *first.problems, *self._state_problems(graph, earlier, first)]
-        problems += [
-            Problem(_COUNTER, Place(name)) for name, x in self._state.numbers().items() if numbers.get(name, x) != x
-        ]
+        after = self._caller.python_state()
+        problems += [Problem(_COUNTER, Place(name)) for name, x in after.items() if before.get(name, x) != x]
         if python_generators() != generators:
             batch = self._task.batch(SIZES[0])
             problems.append(

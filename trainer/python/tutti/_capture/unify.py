@@ -23,8 +23,8 @@ Same: TypeAlias = tuple[Node, ...]  # one node of each trace
 _MOST_AXES = 16
 _OTHER_OPS = "Which ops run depends on the batch size, as in a loop over the samples. Use ops on the whole batch."
 _NO_FIT = (
-    "A size or number is {} at batch sizes {}, which is no polynomial in the batch size. Do not halve the batch or "
-    "take a fixed number of its samples."
+    "A size or number is {} at batch sizes {}, which is no polynomial in the batch size with whole coefficients. Do "
+    "not halve the batch, or scan along it. For another function of its size, start from torch.tensor(float(len(x)))."
 )
 _NO_CONSTANT = (
     "A tensor that Python or NumPy builds depends on the batch size. Build it with PyTorch's ops, such as "

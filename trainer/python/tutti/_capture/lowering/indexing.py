@@ -22,7 +22,7 @@ from ..nodes import (
     where,
 )
 from ..problems import Unsupported
-from ..shapes import along, expand, gather, pad, permute, replaced, reshape, row_major, scatter, view
+from ..shapes import along, concat, expand, gather, pad, permute, replaced, reshape, row_major, scatter, view
 from .elementwise import clamp, scaled
 from .registry import Call, decomposes, lowers
 
@@ -136,6 +136,19 @@ def _at_index(
     if call.op.name == "index_add":
         return _combined(x, index, scaled(values, alpha), axis, "sum", True)
     return _combined(x, index, values, axis, how, include_self) if how else _assigned(x, index, values, axis)
+
+
+@lowers("nonzero")
+def _nonzero(x: Node, *, call: Call) -> Node:
+    """For a mask that depends on nothing but the batch size, such as one of all pairs of different samples."""
+    if x.origin != Origin.NOTHING or not x.rank:
+        raise Unsupported
+    order = Node(
+        "argsort", (reshape(cast(cast(x, "bool"), "float"), [x.size]),), "int", [x.size], axis=0, descending=True
+    )
+    places = _corner(reshape(order, (x.size, 1)), (call.shape[0], 1))
+    axes = zip(row_major(x.shape), x.shape, strict=True)
+    return concat([apply("fmod", apply("divide", places, stride), length) for stride, length in axes], 1)
 
 
 @lowers("bincount")

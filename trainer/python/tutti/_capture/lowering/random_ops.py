@@ -26,6 +26,7 @@ class _Rule(NamedTuple):
     parameters: Callable[..., tuple[Any, ...]]  # from the op's arguments
     sample: Callable[..., Any]  # from a Draw and the parameters
     invert: Callable[..., Tensor]  # from PyTorch's result and the parameters
+    typical: Callable[..., Any] | None = None  # from the parameters
 
 
 def _shifted(x: Node, scale: Any, offset: Any) -> Node:
@@ -77,7 +78,10 @@ def _behind_choice(y: Tensor, weights: Tensor, count: int, replacement: bool) ->
 
 def _uniform(parameters: Callable[..., tuple[Any, ...]]) -> _Rule:
     return _Rule(
-        parameters, lambda draw, a, b: _shifted(draw("uniform"), b - a, a), lambda y, a, b: (y - a) / ((b - a) or 1)
+        parameters,
+        lambda draw, a, b: _shifted(draw("uniform"), b - a, a),
+        lambda y, a, b: (y - a) / ((b - a) or 1),
+        lambda a, b: a + 0.6 * (b - a),
     )
 
 
@@ -86,11 +90,17 @@ def _normal(parameters: Callable[..., tuple[Any, ...]]) -> _Rule:
         parameters,
         lambda draw, mean, deviation: _shifted(draw("normal"), deviation, mean),
         lambda y, mean, deviation: ((y - mean) / deviation).nan_to_num(0),
+        lambda mean, deviation: mean + deviation / 2,
     )
 
 
 def _integer(parameters: Callable[..., tuple[Any, ...]]) -> _Rule:
-    return _Rule(parameters, _integers, lambda y, low, high: (y.double() - low + 0.5) / ((high or 1) - low))
+    return _Rule(
+        parameters,
+        _integers,
+        lambda y, low, high: (y.double() - low + 0.5) / ((high or 1) - low),
+        lambda low, high: (low + (high or low)) // 2,
+    )
 
 
 # By the op's own name, since the variants that work in place take other arguments.
@@ -105,15 +115,21 @@ _RULES = {
     "randint": _integer(lambda *args: _bounds(*args[:-1])),
     "randint_like": _integer(lambda x, *bounds: _bounds(*bounds)),
     "random_": _integer(lambda x, *bounds: _bounds(*bounds)),
-    "bernoulli": _Rule(lambda x, p=None: (x if p is None else p,), _bernoulli, _behind_bernoulli),
-    "bernoulli_": _Rule(lambda x, p=0.5: (p,), _bernoulli, _behind_bernoulli),
+    "bernoulli": _Rule(lambda x, p=None: (x if p is None else p,), _bernoulli, _behind_bernoulli, lambda p: p >= 0.5),
+    "bernoulli_": _Rule(lambda x, p=0.5: (p,), _bernoulli, _behind_bernoulli, lambda p: p >= 0.5),
     "native_dropout": _Rule(lambda *args: args, _dropout, lambda kept, *args: kept),
     "randperm": _Rule(lambda n: (), _permutation, lambda y: (y.argsort() + 0.5) / max(len(y), 1)),
-    "multinomial": _Rule(lambda x, count, replacement=False: (x, count, replacement), _choice, _behind_choice),
+    "multinomial": _Rule(
+        lambda x, count, replacement=False: (x, count, replacement),
+        _choice,
+        _behind_choice,
+        lambda x, *rest: x.argmax(-1, keepdim=True),
+    ),
     "exponential_": _Rule(
         lambda x, rate=1: (rate,),
         lambda draw, rate: real("log", clamp(draw("uniform"), 2.0**-60)) / -rate,
         lambda y, rate: (y.double() * -rate).exp(),
+        lambda rate: 1 / rate,
     ),
     "log_normal_": _Rule(
         lambda x, mean=1, deviation=2: (mean, deviation),
@@ -163,4 +179,15 @@ class DrawRecorder(DispatchMode):
         if rule is not None and not (last := list(tensors_in(result))[-1]).is_complex():
             draw = rule.invert(last.detach(), *rule.parameters(*args)).detach()
             self.draws.append(draw.to(torch.bool if draw.dtype == torch.bool else torch.float32, copy=True))
+        return result
+
+
+class TypicalDraws(DispatchMode):
+    """Gives every random value of an op one typical value, so that batches of different sizes can be compared."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        rule = _rule_of(func) if describe(func).is_random else None
+        if rule is not None and rule.typical is not None:
+            result.copy_(torch.as_tensor(rule.typical(*rule.parameters(*args))))
         return result

@@ -54,6 +54,9 @@ class Findings:
     batch_norms: list[Node] = field(default_factory=list)
     generator_states: list[tuple[int, Node]] = field(default_factory=list)  # a checksum for each random node
     cut_slices: list[tuple[int, Place]] = field(default_factory=list)  # the lengths of axes that a slice exceeds
+    variables: set[int] = field(default_factory=set)  # the ids of plain tensors that a derivative is taken by
+    averages_a_selection: bool = False
+    values: int = 0  # in all results, as a measure of the work
     draws: int = 0
 
     def note_range(self, index: Node, lowest: int, end: int, ignored: int | None = None) -> None:
