@@ -45,6 +45,7 @@ def test_trained_weights_load_back_and_give_tuttis_predictions(tmp_path, monkeyp
         "train": {"iterations": 40},
         "device": "cpu",
     }
+    settings["data"]["fields"]["x"]["fill"] = float("nan")
     run = tutti.train(settings, ranks=2)
     (tmp_path / "model.tutti").unlink()
 

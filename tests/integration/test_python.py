@@ -184,24 +184,29 @@ def test_arrays_give_what_files_give_however_the_files_store_them(package, tutti
         np.testing.assert_array_equal(file["predictions"], expected)
 
     assert run.evaluate()["loss"] == pytest.approx(run.events("validation")[-1]["loss"], rel=1e-5)
-    scores = run.evaluate({"input": features, "target": labels})
+    scores = run.evaluate({"input": features, "target": labels, "unused": labels})
     assert scores["accuracy"] == pytest.approx(np.mean(expected.argmax(axis=1) == labels))
     with pytest.raises(package.ProgramError, match=r"shape \[4\], but the model takes \[5\]"):
         run.predict(features[:, :4])
-    with pytest.raises(ValueError, match="no field 'image'"):
+    with pytest.raises(ValueError, match="none of the run's fields, which are: input, target"):
         run.predict({"image": features})
+    with pytest.raises(package.ProgramError, match="no files for the field 'target'"):
+        run.evaluate({"input": features, "label": labels})
+    with pytest.raises(package.TuttiError, match="no metrics of rank 5"):
+        run.events(rank=5)
 
 
-def test_several_inputs_and_outputs_go_by_name(package):
+@pytest.mark.parametrize("first", ["logits", "predictions"])
+def test_several_inputs_and_outputs_go_by_name(package, first):
     fields = {"a": {"dataset": "features"}, "b": {"dataset": "features"}, "kind": {"dataset": "labels"}}
-    layers = [{"add": {"from": ["a", "b"], "name": "sum"}}, {"linear": {"units": 3, "name": "logits"}}]
+    layers = [{"add": {"from": ["a", "b"], "name": "sum"}}, {"linear": {"units": 3, "name": first}}]
     layers.append({"linear": {"units": 1, "from": "sum", "name": "value"}})
-    losses = [{"type": "cross_entropy", "output": "logits"}, {"type": "mse", "output": "value"}]
+    losses = [{"type": "cross_entropy", "output": first}, {"type": "mse", "output": "value"}]
     settings = job({"input": None, "target": None, "fields": fields}, model=layers, loss=None)
     run = package.train(settings | {"losses": [loss | {"target": "kind"} for loss in losses]})
     features, _ = classified()
     outputs = run.predict({"a": features, "b": "train.h5"})
-    assert {name: values.shape for name, values in outputs.items()} == {"logits": (20, 3), "value": (20, 1)}
+    assert {name: values.shape for name, values in outputs.items()} == {first: (20, 3), "value": (20, 1)}
     np.testing.assert_array_equal(outputs["value"], run.predict("train.h5")["value"])
     with pytest.raises(ValueError, match="takes the fields a, b"):
         run.predict(features)

@@ -41,8 +41,10 @@ class Run:
 
     def events(self, kind: str | None = None, rank: int = 0) -> list[dict[str, Any]]:
         """A rank's events of one kind, such as "iteration" or "validation", or else all."""
-        # A running job may be in the middle of the last line.
-        *lines, _ = (self.folder / "metrics" / f"rank-{rank}.jsonl").read_bytes().split(b"\n")
+        path = self.folder / "metrics" / f"rank-{rank}.jsonl"
+        if not path.is_file():
+            raise TuttiError(f"the run in '{self.folder}' has no metrics of rank {rank}")
+        *lines, _ = path.read_bytes().split(b"\n")  # a running job may be in the middle of the last
         return [event for event in map(json.loads, lines) if kind in (None, event["event"])]
 
     def state_dict(self) -> "dict[str, torch.Tensor]":
@@ -79,8 +81,9 @@ class Run:
             out = Path(scratch, "predictions.h5")
             self.predict_to(out, data, probabilities=probabilities, checkpoint=checkpoint, set=set, ranks=ranks)
             with h5py.File(out, "r") as file:
-                # The other datasets hold the names of classes.
-                names = [name for name in file if name != "predictions" and file[name].dtype.kind in "biuf"]
+                names = [name for name in file if file[name].dtype.kind in "biuf"]  # the rest name classes
+                if sum(file[name] == file["predictions"] for name in names) > 1:
+                    names.remove("predictions")  # only a link to the first output
                 return {name: file[name][()] for name in names} if len(names) > 1 else file["predictions"][()]
 
     def predict_to(

@@ -62,14 +62,14 @@ def data_flags(data: Samples, run_file: Mapping[str, Any], folder: Path, array_f
         if len(inputs) != 1:
             raise ValueError(f"the model takes the fields {', '.join(inputs)}, so give a dict with each of them")
         data = {inputs[0]: data}
-    if not data:
-        raise ValueError("data is an empty dict")
 
     keys = _field_keys(run_file)
+    # A batch may hold more than the run uses. Tutti names any field that it lacks.
+    used = {name: values for name, values in data.items() if name in keys}
+    if not used:
+        raise ValueError(f"data has none of the run's fields, which are: {', '.join(keys)}")
     flags = []
-    for name, values in data.items():
-        if name not in keys:
-            raise ValueError(f"the run has no field '{name}'. Its fields are: {', '.join(keys)}")
+    for name, values in used.items():
         files = _files_in(values)
         if not files:
             with h5py.File(array_file, "a") as file:

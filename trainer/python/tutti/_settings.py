@@ -1,6 +1,7 @@
 """Writes Python's values as a run file or as `--set` flags."""
 
 import json
+import math
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -12,6 +13,8 @@ Settings = Mapping[str, Any]
 
 
 def _plain(value: object, key: str) -> object:
+    if isinstance(value, float | np.floating) and not math.isfinite(value):
+        return str(value)  # as a run file spells it
     if isinstance(value, np.floating):
         return float(str(value))  # or float32's 0.1 would become 0.10000000149
     if isinstance(value, np.generic):
