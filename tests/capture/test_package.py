@@ -51,6 +51,7 @@ def test_trained_weights_load_back_and_give_tuttis_predictions(tmp_path, monkeyp
 
     loaded = Tied().eval()
     loaded.load_state_dict(run.state_dict(), strict=True)
+    torch.testing.assert_close(run.state_dict("latest"), run.state_dict(), rtol=0, atol=0)
     after = loss(loaded, batch).item()
     assert after < 0.9 * before
     assert run.evaluate(batch)["loss"] == pytest.approx(after, rel=1e-4)

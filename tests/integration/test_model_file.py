@@ -341,6 +341,15 @@ def test_an_interrupted_run_of_the_first_model_file_goes_on_as_it_did_then(tutti
     assert_close(found, {stage: np.array(values) for stage, values in stored.items()}, 1e-11)
 
 
+def test_weights_are_exported_from_the_folder_or_a_checkpoint(tutti):
+    run = tutti.train(small_job(tutti))
+    for flags in ([], ["--checkpoint=latest", "--overwrite"]):
+        tutti("export", "out", "--weights=copy.safetensors", *flags).assert_done()
+        assert (tutti.folder / "copy.safetensors").read_bytes() == (run.output / "model.safetensors").read_bytes()
+    tutti("export", "out", "--weights=copy.safetensors").assert_error("copy.safetensors", "--overwrite")
+    tutti("export", "out", "--weights=out/model.tutti", "--overwrite").assert_error("the run's own files")
+
+
 def test_every_precision_trains(tutti):
     config = small_job(tutti, train={"epochs": 6})
     exact = tutti.train(config | {"precision": "fp64"}).weights

@@ -52,7 +52,7 @@ void write_report(Communicator& communicator, const ReportArguments& arguments);
 struct ExportArguments {
   std::string folder;
   std::string checkpoint;
-  std::string onnx_file;
+  std::string onnx_file, weights_file;  // one of them
   bool overwrite = false;
 };
 

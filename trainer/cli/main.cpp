@@ -138,10 +138,13 @@ Outcome run_command(Communicator& communicator, int argc, char** argv) {
   command =
       add_command("export", "Write a trained model for use elsewhere", [&] { export_model(communicator, exported); });
   command->add_option("output_dir", exported.folder, "The run's output folder")->required();
-  command->add_option("--onnx", exported.onnx_file, "The ONNX file to write")->type_name("FILE")->required();
+  command->add_option("--onnx", exported.onnx_file, "The ONNX file to write")->type_name("FILE");
+  command->add_option("--weights", exported.weights_file, "The safetensors file to write")
+      ->type_name("FILE")
+      ->excludes("--onnx");
   command->add_option("--checkpoint", exported.checkpoint, "Use best, latest or this checkpoint's weights")
       ->type_name("FILE");
-  command->add_flag("--overwrite", exported.overwrite, "Replace the ONNX file if it exists");
+  command->add_flag("--overwrite", exported.overwrite, "Replace the file if it exists");
 
   std::string file;
   command = add_command("inspect", "Show what an HDF5 file holds, and a data: section for it",

@@ -48,12 +48,16 @@ void FinalWeights::write_present(const std::filesystem::path& path) {
 void FinalWeights::write_from_checkpoint(std::int64_t iteration) {
   const io::CheckpointReader checkpoint(io::CheckpointFolder(spec_.output).file(iteration));
   checkpoint.verify();
-  const ParameterStore& state = session_.plan().layout.state;
+  save_checkpoint_weights(session_.plan().layout.state, checkpoint, weights_file(spec_.output));
+}
+
+void save_checkpoint_weights(const ParameterStore& state, const io::CheckpointReader& checkpoint,
+                             const std::string& path) {
   std::map<std::string, Shape> shapes;
   for (const StateTensor& tensor : state.tensors()) shapes[tensor.name] = tensor.type.shape;
   // A tensor's pieces are asked for in order, and again for each alias.
   std::map<std::string, std::int64_t> rows_done;
-  save_weights(state, weights_file(spec_.output), [&](const StateTensor& piece) {
+  save_weights(state, path, [&](const StateTensor& piece) {
     std::int64_t& done = rows_done[piece.name];
     std::vector<double> values(piece.type.count());
     checkpoint.read(weights_name(piece.name), shapes.at(piece.name), DType::f64, {done, done + piece.type.shape[0]},

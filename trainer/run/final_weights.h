@@ -7,6 +7,9 @@
 
 namespace tutti {
 
+void save_checkpoint_weights(const ParameterStore& state, const io::CheckpointReader& checkpoint,
+                             const std::string& path);
+
 // Writes model.safetensors, on rank 0: the last weights, or under early stopping those of the best validation.
 class FinalWeights {
  public:

@@ -47,14 +47,18 @@ class Run:
         *lines, _ = path.read_bytes().split(b"\n")  # a running job may be in the middle of the last
         return [event for event in map(json.loads, lines) if kind in (None, event["event"])]
 
-    def state_dict(self) -> "dict[str, torch.Tensor]":
-        """The final weights, for `model.load_state_dict`."""
+    def state_dict(self, checkpoint: PathLike | None = None) -> "dict[str, torch.Tensor]":
+        """The final weights, or those of a checkpoint, for `model.load_state_dict`."""
         path = self.folder / "model.safetensors"
-        if not path.is_file():
-            raise TuttiError(f"the run in '{self.folder}' has not finished, so it has no final weights. Resume it")
+        if checkpoint is None and not path.is_file():
+            raise TuttiError(f"the run in '{self.folder}' has not finished. Resume it, or ask for checkpoint='latest'")
         from safetensors.torch import load_file
 
-        return dict(load_file(path))
+        with Placement(None).scratch_folder() as scratch:
+            if checkpoint is not None:
+                path = Path(scratch, "weights.safetensors")
+                self._infer(["export", f"--weights={path}"], None, checkpoint, None, Placement(None))
+            return dict(load_file(path))
 
     def evaluate(
         self,
