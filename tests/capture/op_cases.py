@@ -187,9 +187,10 @@ LAYOUT = {
     "unfold": lambda x: (x.unfold(2, 3, 2), F.unfold(x, 3, padding=1, stride=2), x.diagonal(1, 2, 3)),
     "fold": lambda x: F.fold(x.view(-1, 36, 4), (4, 4), 3),
     "join": lambda x: (torch.cat([x, x[:, :0], x[:, :1] > 0], 1), torch.stack(x.chunk(2, 1), -1)),
+    "copies": lambda x: (x * torch.stack([MATRIX[None]] * len(x)), torch.cat([x] * 3, -2)),
     "repeat": lambda x: (x.repeat(1, 2, 1, 3), x.repeat_interleave(2, 2), x.tile(2)),
     "repeat_by_counts": lambda x: x.repeat_interleave(torch.tensor([1, 0, 2, 3]), 1),
-    "roll": lambda x: (x.roll((1, -2), (2, 3)), x.roll(1, 0), x.flip(0, 2), x.rot90(1, (2, 3))),
+    "roll": lambda x: (x.roll((1, -2), (2, 3)), x.roll(1, 0), x.roll(2, 0), x.flip(0, 2), x.rot90(1, (2, 3))),
     **{
         f"pad_{mode}": lambda x, mode=mode: F.pad(x, (2, 1, 0, 3), mode)
         for mode in ("constant", "reflect", "replicate", "circular")

@@ -16,6 +16,8 @@ from torch import nn
 
 import tutti
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+
 EXAMPLE = {"x": torch.linspace(-2, 3, 16).view(4, 4).sin(), "y": torch.tensor([0, 2, 1, 3])}
 OUTSIDE = torch.ones(4)
 FOREIGN = nn.Parameter(torch.ones(4))
@@ -290,7 +292,6 @@ def test_a_loss_that_switches_modes_leaves_prediction_alone(tmp_path):
     ]
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 def test_a_moving_teacher_fixed_points_and_torchscript_pass(tmp_path):
     def follows(step, x):
         if step.training:

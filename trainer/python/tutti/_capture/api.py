@@ -19,6 +19,7 @@ from .environment import plain_pytorch
 from .mixing import mixes_samples
 from .model_file import ModelFile, trace_model
 from .module_state import ModuleState
+from .tracing import SIZES
 
 _LOSS_MIXES = (
     "note: the loss mixes the samples of a batch, is a sum over them, or is a mean over a count that depends on the "
@@ -96,7 +97,7 @@ def _check(task: Task, state: ModuleState, file: ModelFile, draft: Path) -> list
         _MASKED_MEAN: file.averages_a_selection,
         _OUTPUTS_MIX: outputs_mix,
         _LEAST.format(least): bool(least),
-        _NO_LARGE_BATCH.format(sizes[1]): large is None and sizes[1] < 32,
+        _NO_LARGE_BATCH.format(max(*sizes, *SIZES)): large is None and sizes[1] < 32,
         _EXTRA_STATE: not all(isinstance(value, Tensor) for value in task.model.state_dict().values()),
     }
     first = f"relative errors against PyTorch at batch sizes {sizes[0]} and {sizes[1]}: {errors}"

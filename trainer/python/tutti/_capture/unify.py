@@ -200,6 +200,11 @@ class Unifier:
                 node[key] = fit_value(self._sizes, [_within_int(x) if first.dtype == "int" else x for x in values])
             elif key == "offset":
                 node[key] = fit_integer(self._sizes, [each.keys[key] for each in same])
+            elif (
+                key == "strides" and first.op == "view"
+            ):  # An axis may have length 1, and so stride 0, at one size only.
+                columns = zip(*(zip(each.shape, each.keys[key], strict=True) for each in same), strict=True)
+                node[key] = [self._fit_stride(column) for column in columns]
             elif key in ("strides", "before"):
                 node[key] = self._fit([each.keys[key] for each in same])
             elif values.count(values[0]) == len(values):
@@ -210,6 +215,10 @@ class Unifier:
 
     def _fit(self, lists: Sequence[Sequence[int]]) -> list[Any]:
         return [fit_integer(self._sizes, values) for values in zip(*lists, strict=True)]
+
+    def _fit_stride(self, lengths_and_strides: Sequence[tuple[int, int]]) -> Any:
+        telling = {stride for length, stride in lengths_and_strides if length > 1}
+        return telling.pop() if len(telling) == 1 else fit_integer(self._sizes, [x for _, x in lengths_and_strides])
 
     def _refuse(self, text: str, place: Place) -> Json:
         self.problems.append(Problem(text, place))

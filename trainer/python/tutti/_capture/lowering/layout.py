@@ -75,9 +75,14 @@ def _repeat(x: Node, counts: Sequence[int], *, call: Call) -> Node:
     return reshape(expand(spaced, [n for pair in zip(counts, lengths, strict=True) for n in pair]), call.shape)
 
 
-@lowers("stack")
-def _stack(parts: Sequence[Node], axis: int = 0, *, call: Call) -> Node:
-    return concat([reshape(cast(part, call.dtype), replaced(call.shape, axis, 1)) for part in parts], axis)
+@lowers("cat", "stack")
+def _join(parts: Sequence[Node], axis: int = 0, *, call: Call) -> Node:
+    parts = [cast(part, call.dtype) for part in parts]
+    if call.op.name == "stack":
+        parts = [reshape(part, replaced(call.shape, axis, 1)) for part in parts]
+    if all(tensor is call.args[0][0] for tensor in call.args[0]):  # There may be one copy for each sample.
+        return _repeat(parts[0], replaced([1] * len(call.shape), axis, len(parts)), call=call)
+    return concat(parts, axis)
 
 
 @lowers("slice_scatter")
@@ -130,6 +135,5 @@ lowers_each(
         "eye": lambda *args, call: _diagonals(call.shape).equals(0),
         "tril": lambda x, diagonal=0: where(_diagonals(x.shape) <= diagonal, x, False),
         "triu": lambda x, diagonal=0: where(_diagonals(x.shape) >= diagonal, x, False),
-        "cat": lambda parts, axis=0, *, call: concat([cast(part, call.dtype) for part in parts], axis),
     }
 )
