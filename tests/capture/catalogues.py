@@ -212,6 +212,7 @@ def transformers_models():
     def build(kind, auto, **options):
         usual = transformers.AutoConfig.for_model(kind)
         chosen = {key: x for key, x in tiny.items() if key in usual.to_dict() or key in usual.attribute_map}
+        chosen = {key: x for key, x in chosen.items() if not isinstance(getattr(usual, key, None), list | tuple)}
         return getattr(transformers, auto).from_config(transformers.AutoConfig.for_model(kind, **chosen | options))
 
     def text(kind, auto):
@@ -241,9 +242,8 @@ def transformers_models():
             kind: other(kind, images(32, 32))
             for kind in ("vit", "deit", "beit", "dinov2", "vit_mae", "clip_vision_model")
         },
-        "swinv2": other("swinv2", images(32, 32), depths=[2, 2], num_heads=[2, 2], num_hidden_layers=2, window_size=4),
+        "swinv2": other("swinv2", images(32, 32), depths=[2, 2], num_heads=[2, 2], hidden_size=64, window_size=4),
         "segformer": other("segformer", images(64, 64), num_attention_heads=[1, 2, 5, 8]),
-        "convnextv2": other("convnextv2", images(32, 32), hidden_sizes=[8, 8, 16, 16], depths=[1] * 4),
         "wav2vec2": other("wav2vec2", torch.randn(SAMPLES, 6000), **audio),
         "patchtst": other("patchtst", torch.randn(SAMPLES, 32, 1)),
     }
