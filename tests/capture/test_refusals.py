@@ -292,7 +292,7 @@ def test_a_loss_that_switches_modes_leaves_prediction_alone(tmp_path):
     ]
 
 
-def test_a_moving_teacher_fixed_points_and_torchscript_pass(tmp_path):
+def test_a_moving_teacher_and_fixed_points_pass(tmp_path):
     def follows(step, x):
         if step.training:
             with torch.no_grad():
@@ -303,6 +303,10 @@ def test_a_moving_teacher_fixed_points_and_torchscript_pass(tmp_path):
     model, points = model_with(follows), torch.rand(4, requires_grad=True)
     model[1].teacher = nn.Parameter(torch.zeros(4), requires_grad=False)
     assert {"name": "1.teacher", "kind": "statistic", "aliases": []} in capture(model, tmp_path)["state"]
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch has no TorchScript")
+def test_torchscript_passes(tmp_path):
     scripted = torch.jit.script(nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)))
     assert {"name": "1.running_var", "kind": "statistic", "aliases": []} in capture(scripted, tmp_path)["state"]
 
