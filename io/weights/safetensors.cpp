@@ -45,10 +45,11 @@ hdf5::Scalar scalar_named(const std::string& dtype) {
 
 void write_as(OutputFile& file, const std::vector<double>& values, const hdf5::Scalar& scalar) {
   if (scalar.kind == hdf5::Scalar::Kind::floating) {
-    return with_float_type(scalar.bytes == sizeof(double) ? DType::f64 : DType::f32, [&]<class T>(T) {
+    with_float_type(scalar.bytes == sizeof(double) ? DType::f64 : DType::f32, [&]<class T>(T) {
       const std::vector<T> stored(values.begin(), values.end());
       file.write(stored.data(), stored.size() * sizeof(T));
     });
+    return;
   }
   for (const double value : values) {
     const std::int64_t whole = std::llround(value);

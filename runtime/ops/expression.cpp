@@ -20,7 +20,8 @@ std::string formula_of(const Expression& expression) {
     std::string text = parts.empty()
                            ? fmt::format("{}{:g}", prefix, number)
                            : fmt::format("{}({})", math::kFunctionNames.at(static_cast<int>(function)), join(parts));
-    texts.push_back(text.size() > kLongest ? text.substr(0, kLongest) + "..." : std::move(text));
+    if (text.size() > kLongest) text.replace(kLongest, std::string::npos, "...");
+    texts.push_back(text);
   }
   return texts.back();
 }
@@ -96,8 +97,8 @@ std::vector<Term> ExpressionBuilder::include(const Expression& expression,
   return values;
 }
 
-std::optional<Term> ExpressionBuilder::derivative(const Expression& expression, const std::vector<Term>& values,
-                                                  std::size_t input, Term seed) {
+std::optional<Term> derivative(const Expression& expression, const std::vector<Term>& values, std::size_t input,
+                               Term seed) {
   std::vector<std::optional<Term>> adjoints(expression.size());
   adjoints.back() = seed;
   for (std::size_t index = expression.size(); index-- > 0;) {

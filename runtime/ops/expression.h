@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
@@ -8,6 +9,8 @@
 #include "runtime/math/functions.h"
 
 namespace tutti::ops {
+
+inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 struct Instruction {
   math::Function function = math::Function::constant;
@@ -43,10 +46,6 @@ class ExpressionBuilder {
   std::vector<Term> include(const Expression& expression,
                             const std::function<std::optional<Term>(std::size_t)>& replace = {});
 
-  // `seed` times the slope of an expression, whose instructions are `values`, along one input. None if it is flat.
-  std::optional<Term> derivative(const Expression& expression, const std::vector<Term>& values, std::size_t input,
-                                 Term seed);
-
   [[nodiscard]] Expression finish(Term result) const;
 
  private:
@@ -68,6 +67,10 @@ inline Term operator-(Term a, Term b) { return call(math::Function::subtract, a,
 inline Term operator*(Term a, Term b) { return call(math::Function::multiply, a, b); }
 inline Term operator/(Term a, Term b) { return call(math::Function::divide, a, b); }
 inline Term where(Term condition, Term a, Term b) { return call(math::Function::where, condition, a, b); }
+
+// `seed` times the slope of an expression, whose instructions are `values`, along one input. None if it is flat.
+std::optional<Term> derivative(const Expression& expression, const std::vector<Term>& values, std::size_t input,
+                               Term seed);
 
 // `seed` times the slope of y = function(operands) along one operand, with PyTorch's choices at kinks.
 std::optional<Term> chain_rule(math::Function function, const std::vector<Term>& operands, Term y, int operand,

@@ -44,8 +44,8 @@ struct GradientMap {
   std::vector<TensorId> operands;
   ExpressionBuilder builder;
 
-  GradientMap(const Map& forward, const Node& node)
-      : map(forward),
+  GradientMap(Map forward, const Node& node)
+      : map(std::move(forward)),
         operands(node.inputs.begin() + static_cast<std::ptrdiff_t>(map.first_input()), node.inputs.end()) {
     map.combine = math::Combine::sum;
     map.rest = Map::Rest::zero;
@@ -75,6 +75,7 @@ bool has_slope_from_result(math::Function function) {
 
 std::vector<Access*> Map::accesses() {
   std::vector<Access*> all;
+  all.reserve(inputs.size() + positions.size() + 1);
   for (Access& access : inputs) all.push_back(&access);
   for (Access& access : positions) all.push_back(&access);
   all.push_back(&output);
@@ -143,7 +144,7 @@ void Map::differentiate(Backward& backward, const Node& node, TensorId output_gr
     } else if (is_elementwise(graph.type(y)) && has_slope_from_result(expression.back().function)) {
       values.back() = gradient.read(y, output);
     }
-    const std::optional<Term> slope = gradient.builder.derivative(expression, values, input, seed);
+    const std::optional<Term> slope = derivative(expression, values, input, seed);
     if (!slope) continue;
     const TensorId x = node.inputs[first_input() + input];
     const bool is_unchanged = slope->id == seed.id && inputs[input] == output && is_elementwise(graph.type(y)) &&

@@ -17,7 +17,7 @@ bool Softmax::decompose(Graph& graph, const Node& node) const {
   const Shape lines{x.shape[0], 1, x.shape[2]};
   const Strided largest = builder.reduce(math::Combine::max, x, lines, dtype);
   const Strided peak = builder.map(lines, {largest}, dtype, [&](ExpressionBuilder& terms, const auto& v) {
-    return safe ? where(call(Function::equal, v[0], terms.constant(-INFINITY)), terms.constant(0), v[0]) : v[0];
+    return safe ? where(call(Function::equal, v[0], terms.constant(-kInfinity)), terms.constant(0), v[0]) : v[0];
   });
   const Strided powers =
       builder.map(x.shape, {x, peak}, dtype, [](auto&, const auto& v) { return call(Function::exp, v[0] - v[1]); });

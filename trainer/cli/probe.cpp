@@ -55,6 +55,7 @@ class Probe {
       fetch("gradient." + tensor.name, {Region::gradients, tensor.place.offset}, tensor.type);
     }
     std::vector<io::SavedShape> shapes;
+    shapes.reserve(results_.size());
     for (const auto& [name, values] : results_) shapes.push_back({name, {std::ssize(values)}, "F32"});
     io::write_safetensors(path, shapes, [&](const io::AppendValues& append) {
       for (const auto& [name, values] : results_) append({values.begin(), values.end()});
@@ -131,7 +132,8 @@ class Probe {
     for (const StateTensor& table : state_.tensors()) {
       std::vector<TensorId> parts;
       for (const Node& node : nodes) {
-        if (node.as<ops::TouchedRows>() && node.inputs[ops::TouchedRows::kTable] == model.state_tensor(table.name)) {
+        if (node.as<ops::TouchedRows>() != nullptr &&
+            node.inputs[ops::TouchedRows::kTable] == model.state_tensor(table.name)) {
           parts.push_back(graph.apply(make_op<ops::ScatterRows>(), node.outputs, table.type));
         }
       }

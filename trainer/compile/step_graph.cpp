@@ -190,7 +190,7 @@ class StepBuilder {
     ops::StridedBuilder builder(graph_);
     const auto formula = [](ops::ExpressionBuilder& terms, const std::vector<ops::Term>& values) {
       const ops::Term size = call(math::Function::abs, values[0]);
-      return where(call(math::Function::equal, size, terms.constant(INFINITY)), terms.constant(0), size);
+      return where(call(math::Function::equal, size, terms.constant(ops::kInfinity)), terms.constant(0), size);
     };
     return builder.map(graph_.shape(x), {builder.whole(x)}, layout_.dtype, formula).tensor;
   }

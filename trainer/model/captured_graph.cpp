@@ -84,7 +84,7 @@ auto CapturedGraph::naming(std::string_view module, std::string_view op, Work wo
 
 CapturedGraph::CapturedGraph(const io::ModelFile& file, const io::FileGraph& source, const ParameterStore& state,
                              Graph& graph, const Fields& fields, std::int64_t rows, const ForwardOptions& options,
-                             const Draws& draws)
+                             Draws draws)
     : file_(file),
       state_(state),
       graph_(graph),
@@ -93,7 +93,7 @@ CapturedGraph::CapturedGraph(const io::ModelFile& file, const io::FileGraph& sou
       rows_(rows),
       options_(options),
       wide_(master_dtype(options.precision)),
-      draws_(draws) {
+      draws_(std::move(draws)) {
   if (rows < source.least_batch) {
     reject("{}: the model does something else below a batch of {}, but gets a local batch of {}{}", file.path,
            source.least_batch, rows, batch_advice());
@@ -281,7 +281,7 @@ ops::Strided CapturedGraph::random(const Call& call) {
                     dtype);
   }
   const double probability = is_coin ? call.node.real("probability") : 0;
-  if (!(probability >= 0 && probability <= 1)) reject("its probability is not from 0 to 1");
+  if (std::isnan(probability) || probability < 0 || probability > 1) reject("its probability is not from 0 to 1");
   ops::AxisOrder order = ops::row_major_order(call.shape.size());
   std::int64_t samples = 1;
   if (call.node.has("axis")) {

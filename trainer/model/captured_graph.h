@@ -18,7 +18,7 @@ class CapturedGraph {
 
   // Rejects a node that does not fit its inputs, by its module's path.
   CapturedGraph(const io::ModelFile& file, const io::FileGraph& source, const ParameterStore& state, Graph& graph,
-                const Fields& fields, std::int64_t rows, const ForwardOptions& options, const Draws& draws = {});
+                const Fields& fields, std::int64_t rows, const ForwardOptions& options, Draws draws = {});
 
   // These give row-major tensors of floats, with at least two axes for an output.
   TensorId output(const io::FileGraph::Named& output);

@@ -140,7 +140,8 @@ class MapKernel : public Kernel {
 
   void run(const Operands& operands) override {
     std::byte* y = operands.outputs[0];
-    if (const std::byte* base = map_.has_base() ? operands.inputs[0] : nullptr; clears_ || (base && base != y)) {
+    if (const std::byte* base = map_.has_base() ? operands.inputs[0] : nullptr;
+        clears_ || (base != nullptr && base != y)) {
       parallel_ranges(static_cast<std::int64_t>(result_.bytes()), 4 * kValuesPerThread, [&](Range bytes, int) {
         if (base == nullptr) std::memset(y + bytes.begin, 0, bytes.size());
         if (base != nullptr) std::memcpy(y + bytes.begin, base + bytes.begin, bytes.size());

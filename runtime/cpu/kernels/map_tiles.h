@@ -29,7 +29,7 @@ void vectorized_if_common(Body body) {
 template <class T, class Stored>
 void load_tile(const std::byte* first, Tile given, T* buffer) {
   const auto* source = reinterpret_cast<const Stored*>(first);
-  vectorized_if_common<T, Stored>([=, tile = given.as_one_row_if_packed()](auto bytes) {
+  vectorized_if_common<T, Stored>([=, tile = given.as_one_row_if_packed()]([[maybe_unused]] auto bytes) {
     if constexpr (std::is_same_v<T, Stored>) {
       if (tile.column_stride == 1 || (tile.row_stride == 1 && tile.column_stride != 0)) {
         return copy_matrix<decltype(bytes)::value>(Matrix<T>{source, tile.row_stride, tile.column_stride}, tile.rows,
