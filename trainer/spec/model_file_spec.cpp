@@ -2,6 +2,7 @@
 
 #include "io/checkpoint/run_files.h"
 #include "io/files/lookup.h"
+#include "runtime/base/error.h"
 #include "runtime/base/text.h"
 
 namespace tutti {
