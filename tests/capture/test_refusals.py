@@ -261,6 +261,11 @@ def test_says_when_samples_mix(mixes, tmp_path, capsys):
     assert description["graphs"]["predict"].get("mixes_samples", False) == mixes
 
 
+def test_says_that_a_synchronised_batch_norm_becomes_local(tmp_path, capsys):
+    capture(nn.Sequential(nn.Linear(4, 4), nn.SyncBatchNorm(4)), tmp_path)
+    assert "SyncBatchNorm is captured as a plain batch norm" in capsys.readouterr().out
+
+
 def test_mixing_shows_behind_zero_weights_and_random_draws(tmp_path, capsys):
     model = model_with(lambda step, x: x.detach() + 100 * step.gate * x.mean(0) + torch.randn_like(x))
     model[1].gate = nn.Parameter(torch.zeros(4))

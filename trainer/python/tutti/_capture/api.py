@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from .._program import program
 from ..errors import CaptureError
@@ -36,6 +36,7 @@ _NO_LARGE_BATCH = (
 _EXTRA_STATE = "note: the state_dict holds values that are not tensors, which Tutti leaves out. Load with strict=False."
 _LOSES_DIGITS = "note: the field '{}' loses much of its variation in 32 bits. Subtract its offset in the data."
 _SENSITIVE = "note: errors above 1e-3 pass here, since PyTorch's own results move about as much under rounding."
+_LOCAL_NORM = "note: a SyncBatchNorm is captured as a plain batch norm, which sees only its rank's share of the batch."
 _OUTPUTS_MIX = "note: in evaluation mode, a sample's outputs depend on the other samples of its batch."
 
 
@@ -96,6 +97,7 @@ def _check(task: Task, state: ModuleState, file: ModelFile, draft: Path) -> list
         _LOSS_MIXES: task.loss is not None and mixes_samples(task, state, file, "evaluate"),
         _MASKED_MEAN: file.averages_a_selection,
         _OUTPUTS_MIX: outputs_mix,
+        _LOCAL_NORM: any(isinstance(module, nn.SyncBatchNorm) for module in task.model.modules()),
         _LEAST.format(least): bool(least),
         _NO_LARGE_BATCH.format(max(*sizes, *SIZES)): large is None and sizes[1] < 32,
         _EXTRA_STATE: not all(isinstance(value, Tensor) for value in task.model.state_dict().values()),
