@@ -20,7 +20,7 @@ std::string formula_of(const Expression& expression) {
     std::string text = parts.empty()
                            ? fmt::format("{}{:g}", prefix, number)
                            : fmt::format("{}({})", math::kFunctionNames.at(static_cast<int>(function)), join(parts));
-    if (text.size() > kLongest) text.replace(kLongest, std::string::npos, "...");
+    if (text.size() > kLongest) text = text.substr(0, kLongest) + "...";
     texts.push_back(text);
   }
   return texts.back();
