@@ -13,7 +13,7 @@ std::shared_ptr<const io::ModelFile> open_model_file(const Setting& section, con
   const std::optional<Setting> recorded = section.find("checksum");
   std::shared_ptr<const io::ModelFile> file;
   if (recorded && io::is_there(model_file(output))) file = io::ModelFile::read(model_file(output));
-  if (!file || file->identity != recorded->text()) file = io::ModelFile::read(path);
+  if (!recorded || !file || file->identity != recorded->text()) file = io::ModelFile::read(path);
   if (const Setting checksum = section.get("checksum", file->identity); checksum.text() != file->identity) {
     checksum.complain(
         fmt::format("is of another model than '{}'. Restore that model, or remove this key to train a new one", path));
