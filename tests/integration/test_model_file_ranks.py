@@ -70,6 +70,18 @@ def test_a_last_batch_that_the_model_cannot_take_is_refused_before_training(tutt
     tutti.attempt(file_job(tutti, model, VALUES)).assert_error("below a batch of 2", "last batch of an epoch")
 
 
+def test_a_model_that_needs_several_samples_can_be_evaluated(tutti):
+    y = scaled()
+    model = model_file({"y": y}, squares(y))
+    for graph in model.description["graphs"].values():
+        graph["least_batch"] = 3
+    config = file_job(tutti, model, VALUES)
+    config["data"] |= {"validation": "train.h5", "batch_size": 3}
+    losses = tutti.train(config).column("loss", "validation")
+    assert evaluate(tutti, "out")["loss"] == pytest.approx(losses[-1])
+    tutti("predict", "out", "--data", "train.h5", "--out", "y.h5").assert_done()
+
+
 def test_validation_covers_the_border_of_cropped_samples(tutti):
     image, border = field("image", [1, 2, 2]), np.ones((9, 1, 4, 4), "f4")
     border[..., 1:3, 1:3] = 0

@@ -40,7 +40,9 @@ void Model::adopt_file(ForwardOptions options) {
   parameters_ = captured_state(file, spec_.freezing, options.precision);
   Graph graph;
   options.control = graph.add_tensor(ops::StepControl::type(), {Region::exchange});
-  const std::int64_t rows = options.batch.size > 0 ? options.batch.largest_local() : 2;
+  // Inference has no batch yet, so any that its graphs can take stands in.
+  const auto stand_in = std::max<std::int64_t>({2, file.evaluate.least_batch, file.predict.least_batch});
+  const std::int64_t rows = options.batch.size > 0 ? options.batch.largest_local() : stand_in;
   std::vector<TensorId> values;
   for (Input& input : inputs_) {
     fit_input(input, file);
