@@ -24,6 +24,12 @@ void fit_input(Model::Input& input, const io::ModelFile& file) {
   if (!input.ids && input.sample.empty()) input.sample = {1};
 }
 
+CapturedGraph::Fields by_field(const std::vector<Model::Input>& inputs, const std::vector<TensorId>& tensors) {
+  CapturedGraph::Fields fields;
+  for (std::size_t i = 0; i < tensors.size(); ++i) fields[inputs[i].name] = tensors[i];
+  return fields;
+}
+
 // A model may give more in training, under other names, but its first output is the same.
 const io::FileGraph::Named& find_output(const io::FileGraph& graph, const ModelSpec::Output& wanted, bool is_first) {
   const auto found = std::ranges::find(graph.outputs, wanted.layer, &io::FileGraph::Named::name);
@@ -57,8 +63,7 @@ void Model::adopt_file(ForwardOptions options) {
   }
   // A fault in the other graphs should not come to light only after training.
   if (options.training) {
-    CapturedGraph::Fields fields;
-    for (std::size_t i = 0; i < values.size(); ++i) fields[inputs_[i].name] = values[i];
+    const CapturedGraph::Fields fields = by_field(inputs_, values);
     options.training = false;
     for (const io::FileGraph* other : {&file.evaluate, &file.predict}) {
       const CapturedGraph trial(file, *other, parameters_, graph, fields, rows, options);
@@ -75,8 +80,7 @@ std::vector<ModelValue> Model::build_from_file(Graph& graph, const std::vector<T
                                                const ForwardOptions& options,
                                                std::vector<LayerSummary>* modules) const {
   const io::ModelFile& file = *spec_.file;
-  CapturedGraph::Fields fields;
-  for (std::size_t i = 0; i < inputs.size(); ++i) fields[inputs_[i].name] = inputs[i];
+  const CapturedGraph::Fields fields = by_field(inputs_, inputs);
   const io::FileGraph& source = options.training ? file.train : (spec_.gives_losses ? file.evaluate : file.predict);
   CapturedGraph captured(file, source, parameters_, graph, fields, graph.shape(inputs[0])[0], options);
   if (captured.modules().empty()) reject("the model in '{}' computes nothing", file.path);
