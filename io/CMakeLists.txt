@@ -1,4 +1,4 @@
-find_package(HDF5 1.10.7 REQUIRED COMPONENTS C)
+find_package(HDF5 1.10.7 REQUIRED COMPONENTS C HL)
 find_package(ZLIB REQUIRED)
 find_package(JPEG REQUIRED)
 find_package(PNG REQUIRED)
@@ -9,7 +9,7 @@ pkg_check_modules(yaml-cpp REQUIRED IMPORTED_TARGET yaml-cpp)
 
 # Apart, so that tests can write files with them.
 add_library(tutti_formats INTERFACE)
-target_link_libraries(tutti_formats INTERFACE HDF5::HDF5 ZLIB::ZLIB JPEG::JPEG PNG::PNG PkgConfig::codecs)
+target_link_libraries(tutti_formats INTERFACE hdf5::hdf5_hl HDF5::HDF5 ZLIB::ZLIB JPEG::JPEG PNG::PNG PkgConfig::codecs)
 if(HDF5_IS_PARALLEL)
   target_link_libraries(tutti_formats INTERFACE MPI::MPI_CXX)  # its headers include mpi.h
 endif()

@@ -7,11 +7,11 @@
 #include "io/loader/batch.h"
 #include "io/loader/load_settings.h"
 #include "io/loader/sample_stream.h"
+#include "io/samples/augmenter.h"
 #include "io/samples/batch_order.h"
 #include "io/samples/field.h"
 #include "io/samples/subset.h"
 #include "io/samples/survey.h"
-#include "io/samples/tiling.h"
 
 namespace tutti::io {
 
@@ -38,11 +38,11 @@ class Split : public BatchSource {
   [[nodiscard]] const LoadSettings& settings() const { return settings_; }
 
   // As delivered, so after any crop.
-  [[nodiscard]] Shape sample_shape(std::size_t field) const;
+  [[nodiscard]] Shape sample_shape(std::size_t field) const { return augmenter_.sample_shape(field); }
 
-  [[nodiscard]] const std::optional<Tiling>& tiling() const { return tiling_; }
-  // Whether crops and flips move the field's values.
-  [[nodiscard]] bool has_pixels(std::size_t field) const { return images_[field].has_value(); }
+  [[nodiscard]] const Augmenter& augmenter() const { return augmenter_; }
+  [[nodiscard]] const std::optional<Tiling>& tiling() const { return augmenter_.tiling(); }
+  [[nodiscard]] bool has_pixels(std::size_t field) const { return augmenter_.has_pixels(field); }
 
   // Collective, and needed before fill(), once the fields have their use. Holds at most `budget` bytes on the node,
   // and gives how many. The order follows the settings' memory instead.
@@ -63,19 +63,11 @@ class Split : public BatchSource {
   void fill(std::int64_t index, Batch& batch) override;
 
  private:
-  void find_images();
-  [[nodiscard]] std::size_t delivered_bytes(std::size_t field) const;
-  [[nodiscard]] ImageChange change_for(std::size_t field, std::int64_t epoch, std::int64_t sample) const;
-  void deliver_tile(std::size_t field, const Image& image, const Tiling& tiling, std::int64_t tile,
-                    const std::byte* values, std::byte* place) const;
-
   std::vector<Field> fields_;
   Subset subset_;
   BatchOrder order_;
   LoadSettings settings_;
-  std::vector<std::optional<Image>> images_;  // of the fields that augmentation changes
-  std::vector<std::vector<std::byte>> blanks_;
-  std::optional<Tiling> tiling_;
+  Augmenter augmenter_;
   std::unique_ptr<SampleStore> store_;
   std::span<const SampleStream::Held> share_;  // held from a batch's first tile to its last
   std::int64_t chunks_decoded_ = 0;

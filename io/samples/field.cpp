@@ -85,6 +85,19 @@ bool Field::holds_plain_bytes() const {
          });
 }
 
+Field::Numbers Field::numbers() const {
+  Numbers widest = Numbers::boolean;
+  for (const Part& part : source_->parts()) {
+    const auto& scalar = part.array.record.scalar;
+    using enum hdf5::Scalar::Kind;
+    if (scalar.kind == floating || part.array.packing.is_scaled()) return Numbers::real;
+    if (part.array.enum_names == std::vector<std::string>{"FALSE", "TRUE"}) continue;  // as h5py stores booleans
+    const bool is_narrow = scalar.is_text() || scalar.bytes < 4 || (scalar.bytes == 4 && scalar.kind == signed_integer);
+    widest = std::max(widest, scalar.is_byte() ? Numbers::byte : (is_narrow ? Numbers::int32 : Numbers::int64));
+  }
+  return widest;
+}
+
 bool Field::holds_names() const {
   return spec_.holds_classes && std::ranges::any_of(source_->parts(), [](const Part& part) {
            return part.array.record.scalar.is_text() || !part.array.enum_names.empty();

@@ -34,6 +34,10 @@ class Field {
   // Whether the stored values are bytes that need nothing but normalising along the first axis.
   [[nodiscard]] bool holds_plain_bytes() const;
 
+  // The narrowest kind that holds all stored values, once they are unpacked.
+  enum class Numbers : std::uint8_t { boolean, byte, int32, int64, real };
+  [[nodiscard]] Numbers numbers() const;
+
   // Whether any of its labels are text, or members of an enum.
   [[nodiscard]] bool holds_names() const;
 

@@ -4,14 +4,6 @@
 
 namespace tutti::io {
 
-std::optional<std::size_t> height_axis(const Shape& shape, Pixels size) {
-  for (std::size_t end = shape.size(); end >= 2; --end) {
-    if (Pixels{shape[end - 2], shape[end - 1]} == size) return end - 2;
-    if (shape[end - 1] != 1) break;
-  }
-  return std::nullopt;
-}
-
 std::int64_t Tiling::corner(std::size_t axis, std::int64_t index) const {
   return index == 0 ? 0 : index * (image_[axis] - tile_[axis]) / (along(axis) - 1);
 }
@@ -25,20 +17,26 @@ Range Tiling::owned(std::size_t axis, std::int64_t index) const {
 }
 
 ImageChange Tiling::crop(std::int64_t tile) const {
-  return {tile_, {corner(0, tile / along(1)), corner(1, tile % along(1))}};
+  const Pixels place = place_of(tile);
+  return {tile_, {corner(0, place[0]), corner(1, place[1]), corner(2, place[2])}};
 }
 
 // Calls copy(offset in the whole, offset in the tile, length), in bytes.
 template <class Copy>
 void Tiling::for_each_owned_row(std::int64_t tile, const Image& image, Copy copy) const {
-  const auto [top, left] = crop(tile).corner;
-  const Range rows = owned(0, tile / along(1));
-  const Range columns = owned(1, tile % along(1));
+  const auto [front, top, left] = crop(tile).corner;
+  const Pixels place = place_of(tile);
+  const Range slices = owned(0, place[0]);
+  const Range rows = owned(1, place[1]);
+  const Range columns = owned(2, place[2]);
   const auto bytes = static_cast<std::int64_t>(image.pixel_bytes);
   for (std::int64_t plane = 0; plane < image.planes; ++plane) {
-    for (std::int64_t y = rows.begin; y < rows.end; ++y) {
-      copy(((plane * image_[0] + y) * image_[1] + columns.begin) * bytes,
-           ((plane * tile_[0] + y - top) * tile_[1] + columns.begin - left) * bytes, columns.size() * bytes);
+    for (std::int64_t z = slices.begin; z < slices.end; ++z) {
+      for (std::int64_t y = rows.begin; y < rows.end; ++y) {
+        copy((((plane * image_[0] + z) * image_[1] + y) * image_[2] + columns.begin) * bytes,
+             (((plane * tile_[0] + z - front) * tile_[1] + y - top) * tile_[2] + columns.begin - left) * bytes,
+             columns.size() * bytes);
+      }
     }
   }
 }

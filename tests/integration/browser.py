@@ -35,7 +35,7 @@ class Browser:
         messages = [json.loads(entry["message"])["message"] for entry in self.driver.get_log("performance")]
         asked = [message["params"] for message in messages if message["method"] == "Network.requestWillBeSent"]
         requests = {request["request"]["url"] for request in asked if request["documentURL"] == path.as_uri()}
-        assert requests - {"data:,"} == {path.as_uri()}
+        assert {url for url in requests if not url.startswith("data:")} == {path.as_uri()}
         self.assert_quiet()
         return self
 

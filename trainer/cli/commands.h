@@ -41,6 +41,24 @@ struct ScalingOptions {
 
 void scaling(Communicator& communicator, const RunArguments& arguments, const ScalingOptions& options);
 
+struct PreviewOptions {
+  std::string out;
+  std::string split = "train";
+  std::int64_t epochs = 1;
+  std::optional<std::int64_t> limit;
+  bool overwrite = false;
+};
+
+void preview_samples(Communicator& communicator, const RunArguments& arguments, const PreviewOptions& options);
+
+struct FeedOptions {
+  std::string split = "train";
+  RankPlace place;
+  int shared_file = -1;  // an open descriptor
+};
+
+void feed_batches(Communicator& communicator, const RunArguments& arguments, const FeedOptions& options);
+
 struct ReportArguments {
   std::string output;  // the run's folder
   std::string out;     // the page; empty for report_file()

@@ -16,6 +16,7 @@
 #include "trainer/cli/help_queries.h"
 #include "trainer/cli/import_flags.h"
 #include "trainer/cli/inference_flags.h"
+#include "trainer/cli/sample_flags.h"
 #include "trainer/spec/profile_spec.h"
 
 namespace tutti {
@@ -93,6 +94,18 @@ Outcome run_command(Communicator& communicator, int argc, char** argv) {
   command->add_flag("--graph", shown.graph, "Also print the ops of a training step");
   command->add_option("--gpu", shown.gpu, "Estimate a step on this GPU")
       ->transform(CLI::IsMember(known_gpus(), CLI::ignore_case));
+
+  PreviewOptions previewed;
+  command = add_command("preview", "Write the samples as the model would get them",
+                        [&] { preview_samples(communicator, run, previewed); });
+  add_run_arguments(*command, run);
+  add_preview_flags(*command, previewed);
+
+  FeedOptions fed;
+  command = add_command("feed", "Fill batches on request, as tutti.Loader has it do",
+                        [&] { feed_batches(communicator, run, fed); });
+  add_run_arguments(*command, run);
+  add_feed_flags(*command, fed);
 
   ScalingOptions cluster;
   command = add_command("scaling", "Predict a run file's efficiency on 2 to 1,024 ranks",
@@ -198,7 +211,9 @@ int run(Communicator& communicator, int argc, char** argv) {
 int main(int argc, char** argv) {
   tutti::fill_closed_streams();
   // Without a launcher there is one rank, and starting MPI for it would only cost time.
-  const bool launched = !tutti::help::is_query(argc, argv) && tutti::started_by_launcher();
+  // The launcher's variables reach `feed` only because it is a child of one of its ranks.
+  const bool is_child = argc > 1 && std::string_view(argv[1]) == "feed";
+  const bool launched = !is_child && !tutti::help::is_query(argc, argv) && tutti::started_by_launcher();
   const std::unique_ptr<tutti::Communicator> communicator =
       launched ? tutti::join_mpi_world() : std::make_unique<tutti::SoloCommunicator>();
   return tutti::run(*communicator, argc, argv);

@@ -3,15 +3,18 @@
 #include <algorithm>
 #include <cmath>
 
-#include "io/samples/tiling.h"
-
 namespace tutti {
 namespace {
 
-std::optional<PixelMap> find_pixel_map(const Shape& output, const Shape& target, io::Pixels crop, bool has_labels) {
+std::optional<PixelMap> find_pixel_map(const Shape& output, const Shape& target, const io::Augmentation& augmentation,
+                                       bool has_labels) {
+  if (!augmentation.crop_size) return std::nullopt;
+  const io::Pixels crop = *augmentation.crop_size;
   const bool classes_last = has_labels && output.size() <= 2;
-  if (const auto axis = io::height_axis(output, crop); axis && !classes_last) return PixelMap{output, *axis};
-  const auto axis = io::height_axis(target, crop);
+  if (const auto axis = augmentation.find_axes(output, crop);
+      axis && (!classes_last || *axis + augmentation.dimensions < output.size()))
+    return PixelMap{output, *axis};
+  const auto axis = augmentation.find_axes(target, crop);
   if (!axis || (has_labels && !classes_last)) return std::nullopt;
   const Shape shape = classes_last ? concatenate(target, {output.back()}) : target;
   return element_count(shape) == element_count(output) ? std::optional(PixelMap{shape, *axis}) : std::nullopt;
@@ -40,9 +43,7 @@ Head::Head(const RunSpec& spec, LossSpec given, const Model::Output& output)
   const Shape stored = shapes.contains(target.name) ? shapes.at(target.name) : Shape{};
   normalisation =
       normalisation_of(target, !stored.empty() && element_count(stored) == element_count(shape) ? stored : shape);
-  if (const std::optional<io::Pixels>& crop = spec.data.loading.augmentation.crop_size) {
-    pixel_map = find_pixel_map(shape, stored, *crop, ops::takes_labels(loss.settings.kind));
-  }
+  pixel_map = find_pixel_map(shape, stored, spec.data.loading.augmentation, ops::takes_labels(loss.settings.kind));
 }
 
 ClassAxis Head::class_axis() const {
@@ -51,7 +52,7 @@ ClassAxis Head::class_axis() const {
 
 bool Head::varies_over_pixels() const {
   return pixel_map && normalisation.mean.size() > 1 &&
-         normalisation.channel_length < element_count(axes_from(pixel_map->shape, pixel_map->height_axis));
+         normalisation.channel_length < element_count(axes_from(pixel_map->shape, pixel_map->first_axis));
 }
 
 void Head::finish(const std::byte* outputs, std::int64_t samples, bool probabilities, DType result_dtype,

@@ -20,7 +20,7 @@ struct ClassAxis {
 // An output with values for each pixel of a crop.
 struct PixelMap {
   Shape shape;  // the output's, or if that is flat, with the target's axes
-  std::size_t height_axis = 0;
+  std::size_t first_axis = 0;
 };
 
 // One of a model's outputs, as one of its losses reads it.

@@ -34,6 +34,7 @@ class InferenceData {
   [[nodiscard]] const io::Sources& sources() const { return sources_; }
   [[nodiscard]] const io::FileEntries& entries() const { return entries_; }
   [[nodiscard]] std::vector<bool> delivers_bytes() const;
+  [[nodiscard]] const io::Augmentation& augmentation() const { return settings_.augmentation; }
   [[nodiscard]] const std::optional<io::Tiling>& tiling() const { return tiling_; }
 
   // Collective. Gives batches of `room` samples, or null if this rank has none.

@@ -1,7 +1,5 @@
 #include "trainer/infer/prediction.h"
 
-#include "io/files/file_list.h"
-#include "io/files/same_file.h"
 #include "io/formats/hdf5/writer.h"
 #include "runtime/base/stopwatch.h"
 #include "runtime/base/text.h"
@@ -9,38 +7,15 @@
 #include "runtime/math/finite.h"
 #include "trainer/infer/data_pass.h"
 #include "trainer/infer/prediction_layout.h"
+#include "trainer/run/destination.h"
 
 namespace tutti {
 namespace {
 
-namespace fs = std::filesystem;
-
-std::vector<fs::path> files_read(const SavedRun& run, const InferenceData& data) {
-  std::vector<fs::path> files = run.files();
-  for (const std::vector<std::string>& entries : data.entries()) {
-    files.insert(files.end(), entries.begin(), entries.end());
-    for (const std::string& file : io::expand_files(entries)) files.emplace_back(file);
-  }
-  for (const auto& source : data.sources()) {
-    for (const io::Part& part : source->parts()) files.emplace_back(part.array.file);  // behind a virtual one
-  }
-  return files;
-}
-
 std::string checked_destination(const SavedRun& run, const PredictionOptions& options, const InferenceData& data) {
-  const fs::path out = options.out;
-  if (!out.has_filename()) reject("--out '{}' names no file", options.out);
-  if (std::error_code absent; fs::exists(fs::symlink_status(out, absent))) {
-    if (!fs::is_regular_file(out, absent)) {
-      reject("--out '{}' is a folder, a device or a broken link; name a new file", options.out);
-    }
-    for (const fs::path& file : files_read(run, data)) {
-      if (!io::same_file(file, out)) continue;
-      reject("--out '{}' is one of the inputs, which would be lost; name a new file", options.out);
-    }
-    if (!options.overwrite) reject("'{}' exists. Name another file, or replace it with --overwrite", options.out);
-  }
-  if (out.has_parent_path()) io::create_folder(out.parent_path());
+  std::vector<std::filesystem::path> inputs = files_read(data.entries(), data.sources());
+  std::ranges::move(run.files(), std::back_inserter(inputs));
+  prepare_destination(options.out, options.overwrite, inputs);
   return options.out;
 }
 

@@ -82,19 +82,6 @@ void check_model(const RunSpec& spec, const Model& model) {
   }
 }
 
-// Crops and flips would leave such a field where it was.
-void check_moves_along(const io::Split& split, std::size_t index, bool is_image) {
-  const io::Field& field = split.fields()[index];
-  if (!is_image || !split.settings().augmentation.moves_pixels() || !split.settings().is_training ||
-      split.has_pixels(index))
-    return;
-  reject(
-      "data.augment crops or flips the images, and cannot move the {} of {} along, whose shape is {}. Give {}.shape "
-      "the input's height and width, or one axis if it is no image, or remove the crop and flips",
-      field.spec().is_target() ? "targets" : "values", field.label(), to_string(field.sample_shape()),
-      field.spec().key);
-}
-
 Delivery deliver_input(const RunSpec& spec, RunData& data, std::size_t index, const Model::Input& input) {
   const io::Field& field = data.train().fields()[index];
   const bool is_normalised =
@@ -117,8 +104,9 @@ Delivery deliver_input(const RunSpec& spec, RunData& data, std::size_t index, co
 
   const double fill = spec.data.loading.augmentation.fill;
   const auto holds_bytes = [&](const io::Split& split) { return split.fields()[index].holds_plain_bytes(); };
-  const bool as_bytes =
-      fill >= 0 && fill <= 255 && fill == std::floor(fill) && std::ranges::all_of(data.splits(), holds_bytes);
+  const bool as_bytes = fill >= 0 && fill <= 255 && fill == std::floor(fill) &&
+                        !data.train().augmenter().changes_values(index) &&
+                        std::ranges::all_of(data.splits(), holds_bytes);
   io::FieldUse use{as_bytes ? DType::u8 : master_dtype(spec.precision)};
   if (input.ids) use = input.ids->use();
   for (io::Split& split : data.splits()) split.fields()[index].set_use(use);
@@ -184,6 +172,16 @@ void deliver_targets(const LossSpec& loss, RunData& data, ResolvedRun& run) {
 }
 
 }  // namespace
+
+void check_moves_along(const io::Split& split, std::size_t index, bool is_image) {
+  const io::Field& field = split.fields()[index];
+  if (!is_image || !split.augmenter().leaves_behind(index)) return;
+  reject(
+      "data.augment moves the images' pixels, and cannot move the {} of {} along, whose shape is {}. Give {}.shape the "
+      "input's height and width, or name the field in data.augment.except if it is no image",
+      field.spec().is_target() ? "targets" : "values", field.label(), to_string(field.sample_shape()),
+      field.spec().key);
+}
 
 Shape fit_targets(const io::Split& split, const LossSpec& loss, const Model::Output& output) {
   const ops::LossKind kind = loss.settings_for(output.sample).kind;

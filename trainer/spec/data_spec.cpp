@@ -3,6 +3,7 @@
 #include <tuple>
 
 #include "runtime/base/error.h"
+#include "trainer/spec/augment_spec.h"
 
 namespace tutti {
 namespace {
@@ -34,30 +35,6 @@ DataFiles read_validation(const Setting& setting, const std::vector<io::FieldSpe
   }
   names.emplace_back("fraction");
   return read_files(setting, fields, names);
-}
-
-io::Pixels read_pixels(const Setting& setting, std::int64_t least) {
-  const std::vector<std::int64_t> numbers = setting.integers(least);
-  if (numbers.size() > 2) setting.complain("must be a number, or [height, width]");
-  return {numbers.front(), numbers.back()};
-}
-
-io::Augmentation read_augmentation(const Setting& augment) {
-  augment.allow({"crop", "flip", "cutout", "fill"});
-  io::Augmentation augmentation;
-  if (const auto crop = augment.find("crop")) {
-    crop->allow({"size", "padding"});
-    if (const auto size = crop->find("size")) augmentation.crop_size = read_pixels(*size, 1);
-    augmentation.padding = read_pixels(crop->get("padding", "0"), 0);
-  }
-  if (const auto flips = augment.find("flip")) {
-    for (const Setting& flip : flips->one_or_more()) {
-      augmentation.flips.at(flip.choice<std::size_t>({{"horizontal", 1}, {"vertical", 0}})) = true;
-    }
-  }
-  if (const auto cutout = augment.find("cutout")) augmentation.cutout = read_pixels(*cutout, 0);
-  augmentation.fill = augment.get("fill", "0").number(kAnyNumber);
-  return augmentation;
 }
 
 io::ShuffleSettings read_shuffle(const Setting& data) {
@@ -121,7 +98,7 @@ DataSpec read_data(const Setting& data, std::vector<io::FieldSpec> fields, const
   spec.loading.memory = data.get("memory", "4GiB").bytes();
   spec.loading.threads = static_cast<int>(data.get("threads", "4").integer(1, 256));
   spec.loading.shuffle = read_shuffle(data);
-  if (const auto augment = data.find("augment")) spec.loading.augmentation = read_augmentation(*augment);
+  spec.loading.augmentation = read_augmentation(data, names);
   spec.earlier = read_earlier_data(data, names);
   return spec;
 }

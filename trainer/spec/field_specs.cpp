@@ -245,4 +245,24 @@ std::vector<io::FieldSpec> read_fields(const Setting& data, const ModelSpec& mod
   return fields;
 }
 
+std::vector<io::FieldSpec> read_fields(const Setting& data) {
+  std::vector<io::FieldSpec> fields;
+  for (const Setting& section : field_sections(data)) {
+    const std::optional<Setting> fill = section.find("fill");
+    const bool is_scaled = section.find("mean") || section.find("std") || (fill && fill->is("mean"));
+    const std::string& name = section.value().key;
+    const FieldRole role =
+        name == "input" ? FieldRole::input : (name == "target" ? FieldRole::target : FieldRole::operand);
+    const Uses uses{.as_values = true,
+                    .by_model_file = true,
+                    .as_operand = role != FieldRole::target,
+                    .as_target = true,
+                    .as_classes = !is_scaled,
+                    .channel_axis = std::nullopt};
+    fields.push_back(in_role(read_field(data, section, uses), role, !is_scaled));
+  }
+  std::ranges::stable_partition(fields, &io::FieldSpec::is_input);
+  return fields;
+}
+
 }  // namespace tutti

@@ -16,4 +16,7 @@ std::vector<Setting> field_sections(const Setting& data);
 std::vector<io::FieldSpec> read_fields(const Setting& data, const ModelSpec& model, const ModelOutline& outline,
                                        DType precision, std::vector<LossSpec>& losses);
 
+// Without a model: each field once. Only the names `input` and `target` say what a field is for.
+std::vector<io::FieldSpec> read_fields(const Setting& data);
+
 }  // namespace tutti

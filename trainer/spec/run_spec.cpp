@@ -15,8 +15,6 @@ namespace {
 
 constexpr std::int64_t kMostIterations = 1'000'000'000'000;
 
-std::uint64_t read_seed(const Setting& seed) { return seed.integer(0, std::numeric_limits<std::int64_t>::max()); }
-
 // The field `input`, or the only one that can be meant.
 std::string first_input(const std::vector<std::string>& fields, const std::vector<LossSpec>& losses) {
   if (std::ranges::count(fields, "input") > 0) return "input";
@@ -65,6 +63,18 @@ std::string read_output(const Setting& run, const std::filesystem::path& run_fil
 
 }  // namespace
 
+void allow_run_keys(const Setting& run) {
+  run.allow({"seed", "device", "gpu", "precision", "data", "model", "loss", "losses", "optimizer", "schedule", "sync",
+             "train", "init", "freeze", "checkpoint", "log", "profile", "output"});
+}
+
+std::uint64_t read_seed(const Setting& seed) { return seed.integer(0, std::numeric_limits<std::int64_t>::max()); }
+
+DType read_precision(const Setting& run) {
+  return run.get("precision", "fp32")
+      .choice<DType>({{"fp32", DType::f32}, {"bf16", DType::bf16}, {"fp16", DType::f16}, {"fp64", DType::f64}});
+}
+
 RunSpec read_run_spec(const std::string& path, const std::vector<std::string>& overrides) {
   return read_run_spec(read_yaml_file(path), overrides);
 }
@@ -76,16 +86,13 @@ RunSpec read_run_spec(Value document, const std::vector<std::string>& overrides,
   if (const Value* seed = document.find("seed")) stored_seed = *seed;
   for (const std::string& assignment : overrides) apply_override(document, assignment);
   const Setting run(document, "");
-  run.allow({"seed", "device", "gpu", "precision", "data", "model", "loss", "losses", "optimizer", "schedule", "sync",
-             "train", "init", "freeze", "checkpoint", "log", "profile", "output"});
+  allow_run_keys(run);
 
   RunSpec spec;
   spec.path = path;
   spec.seed = read_seed(run.get("seed", "0"));
   spec.device = read_device(run);
-  spec.precision =
-      run.get("precision", "fp32")
-          .choice<DType>({{"fp32", DType::f32}, {"bf16", DType::bf16}, {"fp16", DType::f16}, {"fp64", DType::f64}});
+  spec.precision = read_precision(run);
   const bool was_stored = stored_seed && run.at("data").find("split_rows");
   const std::optional<Setting> output = run.find("output");
   std::filesystem::path copies = folder.empty() && output ? output->text() : folder;

@@ -58,6 +58,10 @@ struct RunSpec {
   }
 };
 
+void allow_run_keys(const Setting& run);
+std::uint64_t read_seed(const Setting& seed);
+DType read_precision(const Setting& run);
+
 RunSpec read_run_spec(const std::string& path, const std::vector<std::string>& overrides);
 // `folder` is where a stored run lies now, if that may not be its `output`.
 RunSpec read_run_spec(Value document, const std::vector<std::string>& overrides, const std::string& folder = {});

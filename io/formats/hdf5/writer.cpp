@@ -1,6 +1,7 @@
 #include "io/formats/hdf5/writer.h"
 
 #include <hdf5.h>
+#include <hdf5_hl.h>
 
 #include <array>
 #include <bit>
@@ -35,7 +36,7 @@ Handle text_type(std::size_t bytes) {
 }
 
 Handle type_of(StoredType value) {
-  if (value.kind == StoredType::Kind::text) return text_type(value.bytes);
+  if (value.kind == StoredType::Kind::text) return text_type(value.bytes == 0 ? H5T_VARIABLE : value.bytes);
   if (value.kind != StoredType::Kind::floating_point) {
     const std::array widths{H5T_STD_U8LE, H5T_STD_U16LE, H5T_STD_U32LE, H5T_STD_U64LE};
     Handle type(H5Tcopy(widths.at(std::countr_zero(value.bytes))));
@@ -56,6 +57,12 @@ Handle dataset_creation() {
   Handle creation(H5Pcreate(H5P_DATASET_CREATE));
   H5Pset_obj_track_times(creation.get(), false);
   return creation;
+}
+
+std::vector<const char*> pointers_to(const std::vector<std::string>& texts) {
+  std::vector<const char*> pointers(texts.size());
+  std::ranges::transform(texts, pointers.begin(), &std::string::c_str);
+  return pointers;
 }
 
 }  // namespace
@@ -124,15 +131,56 @@ void Writer::write_rows(const Handle& dataset, const Shape& shape, Range rows, c
   check(H5Dwrite(dataset.get(), type.get(), selection.in_memory(), selection.in_file(), H5P_DEFAULT, values) >= 0);
 }
 
-void Writer::begin_dataset(const std::string& name, const Shape& shape, Element element) {
+std::size_t Writer::begin_dataset(const std::string& name, const Shape& shape, StoredType type) {
   const Lock lock;
-  const StoredType type = with_element_type(element, []<class T>(T) { return StoredType::of<T>(); });
   datasets_.emplace_back(create_dataset(name, type_of(type), space_of(shape), dataset_creation()), shape);
+  return datasets_.size() - 1;
+}
+
+void Writer::begin_dataset(const std::string& name, const Shape& shape, Element element) {
+  begin_dataset(name, shape, with_element_type(element, []<class T>(T) { return StoredType::of<T>(); }));
 }
 
 void Writer::write(std::size_t dataset, Range rows, const void* values) {
   const Lock lock;
   write_rows(datasets_.at(dataset).first, datasets_.at(dataset).second, rows, values);
+}
+
+void Writer::write_box(std::size_t dataset, const Shape& corner, const Shape& extents, const void* values) {
+  const Lock lock;
+  const hid_t target = datasets_.at(dataset).first.get();
+  const Handle type(H5Dget_type(target));
+  const Handle box(H5Dget_space(target));
+  check(H5Sselect_hyperslab(box.get(), H5S_SELECT_SET, extents_of(corner).data(), nullptr, extents_of(extents).data(),
+                            nullptr) >= 0 &&
+        H5Dwrite(target, type.get(), space_of(extents).get(), box.get(), H5P_DEFAULT, values) >= 0);
+}
+
+void Writer::write_texts(std::size_t dataset, const std::vector<std::string>& texts) {
+  write(dataset, {0, datasets_.at(dataset).second[0]}, static_cast<const void*>(pointers_to(texts).data()));
+}
+
+void Writer::end_dataset(std::size_t dataset) {
+  const Lock lock;
+  datasets_.at(dataset).first = Handle();
+}
+
+void Writer::make_dimension(std::size_t coordinate, const std::string& name) {
+  const Lock lock;
+  check(H5DSset_scale(datasets_.at(coordinate).first.get(), name.c_str()) >= 0);
+}
+
+std::size_t Writer::add_bare_dimension(const std::string& name, std::int64_t length) {
+  const std::size_t dimension = begin_dataset(name, {length}, StoredType::of<float>());
+  // netCDF's own words for it.
+  make_dimension(dimension, fmt::format("This is a netCDF dimension but not a netCDF variable.{:10}", length));
+  return dimension;
+}
+
+void Writer::attach_dimension(std::size_t dataset, std::size_t axis, std::size_t dimension) {
+  const Lock lock;
+  check(H5DSattach_scale(datasets_.at(dataset).first.get(), datasets_.at(dimension).first.get(),
+                         static_cast<unsigned>(axis)) >= 0);
 }
 
 void Writer::link(const std::string& name, const std::string& existing) {
@@ -146,21 +194,24 @@ Writer::Stream& Writer::add_stream(const std::string& name, const Shape& sample,
 
 void Writer::write_texts(const std::string& name, const std::vector<std::string>& texts) {
   const Lock lock;
-  std::vector<const char*> pointers;
-  pointers.reserve(texts.size());
-  for (const std::string& text : texts) pointers.push_back(text.c_str());
   const Shape shape{std::ssize(texts)};
   const Handle dataset = create_dataset(name, text_type(H5T_VARIABLE), space_of(shape), dataset_creation());
-  write_rows(dataset, shape, {0, shape[0]}, static_cast<const void*>(pointers.data()));
+  write_rows(dataset, shape, {0, shape[0]}, static_cast<const void*>(pointers_to(texts).data()));
 }
 
-void Writer::set_attribute(const std::string& name, const std::string& text) {
+void Writer::write_attribute(const Handle& owner, const std::string& name,
+                             const std::vector<std::string>& texts) const {
   const Lock lock;
   const Handle type = text_type(H5T_VARIABLE);
-  const Handle space(H5Screate(H5S_SCALAR));
-  const Handle attribute(H5Acreate2(file_.get(), name.c_str(), type.get(), space.get(), H5P_DEFAULT, H5P_DEFAULT));
-  const char* pointer = text.c_str();
-  check(attribute && H5Awrite(attribute.get(), type.get(), static_cast<const void*>(&pointer)) >= 0);
+  const Handle space = texts.size() == 1 ? Handle(H5Screate(H5S_SCALAR)) : space_of({std::ssize(texts)});
+  const Handle attribute(H5Acreate2(owner.get(), name.c_str(), type.get(), space.get(), H5P_DEFAULT, H5P_DEFAULT));
+  check(attribute && H5Awrite(attribute.get(), type.get(), static_cast<const void*>(pointers_to(texts).data())) >= 0);
+}
+
+void Writer::set_attribute(const std::string& name, const std::string& text) { write_attribute(file_, name, {text}); }
+
+void Writer::set_attribute(std::size_t dataset, const std::string& name, const std::vector<std::string>& texts) {
+  write_attribute(datasets_.at(dataset).first, name, texts);
 }
 
 void Writer::commit(bool replace) {

@@ -51,10 +51,22 @@ class Writer {
 
   explicit Writer(const std::string& path);
 
-  // Contiguous datasets of known shape. Rows go to the last one that was begun, or to the one with this number.
+  // Contiguous datasets of known shape. Rows go to the last one that was begun, or to the one with this number. Text
+  // of 0 bytes has any length, and is written from pointers.
+  std::size_t begin_dataset(const std::string& name, const Shape& shape, StoredType type);
   void begin_dataset(const std::string& name, const Shape& shape, Element element);
   void write(Range rows, const void* values) { write(datasets_.size() - 1, rows, values); }
   void write(std::size_t dataset, Range rows, const void* values);
+  void write_box(std::size_t dataset, const Shape& corner, const Shape& extents, const void* values);
+  void write_texts(std::size_t dataset, const std::vector<std::string>& texts);
+  // It takes nothing more, and no longer costs memory.
+  void end_dataset(std::size_t dataset);
+
+  // netCDF-4's dimensions. A dataset with one axis becomes the coordinate of the dimension with its name.
+  void make_dimension(std::size_t coordinate, const std::string& name);
+  std::size_t add_bare_dimension(const std::string& name, std::int64_t length);
+  void attach_dimension(std::size_t dataset, std::size_t axis, std::size_t dimension);
+
   // A second name for a dataset.
   void link(const std::string& name, const std::string& existing);
 
@@ -65,6 +77,8 @@ class Writer {
 
   // An attribute of the file.
   void set_attribute(const std::string& name, const std::string& text);
+  // Of a dataset.
+  void set_attribute(std::size_t dataset, const std::string& name, const std::vector<std::string>& texts);
 
   [[nodiscard]] const std::filesystem::path& temporary_path() const { return pending_.path(); }
 
@@ -74,6 +88,7 @@ class Writer {
   [[nodiscard]] Handle create_dataset(const std::string& name, const Handle& type, const Handle& space,
                                       const Handle& creation) const;
   void write_rows(const Handle& dataset, const Shape& shape, Range rows, const void* values) const;
+  void write_attribute(const Handle& owner, const std::string& name, const std::vector<std::string>& texts) const;
   void check(bool succeeded) const;
 
   std::string path_;

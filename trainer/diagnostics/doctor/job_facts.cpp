@@ -89,7 +89,7 @@ DataFacts data_facts(const DataSpec& spec, const io::Split& split) {
           .samples = split.order().samples,
           .streamed = streamed,
           .compressed = !array.filters.empty(),
-          .augmented = spec.loading.augmentation.changes_pixels(),
+          .augmented = spec.loading.augmentation.changes_pixels() || spec.loading.augmentation.intensity.any(),
           .shuffle_is_set = spec.loading.shuffle.window != 0 || spec.loading.shuffle.block != 0,
           .threads = spec.loading.threads,
           .memory_to_cache = streamed ? memory_to_cache(split, spec.loading.memory) : 0};

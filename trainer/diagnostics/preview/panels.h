@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/base/shape.h"
+
+// What of a sample is worth drawing, and how.
+namespace tutti::preview {
+
+struct Panel {
+  enum class Kind : std::uint8_t { numbers, lines, plane, colours };
+
+  Kind kind = Kind::numbers;
+  std::string caption;
+  std::size_t channel = 0;  // panels of one channel share a scale
+  std::int64_t height = 1;  // of lines, their number
+  std::int64_t width = 1;
+  std::vector<float> values;    // of colours, three planes
+  std::vector<double> numbers;  // in their place, with all digits
+};
+
+struct Drawing {
+  std::vector<Panel> panels;
+  std::int64_t left_out = 0;  // channels
+};
+
+// A point in a volume, through which all fields of that size are sliced.
+struct Focus {
+  Shape volume;
+  Shape point;
+};
+
+// One of the non-zero values of a volume of labels, if it is that and has any.
+std::optional<Focus> find_focus(const Shape& shape, std::span<const double> labels);
+
+// Large planes and long lines are thinned out.
+Drawing draw(const Shape& shape, std::span<const double> values, bool may_be_photo, const std::optional<Focus>& focus);
+
+}  // namespace tutti::preview
