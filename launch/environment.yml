@@ -24,6 +24,10 @@ dependencies:
   - libdeflate
   - liblzf
   - zstd
+  - blosc
+  - lz4-c
+  - bzip2
+  - liblzma-devel
   - libjpeg-turbo
   - libpng
   - libzip

@@ -14,8 +14,8 @@ for group in "${@:-build}"; do
       # openmpi-bin brings in the ssh client that mpirun needs, even on one host.
       packages+=(g++ cmake ninja-build ccache pkg-config libopenmpi-dev openmpi-bin libblis-openmp-dev libhdf5-dev
         libyaml-cpp-dev libdnnl-dev libhwloc-dev libcli11-dev libfmt-dev nlohmann-json3-dev zlib1g-dev
-        libdeflate-dev liblzf-dev libzstd-dev libjpeg-dev libpng-dev libzip-dev libutf8proc-dev libicu-dev
-        libonnx-dev libprotobuf-dev)
+        libdeflate-dev liblzf-dev libzstd-dev libblosc-dev liblz4-dev libbz2-dev liblzma-dev libjpeg-dev libpng-dev
+        libzip-dev libutf8proc-dev libicu-dev libonnx-dev libprotobuf-dev)
       # It fetches the headers of cuDNN's front end.
       if command -v nvcc >/dev/null || [[ -d /usr/local/cuda ]]; then packages+=(python3-pip); fi
       ;;

@@ -26,11 +26,6 @@ std::optional<int> small_whole_number(std::string_view label) {
   return static_cast<int>(*value);
 }
 
-std::string name_of(std::string_view label) {
-  const std::optional<int> number = small_whole_number(label);
-  return number ? std::to_string(*number) : composed(label);
-}
-
 // What is left of a name when case, width, blanks and a closing period are ignored.
 std::string gist_of(std::string_view name) {
   std::string gist = folded(name);
@@ -41,6 +36,11 @@ std::string gist_of(std::string_view name) {
 
 }  // namespace
 
+std::string class_name(std::string_view label) {
+  const std::optional<int> number = small_whole_number(label);
+  return number ? std::to_string(*number) : composed(label);
+}
+
 Classes::Classes(Import& import) : import_(import) {
   if (import.like()) known_ = import.like()->texts("classes");
   for (const std::string& name : known_) classes_[name];
@@ -49,7 +49,7 @@ Classes::Classes(Import& import) : import_(import) {
 void Classes::count(std::string_view label, std::int64_t samples, const std::function<std::string()>& where) {
   auto spelling = spelled_.find(label);
   if (spelling == spelled_.end()) {
-    const std::string name = name_of(label);
+    const std::string name = class_name(label);
     if (import_.like() && !classes_.contains(name)) {
       if (samples == 0) return;
       reject("{}: the class {} is not in --like '{}', which has {}. Correct it, or add it to the training data",

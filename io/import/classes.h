@@ -10,6 +10,9 @@
 
 namespace tutti::io {
 
+// The same for 3 and 3.0, and for both ways to write an accent.
+std::string class_name(std::string_view label);
+
 // Numbers classes by their names and never by their order in a file, so that two imports agree. The precedent's
 // numbers come first; small whole numbers stand for themselves; any other names count from 0 in natural order.
 class Classes {

@@ -74,7 +74,11 @@ std::optional<Legend> read_legend(const std::string& file, const std::string& da
     legend.kind = "columns";
     legend.names = import.texts(dataset == "features" ? "feature_names" : "target_names");
     for (std::string& name : legend.names) name = column_key(name);
-    if (!import.attribute(Legend::kWidthAttribute).empty() || are_places(legend.names)) legend.names.clear();
+    if (!import.attribute(Legend::kWidthAttribute).empty() || are_places(legend.names)) {
+      // Only the categories are left to go by.
+      for (std::string& name : legend.names) name.erase(0, name.find('='));
+      if (dataset != "features" || !import.has(Legend::kSourcesDataset)) legend.names.clear();
+    }
   }
   return legend.names.empty() ? std::nullopt : std::optional(std::move(legend));
 }

@@ -11,6 +11,8 @@ struct Legend {
   // Attributes of a file whose names of columns say nothing.
   static constexpr const char* kWidthAttribute = "columns_without_header";
   static constexpr const char* kRenamedAttribute = "targets_renamed";
+  // Where there are categories: the column that each feature came from.
+  static constexpr const char* kSourcesDataset = "feature_columns";
 
   std::string file;
   std::string dataset;

@@ -6,7 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "io/formats/hdf5/packing.h"
+#include "io/formats/arrays/calendar.h"
+#include "io/formats/arrays/packing.h"
 #include "runtime/base/range.h"
 #include "runtime/base/shape.h"
 
@@ -26,6 +27,7 @@ struct ValueSample {
   bool last_column_counts = false;
   bool are_distinct = false;  // whole numbers, one in each row
   std::set<std::string> texts;
+  std::int64_t longest_row = 0;  // of a ragged dataset
 };
 
 // A dataset, or one member of a compound one.
@@ -37,9 +39,15 @@ struct Variable {
   std::string type;
   Kind kind = Kind::other;
   std::int64_t enum_size = 0;
-  std::size_t unsigned_bits = 0;  // of signed numbers that are meant as unsigned
-  hdf5::Packing packing;
+  bool is_ragged = false;
+  Packing packing;
   ValueSample values;
+};
+
+// The values of a list of dates, or of numbers that are called time.
+struct Clock {
+  std::optional<Calendar> calendar;  // with one, the ticks are instants
+  std::vector<double> ticks;         // without those that are missing
 };
 
 struct DatasetEntry {
@@ -51,8 +59,10 @@ struct DatasetEntry {
   std::string layout;
   Shape chunk;
   std::vector<std::string> filters;
-  std::int64_t letters = 0;  // the length of a further, last axis, which spells texts
-  bool is_axis = false;      // netCDF's coordinates, and pandas' index and column names
+  std::vector<std::string> dimensions;
+  std::vector<std::string> companions;  // what its attributes name as its coordinates, bounds or projection
+  std::optional<Clock> clock;
+  bool is_axis = false;  // coordinates, and pandas' index and column names
   bool has_holes = false;
   std::string problem;  // why it cannot be read
   std::vector<Variable> variables;

@@ -1,12 +1,11 @@
 #include "io/inspect/data_section.h"
 
 #include <algorithm>
-#include <array>
-#include <filesystem>
 #include <numeric>
 
-#include "io/files/unicode.h"
 #include "io/inspect/report.h"
+#include "io/inspect/run_file_text.h"
+#include "io/inspect/series.h"
 #include "runtime/base/text.h"
 
 namespace tutti::io {
@@ -14,37 +13,12 @@ namespace {
 
 constexpr double kMostClasses = 100'000;
 constexpr double kMostClassesInFloats = 1000;
-constexpr std::int64_t kMostChannels = 200'000;  // for mean: auto
-
-using Keys = std::vector<std::string>;
-
-// As YAML that reads back as this very text.
-std::string as_yaml(std::string_view text) {
-  const auto is_letter = [](char c) {
-    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '/' || c == '_';
-  };
-  const auto is_harmless = [&](char c) { return is_letter(c) || (c >= '0' && c <= '9') || c == '.' || c == '-'; };
-  constexpr std::array kKeywords{"y", "n", "yes", "no", "on", "off", "true", "false", "null"};
-  if (!text.empty() && is_letter(text[0]) && std::ranges::all_of(text, is_harmless) &&
-      std::ranges::count(kKeywords, lower_case(text)) == 0) {
-    return std::string(text);
-  }
-  std::string escaped;
-  for (const char c : text) escaped += c == '"' || c == '\\' ? std::string{'\\', c} : std::string{c};
-  return fmt::format("\"{}\"", printable(escaped));
-}
 
 Keys locate(const Role& role) {
   Keys keys{"dataset: " + as_yaml(role.dataset->path)};
   if (!role.variable->member.empty()) keys.push_back("field: " + as_yaml(role.variable->member));
   if (role.sample_axis > 0) keys.emplace_back("sample_axis: -1");
   return keys;
-}
-
-bool may_lack_values(const Role& role) {
-  const Variable& variable = *role.variable;
-  return variable.values.missing > 0 || variable.values.texts.contains("") ||
-         (!variable.values.is_all && variable.packing.marks_missing());
 }
 
 bool holds_tokens(const Role& role) {
@@ -78,11 +52,11 @@ void add_normalisation(const Role& role, bool may_transpose, bool fills, Keys& k
   const std::int64_t channels = sample.empty() || is_picture ? 1
                                 : transposes || is_sequence  ? sample.back()
                                                              : sample[0];
-  if (channels <= kMostChannels) {
+  if (channels <= kMostAutoChannels) {
     if (fills) keys.emplace_back("fill: mean");
     keys.insert(keys.end(), {"mean: auto", "std: auto"});
   } else if (const ValueSample& values = role.variable->values; fills && values.lowest <= values.highest) {
-    const hdf5::Packing& packing = role.variable->packing;
+    const Packing& packing = role.variable->packing;
     keys.push_back(
         fmt::format("fill: {:#.6g}", std::midpoint(values.lowest, values.highest) * packing.scale + packing.offset));
   }
@@ -106,7 +80,7 @@ class Section {
       split_table();
     }
     describe_input();
-    if (!target_keys_.empty() && may_lack_values(pairing.target.value_or(input_))) {
+    if (!target_keys_.empty() && may_lack_values(*pairing.target.value_or(input_).variable)) {
       target_keys_.emplace_back("fill: 0");
       comments_.emplace_back("The target's fill stands in for nothing: it leaves missing targets out of the loss.");
     }
@@ -115,35 +89,54 @@ class Section {
   [[nodiscard]] std::string text(const std::string& path) const {
     const DatasetEntry& dataset = *input_.dataset;
     const bool is_one_sample = !input_.sample_axis && dataset.groups == 0;
-    std::string text = "data:\n  train: " + as_yaml(is_one_sample ? pattern_of(path) : path) + "\n";
-    if (!input_.sample_axis) text += fmt::format("  samples: {}\n", is_one_sample ? "files" : "groups");
-    if (dataset.groups > 0 && dataset.groups_glob != "*") text += "  groups: " + as_yaml(dataset.groups_glob) + "\n";
+    const std::optional<std::string> by_date =
+        input_.sample_axis ? split_by_date(path, catalog_, dataset, *input_.sample_axis) : std::nullopt;
+    std::string text =
+        "data:\n" + by_date.value_or("  train: " + as_yaml(is_one_sample ? pattern_of(path) : path) + "\n");
+    text += is_one_sample ? "  samples: files\n" : group_keys(dataset);
     text += fmt::format("  input: {{{}}}\n", join(input_keys_));
     text += target_keys_.empty()
                 ? "  # No target was found. If it is in another file: train: {input: FILES, target: FILES}\n"
                 : fmt::format("  target: {{{}}}\n", join(target_keys_));
-    const std::int64_t values = element_count(input_.sample_shape());
-    text += fmt::format("  batch_size: {}\n", values > 1 << 20                           ? 4
-                                              : values > 1 << 15 || holds_tokens(input_) ? 32
-                                                                                         : 128);
+    const std::int64_t batch = batch_size_for(element_count(input_.sample_shape()));
+    text += fmt::format("  batch_size: {}\n", holds_tokens(input_) ? std::min<std::int64_t>(batch, 32) : batch);
     for (const std::string& comment : comments_) text += "# " + comment + "\n";
     return text;
   }
 
  private:
-  // The file and its numbered siblings.
-  static std::string pattern_of(const std::filesystem::path& path) {
-    return std::filesystem::path(glob_of(path.parent_path().string())) /
-           (glob_of(path.stem().string(), "*") + glob_of(path.extension().string()));
-  }
-
   [[nodiscard]] std::int64_t token_count(const Role& role) const {
     if (const auto words = stored_count(catalog_, "vocabulary")) return *words;
     if (role.variable->type == "uint8") return 256;
     return static_cast<std::int64_t>(std::clamp(role.variable->values.highest, 0.0, 1e18)) + 1;
   }
 
+  // Its members that are ragged alike go side by side.
+  void describe_ragged_input() {
+    const ValueSample& values = input_.variable->values;
+    Keys members;
+    bool fills = false;
+    for (const Variable& each : input_.dataset->variables) {
+      if (!is_usable(*input_.dataset, each) || !each.is_ragged || each.values.count != values.count ||
+          each.shape != input_.variable->shape)
+        continue;
+      members.push_back(as_yaml(each.member));
+      fills = fills || may_lack_values(each);
+    }
+    if (members.size() > 1) input_keys_.back() = fmt::format("field: [{}]", join(members));
+    if (members.size() > 1 || input_.sample_shape().size() > 1) {
+      input_keys_.emplace_back("channel_axis: -1");
+      if (fills) input_keys_.emplace_back("fill: mean");
+      input_keys_.insert(input_keys_.end(), {"mean: auto", "std: auto"});
+    } else if (fills) {
+      input_keys_.emplace_back("fill: 0");
+    }
+    input_keys_.push_back(fmt::format("pad_to: {}", values.longest_row));
+    if (!values.is_all) comments_.emplace_back("pad_to is the longest row that was sampled. A longer one is an error.");
+  }
+
   void describe_input() {
+    if (input_.variable->is_ragged) return describe_ragged_input();
     if (holds_tokens(input_)) {
       if (input_.variable->values.missing > 0) input_keys_.emplace_back("fill: 0");
       const bool is_sure = !catalog_.importer.empty() && catalog_.importer != "numpy";
@@ -152,7 +145,7 @@ class Section {
                                    token_count(input_), catalog_.importer == "documents" ? " and padding_id: 0" : ""));
       return;
     }
-    add_normalisation(input_, catalog_.importer != "images", may_lack_values(input_), input_keys_);
+    add_normalisation(input_, catalog_.importer != "images", may_lack_values(*input_.variable), input_keys_);
   }
 
   void advise_classes(std::int64_t count, bool is_sure) {
@@ -225,7 +218,7 @@ class Section {
   // A lone table may hold its own target, in its last columns.
   void split_table() {
     const Shape sample = input_.sample_shape();
-    if (sample.size() != 1 || holds_tokens(input_)) return;
+    if (sample.size() != 1 || holds_tokens(input_) || input_.variable->is_ragged) return;
     const ValueSample& values = input_.variable->values;
     const Range useful{values.first_column_counts ? 1 : 0, sample[0] - (values.last_column_counts ? 1 : 0)};
     if (useful.size() < 2) return;

@@ -42,10 +42,6 @@ struct Candidate {
   double as_target;
 };
 
-bool is_called_target(const Role& role) {
-  return role.is_called({"y", "label", "target", "class", "next", "mask", "output", "category", "truth"});
-}
-
 bool is_row_index(const Role& role) {
   const ValueSample& values = role.variable->values;
   return values.are_distinct && !is_called_target(role) &&
@@ -82,14 +78,6 @@ Candidate rate(const Role& role) {
   return candidate;
 }
 
-bool is_usable(const DatasetEntry& dataset, const Variable& variable) {
-  if (!dataset.problem.empty() || dataset.is_axis || variable.kind == Variable::Kind::other) return false;
-  const ValueSample& values = variable.values;
-  const bool names_each_sample = std::ssize(values.texts) == values.count && values.count > 1;
-  return element_count(variable.shape) > 0 && !names_each_sample && !dataset.path.starts_with("#refs#") &&
-         !dataset.path.starts_with("#subsystem#");
-}
-
 std::vector<Candidate> candidates_in(const Catalog& catalog, bool by_rows) {
   std::vector<Candidate> found;
   for (const DatasetEntry& dataset : catalog.datasets) {
@@ -99,6 +87,7 @@ std::vector<Candidate> candidates_in(const Catalog& catalog, bool by_rows) {
       const bool is_guessed = catalog.importer.empty() || catalog.importer == "numpy";
       if (is_guessed ? is_row_index({&dataset, &variable, std::nullopt}) : variable.type == "text") continue;
       const Shape& shape = dataset.shape;
+      if (variable.is_ragged && (!by_rows || shape.size() != 1 || dataset.groups > 0)) continue;
       if (!by_rows || dataset.groups > 0) {
         found.push_back(rate({&dataset, &variable, std::nullopt}));
       } else if (!shape.empty()) {
@@ -117,8 +106,9 @@ bool can_be_input(const Candidate& candidate) { return candidate.role.variable->
 bool go_together(const Candidate& input, const Candidate& target) {
   const DatasetEntry& a = *input.role.dataset;
   const DatasetEntry& b = *target.role.dataset;
-  return input.role.variable != target.role.variable && input.samples == target.samples &&
-         input.split == target.split && a.groups == b.groups && a.groups_glob == b.groups_glob;
+  return input.role.variable != target.role.variable && !target.role.variable->is_ragged &&
+         input.samples == target.samples && input.split == target.split && a.groups == b.groups &&
+         a.groups_glob == b.groups_glob;
 }
 
 std::optional<Pairing> best_pair(const std::vector<Candidate>& candidates) {
@@ -136,8 +126,27 @@ std::optional<Pairing> best_pair(const std::vector<Candidate>& candidates) {
 
 }  // namespace
 
+bool is_name_of_time(std::string_view name) {
+  return has_word(name, {"time", "date", "datetime", "timestamp"}) || name == "t" ||
+         (has_word(name, {"t"}) && has_word(name, {"coordinate"}));
+}
+
+bool is_usable(const DatasetEntry& dataset, const Variable& variable) {
+  if (!dataset.problem.empty() || dataset.is_axis || variable.kind == Variable::Kind::other) return false;
+  if (variable.is_ragged && (variable.kind == Variable::Kind::names || variable.values.longest_row == 0)) return false;
+  const ValueSample& values = variable.values;
+  const bool names_each_sample = std::ssize(values.texts) == values.count && values.count > 1;
+  return element_count(variable.shape) > 0 && !names_each_sample && !dataset.path.starts_with("#refs#") &&
+         !dataset.path.starts_with("#subsystem#");
+}
+
+bool is_called_target(const Role& role) {
+  return role.is_called({"y", "label", "target", "class", "next", "mask", "output", "category", "truth"});
+}
+
 Shape Role::sample_shape() const {
   Shape shape = variable->shape;
+  if (variable->is_ragged) shape.insert(shape.begin() + std::ssize(dataset->shape), variable->values.longest_row);
   if (sample_axis) shape.erase(shape.begin() + static_cast<std::ptrdiff_t>(*sample_axis));
   return shape;
 }

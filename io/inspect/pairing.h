@@ -23,6 +23,12 @@ struct Pairing {
   std::optional<Role> target;
 };
 
+// Such as "time", "valid_time", "date" or "t-coordinate".
+bool is_name_of_time(std::string_view name);
+
+bool is_usable(const DatasetEntry& dataset, const Variable& variable);
+bool is_called_target(const Role& role);
+
 // The likeliest input and target, going by names, shapes and values.
 std::optional<Pairing> find_pairing(const Catalog& catalog);
 

@@ -6,6 +6,7 @@
 
 #include "io/files/unicode.h"
 #include "io/inspect/data_section.h"
+#include "io/inspect/series.h"
 #include "runtime/base/text.h"
 
 namespace tutti::io {
@@ -24,10 +25,20 @@ std::string describe_values(const Variable& variable) {
     const int digits = values.are_whole ? 15 : 6;
     facts.push_back(fmt::format("{:.{}g} to {:.{}g}", values.lowest, digits, values.highest, digits));
   }
+  if (variable.is_ragged) facts.push_back(fmt::format("rows of up to {}", format_count(values.longest_row)));
   if (variable.packing.is_scaled()) facts.emplace_back("before unpacking");
   if (values.missing > 0) facts.push_back(format_count(values.missing) + " missing");
   if (values.infinite > 0) facts.push_back(format_count(values.infinite) + " infinite");
   return join(facts) + (values.is_all ? "" : fmt::format(" (in a sample of {})", format_count(values.count)));
+}
+
+std::optional<std::string> describe_dates(const std::optional<Clock>& clock) {
+  if (!clock || !clock->calendar || clock->ticks.empty()) return std::nullopt;
+  const Calendar calendar = *clock->calendar;
+  const auto [first, last] = std::ranges::minmax(clock->ticks);
+  const std::string span = fmt::format("{} to {}", format_instant(static_cast<Instant>(first), calendar),
+                                       format_instant(static_cast<Instant>(last), calendar));
+  return count_alike(calendar, Calendar::standard) ? span : fmt::format("{} ({})", span, name_of(calendar));
 }
 
 std::size_t width_of(const std::string& text) {
@@ -37,14 +48,17 @@ std::size_t width_of(const std::string& text) {
 std::string table_of(const Catalog& catalog) {
   std::vector<Row> rows{{"dataset", "shape", "type", "storage", "values"}};
   for (const DatasetEntry& dataset : catalog.datasets) {
-    const std::string storage = dataset.layout + (dataset.filters.empty() ? "" : ", " + join(dataset.filters));
+    const std::string storage =
+        printable(dataset.layout + (dataset.filters.empty() ? "" : ", " + join(dataset.filters)));
+    const std::string axes = dataset.dimensions.empty() ? "" : printable(" (" + join(dataset.dimensions) + ")");
     const std::string times = dataset.groups > 0 ? format_count(dataset.groups) + " x " : "";
     const bool is_compound = dataset.variables.empty() || !dataset.variables[0].member.empty();
     const std::string path = printable(dataset.full_path());
     if (is_compound) rows.push_back({path, times + to_string(dataset.shape), "compound", storage, ""});
     for (const Variable& variable : dataset.variables) {
-      rows.push_back({is_compound ? "  ." + printable(variable.member) : path, times + to_string(variable.shape),
-                      variable.type, is_compound ? "" : storage, describe_values(variable)});
+      rows.push_back({is_compound ? "  ." + printable(variable.member) : path, times + to_string(variable.shape) + axes,
+                      printable(variable.type), is_compound ? "" : storage,
+                      describe_dates(dataset.clock).value_or(describe_values(variable))});
     }
   }
   constexpr std::size_t kWidestColumn = 60;
@@ -64,7 +78,7 @@ std::string table_of(const Catalog& catalog) {
 }
 
 // Shuffling works on runs of samples that share their chunks, so those should be neither huge nor tiny.
-std::string chunk_warning(const DatasetEntry& dataset, std::size_t axis) {
+std::string chunk_warning(const DatasetEntry& dataset, std::size_t axis, bool is_zarr) {
   if (dataset.chunk.empty() || dataset.groups > 0 || !dataset.problem.empty() || element_count(dataset.shape) == 0)
     return {};
   auto chunk_bytes = static_cast<double>(dataset.value_bytes);
@@ -87,8 +101,8 @@ std::string chunk_warning(const DatasetEntry& dataset, std::size_t axis) {
   }
   Shape better = dataset.shape;
   better[axis] = static_cast<std::int64_t>(std::clamp(kMiB / 4 / (bytes / samples), 1.0, samples));
-  return fmt::format("chunks of {} will be slow: {}. Store it with chunks of {}, as with h5repack -l DATASET:CHUNK={}",
-                     to_string(dataset.chunk), cause, to_string(better), join(better, "x"));
+  return fmt::format("chunks of {} will be slow: {}. Store it with chunks of {}{}", to_string(dataset.chunk), cause,
+                     to_string(better), is_zarr ? "" : ", as with h5repack -l DATASET:CHUNK=" + join(better, "x"));
 }
 
 std::size_t sample_axis_of(const DatasetEntry& dataset, const std::optional<Pairing>& pairing) {
@@ -98,7 +112,7 @@ std::size_t sample_axis_of(const DatasetEntry& dataset, const std::optional<Pair
   return 0;
 }
 
-std::string warnings_of(const Catalog& catalog, const std::optional<Pairing>& pairing) {
+std::string warnings_of(const Catalog& catalog, const std::optional<Pairing>& pairing, bool is_zarr) {
   const bool is_one_sample = pairing && !pairing->input.sample_axis;
   std::string text;
   for (const DatasetEntry& dataset : catalog.datasets) {
@@ -108,7 +122,7 @@ std::string warnings_of(const Catalog& catalog, const std::optional<Pairing>& pa
     warn(dataset.problem);
     if (dataset.has_holes)
       warn("some of it was never written. Training takes that for missing, and refuses it without 'fill'");
-    if (!is_one_sample) warn(chunk_warning(dataset, sample_axis_of(dataset, pairing)));
+    if (!is_one_sample) warn(chunk_warning(dataset, sample_axis_of(dataset, pairing), is_zarr));
     if (std::ranges::any_of(dataset.variables, [](const Variable& each) { return each.values.infinite > 0; })) {
       warn("it holds infinities, which training refuses");
     }
@@ -125,13 +139,17 @@ std::string section_of(const std::string& path, const Catalog& catalog, const st
 
 std::string inspection_report(const std::string& path) {
   const Catalog catalog = read_catalog(path);
-  const std::optional<Pairing> pairing = find_pairing(catalog);
+  const std::optional<std::string> forecast = forecast_section(path, catalog);
+  const std::optional<Pairing> pairing = forecast ? std::nullopt : find_pairing(catalog);
+  const bool is_zarr = std::filesystem::is_directory(path);
+  const std::string size = is_zarr ? "a Zarr store" : format_bytes(std::filesystem::file_size(path));
   const std::string origin = catalog.importer.empty() ? "" : ", written by tutti import " + catalog.importer;
-  const std::string warnings = warnings_of(catalog, pairing);
-  return printable(fmt::format("{}: {}{}", path, format_bytes(std::filesystem::file_size(path)), origin)) + "\n\n" +
+  const std::string warnings = warnings_of(catalog, pairing, is_zarr);
+  return printable(fmt::format("{}: {}{}", path, size, origin)) + "\n\n" +
          (catalog.datasets.empty() ? "It has no datasets.\n" : table_of(catalog)) + "\n" + warnings +
-         (warnings.empty() ? "" : "\n") + (pairing ? "# A guess from names, shapes and values. Check it.\n" : "") +
-         section_of(path, catalog, pairing);
+         (warnings.empty() ? "" : "\n") +
+         (forecast || pairing ? "# A guess from names, shapes and values. Check it.\n" : "") +
+         (forecast ? *forecast : section_of(path, catalog, pairing));
 }
 
 std::string suggested_data_section(const std::string& path) {

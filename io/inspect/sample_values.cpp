@@ -1,16 +1,13 @@
-#include <hdf5.h>
-
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 
+#include "io/formats/reader/array_reader.h"
 #include "io/inspect/dataset_entry.h"
 #include "runtime/base/error.h"
 
 namespace tutti::io {
 namespace {
-
-using hdf5::Handle;
 
 constexpr std::int64_t kBlocks = 8;
 constexpr double kMostBytesDecoded = 64 << 20;  // for one variable, unless a single chunk is larger
@@ -20,14 +17,14 @@ constexpr std::int64_t kTextsForAValue = 16;
 constexpr std::int64_t kWidestSearch = 128;
 constexpr std::int64_t kFewestRows = 8;  // in fewer, some columns may be one-hot by chance
 
-// The bytes that HDF5 goes through to deliver a block.
+// The bytes that a reader goes through to deliver a block.
 double cost_of(const DatasetEntry& entry, const Shape& block) {
   auto bytes = static_cast<double>(entry.value_bytes);
   if (entry.chunk.empty()) return bytes * static_cast<double>(element_count(block));
   double chunks = 1;
   for (std::size_t axis = 0; axis < block.size(); ++axis) {
     chunks *= static_cast<double>(ceil_div(block[axis], entry.chunk[axis]));
-    bytes *= static_cast<double>(entry.filters.empty() ? std::min(entry.chunk[axis], block[axis]) : entry.chunk[axis]);
+    bytes *= static_cast<double>(entry.chunk[axis]);
   }
   return chunks * (bytes + kCostOfChunk);
 }
@@ -36,7 +33,7 @@ double cost_of(const DatasetEntry& entry, const Shape& block) {
 Shape block_within(const DatasetEntry& entry, std::int64_t values, double bytes) {
   Shape block = entry.shape;
   for (std::size_t axis = 0; axis < block.size(); ++axis) {
-    const std::int64_t chunk = entry.chunk.empty() || entry.filters.empty() ? 1 : entry.chunk[axis];
+    const std::int64_t chunk = entry.chunk.empty() ? 1 : entry.chunk[axis];
     while (block[axis] > 1 &&
            (element_count(block) > values || (block[axis] > chunk && cost_of(entry, block) > bytes))) {
       block[axis] = ceil_div<std::int64_t>(block[axis], 2);
@@ -95,15 +92,16 @@ bool counts_rows(const std::vector<double>& column) {
 
 class VariableReader {
  public:
-  VariableReader(const Handle& dataset, const DatasetEntry& entry, Variable& variable)
-      : dataset_(dataset),
+  VariableReader(StoredArray array, const DatasetEntry& entry, Variable& variable)
+      : array_(std::move(array)),
         entry_(entry),
         variable_(variable),
         own_shape_(axes_from(variable.shape, entry.shape.size())) {}
 
   void sample(std::int64_t most_values, double& budget) {
     const bool is_text = variable_.type == "text";
-    const auto weight = is_text ? kTextsForAValue + static_cast<std::int64_t>(entry_.value_bytes / 8) : 1;
+    const auto weight =
+        is_text || variable_.is_ragged ? kTextsForAValue + static_cast<std::int64_t>(entry_.value_bytes / 8) : 1;
     const std::int64_t most = most_values / weight / element_count(own_shape_);
     Shape block = block_within(entry_, most, kMostBytesDecoded);
     if (block != entry_.shape) block = block_within(entry_, most / kBlocks, kMostBytesDecoded / kBlocks);
@@ -122,69 +120,49 @@ class VariableReader {
       for (std::size_t axis = 0; index > 0 && axis < block.size(); ++axis) {
         start[axis] = (entry_.shape[axis] - block[axis]) * index / (blocks - 1);
       }
-      is_text ? read_texts(start, block) : read_numbers(start, block, numbers);
-    }
-    if (const std::size_t bits = variable_.unsigned_bits; bits > 0) {
-      for (double& number : numbers) number += number < 0 ? std::ldexp(1, static_cast<int>(bits)) : 0;
+      read(start, block, numbers);
     }
     variable_.packing.mask(numbers);
-    note_numbers(numbers, concatenate(block, own_shape_));
+    note_numbers(numbers, variable_.is_ragged ? Shape{} : concatenate(block, own_shape_));
   }
 
  private:
-  // `type` is that of the variable's values in memory.
-  void read(const Shape& start, const Shape& block, Handle type, void* values) const {
-    if (!own_shape_.empty()) {
-      const std::vector<hsize_t> extents(own_shape_.begin(), own_shape_.end());
-      type = Handle(H5Tarray_create2(type.get(), static_cast<unsigned>(extents.size()), extents.data()));
+  void read(const Shape& start, const Shape& block, std::vector<double>& numbers) {
+    Box box = whole(array_);
+    for (std::size_t axis = 0; axis < block.size(); ++axis) box[axis] = {start[axis], start[axis] + block[axis]};
+    Values values;
+    try {
+      values = reader_.read(array_, box, std::nullopt);
+    } catch (const InputError& error) {
+      const std::string_view message = error.what();
+      if (block.empty() || !message.starts_with(array_.label() + ": ")) throw;
+      reject("rows {} to {}{}", box[0].begin, box[0].end - 1, message.substr(array_.label().size() + 1));
     }
-    if (!variable_.member.empty()) {
-      Handle compound(H5Tcreate(H5T_COMPOUND, H5Tget_size(type.get())));
-      H5Tinsert(compound.get(), variable_.member.c_str(), 0, type.get());
-      type = std::move(compound);
-    }
-    std::vector<hsize_t> first(start.begin(), start.end());
-    std::vector<hsize_t> count(block.begin(), block.end());
-    if (entry_.letters > 0) {
-      first.push_back(0);
-      count.push_back(entry_.letters);
-    }
-    const Handle in_file(H5Dget_space(dataset_.get()));
-    if (!block.empty())
-      H5Sselect_hyperslab(in_file.get(), H5S_SELECT_SET, first.data(), nullptr, count.data(), nullptr);
-    const Handle in_memory(H5Screate_simple(static_cast<int>(count.size()), count.data(), nullptr));
-    if (H5Dread(dataset_.get(), type.get(), in_memory.get(), in_file.get(), H5P_DEFAULT, values) < 0) {
-      const std::string cause = hdf5::last_error();
-      const std::string rows =
-          block.empty() ? "its value" : fmt::format("rows {} to {}", start[0], start[0] + block[0] - 1);
-      reject("{} cannot be read ({}); the file may be damaged", rows, cause);
-    }
-  }
-
-  void read_numbers(const Shape& start, const Shape& block, std::vector<double>& numbers) const {
-    const std::size_t before = numbers.size();
-    numbers.resize(before + element_count(block) * element_count(own_shape_));
-    read(start, block, Handle(H5Tcopy(H5T_NATIVE_DOUBLE)), &numbers[before]);
-  }
-
-  void read_texts(const Shape& start, const Shape& block) const {
-    Handle type(H5Dget_type(dataset_.get()));
-    if (!variable_.member.empty()) {
-      type = Handle(H5Tget_member_type(type.get(), H5Tget_member_index(type.get(), variable_.member.c_str())));
-    }
-    const bool is_variable = H5Tis_variable_str(type.get()) > 0;
-    const std::size_t size = entry_.letters > 0 ? entry_.value_bytes : H5Tget_size(type.get());
-    std::vector<char> bytes(element_count(block) * size);
-    read(start, block, std::move(type), bytes.data());
-    for (std::size_t at = 0; at < bytes.size(); at += size, ++variable_.values.count) {
-      if (char* text = nullptr; is_variable) {
-        std::memcpy(static_cast<void*>(&text), &bytes[at], sizeof text);
-        variable_.values.texts.emplace(text == nullptr ? "" : text);
-        H5free_memory(text);
-      } else {
-        variable_.values.texts.emplace(&bytes[at], strnlen(&bytes[at], size));
+    for (std::int64_t index = 0, count = element_count(block); index < count; ++index) {
+      const std::byte* record = values.first;
+      for (std::int64_t rest = index, axis = std::ssize(block); axis-- > 0; rest /= block[axis]) {
+        record += rest % block[axis] * values.strides[axis];
       }
+      take(record, numbers);
     }
+  }
+
+  void take(const std::byte* record, std::vector<double>& numbers) {
+    constexpr std::size_t kMostItems = 1024;
+    const Scalar& scalar = array_.record.scalar;
+    ValueSample& sample = variable_.values;
+    RaggedRow row{1, record};
+    if (array_.is_ragged()) {
+      std::memcpy(&row, record, sizeof row);
+      sample.longest_row = std::max(sample.longest_row, static_cast<std::int64_t>(row.length));
+    } else if (scalar.is_text()) {
+      sample.texts.emplace(array_.text(record));
+      ++sample.count;
+    }
+    const std::int64_t count = static_cast<std::int64_t>(std::min(row.length, kMostItems)) * element_count(own_shape_);
+    if (scalar.is_text() || count == 0) return;
+    numbers.resize(numbers.size() + count);
+    widen(scalar, row.items, scalar.bytes, count, &numbers[numbers.size() - count]);
   }
 
   void note_numbers(const std::vector<double>& numbers, const Shape& block) const {
@@ -215,7 +193,8 @@ class VariableReader {
     sample.count += std::ssize(numbers);
   }
 
-  const Handle& dataset_;
+  StoredArray array_;
+  ArrayReader reader_;
   const DatasetEntry& entry_;
   Variable& variable_;
   Shape own_shape_;
@@ -223,16 +202,17 @@ class VariableReader {
 
 }  // namespace
 
-void sample_values(const Handle& dataset, DatasetEntry& entry, std::int64_t most_values, double& budget) {
+void sample_values(ArrayFile& file, const std::string& path, DatasetEntry& entry, std::int64_t most_values,
+                   double& budget) {
   try {
     for (Variable& variable : entry.variables) {
       if (!entry.problem.empty() || variable.kind == Variable::Kind::other || element_count(variable.shape) == 0 ||
           element_count(entry.shape) == 0)
         continue;
-      VariableReader(dataset, entry, variable).sample(most_values, budget);
+      VariableReader(file.describe(path, variable.member, false), entry, variable).sample(most_values, budget);
     }
   } catch (const InputError& error) {
-    entry.problem = error.what();
+    entry.problem = without_label(error.what(), file, path);
   }
 }
 

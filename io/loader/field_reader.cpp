@@ -20,14 +20,14 @@ FieldReader::FieldReader(const Field& field, std::int64_t most_rows) : field_(fi
 }
 
 std::size_t FieldReader::bytes_for(const Field& field, std::int64_t most_rows) {
-  return most_rows * field.source().row_bytes() + 2 * hdf5::ChunkDecoder::room_for(field.source().chunk_bytes());
+  return most_rows * field.source().row_bytes() + 2 * ChunkDecoder::room_for(field.source().chunk_bytes());
 }
 
 void FieldReader::load(std::span<const WantedRow> rows, std::byte* samples, LoadCost& cost) {
   const Stopwatch watch;
   const std::size_t bytes = field_.sample_bytes();
   read(rows, [&](const StoredSample& sample, std::int64_t slot) { field_.convert(sample, samples + slot * bytes); });
-  const hdf5::ReadCost spent = reader_.take_cost();
+  const ReadCost spent = reader_.take_cost();
   const double transform = std::max(0.0, watch.seconds() - spent.read_seconds - spent.decode_seconds);
   cost += {{spent.read_seconds, spent.decode_seconds, transform}, spent.chunks};
   log_spans("reader", {{"read", spent.read_seconds}, {"decode", spent.decode_seconds}, {"transform", transform}});
@@ -66,8 +66,8 @@ FieldReader::Stretch FieldReader::read_front(std::span<const WantedRow> rows) {
     last = row;
   }
 
-  const hdf5::Box box = field_.view().box(part, {first, last + 1});
-  const hdf5::Values values = reader_.read(part.array, box, part.axis);
+  const Box box = field_.view().box(part, {first, last + 1});
+  const Values values = reader_.read(part.array, box, part.axis);
   return {count,
           &part,
           first,

@@ -47,7 +47,7 @@ class FieldReader {
     std::int64_t row;
     const std::byte* first;
     std::int64_t stride;
-    const hdf5::Holes* holes = nullptr;
+    const Holes* holes = nullptr;
   };
 
   Stretch read_front(std::span<const WantedRow> rows);
@@ -55,7 +55,7 @@ class FieldReader {
 
   const Field& field_;
   std::int64_t most_rows_;
-  hdf5::ArrayReader reader_;
+  ArrayReader reader_;
   std::optional<SuppliedRows> supplied_;  // in its place
   Walk walk_;
 };

@@ -58,7 +58,7 @@ class SampleStore {
   bool decodes_again_ = false;
 
   std::vector<Place> places_;
-  std::vector<hdf5::Scratch> own_caches_;
+  std::vector<Scratch> own_caches_;
   std::optional<LaneOrder> lanes_;
   std::vector<SampleStream::Held> share_;
   std::unique_ptr<SampleStream> stream_;

@@ -82,7 +82,7 @@ class SampleStream {
   Window& window(std::int64_t number) { return windows_.at(number % 2); }
 
   StreamPlan plan_;
-  std::vector<hdf5::Scratch> memory_;
+  std::vector<Scratch> memory_;
   std::deque<std::deque<FieldReader>> readers_;  // for each thread and field
 
   std::mutex mutex_;

@@ -81,7 +81,7 @@ Names texts_of_share(const Split& split, std::size_t index, RankPlace place) {
   const auto collect = [&](std::int64_t /*task*/, FieldReader& reader, std::span<const WantedRow> rows) {
     std::set<std::string, std::less<>> found;
     reader.read(rows, [&](const StoredSample& sample, std::int64_t /*slot*/) {
-      const hdf5::Scalar& scalar = sample.part->array.record.scalar;
+      const Scalar& scalar = sample.part->array.record.scalar;
       sample.for_each_run([&](const std::byte* first, std::int64_t stride, std::int64_t count) {
         for (std::int64_t i = 0; i < count && scalar.is_text(); ++i) {
           const std::string_view name = sample.part->array.text(first + i * stride);

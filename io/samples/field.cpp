@@ -89,7 +89,7 @@ Field::Numbers Field::numbers() const {
   Numbers widest = Numbers::boolean;
   for (const Part& part : source_->parts()) {
     const auto& scalar = part.array.record.scalar;
-    using enum hdf5::Scalar::Kind;
+    using enum Scalar::Kind;
     if (scalar.kind == floating || part.array.packing.is_scaled()) return Numbers::real;
     if (part.array.enum_names == std::vector<std::string>{"FALSE", "TRUE"}) continue;  // as h5py stores booleans
     const bool is_narrow = scalar.is_text() || scalar.bytes < 4 || (scalar.bytes == 4 && scalar.kind == signed_integer);
@@ -106,11 +106,11 @@ bool Field::holds_names() const {
 
 void Field::read_values(const StoredSample& sample, const std::byte* first, std::int64_t stride, std::int64_t count,
                         double* values) const {
-  const hdf5::StoredArray& array = sample.part->array;
+  const StoredArray& array = sample.part->array;
   if (array.record.scalar.is_text()) {
     for (std::int64_t i = 0; i < count; ++i) values[i] = class_named(sample, array.text(first + i * stride));
   } else {
-    hdf5::widen(array.record.scalar, first, stride, count, values);
+    widen(array.record.scalar, first, stride, count, values);
   }
   for (std::int64_t i = 0; sample.holes != nullptr && i < count; ++i) {
     if (sample.holes->has(first + i * stride)) values[i] = kMissing;
@@ -118,7 +118,7 @@ void Field::read_values(const StoredSample& sample, const std::byte* first, std:
 }
 
 void Field::unpack(const StoredSample& sample, std::span<double> values) const {
-  const hdf5::StoredArray& array = sample.part->array;
+  const StoredArray& array = sample.part->array;
   array.packing.mask(values);
   if (const double scale = array.packing.scale, offset = array.packing.offset; scale != 1 || offset != 0) {
     for (double& value : values) value = value * scale + offset;

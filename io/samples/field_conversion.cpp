@@ -200,7 +200,7 @@ void Field::reject_missing(const StoredSample& sample) const {
     reject("{}: was never written, in whole or in part, so it is missing. Complete the file, or set {}.fill to {}",
            place, spec_.key, remedy);
   }
-  const hdf5::Packing& packing = sample.part->array.packing;
+  const Packing& packing = sample.part->array.packing;
   std::vector<std::string> marks{sample.part->array.record.scalar.is_text() ? "an empty text" : "NaN"};
   for (const std::string& text : packing.missing_texts) marks.push_back("'" + text + "'");
   if (!packing.missing_marks.empty()) {

@@ -34,8 +34,8 @@ double PaddingMark::settled(double number, double stored_mark) const {
   return collides ? mark + std::copysign(gap, number - value) : number;
 }
 
-void PaddingMark::settle(const hdf5::Scalar& stored, std::span<double> numbers) const {
-  const bool is_narrow = stored.kind == hdf5::Scalar::Kind::floating && stored.bytes <= 4;
+void PaddingMark::settle(const Scalar& stored, std::span<double> numbers) const {
+  const bool is_narrow = stored.kind == Scalar::Kind::floating && stored.bytes <= 4;
   const double mark = is_narrow ? rounded(value, stored.bytes == 2 ? DType::f16 : DType::f32) : value;
   for (double& number : numbers) number = settled(number, mark);
 }

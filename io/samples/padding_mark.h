@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "io/formats/hdf5/scalar.h"
+#include "io/formats/arrays/scalar.h"
 #include "runtime/base/dtype.h"
 
 namespace tutti::io {
@@ -15,7 +15,7 @@ struct PaddingMark {
 
   // Gives `value` for the stored mark, and moves any other number that the precision would round to it just clear.
   [[nodiscard]] double settled(double number, double stored_mark) const;
-  void settle(const hdf5::Scalar& stored, std::span<double> numbers) const;
+  void settle(const Scalar& stored, std::span<double> numbers) const;
 };
 
 }  // namespace tutti::io

@@ -10,14 +10,9 @@ namespace {
 template <class Copy, class T>
 void transfer(Copy& copy, T& value) {
   if constexpr (std::is_same_v<T, Part>) {
-    // A binding of all members, so that a new one cannot be forgotten.
-    auto& [file, name, member, identity, shape, extent, inner_shape, chunk, access, is_virtual, may_have_holes,
-           ends_in_letters, address, filters, record, packing, enum_values, enum_names, dimensions] = value.array;
-    auto& [scale, offset, lowest, highest, missing_marks, missing_texts] = packing;
-    [&](auto&... members) { (transfer(copy, members), ...); }(
-        file, name, member, identity, shape, extent, inner_shape, chunk, access, is_virtual, may_have_holes,
-        ends_in_letters, address, filters, record, scale, offset, lowest, highest, missing_marks, missing_texts,
-        enum_values, enum_names, dimensions, value.axis, value.rows);
+    value.array.for_each_member([&](auto& member) { transfer(copy, member); });
+    transfer(copy, value.axis);
+    transfer(copy, value.rows);
   } else if constexpr (std::is_trivially_copyable_v<T>) {
     copy(&value, sizeof value);
   } else {

@@ -38,8 +38,8 @@ SampleView::SampleView(const Source& source, const FieldSpec& spec) {
   for (const std::size_t axis : order_) shape_.push_back(picks_[axis].count);
 }
 
-hdf5::Box SampleView::box(const Part& part, Range rows) const {
-  hdf5::Box box;
+Box SampleView::box(const Part& part, Range rows) const {
+  Box box;
   if (part.axis) box[*part.axis] = rows;
   if (part.array.ends_in_letters) box[part.array.shape.size() - 1] = {0, part.array.shape.back()};
   for (std::size_t axis = 0; axis < picks_.size() && dataset_axis(part, axis) < part.array.shape.size(); ++axis) {
@@ -54,8 +54,7 @@ hdf5::Box SampleView::box(const Part& part, Range rows) const {
   return box;
 }
 
-const std::byte* SampleView::locate(const Part& part, const hdf5::Box& box, const hdf5::Values& values,
-                                    Walk& walk) const {
+const std::byte* SampleView::locate(const Part& part, const Box& box, const Values& values, Walk& walk) const {
   const std::byte* first = values.first;
   for (std::size_t axis = 0; axis < picks_.size(); ++axis) {
     const std::size_t place = dataset_axis(part, axis);

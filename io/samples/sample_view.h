@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "io/formats/hdf5/array_reader.h"
+#include "io/formats/reader/array_reader.h"
 #include "io/samples/field_spec.h"
 #include "io/samples/source.h"
 
@@ -11,8 +11,8 @@ namespace tutti::io {
 // Nested loops that visit a sample's values in the model's order. The innermost comes first.
 struct Walk {
   std::size_t loops = 1;
-  hdf5::Coordinates counts{1};
-  hdf5::Coordinates strides{};  // in bytes
+  Coordinates counts{1};
+  Coordinates strides{};  // in bytes
 };
 
 // One sample in a reader's memory.
@@ -21,12 +21,12 @@ struct StoredSample {
   std::int64_t row;  // in the part's dataset
   const std::byte* first;
   const Walk* walk;
-  const hdf5::Holes* holes = nullptr;
+  const Holes* holes = nullptr;
 
   // Calls visit(first, stride, count) for each turn of the innermost loop.
   template <class Visit>
   void for_each_run(Visit visit) const {
-    hdf5::Coordinates index;
+    Coordinates index;
     std::fill_n(index.begin(), walk->loops, 0);
     for (const std::byte* place = first;;) {
       visit(place, walk->strides[0], walk->counts[0]);
@@ -49,10 +49,10 @@ class SampleView {
   [[nodiscard]] const Shape& shape() const { return shape_; }
 
   // What to read for some rows of a part.
-  [[nodiscard]] hdf5::Box box(const Part& part, Range rows) const;
+  [[nodiscard]] Box box(const Part& part, Range rows) const;
 
   // Gives the first value of the box's first sample, and sets the walk from there.
-  const std::byte* locate(const Part& part, const hdf5::Box& box, const hdf5::Values& values, Walk& walk) const;
+  const std::byte* locate(const Part& part, const Box& box, const Values& values, Walk& walk) const;
 
  private:
   std::vector<AxisPick> picks_;     // for each stored axis

@@ -64,7 +64,7 @@ Source::Source(std::vector<Part> parts, std::shared_ptr<const Supplier> supplier
   std::erase_if(parts_, [](const Part& part) { return part.rows.size() == 0; });
   if (parts_.empty()) reject("{} is empty: it has no samples", all);
   const Shape shape = sample_shape();
-  const hdf5::StoredArray* named = nullptr;
+  const StoredArray* named = nullptr;
   for (const Part& part : parts_) {
     if (named == nullptr && !part.array.dimensions.empty()) named = &part.array;
     if (named != nullptr && are_reordered(part.array.dimensions, named->dimensions)) {

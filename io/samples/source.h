@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "io/formats/hdf5/stored_array.h"
+#include "io/formats/arrays/stored_array.h"
 #include "runtime/base/range.h"
 
 namespace tutti::io {
@@ -19,7 +19,7 @@ bool are_reordered(std::vector<std::string> first, std::vector<std::string> seco
 
 // The samples that one dataset gives.
 struct Part {
-  hdf5::StoredArray array;
+  StoredArray array;
   std::optional<std::size_t> axis;  // the one that counts samples; without it, the dataset is one sample
   Range rows{0, 1};
 

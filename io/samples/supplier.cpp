@@ -15,9 +15,9 @@ Sources supplied_sources(Supplier supplier, const std::vector<FieldSpec>& specs)
     Part part{.array = {}, .axis = 0, .rows = {0, std::max<std::int64_t>(shared->rows, 0)}};
     part.array.file = shared->name;
     part.array.name = spec.name;
-    if (sample.size() >= hdf5::kMostAxes || std::ranges::any_of(sample, [](auto extent) { return extent < 1; })) {
+    if (sample.size() >= kMostAxes || std::ranges::any_of(sample, [](auto extent) { return extent < 1; })) {
       reject("{} has samples of shape {}. Give fewer than {} axes, each of at least 1", part.array.label(),
-             to_string(sample), hdf5::kMostAxes);
+             to_string(sample), kMostAxes);
     }
     part.array.shape = concatenate({part.rows.end}, sample);
     part.array.record.bytes = sizeof(double);
@@ -53,7 +53,7 @@ void SuppliedRows::fetch(std::int64_t epoch) {
 
 StoredSample SuppliedRows::first(const Field& field, Walk& walk) const {
   const Part& part = field.source().parts().front();
-  hdf5::Values values{reinterpret_cast<const std::byte*>(values_.at(field.spec().name).data())};
+  Values values{reinterpret_cast<const std::byte*>(values_.at(field.spec().name).data())};
   std::int64_t stride = sizeof(double);
   for (std::size_t axis = part.array.shape.size() - 1; axis > 0; stride *= part.array.shape[axis--]) {
     values.strides.at(axis) = stride;

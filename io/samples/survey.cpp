@@ -4,16 +4,13 @@
 #include <filesystem>
 
 #include "io/files/file_list.h"
-#include "io/formats/hdf5/storage_checks.h"
-#include "io/formats/hdf5/virtual_dataset.h"
+#include "io/formats/reader/open.h"
 #include "io/samples/part_codec.h"
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
 
 namespace tutti::io {
 namespace {
-
-using hdf5::Handle;
 
 // Files, and the fields that they hold.
 struct FileSet {
@@ -30,7 +27,7 @@ std::vector<FileSet> list_files(const FileEntries& entries) {
   return sets;
 }
 
-std::size_t sample_axis_of(const hdf5::StoredArray& array, const FieldSpec& spec) {
+std::size_t sample_axis_of(const StoredArray& array, const FieldSpec& spec) {
   const std::int64_t axes = std::ssize(array.shape) - (array.ends_in_letters ? 1 : 0);
   if (axes == 0)
     reject("{} has no axis to count the samples. For one sample a file, set 'samples: files'", array.label());
@@ -42,8 +39,11 @@ std::size_t sample_axis_of(const hdf5::StoredArray& array, const FieldSpec& spec
 }
 
 // The library does not tell which places of a virtual dataset it made up.
-void add_whole(const Handle& dataset, Part part, std::vector<Part>& parts) {
-  if (part.array.is_virtual && hdf5::has_holes(dataset)) {
+void add_whole(ArrayFile& file, Part part, std::vector<Part>& parts) {
+  if (part.array.is_ragged()) {
+    reject("{} is ragged: its rows have lengths of their own. Pad them to one length", part.array.label());
+  }
+  if (part.array.is_virtual && file.has_holes(part.array.name)) {
     reject(
         "{} is virtual, and some of it has no source, or one that was never written in full. Complete it, or give "
         "what is incomplete a fill value",
@@ -53,55 +53,49 @@ void add_whole(const Handle& dataset, Part part, std::vector<Part>& parts) {
 }
 
 // Reading the sources themselves lets their chunks be decoded once, and keeps few of them open.
-void add_rows(const Handle& dataset, const Part& whole, std::size_t axis, std::vector<Part>& parts) {
-  const auto pieces = whole.array.is_virtual ? hdf5::pieces_along(dataset, axis, whole.array.label()) : std::nullopt;
-  if (!pieces || pieces->empty() || whole.array.ends_in_letters) return add_whole(dataset, whole, parts);
-  for (const hdf5::VirtualPiece& piece : *pieces) {
-    const Handle source = hdf5::open_dataset(hdf5::open_file(piece.path), piece.path, piece.name);
-    hdf5::Dimensions dimensions;
-    parts.push_back({hdf5::describe(source, piece.path, piece.name, whole.array.member, dimensions, !piece.rows),
+void add_rows(ArrayFile& file, const Part& whole, std::size_t axis, std::vector<Part>& parts) {
+  const auto pieces = file.pieces_along(whole.array, axis);
+  if (!pieces || pieces->empty() || whole.array.ends_in_letters) return add_whole(file, whole, parts);
+  for (const VirtualPiece& piece : *pieces) {
+    parts.push_back({open_array_file(piece.path)->describe(piece.name, whole.array.member, !piece.rows),
                      piece.rows ? whole.axis : std::nullopt, piece.rows.value_or(Range{0, 1})});
     parts.back().array.packing = whole.array.packing;
     parts.back().array.record.scalar.kind = whole.array.record.scalar.kind;
   }
 }
 
-void add_groups(const Handle& file, const std::string& path, const FieldSpec& spec, std::vector<Part>& parts) {
-  std::vector<std::string> groups = hdf5::find_groups(file, spec.groups);
+void add_groups(ArrayFile& file, const std::string& path, const FieldSpec& spec, std::vector<Part>& parts) {
+  std::vector<std::string> groups = file.find_groups(spec.groups);
   if (groups.empty())
     reject("'{}' has no group that matches '{}'. Check data.samples and data.groups", path, spec.groups);
   std::ranges::sort(groups, naturally_before);
-  hdf5::Dimensions dimensions;
   for (const std::string& group : groups) {
     const std::string name = fmt::format("{}{}{}", group, spec.dataset.starts_with('/') ? "" : "/", spec.dataset);
-    Handle dataset;
     try {
-      dataset = hdf5::open_dataset(file, path, name);
+      file.attributes(name);
     } catch (const InputError& error) {
       reject("{}. If '{}' is not a sample, give data.groups a pattern that leaves it out", error.what(), group);
     }
-    add_whole(dataset, {hdf5::describe(dataset, path, name, spec.member, dimensions, true), std::nullopt}, parts);
+    add_whole(file, {file.describe(name, spec.member, true), std::nullopt}, parts);
   }
 }
 
 // Gives the number of samples added.
-std::int64_t add_parts(const Handle& file, const std::string& path, const FieldSpec& spec, std::vector<Part>& parts) {
+std::int64_t add_parts(ArrayFile& file, const std::string& path, const FieldSpec& spec, std::vector<Part>& parts) {
   if (spec.unit == SampleUnit::group) {
     const std::int64_t before = std::ssize(parts);
     add_groups(file, path, spec, parts);
     return std::ssize(parts) - before;
   }
-  const Handle dataset = hdf5::open_dataset(file, path, spec.dataset);
   const bool is_one_sample = spec.unit == SampleUnit::file;
-  hdf5::Dimensions dimensions;
-  Part whole{hdf5::describe(dataset, path, spec.dataset, spec.member, dimensions, is_one_sample), std::nullopt};
+  Part whole{file.describe(spec.dataset, spec.member, is_one_sample), std::nullopt};
   if (is_one_sample) {
-    add_whole(dataset, whole, parts);
+    add_whole(file, whole, parts);
   } else {
     const std::size_t axis = sample_axis_of(whole.array, spec);
     whole.axis = axis;
     whole.rows = {0, whole.array.shape[axis]};
-    add_rows(dataset, whole, axis, parts);
+    add_rows(file, whole, axis, parts);
   }
   return whole.rows.size();
 }
@@ -120,11 +114,10 @@ PartLists survey_share(const std::vector<FileSet>& sets, const std::vector<Field
       const auto label = [&](std::size_t field) {
         return fmt::format("'{}', dataset '{}'", path, specs[field].dataset);
       };
-      const hdf5::Lock lock;
-      const Handle file = hdf5::open_file(path);
+      const auto file = open_array_file(path);
       std::int64_t expected = 0;
       for (const std::size_t field : set.fields) {
-        const std::int64_t count = add_parts(file, path, specs[field], lists[field]);
+        const std::int64_t count = add_parts(*file, path, specs[field], lists[field]);
         if (field == set.fields.front()) expected = count;
         if (count != expected) reject_counts(label(set.fields.front()), expected, label(field), count);
       }

@@ -7,7 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "io/files/file.h"
-#include "io/formats/hdf5/scalar.h"
+#include "io/formats/arrays/scalar.h"
 #include "runtime/base/dtype.h"
 #include "runtime/base/error.h"
 #include "runtime/math/half.h"
@@ -32,19 +32,19 @@ std::vector<std::int64_t> sizes_in(const Json& list) {
 }
 
 // Of 0 bytes for a type that cannot be read. A complex number is two values.
-hdf5::Scalar scalar_named(const std::string& dtype) {
-  using enum hdf5::Scalar::Kind;
-  static const std::map<std::string, std::pair<hdf5::Scalar::Kind, std::int64_t>> types{
+Scalar scalar_named(const std::string& dtype) {
+  using enum Scalar::Kind;
+  static const std::map<std::string, std::pair<Scalar::Kind, std::int64_t>> types{
       {"F16", {floating, 2}},        {"BF16", {floating, 2}},        {"F32", {floating, 4}},
       {"F64", {floating, 8}},        {"C64", {floating, 4}},         {"I64", {signed_integer, 8}},
       {"I32", {signed_integer, 4}},  {"I16", {signed_integer, 2}},   {"I8", {signed_integer, 1}},
       {"U8", {unsigned_integer, 1}}, {"BOOL", {unsigned_integer, 1}}};
   const auto type = types.find(dtype);
-  return type == types.end() ? hdf5::Scalar{.bytes = 0} : hdf5::Scalar{type->second.first, false, type->second.second};
+  return type == types.end() ? Scalar{.bytes = 0} : Scalar{type->second.first, false, type->second.second};
 }
 
-void write_as(OutputFile& file, const std::vector<double>& values, const hdf5::Scalar& scalar) {
-  if (scalar.kind == hdf5::Scalar::Kind::floating) {
+void write_as(OutputFile& file, const std::vector<double>& values, const Scalar& scalar) {
+  if (scalar.kind == Scalar::Kind::floating) {
     with_float_type(scalar.bytes == sizeof(double) ? DType::f64 : DType::f32, [&]<class T>(T) {
       const std::vector<T> stored(values.begin(), values.end());
       file.write(stored.data(), stored.size() * sizeof(T));
@@ -111,7 +111,7 @@ void SafetensorsReader::read_bytes(Range bytes, void* destination) {
 void SafetensorsReader::check(const std::string& name, bool allows_integers) const {
   const Entry& entry = entries_.at(name);
   const auto [kind, swapped, width] = scalar_named(entry.dtype);
-  if (width == 0 || (kind != hdf5::Scalar::Kind::floating && !allows_integers)) {
+  if (width == 0 || (kind != Scalar::Kind::floating && !allows_integers)) {
     reject("'{}': tensor '{}' has type {}; save it as F16, BF16, F32 or F64", path_, name, entry.dtype);
   }
   if (const std::int64_t count = element_count(entry.shape); entry.bytes.size() != count * width) {
@@ -144,7 +144,7 @@ std::vector<double> SafetensorsReader::read(const std::string& name, Range value
   std::vector<std::byte> stored(bytes.size());
   read_bytes(bytes, stored.data());
   std::vector<double> wide(values.size());
-  hdf5::widen(scalar_named(entry.dtype), stored.data(), width, values.size(), wide.data());
+  widen(scalar_named(entry.dtype), stored.data(), width, values.size(), wide.data());
   return wide;
 }
 

@@ -31,7 +31,7 @@ compile() {
   ccache "$compiler" "${flags[@]}" -c "$work/$1.cpp" -o "${objects[-1]}"
 }
 compile target tests/fuzz/model_file.cpp
-compile reader io/weights/{model_file,safetensors,name_pattern}.cpp io/formats/hdf5/scalar.cpp
+compile reader io/weights/{model_file,safetensors,name_pattern}.cpp io/formats/arrays/scalar.cpp
 compile model trainer/model/captured_{graph,layers}.cpp
 for folder in base graph ops passes; do compile "$folder" runtime/"$folder"/*.cpp; done
 # Where a library has a function again, the first one, which is the sanitized one, counts.

@@ -24,7 +24,7 @@ command -v "$compiler" >/dev/null || fail "there is no $compiler. Install clang 
 cd "$root"
 launch/install.sh build
 mkdir -p "$work"
-sources=(tests/fuzz/targets.cpp runtime/base/{shape,text}.cpp io/samples/slices.cpp io/formats/hdf5/scalar.cpp
+sources=(tests/fuzz/targets.cpp runtime/base/{shape,text}.cpp io/samples/slices.cpp io/formats/arrays/scalar.cpp
   io/weights/safetensors.cpp io/files/{encoding,file,input_file,scratch_file,text_reader,unicode}.cpp
   io/import/number.cpp io/import/arrays/{array_reader,idx,npy,zip_archive}.cpp
   io/import/csv/{header_search,layout,number_reader,row_reader,sample,stray_quotes,table}.cpp

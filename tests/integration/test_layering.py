@@ -32,6 +32,7 @@ ORDERS = {
 LIBRARIES = {
     "trainer/cli": r"CLI/|CLI11",
     "io": r"(hdf5/.*)?(hdf5|H5)|(zlib|libdeflate|lzf|zstd|zstd_errors|utf8proc)\.h",
+    "io/formats/codecs": r"(blosc|bzlib|lz4|lzma)\.h",
     "io/files": r"iconv\.h|unicode/",
     "io/formats/yaml": r"yaml-cpp/",
     "io/formats/onnx_module": r"onnx/|google/protobuf/",

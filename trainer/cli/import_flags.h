@@ -97,6 +97,8 @@ inline void add_csv(CLI::App& app, io::CsvImport& csv, io::ImportOptions& option
   list_of("COLUMNS", app.add_option("--target", csv.targets, "Quantities to predict"))->excludes("--label");
   const Options layout{
       list_of("COLUMNS", app.add_option("--features", csv.features, "The inputs. Default: all the others")),
+      list_of("COLUMNS", app.add_option("--categorical", csv.categorical,
+                                        "Inputs to store one-hot. Columns of a few words are so anyway")),
       one_of({"float32", "float64", "int32", "uint8"},
              app.add_option("--type", csv.type, "Of the features. Default: float32, or float64 if needed"))};
   list_of("COLUMNS", app.add_option("--ignore", csv.ignored, "Leave these out"));
@@ -160,7 +162,7 @@ inline void add_formats(CLI::App& command, ImportArguments& arguments) {
     return *app.preparse_callback([&arguments, name](std::size_t /*words*/) { arguments.format = name; });
   };
   io::ImportOptions& options = arguments.options;
-  add_csv(*format("csv", "A table of numbers in a CSV or TSV file").alias("tsv"), arguments.csv, options);
+  add_csv(*format("csv", "A table in a CSV or TSV file").alias("tsv"), arguments.csv, options);
   add_numpy(*format("numpy", "NumPy's .npy and .npz files").alias("npy")->alias("npz"), arguments.numpy);
   add_images(format("images", "JPEG and PNG files, in a folder for each class"), arguments.images, options);
   add_text(format("text", "Running text, for a language model"), arguments.text, options);

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
+#include "io/formats/arrays/attributes.h"
 #include "io/formats/hdf5/library.h"
 
 // All of this needs a Lock.
@@ -14,12 +14,7 @@ bool has_attribute(const Handle& object, const char* name);
 // Empty if the object has no such attribute, or if it is not one short text.
 std::string text_attribute(const Handle& object, const char* name);
 
-struct Numbers {
-  std::vector<double> values;
-  bool are_integers = false;  // by their type
-};
-
-// Also out of a text, such as "-999.f", whose other words are passed over. `label` names the object in messages.
-Numbers number_attribute(const Handle& object, const char* name, const std::string& label);
+// `label` names the object in messages.
+Attributes attributes_of(const Handle& object, const std::string& label);
 
 }  // namespace tutti::io::hdf5

@@ -1,13 +1,11 @@
 #include "io/formats/hdf5/identity.h"
 
-#include <fmt/core.h>
 #include <hdf5.h>
-#include <sys/stat.h>
 
 #include <algorithm>
 #include <string>
 
-#include "runtime/base/text.h"
+#include "io/formats/arrays/plain_file.h"
 
 namespace tutti::io::hdf5 {
 namespace {
@@ -21,8 +19,6 @@ std::string name_by(ssize_t (*get_name)(hid_t, char*, std::size_t), const Handle
 }  // namespace
 
 std::uint64_t identity_of(const Handle& dataset) {
-  struct stat file {};
-  if (stat(name_by(H5Fget_name, dataset).c_str(), &file) != 0) return 0;
 #if H5_VERSION_GE(1, 12, 0)
   H5O_info2_t object{};
   if (H5Oget_info3(dataset.get(), &object, H5O_INFO_BASIC) < 0) return 0;
@@ -32,8 +28,7 @@ std::uint64_t identity_of(const Handle& dataset) {
   if (H5Oget_info2(dataset.get(), &object, H5O_INFO_BASIC) < 0) return 0;
   const auto& place = object.addr;
 #endif
-  return stable_hash(fmt::format("{} {} {}", file.st_dev, file.st_ino,
-                                 std::string_view(reinterpret_cast<const char*>(&place), sizeof place)));
+  return io::identity_of(name_by(H5Fget_name, dataset).c_str(), std::as_bytes(std::span(&place, 1)));
 }
 
 }  // namespace tutti::io::hdf5

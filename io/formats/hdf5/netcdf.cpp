@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <span>
 
 #include "io/formats/hdf5/attributes.h"
 
@@ -19,15 +20,8 @@ Handle follow(const Handle& in_file, hobj_ref_t reference) {
   return Handle(H5Rdereference2(in_file.get(), H5P_DEFAULT, H5R_OBJECT, &reference));
 }
 
-// The dataset of each axis's dimension. A coordinate variable is its own.
-std::vector<hobj_ref_t> scales_of(const Handle& dataset) {
-  const int axes = H5Sget_simple_extent_ndims(Handle(H5Dget_space(dataset.get())).get());
-  if (!has_attribute(dataset, "DIMENSION_LIST")) {
-    hobj_ref_t own = 0;
-    const bool is_scale = axes == 1 && has_attribute(dataset, "_Netcdf4Dimid");
-    return is_scale && H5Rcreate(&own, dataset.get(), ".", H5R_OBJECT, -1) >= 0 ? std::vector{own}
-                                                                                : std::vector<hobj_ref_t>{};
-  }
+// The first of each axis, or 0.
+std::vector<hobj_ref_t> attached_scales(const Handle& dataset, int axes) {
   const Handle attribute(H5Aopen(dataset.get(), "DIMENSION_LIST", H5P_DEFAULT));
   const Handle type(H5Tvlen_create(H5T_STD_REF_OBJ));
   std::array<hvl_t, H5S_MAX_RANK> lists{};
@@ -36,11 +30,25 @@ std::vector<hobj_ref_t> scales_of(const Handle& dataset) {
     return {};
   }
   std::vector<hobj_ref_t> scales;
-  for (const hvl_t& list : lists) {
-    if (list.len > 0) scales.push_back(*static_cast<const hobj_ref_t*>(list.p));
+  for (const hvl_t& list : std::span(lists).first(axes)) {
+    scales.push_back(list.len > 0 ? *static_cast<const hobj_ref_t*>(list.p) : 0);
     H5free_memory(list.p);
   }
-  if (std::ssize(scales) != axes) scales.clear();
+  return scales;
+}
+
+int count_axes(const Handle& dataset) { return H5Sget_simple_extent_ndims(Handle(H5Dget_space(dataset.get())).get()); }
+
+// The dataset of each axis's dimension. A coordinate variable is its own.
+std::vector<hobj_ref_t> scales_of(const Handle& dataset) {
+  if (!has_attribute(dataset, "DIMENSION_LIST")) {
+    hobj_ref_t own = 0;
+    const bool is_scale = count_axes(dataset) == 1 && has_attribute(dataset, "_Netcdf4Dimid");
+    return is_scale && H5Rcreate(&own, dataset.get(), ".", H5R_OBJECT, -1) >= 0 ? std::vector{own}
+                                                                                : std::vector<hobj_ref_t>{};
+  }
+  std::vector<hobj_ref_t> scales = attached_scales(dataset, count_axes(dataset));
+  if (std::ranges::count(scales, hobj_ref_t{0}) > 0) scales.clear();
   return scales;
 }
 
@@ -82,7 +90,7 @@ bool is_netcdf(const Handle& dataset) {
   };
   // Any variable but a single number has attributes, which lead to its dimensions.
   if (!has_any_attribute(dataset)) {
-    return H5Sget_simple_extent_ndims(Handle(H5Dget_space(dataset.get())).get()) == 0 && file_has("_NCProperties");
+    return count_axes(dataset) == 0 && file_has("_NCProperties");
   }
   // Files from before netCDF 4.4.1 show it only in their dimensions.
   return file_has("_NCProperties") || is_marked(dataset) ||
@@ -98,6 +106,16 @@ bool is_bare_dimension(const Handle& dataset) {
 bool holds_letters(const Handle& dataset) {
   const Handle type(H5Dget_type(dataset.get()));
   return H5Tget_class(type.get()) == H5T_STRING && H5Tget_size(type.get()) == 1 && is_netcdf(dataset);
+}
+
+std::optional<std::string> attached_scale(const Handle& dataset, std::size_t axis) {
+  if (!has_attribute(dataset, "DIMENSION_LIST")) return std::nullopt;
+  const std::vector<hobj_ref_t> scales = attached_scales(dataset, count_axes(dataset));
+  if (axis >= scales.size() || scales[axis] == 0) return std::nullopt;
+  const Handle scale = follow(dataset, scales[axis]);
+  std::array<char, 4096> path{};
+  if (!scale || count_axes(scale) != 1 || is_bare_dimension(scale)) return std::nullopt;
+  return H5Iget_name(scale.get(), path.data(), path.size()) > 0 ? std::optional(path.data()) : std::nullopt;
 }
 
 std::vector<Dimension> Dimensions::of(const Handle& dataset, const std::string& path) {

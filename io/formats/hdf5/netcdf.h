@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -18,6 +19,9 @@ bool is_bare_dimension(const Handle& dataset);
 
 // Whether it is of netCDF's type `char`, whose last axis spells a text.
 bool holds_letters(const Handle& dataset);
+
+// The path of the first dimension scale that is attached to an axis, if there is one.
+std::optional<std::string> attached_scale(const Handle& dataset, std::size_t axis);
 
 struct Dimension {
   std::string name;

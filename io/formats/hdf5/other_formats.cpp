@@ -18,17 +18,14 @@ struct Format {
   std::string_view remedy;
 };
 
-constexpr std::string_view kNccopy = "Convert it with nccopy -k nc4 OLD NEW";
 constexpr std::string_view kRewrite = "Store its arrays as HDF5, as with h5py";
 constexpr std::string_view kUnpack = "Unpack it first";
 constexpr std::string_view kImages = "Convert folders of images with tutti import images";
 constexpr std::array kFormats{
-    Format{"CDF\x01", "a netCDF-3 (classic) file", kNccopy},
-    Format{"CDF\x02", "a netCDF-3 (64-bit offset) file", kNccopy},
-    Format{"CDF\x05", "a netCDF-3 (CDF-5) file", kNccopy},
     Format{"MATLAB 5.0", "a MATLAB 5 file (-v6 or -v7)", "Save it again with save(..., '-v7.3')"},
     Format{"\x93NUMPY", "a NumPy file", "Convert it with tutti import npz"},
-    Format{"PK\x03\x04", "a zip archive, such as NumPy's .npz", "Convert an .npz with tutti import npz"},
+    Format{"PK\x03\x04", "a zip archive, such as NumPy's .npz",
+           "Convert an .npz with tutti import npz, or unzip a Zarr store"},
     Format{"\x0e\x03\x13\x01", "an HDF4 file", "Convert it with h4toh5"},
     Format{"\0\0\x08"sv, "an IDX file", "Convert it with tutti import idx"},
     Format{"GRIB", "a GRIB file", "Convert it with cdo -f nc4 copy OLD NEW"},
@@ -75,7 +72,7 @@ std::string why_file_is_unreadable(const std::string& path, const std::string& c
   const bool lacks_signature = mentions(cause, "signature not found");
   if (known != kFormats.end() || (lacks_signature && is_text(start))) {
     const Format& format = known != kFormats.end() ? *known : kText;
-    return fmt::format("is {}, but Tutti reads only HDF5 and netCDF-4. {}", format.name, format.remedy);
+    return fmt::format("is {}, but Tutti reads only HDF5, netCDF and Zarr. {}", format.name, format.remedy);
   }
   if (mentions(cause, "already open for write")) {
     return "is still being written, or its writer died. Wait for the writer, or clear its mark with h5clear -s";

@@ -38,6 +38,10 @@ int take_member(hid_t compound, std::string_view& path) {
          array.member.empty() ? "" : fmt::format(" in which '{}' names no values", array.member), join(names));
 }
 
+[[noreturn]] void reject_nesting(const StoredArray& array) {
+  reject("{} is ragged in more than one way. Store one list of numbers for each row", array.label());
+}
+
 bool is_ieee(hid_t type, std::size_t bytes) {
   std::size_t sign = 0;
   std::size_t exponent = 0;
@@ -96,6 +100,9 @@ Handle trimmed(hid_t type, std::string_view path) {
     const int rank = H5Tget_array_dims2(type, extents.data());
     return Handle(H5Tarray_create2(trimmed(Handle(H5Tget_super(type)).get(), path).get(), rank, extents.data()));
   }
+  if (H5Tget_class(type) == H5T_VLEN) {
+    return Handle(H5Tvlen_create(trimmed(Handle(H5Tget_super(type)).get(), path).get()));
+  }
   return Handle(H5Tcopy(scalar_of(type) ? type : H5T_NATIVE_DOUBLE));
 }
 
@@ -106,7 +113,12 @@ ValueType::ValueType(const Handle& dataset, const StoredArray& array) : leaf_(H5
   is_raw_ = !holds_pointers(leaf_.get());
   std::string_view path = array.member;
   H5T_class_t family = H5Tget_class(leaf_.get());
-  for (; family == H5T_COMPOUND || family == H5T_ARRAY; family = H5Tget_class(leaf_.get())) {
+  for (; family == H5T_COMPOUND || family == H5T_ARRAY || family == H5T_VLEN; family = H5Tget_class(leaf_.get())) {
+    if (family == H5T_VLEN) {
+      if (std::exchange(is_ragged_, true) || !inner_shape_.empty()) reject_nesting(array);
+      leaf_ = Handle(H5Tget_super(leaf_.get()));
+      continue;
+    }
     if (family == H5T_ARRAY) {
       std::array<hsize_t, H5S_MAX_RANK> extents{};
       const int rank = std::max(0, H5Tget_array_dims2(leaf_.get(), extents.data()));
@@ -122,9 +134,7 @@ ValueType::ValueType(const Handle& dataset, const StoredArray& array) : leaf_(H5
   }
 
   if (!path.empty()) reject("{} has no member '{}'. Correct or remove 'field'", array.label(), array.member);
-  if (family == H5T_VLEN) {
-    reject("{} is ragged: its rows have lengths of their own. Pad them to one length", array.label());
-  }
+  if (is_ragged_ && holds_pointers(leaf_.get())) reject_nesting(array);
   if (std::ranges::count(std::array{H5T_INTEGER, H5T_FLOAT, H5T_ENUM, H5T_BITFIELD, H5T_STRING}, family) == 0) {
     reject("{} holds neither numbers nor text; store it with an integer or floating-point type", array.label());
   }
@@ -135,10 +145,20 @@ ValueType::ValueType(const Handle& dataset, const StoredArray& array) : leaf_(H5
   const auto leaf_bytes = static_cast<double>(H5Tget_size(leaf_.get()));
   const double end =
       static_cast<double>(in_file_.offset) + static_cast<double>(element_count(inner_shape_)) * leaf_bytes;
-  if (end > static_cast<double>(in_file_.bytes)) reject("{} has a damaged type. Copy the file again", array.label());
+  if (end > static_cast<double>(is_ragged_ ? kLargestChunkBytes : in_file_.bytes)) {
+    reject("{} has a damaged type. Copy the file again", array.label());
+  }
 }
 
-Record ValueType::in_memory() const { return {in_file_.scalar, element_count(inner_shape_) * in_file_.scalar.bytes}; }
+std::int64_t ValueType::item_bytes() const {
+  return is_ragged_ ? element_count(inner_shape_) * in_file_.scalar.bytes : 0;
+}
+
+Record ValueType::in_memory() const {
+  static_assert(sizeof(hvl_t) == sizeof(RaggedRow) && offsetof(hvl_t, p) == offsetof(RaggedRow, items));
+  return {in_file_.scalar,
+          is_ragged_ ? std::int64_t{sizeof(RaggedRow)} : element_count(inner_shape_) * in_file_.scalar.bytes};
+}
 
 Handle ValueType::memory_type(const Handle& dataset, const StoredArray& array) {
   return trimmed(Handle(H5Dget_type(dataset.get())).get(), array.member);

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "io/formats/hdf5/stored_array.h"
+#include "io/formats/arrays/stored_array.h"
+#include "io/formats/hdf5/library.h"
 
 namespace tutti::io::hdf5 {
 
@@ -11,6 +12,9 @@ class ValueType {
   ValueType(const Handle& dataset, const StoredArray& array);
 
   [[nodiscard]] const Shape& inner_shape() const { return inner_shape_; }
+
+  // Of one item of a ragged row in memory, or 0.
+  [[nodiscard]] std::int64_t item_bytes() const;
 
   // Whether in_file() describes the file's bytes. Odd numbers and variable lengths need the library's conversion.
   [[nodiscard]] bool is_raw() const { return is_raw_; }
@@ -28,6 +32,7 @@ class ValueType {
   Shape inner_shape_;
   Record in_file_;
   bool is_raw_ = true;
+  bool is_ragged_ = false;
 };
 
 }  // namespace tutti::io::hdf5

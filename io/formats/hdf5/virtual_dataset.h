@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "io/formats/arrays/array_file.h"
 #include "io/formats/hdf5/library.h"
-#include "runtime/base/range.h"
 
 // The sources of a virtual dataset. All of this needs a Lock.
 namespace tutti::io::hdf5 {
@@ -21,13 +21,6 @@ std::size_t count_mappings(const Handle& creation);
 
 // Rejects a source that is missing or too small, which HDF5 would read as zeros.
 VirtualSource open_source(const Handle& dataset, const Handle& creation, std::size_t mapping, const std::string& label);
-
-// Whole rows of a source. Without `rows`, all of the source is one row.
-struct VirtualPiece {
-  std::string path;
-  std::string name;
-  std::optional<Range> rows;
-};
 
 // In order, if the dataset does nothing but join its sources along `axis`. They can then be read without it.
 std::optional<std::vector<VirtualPiece>> pieces_along(const Handle& dataset, std::size_t axis,

@@ -7,6 +7,7 @@
 #include "io/files/file_list.h"
 #include "io/files/unicode.h"
 #include "io/import/column_name.h"
+#include "io/import/csv/categories.h"
 #include "io/import/csv/label_column.h"
 #include "io/import/csv/number_reader.h"
 #include "io/import/legend.h"
@@ -27,8 +28,7 @@ CsvImport completed(const Import& import, CsvImport request) {
   request.format.keeps_empty_rows = request.keep_missing;
   if (!import.like()) return request;
   const Precedent& like = *import.like();
-  request.features = like.texts("feature_names");
-  if (request.features.empty()) like.reject_as_changed("feature_names");
+  request.features = Categories::columns_of(like);
   request.type = like.attribute("type");
   if (request.type == "float32") request.type.clear();  // which this table may outgrow
   if (request.label.empty() && request.targets.empty()) {
@@ -99,14 +99,17 @@ class NumberColumns {
  public:
   // Without a `type`, it is the smaller float that keeps every number as it was written.
   NumberColumns(Import& import, const CsvTable& table, CsvNumberReader& numbers, std::string dataset, Columns columns,
-                std::string type)
+                std::string type, Categories* categories = nullptr)
       : import_(import),
         table_(table),
         numbers_(numbers),
         dataset_(std::move(dataset)),
         columns_(std::move(columns)),
+        categories_(categories),
         may_round_(!type.empty()),
-        type_(std::move(type)) {}
+        type_(std::move(type)) {
+    for (const std::size_t column : columns_) widths_.push_back(categories == nullptr ? 0 : categories->count(column));
+  }
   NumberColumns(const NumberColumns&) = delete;
   NumberColumns& operator=(const NumberColumns&) = delete;
 
@@ -114,8 +117,9 @@ class NumberColumns {
   void survey(const CsvRow& row) {
     const bool seeks_type_alone = ++rows_ > kRowsCheckedEarly && numbers_.knows_mark();
     if (seeks_type_alone && !type_.empty()) return;
-    for (const std::size_t column : columns_) {
-      if (seeks_type_alone && has_few_digits(row[column])) continue;
+    for (std::size_t i = 0; i < columns_.size(); ++i) {
+      const std::size_t column = columns_[i];
+      if (widths_[i] > 0 || (seeks_type_alone && has_few_digits(row[column]))) continue;
       if (const double value = numbers_.survey(row, column); !type_.empty() || fits_float(value)) continue;
       type_ = "float64";
       import_.note(fmt::format("{}: float32 cannot hold {}, so the {} are float64", table_.where(row, column),
@@ -142,9 +146,19 @@ class NumberColumns {
  private:
   template <class T>
   void store_as() {
-    hdf5::Writer::Stream& stream = import_.add_dataset(dataset_, {std::ssize(columns_)}, StoredType::of<T>());
-    append_ = [this, &stream, values = std::vector<T>(columns_.size())](const CsvRow& row) mutable {
-      for (std::size_t i = 0; i < values.size(); ++i) values[i] = narrow<T>(row, columns_[i]);
+    std::int64_t width = 0;
+    for (const std::size_t each : widths_) width += std::max<std::int64_t>(static_cast<std::int64_t>(each), 1);
+    hdf5::Writer::Stream& stream = import_.add_dataset(dataset_, {width}, StoredType::of<T>());
+    append_ = [this, &stream, values = std::vector<T>()](const CsvRow& row) mutable {
+      values.clear();
+      for (std::size_t i = 0; i < columns_.size(); ++i) {
+        if (widths_[i] == 0) {
+          values.push_back(narrow<T>(row, columns_[i]));
+          continue;
+        }
+        values.resize(values.size() + widths_[i]);
+        if (const auto place = categories_->place_of(row, columns_[i])) values[values.size() - widths_[i] + *place] = 1;
+      }
       stream.append(values);
     };
   }
@@ -176,6 +190,8 @@ class NumberColumns {
   CsvNumberReader& numbers_;
   std::string dataset_;
   Columns columns_;
+  Categories* categories_;
+  std::vector<std::size_t> widths_;  // the count of each column's categories, or 0
   bool may_round_;
   std::string type_;
   std::int64_t rows_ = 0;
@@ -187,6 +203,7 @@ struct Roles {
   std::optional<std::size_t> label;
   Columns targets;
   Columns features;
+  Columns categorical;
 };
 
 Roles assign_roles(Import& import, const CsvTable& table, const CsvImport& request) {
@@ -199,6 +216,10 @@ Roles assign_roles(Import& import, const CsvTable& table, const CsvImport& reque
 
   roles.features = table.columns(request.features, import.like() ? "--like needs the column" : "--features");
   if (request.features.empty()) roles.features = default_features(import, table, taken);
+  roles.categorical = table.columns(request.categorical, "--categorical");
+  for (const std::size_t column : roles.categorical) {
+    if (std::ranges::count(roles.features, column) == 0) roles.features.push_back(column);
+  }
   std::ranges::sort(taken);
   std::erase_if(roles.features, [&](std::size_t column) { return std::ranges::binary_search(taken, column); });
   if (roles.features.empty()) {
@@ -234,7 +255,7 @@ void write_target_names(Import& import, const std::vector<std::string>& names) {
 void convert(Import& import, const CsvImport& given) {
   CsvImport request = completed(import, given);
   std::vector<std::string> choices{request.label};
-  for (const auto* list : {&request.targets, &request.features, &request.ignored}) {
+  for (const auto* list : {&request.targets, &request.features, &request.categorical, &request.ignored}) {
     choices.insert(choices.end(), list->begin(), list->end());
   }
   CsvTable table(request.path, request.format, choices, import.listener());
@@ -242,8 +263,9 @@ void convert(Import& import, const CsvImport& given) {
     allow_for_no_labels(*import.like(), table, request);
   const Roles roles = assign_roles(import, table, request);
 
+  Categories categories(import, table, roles.features, roles.categorical);
   CsvNumberReader numbers(table, request.keep_missing);
-  NumberColumns features(import, table, numbers, "features", roles.features, request.type);
+  NumberColumns features(import, table, numbers, "features", roles.features, request.type, &categories);
   std::optional<NumberColumns> targets;
   if (!roles.targets.empty()) {
     targets.emplace(import, table, numbers, "targets", roles.targets, request.type == "float64" ? "float64" : "");
@@ -257,9 +279,8 @@ void convert(Import& import, const CsvImport& given) {
   });
   numbers.end_survey(import.listener());
 
-  const std::vector<std::string> names = table.names_of(roles.features);
+  const std::vector<std::string> names = categories.write_names();
   import.summarize(fmt::format("{} features: {}", format_count(std::ssize(names)), some_of(names)));
-  import.writer().write_texts("feature_names", names);
   import.writer().set_attribute("type", features.begin());
   if (table.layout().header_line == 0) {
     import.writer().set_attribute(Legend::kWidthAttribute, std::to_string(table.layout().columns.size()));
@@ -277,6 +298,7 @@ void convert(Import& import, const CsvImport& given) {
     if (targets) targets->append(row);
     if (labels) labels->append(row);
   });
+  categories.note_unknown();
 }
 
 }  // namespace tutti::io

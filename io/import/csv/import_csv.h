@@ -16,6 +16,7 @@ struct CsvImport {
   std::string label;
   std::vector<std::string> targets;
   std::vector<std::string> features;  // if empty, all the other columns
+  std::vector<std::string> categorical;
   std::vector<std::string> ignored;
   std::string type;  // of the features: float32, float64, int32 or uint8; if empty, the float that keeps them
   bool keep_missing = false;

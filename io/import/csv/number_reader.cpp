@@ -69,9 +69,10 @@ double CsvNumberReader::read_word(const CsvRow& row, std::size_t column) const {
   }
   const bool is_first = row.line() == table_.layout().data_line;
   reject("{}: {} is not a finite number. {}", where, excerpt(cell),
-         is_first ? "Name a column of classes with --label, and leave others out with --ignore. If this line is not "
-                    "data, give --header-line and --data-line"
-                  : "Correct it, or leave the column out with --ignore");
+         is_first
+             ? "Name a column of classes with --label and inputs that are categories with --categorical, and leave "
+               "others out with --ignore. If this line is not data, give --header-line and --data-line"
+             : "Correct it, name a column of categories with --categorical, or leave it out with --ignore");
 }
 
 }  // namespace tutti::io

@@ -82,7 +82,7 @@ double memory_to_cache(const io::Split& split, std::size_t given) {
 
 DataFacts data_facts(const DataSpec& spec, const io::Split& split) {
   const io::Field& input = *io::MemoryPlan(split.fields(), split.order().samples, spec.loading.memory).widest;
-  const io::hdf5::StoredArray& array = input.source().parts().front().array;
+  const io::StoredArray& array = input.source().parts().front().array;
   const bool streamed = will_stream(split);
   return {.file = array.file,
           .label = input.label(),

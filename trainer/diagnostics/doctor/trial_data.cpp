@@ -21,7 +21,7 @@ struct Probe {
 Probe probe_files(const io::Split& train, std::int64_t block_rows, double seconds) {
   std::deque<io::FieldReader> readers;
   for (const io::Field& field : train.fields()) readers.emplace_back(field, block_rows);
-  io::hdf5::Scratch memory;
+  io::Scratch memory;
   const Range share = share_of(train.subset().rows, train.order().rank, train.order().ranks);
   io::LoadCost cost;
   std::vector<io::WantedRow> rows;

@@ -6,10 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "io/formats/hdf5/library.h"
-#include "io/formats/hdf5/scalar.h"
+#include "io/formats/arrays/attributes.h"
+#include "io/formats/arrays/scalar.h"
 
-namespace tutti::io::hdf5 {
+namespace tutti::io {
 
 // What stored values stand for, by netCDF's conventions. Marks and limits are in stored numbers.
 struct Packing {
@@ -36,7 +36,7 @@ struct Packing {
   }
 };
 
-// Makes `scalar` unsigned if the attributes say so. Needs a Lock.
-Packing packing_of(const Handle& dataset, Scalar& scalar, const std::string& label);
+// Makes `scalar` unsigned if the attributes say so. Only netCDF's numbers have a default fill.
+Packing packing_of(const Attributes& attributes, Scalar& scalar, bool has_default_fill, const std::string& label);
 
-}  // namespace tutti::io::hdf5
+}  // namespace tutti::io

@@ -1,11 +1,12 @@
-#include "io/formats/hdf5/scalar.h"
+#include "io/formats/arrays/scalar.h"
 
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <cstring>
 
-namespace tutti::io::hdf5 {
+namespace tutti::io {
 namespace {
 
 struct Half {
@@ -45,7 +46,52 @@ void widen_as(bool swapped, const std::byte* first, std::int64_t stride, std::in
   }
 }
 
+// Which of a number's bytes, counted from the lowest, lies at `index`.
+std::int64_t significance(const Scalar& scalar, std::int64_t index) {
+  return scalar.swapped == (std::endian::native == std::endian::little) ? scalar.bytes - 1 - index : index;
+}
+
+std::int64_t half_bits(double value) {
+  const double size = std::abs(value);
+  const std::int64_t sign = std::signbit(value) ? 0x8000 : 0;
+  if (!(size < 65520)) return sign + (std::isnan(value) ? 0x7e00 : 0x7c00);
+  const int exponent = size < 0x1p-14 ? -14 : std::ilogb(size);
+  return sign + std::int64_t{exponent + 14} * 1024 + std::llrint(std::ldexp(size, 10 - exponent));
+}
+
 }  // namespace
+
+std::string Scalar::name() const {
+  if (is_text()) return "text";
+  return (kind == Kind::floating ? "float" : kind == Kind::signed_integer ? "int" : "uint") + std::to_string(8 * bytes);
+}
+
+std::int64_t integer_at(const Scalar& scalar, const std::byte* place) {
+  std::uint64_t bits = 0;
+  for (std::int64_t i = 0; i < scalar.bytes; ++i) {
+    bits |= std::to_integer<std::uint64_t>(place[i]) << 8 * significance(scalar, i);
+  }
+  const std::int64_t unused = scalar.kind == Scalar::Kind::signed_integer ? 64 - 8 * scalar.bytes : 0;
+  return static_cast<std::int64_t>(bits << unused) >> unused;
+}
+
+void store(const Scalar& scalar, std::int64_t value, std::byte* place) {
+  for (std::int64_t i = 0; i < scalar.bytes; ++i) {
+    place[i] = static_cast<std::byte>(static_cast<std::uint64_t>(value) >> 8 * significance(scalar, i));
+  }
+}
+
+void store(const Scalar& scalar, double value, std::byte* place) {
+  std::int64_t bits = 0;
+  if (scalar.kind != Scalar::Kind::floating) {
+    bits = std::abs(value) < 0x1p63 ? static_cast<std::int64_t>(value) : 0;
+  } else if (scalar.bytes == sizeof(double)) {
+    bits = std::bit_cast<std::int64_t>(value);
+  } else {
+    bits = scalar.bytes == sizeof(float) ? std::bit_cast<std::int32_t>(static_cast<float>(value)) : half_bits(value);
+  }
+  store(scalar, bits, place);
+}
 
 void widen(const Scalar& scalar, const std::byte* first, std::int64_t stride, std::int64_t count, double* values) {
   using Widen = decltype(&widen_as<double>);
@@ -68,4 +114,4 @@ std::string_view text_at(const Scalar& scalar, const std::byte* place) {
   return text.substr(0, text.find_last_not_of(' ') + 1);
 }
 
-}  // namespace tutti::io::hdf5
+}  // namespace tutti::io

@@ -1,19 +1,20 @@
-#include "io/formats/hdf5/packing.h"
-
-#include <hdf5.h>
+#include "io/formats/arrays/packing.h"
 
 #include <cmath>
 #include <optional>
 
 #include "io/files/unicode.h"
-#include "io/formats/hdf5/attributes.h"
-#include "io/formats/hdf5/netcdf.h"
 #include "runtime/base/error.h"
 
-namespace tutti::io::hdf5 {
+namespace tutti::io {
 namespace {
 
 using Kind = Scalar::Kind;
+
+struct Numbers {
+  std::vector<double> values;
+  bool are_integers = false;  // by their type
+};
 
 constexpr double kMissing = std::numeric_limits<double>::quiet_NaN();
 
@@ -23,9 +24,8 @@ double span_of(const Scalar& scalar) { return std::ldexp(1, static_cast<int>(8 *
 double least_of(const Scalar& scalar) { return scalar.kind == Kind::signed_integer ? -span_of(scalar) / 2 : 0; }
 
 // What netCDF stores where nothing was written. Bytes have too few values to spare one.
-std::optional<double> default_fill(const Handle& dataset, const Scalar& scalar) {
-  const H5T_class_t family = H5Tget_class(Handle(H5Dget_type(dataset.get())).get());
-  if (scalar.bytes == 1 || (family != H5T_INTEGER && family != H5T_FLOAT) || !is_netcdf(dataset)) return std::nullopt;
+std::optional<double> default_fill(const Scalar& scalar) {
+  if (scalar.bytes == 1) return std::nullopt;
   if (scalar.kind == Kind::floating) return 0x1.ep122;
   // Those of 64 bits are one further from the end, which a double cannot tell.
   return scalar.kind == Kind::signed_integer ? least_of(scalar) + 1 : span_of(scalar) - 1;
@@ -33,27 +33,27 @@ std::optional<double> default_fill(const Handle& dataset, const Scalar& scalar) 
 
 class PackingReader {
  public:
-  PackingReader(const Handle& dataset, Scalar& scalar, const std::string& label)
-      : dataset_(dataset), scalar_(scalar), label_(label), was_signed_(scalar.kind == Kind::signed_integer) {}
+  PackingReader(const Attributes& attributes, Scalar& scalar, const std::string& label)
+      : attributes_(attributes), scalar_(scalar), label_(label), was_signed_(scalar.kind == Kind::signed_integer) {}
 
-  Packing read() {
-    if (has_any_attribute(dataset_)) read_attributes();
+  Packing read(bool has_default_fill) {
+    if (!attributes_.empty()) read_attributes();
     // Read as unsigned, the default fill would lie amid the values.
-    const std::optional<double> mark = is_reinterpreted() ? std::nullopt : default_fill(dataset_, scalar_);
-    if (mark && !has_attribute(dataset_, "_FillValue")) packing_.missing_marks.push_back(*mark);
+    const std::optional<double> mark = has_default_fill && !is_reinterpreted() ? default_fill(scalar_) : std::nullopt;
+    if (mark && !attributes_.contains("_FillValue")) packing_.missing_marks.push_back(*mark);
     return packing_;
   }
 
  private:
   void read_attributes() {
-    if (was_signed_ && lower_case(text_attribute(dataset_, "_Unsigned")) == "true") {
+    if (was_signed_ && lower_case(text_attribute(attributes_, "_Unsigned")) == "true") {
       scalar_.kind = Kind::unsigned_integer;
     }
     for (const double scale : exactly(1, "scale_factor").values) packing_.scale = scale;
     for (const double offset : exactly(1, "add_offset").values) packing_.offset = offset;
     read_limits();
     for (const char* name : {"missing_value", "_FillValue"}) {
-      for (const double mark : number_attribute(dataset_, name, label_).values) {
+      for (const double mark : number_attribute(attributes_, name, label_)) {
         packing_.missing_marks.push_back(as_stored(mark));
       }
     }
@@ -63,8 +63,10 @@ class PackingReader {
 
   // None if the attribute is absent.
   [[nodiscard]] Numbers exactly(std::size_t count, const char* name) const {
-    Numbers numbers = number_attribute(dataset_, name, label_);
-    if (numbers.values.size() != count && has_attribute(dataset_, name)) {
+    if (!attributes_.contains(name)) return {};
+    Numbers numbers{number_attribute(attributes_, name, label_),
+                    attributes_.at(name).kind == Attribute::Kind::integers};
+    if (numbers.values.size() != count) {
       reject("{}: its attribute '{}' must be {}", label_, name, count == 1 ? "one number" : "two numbers");
     }
     return numbers;
@@ -90,7 +92,7 @@ class PackingReader {
   }
 
   [[nodiscard]] Numbers given_limits() const {
-    if (has_attribute(dataset_, "valid_range")) return exactly(2, "valid_range");
+    if (attributes_.contains("valid_range")) return exactly(2, "valid_range");
     const Numbers low = exactly(1, "valid_min");
     const Numbers high = exactly(1, "valid_max");
     return {{low.values.empty() ? -Packing::kNoLimit : low.values[0],
@@ -124,7 +126,7 @@ class PackingReader {
     if (is_real || high < least_of(scalar_) + span_of(scalar_) - 1) packing_.highest = high;
   }
 
-  const Handle& dataset_;
+  const Attributes& attributes_;
   Scalar& scalar_;
   const std::string& label_;
   bool was_signed_;
@@ -143,13 +145,13 @@ void Packing::mask(std::span<double> values) const {
   }
 }
 
-Packing packing_of(const Handle& dataset, Scalar& scalar, const std::string& label) {
-  if (!scalar.is_text()) return PackingReader(dataset, scalar, label).read();
+Packing packing_of(const Attributes& attributes, Scalar& scalar, bool has_default_fill, const std::string& label) {
+  if (!scalar.is_text()) return PackingReader(attributes, scalar, label).read(has_default_fill);
   Packing packing;
   for (const char* name : {"missing_value", "_FillValue"}) {
-    if (std::string text = text_attribute(dataset, name); !text.empty()) packing.missing_texts.push_back(text);
+    if (std::string text = text_attribute(attributes, name); !text.empty()) packing.missing_texts.push_back(text);
   }
   return packing;
 }
 
-}  // namespace tutti::io::hdf5
+}  // namespace tutti::io

@@ -1,12 +1,12 @@
-#include "io/formats/hdf5/stored_array.h"
+#include "io/formats/hdf5/dataset.h"
 
-#include <fnmatch.h>
 #include <hdf5.h>
 
 #include <algorithm>
 #include <array>
-#include <sstream>
 
+#include "io/formats/hdf5/attributes.h"
+#include "io/formats/hdf5/filters.h"
 #include "io/formats/hdf5/identity.h"
 #include "io/formats/hdf5/other_formats.h"
 #include "io/formats/hdf5/storage_checks.h"
@@ -45,9 +45,7 @@ void describe_axes(const Handle& dataset, Dimensions& dimensions, StoredArray& a
     array.shape[axis] = std::max(array.shape[axis], dimension.unlimited_length);
     ++axis;
   }
-  double count = 1;
-  for (const std::int64_t length : array.shape) count *= static_cast<double>(std::max<hsize_t>(length, 1));
-  if (count > static_cast<double>(kMaxElements)) reject("{} has more than 2^46 values", array.label());
+  check_shape(array);
 }
 
 // netCDF moves a variable aside if a dimension has its name.
@@ -70,25 +68,26 @@ void explain_other_object(const Handle& file, const std::string& path, const std
   }
 }
 
+bool has_default_fill(const Handle& dataset) {
+  const H5T_class_t family = H5Tget_class(Handle(H5Dget_type(dataset.get())).get());
+  return (family == H5T_INTEGER || family == H5T_FLOAT) && is_netcdf(dataset);
+}
+
 // Gives whether ChunkDecoder can decode all chunks.
 bool describe_chunks(const Handle& creation, std::int64_t record_bytes, StoredArray& array) {
   std::array<hsize_t, H5S_MAX_RANK> extents{};
   H5Pget_chunk(creation.get(), H5S_MAX_RANK, extents.data());
   array.chunk.assign(extents.begin(), extents.begin() + std::ssize(array.shape));
-  auto bytes = static_cast<double>(record_bytes);
-  for (const std::int64_t extent : array.chunk) bytes *= static_cast<double>(extent);
-  if (bytes < 1 || bytes > static_cast<double>(kLargestChunkBytes)) {
-    reject("{} has chunks of shape {}, but a chunk may take at most {}. Store it in smaller chunks, as h5repack does",
-           array.label(), to_string(array.chunk), format_bytes(kLargestChunkBytes));
-  }
+  check_chunk(array, record_bytes);
   for (int index = 0; index < H5Pget_nfilters(creation.get()); ++index) {
-    std::size_t count = 1;
-    Filter& filter = array.filters.emplace_back();
-    filter.id = H5Pget_filter2(creation.get(), index, nullptr, &count, &filter.parameter, 0, nullptr, nullptr);
+    std::array<unsigned, 8> parameters{};
+    std::size_t count = parameters.size();
+    const int id = H5Pget_filter2(creation.get(), index, nullptr, &count, parameters.data(), 0, nullptr, nullptr);
+    array.filters.push_back(filter_of(id, parameters));
   }
   unsigned options = 0;
   H5Pget_chunk_opts(creation.get(), &options);
-  return options == 0 && std::ranges::all_of(array.filters, ChunkDecoder::knows);
+  return options == 0 && std::ranges::count(array.filters, Filter::Codec::other, &Filter::codec) == 0;
 }
 
 // Gives whether the values lie at one address, in the file that was opened rather than in one that it links to.
@@ -103,8 +102,6 @@ bool describe_address(const Handle& dataset, const Handle& creation, std::int64_
 }
 
 }  // namespace
-
-std::string StoredArray::label() const { return fmt::format("'{}', dataset '{}'", file, name); }
 
 Handle open_dataset(const Handle& file, const std::string& path, const std::string& name) {
   Handle dataset(H5Dopen2(file.get(), name.c_str(), H5P_DEFAULT));
@@ -130,6 +127,7 @@ StoredArray describe(const Handle& dataset, const std::string& path, const std::
   describe_axes(dataset, dimensions, array);
   const ValueType type(dataset, array);
   array.inner_shape = type.inner_shape();
+  array.item_bytes = type.item_bytes();
   type.list_enum(array.enum_values, array.enum_names);
 
   const Handle creation(H5Dget_create_plist(dataset.get()));
@@ -142,42 +140,11 @@ StoredArray describe(const Handle& dataset, const std::string& path, const std::
     array.access = StoredArray::Access::by_address;
   }
   array.record = array.access == StoredArray::Access::library ? type.in_memory() : type.in_file();
-  array.packing = packing_of(dataset, array.record.scalar, label);
+  array.packing = packing_of(attributes_of(dataset, label), array.record.scalar, has_default_fill(dataset), label);
   const bool is_unallocated = layout == H5D_CONTIGUOUS && H5Dget_storage_size(dataset.get()) == 0;
   array.may_have_holes = (layout == H5D_CHUNKED || is_unallocated) && !has_chosen_fill(dataset);
-  array.ends_in_letters = array.shape.size() > (holds_one_sample ? 0 : 1) && holds_letters(dataset);
-  if (array.ends_in_letters) {
-    array.record.scalar.bytes = array.shape.back();
-    if (!array.dimensions.empty()) array.dimensions.pop_back();
-  }
+  if (holds_letters(dataset)) spell_last_axis(array, holds_one_sample);
   return array;
-}
-
-std::vector<std::string> find_groups(const Handle& file, const std::string& pattern) {
-  const auto collect = [](hid_t /*group*/, const char* name, const auto* /*link*/, void* list) -> herr_t {
-    static_cast<std::vector<std::string>*>(list)->emplace_back(name);
-    return 0;
-  };
-  std::vector<std::string> paths{""};
-  std::istringstream levels(pattern);
-  for (std::string level; std::getline(levels, level, '/');) {
-    if (level.empty()) continue;
-    for (const std::string& parent : std::exchange(paths, {})) {
-      std::vector<std::string> names;
-      if (H5Literate_by_name(file.get(), (parent + "/").c_str(), H5_INDEX_NAME, H5_ITER_NATIVE, nullptr, collect,
-                             &names, H5P_DEFAULT) < 0) {
-        reject("the group '{}/' cannot be listed ({}). The file may be damaged", parent, last_error());
-      }
-      for (const std::string& name : names) {
-        if (fnmatch(level.c_str(), name.c_str(), 0) != 0) continue;
-        // What cannot be opened stays in, so that a broken link is an error rather than a lost sample.
-        const std::string path = fmt::format("{}/{}", parent, name);
-        const Handle object(H5Oopen(file.get(), path.c_str(), H5P_DEFAULT));
-        if (!object || H5Iget_type(object.get()) == H5I_GROUP) paths.push_back(path);
-      }
-    }
-  }
-  return paths;
 }
 
 }  // namespace tutti::io::hdf5
