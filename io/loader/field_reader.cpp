@@ -1,5 +1,6 @@
 #include "io/loader/field_reader.h"
 
+#include "runtime/base/error.h"
 #include "runtime/base/span_log.h"
 #include "runtime/base/stopwatch.h"
 
@@ -9,25 +10,96 @@ namespace {
 // Reading through a gap of this size costs about as much as another read.
 constexpr std::int64_t kLargestGapBytes = 32 << 10;
 
+// Room for the pieces that two runs of rows and their windows lie in, or for those around a few patches.
+std::size_t own_cache_bytes(const Field& field, std::int64_t most_rows) {
+  constexpr std::int64_t kLeast = 256 << 10;
+  const Source& source = field.source();
+  const auto sample = static_cast<std::int64_t>(field.unpacked_length() * sizeof(double));
+  std::int64_t frame = source.row_bytes() + (source.parts().front().array.is_ragged() ? sample : 0);
+  if (!source.patch().empty()) frame = std::min(frame, 8 * (sample + source.chunk_bytes()));
+  return kLeast + (2 * most_rows + source.samples().span().size() - 1) * frame;
+}
+
 }  // namespace
 
-FieldReader::FieldReader(const Field& field, std::int64_t most_rows) : field_(field), most_rows_(most_rows) {
+FieldReader::FieldReader(const Field& field, std::int64_t most_rows, std::shared_ptr<RegionReader> regions)
+    : field_(field), most_rows_(most_rows), regions_(std::move(regions)) {
+  if (regions_) return;
   if (const Supplier* supplier = field.source().supplier()) {
     supplied_.emplace(*supplier, std::min(most_rows, SuppliedRows::block_rows(*supplier)));
+  } else if (field.source().is_cut()) {
+    regions_ = std::make_shared<RegionReader>(
+        std::vector{&field}, std::make_shared<PieceCache>(own_cache_bytes(field, most_rows), most_rows));
   } else {
     reader_.reserve(most_rows * field.source().row_bytes(), field.source().chunk_bytes());
   }
 }
 
 std::size_t FieldReader::bytes_for(const Field& field, std::int64_t most_rows) {
+  if (field.source().is_cut()) return RegionReader::bytes_for({&field}) + own_cache_bytes(field, most_rows);
   return most_rows * field.source().row_bytes() + 2 * ChunkDecoder::room_for(field.source().chunk_bytes());
 }
 
-void FieldReader::load(std::span<const WantedRow> rows, std::byte* samples, LoadCost& cost) {
+Tiles FieldReader::tiles_of(std::int64_t row) const {
+  const Shape& patch = field_.source().patch();
+  const PatchPoint size = last_extents(patch, patch.size());
+  return {patch.empty() ? size : field_.source().samples().extent_of(row), size};
+}
+
+Patch FieldReader::middle_of(std::int64_t row) const {
+  const Tiles tiles = tiles_of(row);
+  const Patch tile = tiles[tiles.count() / 2];
+  return Patch::at(tile.corner, tile.size);
+}
+
+void FieldReader::read_cut(std::span<const WantedRow> rows,
+                           const std::function<void(const StoredSample&, std::int64_t)>& visit, Cover cover) {
+  for (const WantedRow& wanted : rows) {
+    const Tiles tiles = tiles_of(wanted.row);
+    for (std::int64_t tile = 0; tile < (cover == Cover::whole ? tiles.count() : 1); ++tile) {
+      const Patch patch = cover == Cover::whole ? tiles[tile] : middle_of(wanted.row);
+      StoredSample sample = regions_->read(field_, wanted.row, patch);
+      regions_->drop_foreign(patch);
+      sample.patch = &patch;
+      visit(sample, wanted.slot);
+    }
+  }
+}
+
+void FieldReader::read_stored(std::span<const WantedRow> rows, const std::function<void(const StoredSample&)>& visit) {
+  if (!regions_) return read(rows, [&](const StoredSample& sample, std::int64_t /*slot*/) { visit(sample); });
+  for (const WantedRow& wanted : rows) {
+    const Tiles tiles = tiles_of(wanted.row);
+    for (std::int64_t tile = 0; tile < tiles.count(); ++tile) {
+      regions_->for_each_stored_run(field_, wanted.row, tiles[tile], visit);
+    }
+  }
+}
+
+void FieldReader::load_cut(std::int64_t row, const Patch& patch, std::byte* place) {
+  StoredSample sample = regions_->read(field_, row, patch);
+  if (!field_.source().patch().empty()) sample.patch = &patch;
+  try {
+    field_.convert(sample, place);
+  } catch (const InputError&) {
+    // Only its regions know which variable and which step a bad value came from.
+    regions_->for_each_stored_run(field_, row, patch, [&](const StoredSample& run) { field_.check_present(run); });
+    throw;
+  }
+}
+
+void FieldReader::load(std::span<const WantedRow> rows, std::byte* samples, LoadCost& cost,
+                       std::span<const Patch> patches) {
   const Stopwatch watch;
   const std::size_t bytes = field_.sample_bytes();
-  read(rows, [&](const StoredSample& sample, std::int64_t slot) { field_.convert(sample, samples + slot * bytes); });
-  const ReadCost spent = reader_.take_cost();
+  if (regions_) {
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      load_cut(rows[i].row, patches.empty() ? middle_of(rows[i].row) : patches[i], samples + rows[i].slot * bytes);
+    }
+  } else {
+    read(rows, [&](const StoredSample& sample, std::int64_t slot) { field_.convert(sample, samples + slot * bytes); });
+  }
+  const ReadCost spent = regions_ ? regions_->take_cost() : reader_.take_cost();
   const double transform = std::max(0.0, watch.seconds() - spent.read_seconds - spent.decode_seconds);
   cost += {{spent.read_seconds, spent.decode_seconds, transform}, spent.chunks};
   log_spans("reader", {{"read", spent.read_seconds}, {"decode", spent.decode_seconds}, {"transform", transform}});
@@ -49,8 +121,8 @@ FieldReader::Stretch FieldReader::read_front(std::span<const WantedRow> rows) {
   const Source& source = field_.source();
   const std::size_t index = source.part_of(rows.front().row);
   const Part& part = source.parts()[index];
-  const std::int64_t shift = part.rows.begin - source.rows_of(index).begin;
-  const std::int64_t first = rows.front().row + shift;
+  const std::int64_t shift = part.rows.begin - source.variables().front().frames_of(index).begin;
+  const std::int64_t first = source.frame_of(rows.front().row) + shift;
   const std::int64_t chunk = part.chunk_rows();
 
   // A read ends with a chunk if it can. Where samples run along the last axis, every read is many small ones.
@@ -61,7 +133,7 @@ FieldReader::Stretch FieldReader::read_front(std::span<const WantedRow> rows) {
   std::int64_t last = first;
   std::size_t count = 1;
   for (; count < rows.size(); ++count) {
-    const std::int64_t row = rows[count].row + shift;
+    const std::int64_t row = source.frame_of(rows[count].row) + shift;
     if (row >= end || (row - last > gap + 1 && row / chunk != last / chunk)) break;
     last = row;
   }

@@ -13,11 +13,13 @@ namespace tutti::io {
 FileWatch::FileWatch(const Sources& sources, RankPlace place) {
   for (const auto& source : sources) {
     if (source->supplier() != nullptr) continue;
-    for (const Part& part : source->parts()) {
-      const std::string& file = part.array.file;
-      if (std::cmp_not_equal(stable_hash(file) % place.local_ranks, place.local_rank) || stamps_.contains(file))
-        continue;
-      if (const std::optional<Stamp> stamp = stamp_of(file)) stamps_[file] = *stamp;
+    for (const Variable& variable : source->variables()) {
+      for (const Part& part : variable.parts()) {
+        const std::string& file = part.array.file;
+        if (std::cmp_not_equal(stable_hash(file) % place.local_ranks, place.local_rank) || stamps_.contains(file))
+          continue;
+        if (const std::optional<Stamp> stamp = stamp_of(file)) stamps_[file] = *stamp;
+      }
     }
   }
 }
@@ -27,7 +29,9 @@ void FileWatch::keep_streamed(const std::vector<Split>& splits) {
   for (const Split& split : splits) {
     for (std::size_t field = 0; field < split.fields().size(); ++field) {
       if (split.is_cached(field)) continue;
-      for (const Part& part : split.fields()[field].source().parts()) streamed.insert(part.array.file);
+      for (const Variable& variable : split.fields()[field].source().variables()) {
+        for (const Part& part : variable.parts()) streamed.insert(part.array.file);
+      }
     }
   }
   std::erase_if(stamps_, [&](const auto& entry) { return !streamed.contains(entry.first); });

@@ -15,11 +15,12 @@ constexpr std::int64_t kMostProbes = 4096;
 constexpr std::int64_t kOpeningBytes = kProbedBytes / kMostProbes;  // what opening a dataset costs as much as
 
 std::uint32_t extend(std::uint32_t checksum, const Field& field, FieldReader& reader, std::span<const WantedRow> rows) {
-  reader.read(rows, [&](const StoredSample& sample, std::int64_t /*slot*/) {
+  const auto add = [&](const StoredSample& sample, std::int64_t /*slot*/) {
     field.for_each_stretch(sample, [&](std::span<const double> values, std::int64_t /*first*/) {
       checksum = libdeflate_crc32(checksum, values.data(), values.size_bytes());
     });
-  });
+  };
+  reader.read(rows, add, FieldReader::Cover::middle);
   return checksum;
 }
 
@@ -59,13 +60,15 @@ std::vector<Range> rows_of_files(const Source& source) {
     if (part == 0 || parts[part].array.file != parts[part - 1].array.file) files.push_back(source.rows_of(part));
     files.back().end = source.rows_of(part).end;
   }
+  std::erase_if(files, [](Range rows) { return rows.size() == 0; });
   return files;
 }
 
 std::vector<Range> rows_to_probe(const Field& field) {
   const Source& source = field.source();
   std::vector<Range> files = rows_of_files(source);
-  const std::int64_t row_cost = std::max(source.row_bytes(), 4 * element_count(field.sample_shape()));
+  const std::int64_t stored = source.patch().empty() ? source.row_bytes() : 8 * source.chunk_bytes();
+  const std::int64_t row_cost = std::max(stored, 4 * element_count(field.sample_shape()));
   if (source.rows() <= (kProbedBytes - std::ssize(source.parts()) * kOpeningBytes) / row_cost) return files;
 
   const std::int64_t step = step_of(source);
@@ -108,6 +111,11 @@ std::string fingerprint(const Split& split) {
   for (const Field& field : split.fields()) {
     text += fmt::format(", {} {}", to_string(field.sample_shape()),
                         field.source().supplier() != nullptr ? "supplied" : fmt::format("{:08x}", checksum_of(field)));
+  }
+  const SampleList& list = split.fields().front().source().samples();
+  for (const std::vector<double>* values : {&list.groups, &list.weights}) {
+    if (!values->empty())
+      text += fmt::format(", {:08x}", libdeflate_crc32(0, values->data(), std::span(*values).size_bytes()));
   }
   return text;
 }

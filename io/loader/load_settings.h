@@ -23,6 +23,7 @@ struct LoadSettings {
   ShuffleSettings shuffle;
   Augmentation augmentation;
   bool is_training = true;  // else the order is free, and a crop is centred
+  double tile_overlap = 0;  // outside training, the least share of a patch that the next tile covers too
 };
 
 }  // namespace tutti::io

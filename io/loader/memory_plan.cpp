@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include <bit>
+#include <cmath>
 
 #include "io/loader/block_scan.h"
 #include "runtime/base/resources.h"
@@ -40,6 +41,25 @@ std::size_t stack_bytes() {
   return bytes;
 }
 
+const Field& widest_of(const std::vector<Field>& fields) {
+  return *std::ranges::max_element(fields, {}, [](const Field& field) {
+    const Source& source = field.source();
+    return std::pair(source.has_frame_for_each_anchor(),
+                     source.row_bytes() * (source.is_cut() ? source.chunk_rows() : 1));
+  });
+}
+
+// Readers of regions keep their chunks in the stream's cache.
+std::size_t room_for_readers(const std::vector<Field>& fields, const Field& widest, std::int64_t rows,
+                             std::size_t budget) {
+  if (!widest.source().is_cut()) return std::clamp(2 * FieldReader::bytes_for(widest, rows), budget / 8, budget / 2);
+  std::vector<const Field*> all;
+  all.reserve(fields.size());
+  for (const Field& field : fields) all.push_back(&field);
+  const std::size_t each = RegionReader::bytes_for(all);
+  return std::clamp(2 * each, budget / 8, std::clamp(each, budget / 4, budget / 2));
+}
+
 }  // namespace
 
 // Half is left for the threads' stacks, the libraries and checkpoints.
@@ -59,38 +79,83 @@ std::size_t fit_prefetch(const std::vector<Field>& fields, std::int64_t batch_sa
 }
 
 MemoryPlan::MemoryPlan(const std::vector<Field>& fields, std::int64_t samples, std::size_t budget)
-    : widest(&*std::ranges::max_element(fields, {}, [](const Field& field) { return field.source().row_bytes(); })),
+    : widest(&widest_of(fields)),
       block_rows(widest->source().block_rows(block_bytes(budget))),
-      reader_bytes(std::clamp(2 * FieldReader::bytes_for(*widest, block_rows), budget / 8, budget / 2)) {
+      reader_bytes(room_for_readers(fields, *widest, block_rows, budget)) {
   const std::size_t room = budget - reader_bytes;
   const std::size_t room_per_sample = room / static_cast<std::size_t>(samples);
   std::size_t sample_bytes = 0;
   for (const Field& field : fields) sample_bytes += field.sample_bytes();
+  std::vector<const Field*> streamed;
   for (const Field& field : fields) {
-    // Labels are worth caching beside a stream: their chunks seldom match the blocks.
-    cached.push_back(sample_bytes <= room_per_sample ||
-                     (&field != widest && field.sample_bytes() <= room_per_sample / 2 / fields.size()));
+    // Labels are worth caching beside a stream: their chunks seldom match the blocks. Patches change with each epoch.
+    const bool is_small = &field != widest && field.sample_bytes() <= room_per_sample / 2 / fields.size();
+    cached.push_back(field.source().patch().empty() && (sample_bytes <= room_per_sample || is_small));
     if (cached.back()) {
       cache_bytes += field.sample_bytes() * static_cast<std::size_t>(samples);
     } else {
       slot_bytes += field.sample_bytes();
+      streamed.push_back(&field);
     }
   }
   stream_bytes = room - cache_bytes;
+  if (widest->source().is_cut()) pieces.emplace(streamed, widest->source());
+}
+
+// The last eighth lets the next window's last blocks load before this one ends.
+std::int64_t MemoryPlan::slots_in(std::size_t bytes) const {
+  const auto slots = static_cast<std::int64_t>(bytes / (slot_bytes + SampleStream::kIndexBytes));
+  return slots - slots / 8;
+}
+
+double MemoryPlan::draws_in_block(std::int64_t rows, const BatchOrder& order) const {
+  return static_cast<double>(order.samples) / static_cast<double>(widest->source().blocks(rows).size() - 1);
+}
+
+std::int64_t MemoryPlan::window_blocks(const ShuffleSettings& shuffle, const BatchOrder& order) const {
+  if (!pieces) return shuffle.window / shuffle.block;
+  return std::llround(static_cast<double>(std::min(shuffle.window, order.samples)) /
+                      draws_in_block(shuffle.block, order));
+}
+
+// A window is held as finished samples or as decoded chunks, whichever makes it larger. Chunks get only half of their
+// room, since a rank needs all those of each lane that it takes from.
+void MemoryPlan::choose_for_pieces(const PiecePlan& plan, ShuffleSettings& given, const BatchOrder& order) const {
+  constexpr int kUsualThreads = 4;
+  const auto room = static_cast<double>(stream_bytes);
+  const double held = room * 7 / 16;
+  const std::int64_t block = given.block > 0 ? given.block : plan.choose_block(block_rows, held);
+  const double each = draws_in_block(block, order);
+  if (given.window == 0) {
+    const auto all = static_cast<double>(order.samples);
+    const double as_chunks = plan.all_bytes() <= held ? all : std::min(all, held / plan.block_bytes(block) * each);
+    const std::int64_t as_samples =
+        slots_in(static_cast<std::size_t>(room - std::min(plan.passing_bytes(kUsualThreads), room / 2)));
+    const std::int64_t window = std::max(static_cast<std::int64_t>(as_chunks), as_samples);
+    given.window =
+        std::max<std::int64_t>(1, window >= order.samples ? order.batches_per_epoch() : window / order.batch_size) *
+        order.batch_size;
+  }
+  if (given.block > 0) return;
+  const auto window_rows =
+      static_cast<std::int64_t>(static_cast<double>(given.window) / each * static_cast<double>(block));
+  given.block = 2 * window_rows >= widest->source().chunk_rows() ? block : window_rows / kBlocksInLane + 1;
 }
 
 ShuffleSettings MemoryPlan::choose_shuffle(ShuffleSettings given, const BatchOrder& order) const {
   if (given.window == ShuffleSettings::kAll || (given.window == 0 && slot_bytes == 0)) return {ShuffleSettings::kAll};
-  if (given.window == 0) {
-    // The last eighth lets the next window's last blocks load before this one ends.
-    const auto slots = static_cast<std::int64_t>(stream_bytes / (slot_bytes + SampleStream::kIndexBytes));
-    given.window = std::max<std::int64_t>(1, (slots - slots / 8) / order.batch_size) * order.batch_size;
-  }
+  if (pieces) choose_for_pieces(*pieces, given, order);
+  if (given.window == 0)
+    given.window = std::max<std::int64_t>(1, slots_in(stream_bytes) / order.batch_size) * order.batch_size;
   if (given.block == 0) {
     // A chunk larger than the window is decoded many times in any case.
     given.block = block_rows <= given.window ? block_rows : ceil_div(given.window, kBlocksInLane);
   }
-  if (given.lanes == 0) given.lanes = choose_lanes(given.window / given.block, order.batch_size);
+  if (given.lanes > 0) return given;
+  // Ranks that share a lane of windows must each hold all its chunks, so the first few lanes are worth still more.
+  const std::int64_t blocks = window_blocks(given, order);
+  given.lanes =
+      choose_lanes(pieces ? std::max(blocks, std::min(2 * blocks, 2 * kBlocksInLane)) : blocks, order.batch_size);
   return given;
 }
 

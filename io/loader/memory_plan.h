@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "io/loader/load_settings.h"
+#include "io/loader/piece_plan.h"
 #include "io/samples/batch_order.h"
 #include "io/samples/field.h"
 
@@ -28,11 +29,20 @@ struct MemoryPlan {
   std::size_t reader_bytes;  // for all threads to read and decode in
   std::vector<bool> cached;  // for each field
   std::size_t cache_bytes = 0;
-  std::size_t stream_bytes = 0;  // what is left for the fields that are not
-  std::size_t slot_bytes = 0;    // one sample of those; 0 if there is none
+  std::size_t stream_bytes = 0;     // what is left for the fields that are not
+  std::size_t slot_bytes = 0;       // one sample of those; 0 if there is none
+  std::optional<PiecePlan> pieces;  // if they are cut from regions
 
   // Fills in the settings that are not given.
   [[nodiscard]] ShuffleSettings choose_shuffle(ShuffleSettings given, const BatchOrder& order) const;
+
+  // How many blocks a window mixes.
+  [[nodiscard]] std::int64_t window_blocks(const ShuffleSettings& shuffle, const BatchOrder& order) const;
+
+ private:
+  [[nodiscard]] double draws_in_block(std::int64_t rows, const BatchOrder& order) const;
+  [[nodiscard]] std::int64_t slots_in(std::size_t bytes) const;
+  void choose_for_pieces(const PiecePlan& plan, ShuffleSettings& given, const BatchOrder& order) const;
 };
 
 }  // namespace tutti::io

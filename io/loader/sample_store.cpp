@@ -9,19 +9,16 @@ namespace {
 
 // Fewer make a poor sample of sorted files, and more save little decoding.
 constexpr std::int64_t kEnoughBlocks = 16;
-
-std::vector<std::int64_t> in_samples(std::vector<std::int64_t> rows, const Subset& subset) {
-  for (std::int64_t& row : rows) row = subset.samples_before(row);
-  return rows;
-}
+constexpr std::size_t kSharedBlockBytes = 64 << 10;
 
 }  // namespace
 
-SampleStore::SampleStore(const std::vector<Field>& fields, const BatchOrder& order, const Subset& subset,
+SampleStore::SampleStore(const std::vector<Field>& fields, const BatchOrder& order, const Draws& draws,
                          const LoadSettings& settings, std::size_t budget, Communicator& communicator)
     : fields_(fields),
       order_(order),
-      subset_(subset),
+      draws_(draws),
+      subset_(draws.subset()),
       settings_(settings),
       // Each rank maps all of a shared cache.
       budget_(
@@ -38,8 +35,7 @@ SampleStore::SampleStore(const std::vector<Field>& fields, const BatchOrder& ord
   together(communicator, [&] {
     const ShuffleSettings& shuffle = settings.shuffle;
     if (order.shuffle && shuffle.window != ShuffleSettings::kAll) {
-      lanes_.emplace(order, in_samples(plan.widest->source().blocks(shuffle.block), subset), shuffle.lanes,
-                     shuffle.window);
+      lanes_.emplace(order, draws.blocks(plan.widest->source().blocks(shuffle.block)), shuffle.lanes, shuffle.window);
     }
     if (supplier != nullptr) {
       start_supply(*supplier);
@@ -54,7 +50,7 @@ SampleStore::SampleStore(const std::vector<Field>& fields, const BatchOrder& ord
 
 void SampleStore::cache(std::size_t field, const MemoryPlan& plan, Communicator& communicator) {
   const RankPlace place = communicator.place();
-  const std::size_t bytes = fields_[field].sample_bytes() * static_cast<std::size_t>(order_.samples);
+  const std::size_t bytes = fields_[field].sample_bytes() * static_cast<std::size_t>(subset_.samples());
   std::byte* memory = communicator.share_on_node(bytes);
   const int sharers = memory != nullptr ? place.local_ranks : 1;
   const std::size_t taken = bytes * static_cast<std::size_t>(place.local_ranks / sharers);
@@ -89,19 +85,63 @@ void SampleStore::start_supply(const Supplier& supplier) {
   }
 }
 
-void SampleStore::fetch_share(std::int64_t batch, SuppliedRows& supplied) {
+void SampleStore::fetch_share(SuppliedRows& supplied) {
   Stopwatch watch;
   supplied.clear();
-  for (const SampleStream::Held& held : share_) supplied.add(subset_.row_of(held.sample));
-  supplied.fetch(settings_.is_training ? batch / order_.batches_per_epoch() + 1 : 0);
+  for (const SampleStream::Held& held : share_) supplied.add(subset_.row_of(held.draw));
+  supplied.fetch(settings_.is_training ? epoch_ + 1 : 0);
   supply_cost_.seconds.read = watch.lap();
   for (std::size_t field = 0; field < fields_.size(); ++field)
     supplied.convert(fields_[field], own_caches_[field].data());
   supply_cost_.seconds.transform = watch.lap();
 }
 
+// The batches that should load together: a full permutation gains from as many as fit, and file order from few.
+std::int64_t SampleStore::wanted_batches(const StreamPlan& stream, std::int64_t block_rows) const {
+  const std::int64_t all = order_.batches_per_epoch();
+  const bool is_cut = fields_.front().source().is_cut();
+  if (order_.shuffle && (is_cut || std::ssize(stream.blocks) <= subset_.rows)) {
+    return stream.lanes ? stream.lanes->window_of(0).size() : all;
+  }
+  return std::min(all, ceil_div(kEnoughBlocks * block_rows, order_.largest_local_batch()));
+}
+
+// The cache keeps every chunk if it can. Else it keeps only those in passing, if the wanted batches then fit. Else it
+// keeps a whole window's, and then few batches need to load together.
+std::size_t SampleStore::add_piece_cache(StreamPlan& stream, const MemoryPlan& plan, std::size_t room,
+                                         std::size_t batch_bytes, std::int64_t& wanted) {
+  constexpr double kLeast = 1 << 20;
+  constexpr std::int64_t kFewBatches = 32;
+  const PiecePlan pieces(stream.fields, plan.widest->source());
+  const auto all = static_cast<double>(room);
+  const double most = std::max(all / 2, all - std::max(all / 8, static_cast<double>(batch_bytes)));
+  int& threads = stream.readers.threads;
+  while (threads > 1 && pieces.passing_bytes(threads) > std::max(most, pieces.passing_bytes(1))) --threads;
+
+  double bytes = std::min(std::max(pieces.passing_bytes(threads), std::min(kLeast, all / 2)), most);
+  bool holds_window = 1.0625 * pieces.all_bytes() <= most;
+  if (!holds_window && stream.lanes && bytes + 1.0625 * static_cast<double>(wanted * batch_bytes) > all) {
+    const ShuffleSettings& shuffle = settings_.shuffle;
+    const std::int64_t lanes = std::min(shuffle.lanes, order_.batch_size);
+    const Range share = order_.local_batch(0);
+    const std::int64_t own_lanes =
+        (share.end - 1) * lanes / order_.batch_size - share.begin * lanes / order_.batch_size + 1;
+    const auto blocks = static_cast<double>(std::max<std::int64_t>(plan.window_blocks(shuffle, order_), 1) * own_lanes);
+    holds_window = blocks / static_cast<double>(lanes) * pieces.block_bytes(shuffle.block) <= most;
+  }
+  if (holds_window) {
+    bytes = std::min(most, 1.0625 * pieces.all_bytes() + kLeast);
+    const auto fitting = static_cast<std::int64_t>((all - bytes) / static_cast<double>(batch_bytes));
+    wanted = std::clamp<std::int64_t>(fitting / 2, 1, std::min(wanted, kFewBatches));
+  }
+  const std::int64_t frames = pieces.most_frames(bytes);
+  decodes_again_ = frames < plan.widest->source().chunk_rows();
+  stream.cache = std::make_shared<PieceCache>(static_cast<std::size_t>(bytes), frames);
+  return static_cast<std::size_t>(bytes);
+}
+
 void SampleStore::start_stream(const MemoryPlan& plan, RankPlace place) {
-  StreamPlan stream{order_, std::exchange(lanes_, std::nullopt), subset_, {}, {}, {}};
+  StreamPlan stream{order_, std::exchange(lanes_, std::nullopt), &draws_, {}, {}, {}};
   std::size_t slot_bytes = SampleStream::kIndexBytes;
   for (std::size_t field = 0; field < fields_.size(); ++field) {
     if (places_[field].cached) continue;
@@ -109,34 +149,42 @@ void SampleStore::start_stream(const MemoryPlan& plan, RankPlace place) {
     slot_bytes += fields_[field].sample_bytes();
   }
   const std::int64_t block_rows = std::max(plan.block_rows, std::min(settings_.shuffle.block, subset_.rows));
-  stream.blocks = plan.widest->source().blocks(block_rows);
+  const Source& pace = plan.widest->source();
+  // Threads that share a cache take short blocks side by side.
+  stream.blocks = pace.blocks(pace.is_cut() ? pace.block_rows(kSharedBlockBytes) : block_rows);
   const std::size_t own_reader_bytes = plan.reader_bytes / place.local_ranks;
   const int threads = fit_address_space({budget_, settings_.threads}, budget_ - bytes_).threads;
-  stream.readers = fit_readers(stream.fields, {threads, block_rows}, own_reader_bytes);
+  std::int64_t wanted = wanted_batches(stream, block_rows);
+  const auto node_share =
+      static_cast<std::size_t>(std::min(order_.batch_size, order_.largest_local_batch() * place.local_ranks));
 
-  // The batches that should load together: a full permutation gains from as many as fit, and file order from few.
-  std::int64_t wanted = order_.batches_per_epoch();
-  if (!order_.shuffle || std::ssize(stream.blocks) > subset_.rows) {
-    wanted = std::min(wanted, ceil_div(kEnoughBlocks * block_rows, order_.largest_local_batch()));
-  } else if (stream.lanes) {
-    wanted = stream.lanes->window_of(0).size();
+  std::size_t room = room_ - bytes_;  // for the node's slots
+  std::size_t reading = 0;            // a rank's
+  if (pace.is_cut()) {
+    const std::size_t each = RegionReader::bytes_for(stream.fields);
+    stream.readers = {static_cast<int>(std::clamp<std::size_t>(own_reader_bytes / each, 1, threads)), block_rows};
+    reading = each * stream.readers.threads;
+    room += (own_reader_bytes - std::min(own_reader_bytes, reading)) * place.local_ranks;
+    const std::size_t cache =
+        add_piece_cache(stream, plan, room / place.local_ranks, node_share * slot_bytes / place.local_ranks, wanted);
+    room -= cache * place.local_ranks;
+    reading += cache;
+  } else {
+    stream.readers = fit_readers(stream.fields, {threads, block_rows}, own_reader_bytes);
+    reading = reader_bytes(stream.fields, stream.readers.most_rows) * stream.readers.threads;
   }
   if (!settings_.is_training) stream.lanes.emplace(order_, std::vector<std::int64_t>{}, order_.ranks, order_.samples);
 
-  const auto node_share =
-      static_cast<std::size_t>(std::min(order_.batch_size, order_.largest_local_batch() * place.local_ranks));
-  const auto fitting = std::max<std::int64_t>(1, static_cast<std::int64_t>((room_ - bytes_) / slot_bytes / node_share));
+  const auto fitting = std::max<std::int64_t>(1, static_cast<std::int64_t>(room / slot_bytes / node_share));
   stream.window_batches = std::min(wanted, fitting - fitting / 16);
   stream.held_batches = std::min(fitting, 2 * stream.window_batches);
 
-  const std::size_t needed =
-      bytes_ + stream.held_batches * node_share * slot_bytes +
-      reader_bytes(stream.fields, stream.readers.most_rows) * stream.readers.threads * place.local_ranks;
+  const std::size_t needed = bytes_ + stream.held_batches * node_share * slot_bytes + reading * place.local_ranks;
   if (needed > budget_) {
     notes_.push_back(fmt::format("{} takes {} rather than {}, since each rank must hold a batch and decode a chunk",
                                  plan.widest->label(), format_bytes(needed), format_bytes(budget_)));
   }
-  if (order_.shuffle) note_slow_shuffle(stream, block_rows, wanted);
+  if (order_.shuffle) note_slow_shuffle(stream, plan, block_rows, wanted);
 
   stream_ = std::make_unique<SampleStream>(std::move(stream));
   for (std::size_t field = 0, streamed = 0; field < fields_.size(); ++field) {
@@ -144,12 +192,13 @@ void SampleStore::start_stream(const MemoryPlan& plan, RankPlace place) {
   }
 }
 
-void SampleStore::note_slow_shuffle(const StreamPlan& stream, std::int64_t block_rows, std::int64_t shuffled_batches) {
+void SampleStore::note_slow_shuffle(const StreamPlan& stream, const MemoryPlan& plan, std::int64_t block_rows,
+                                    std::int64_t shuffled_batches) {
   const ShuffleSettings& shuffle = settings_.shuffle;
   const bool in_chunks =
       std::ranges::any_of(stream.fields, [](const Field* f) { return f->source().chunk_rows() > 1; });
-  if (in_chunks && (stream.window_batches < shuffled_batches || stream.readers.most_rows < block_rows ||
-                    (stream.lanes && shuffle.block < block_rows / 2))) {
+  if (in_chunks && (decodes_again_ || stream.window_batches < shuffled_batches ||
+                    stream.readers.most_rows < block_rows || (stream.lanes && shuffle.block < block_rows / 2))) {
     const char* remedy =
         budget_ < settings_.memory
             ? "The node cannot spare all of data.memory: lower it, free some memory, or raise ulimit -v"
@@ -162,7 +211,7 @@ void SampleStore::note_slow_shuffle(const StreamPlan& stream, std::int64_t block
                     "if ETL is high",
                     shuffle.lanes, order_.ranks));
   }
-  const std::int64_t window_blocks = stream.lanes ? shuffle.window / shuffle.block : kEnoughBlocks;
+  const std::int64_t window_blocks = stream.lanes ? plan.window_blocks(shuffle, order_) : kEnoughBlocks;
   if (window_blocks < kEnoughBlocks && shuffle.window < order_.samples) {
     notes_.push_back(fmt::format(
         "the shuffle mixes only {} blocks of {} rows at a time. If the files are sorted, raise data.memory or lower "
@@ -172,13 +221,14 @@ void SampleStore::note_slow_shuffle(const StreamPlan& stream, std::int64_t block
 }
 
 std::span<const SampleStream::Held> SampleStore::acquire(std::int64_t batch) {
+  epoch_ = batch / order_.batches_per_epoch();
   if (stream_) return stream_->acquire(batch);
   const Range share = order_.local_batch(batch);
   share_.clear();
   for (std::int64_t position = share.begin; position < share.end; ++position) {
     share_.push_back({lanes_ ? lanes_->sample_at(position) : order_.row_at(position), position - share.begin});
   }
-  if (supplied_ && !share_.empty()) fetch_share(batch, *supplied_);
+  if (supplied_ && !share_.empty()) fetch_share(*supplied_);
   return share_;
 }
 

@@ -16,7 +16,7 @@ class SampleStore {
  public:
   // Collective. Reads and checks the fields that fit in `budget` bytes on the node. The order depends on `settings`,
   // whose shuffle is chosen, and not on that.
-  SampleStore(const std::vector<Field>& fields, const BatchOrder& order, const Subset& subset,
+  SampleStore(const std::vector<Field>& fields, const BatchOrder& order, const Draws& draws,
               const LoadSettings& settings, std::size_t budget, Communicator& communicator);
 
   // Of the node's budget.
@@ -31,7 +31,8 @@ class SampleStore {
 
   [[nodiscard]] const std::byte* values(std::size_t field, const SampleStream::Held& held) const {
     const Place& place = places_[field];
-    return place.first + static_cast<std::size_t>(place.cached ? held.sample : held.slot) * place.sample_bytes;
+    const std::int64_t index = place.cached ? draws_.sample_of(held.draw, epoch_) : held.slot;
+    return place.first + static_cast<std::size_t>(index) * place.sample_bytes;
   }
 
  private:
@@ -43,13 +44,20 @@ class SampleStore {
 
   void cache(std::size_t field, const MemoryPlan& plan, Communicator& communicator);
   void start_supply(const Supplier& supplier);
-  void fetch_share(std::int64_t batch, SuppliedRows& supplied);
+  void fetch_share(SuppliedRows& supplied);
   void start_stream(const MemoryPlan& plan, RankPlace place);
-  void note_slow_shuffle(const StreamPlan& stream, std::int64_t block_rows, std::int64_t shuffled_batches);
+  [[nodiscard]] std::int64_t wanted_batches(const StreamPlan& stream, std::int64_t block_rows) const;
+  // Gives a rank's bytes of it.
+  std::size_t add_piece_cache(StreamPlan& stream, const MemoryPlan& plan, std::size_t room, std::size_t batch_bytes,
+                              std::int64_t& wanted);
+  void note_slow_shuffle(const StreamPlan& stream, const MemoryPlan& plan, std::int64_t block_rows,
+                         std::int64_t shuffled_batches);
 
   std::span<const Field> fields_;
   BatchOrder order_;
-  Subset subset_;
+  const Draws& draws_;
+  const Subset& subset_;
+  std::int64_t epoch_ = 0;  // of the last batch
   LoadSettings settings_;
   std::size_t budget_;
   std::size_t room_;  // for samples

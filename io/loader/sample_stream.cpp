@@ -8,6 +8,11 @@
 #include "runtime/base/stopwatch.h"
 
 namespace tutti::io {
+namespace {
+
+constexpr std::size_t kPatchBytesInHand = 64 << 10;
+
+}  // namespace
 
 SampleStream::SampleStream(StreamPlan plan) : plan_(std::move(plan)), memory_(plan_.fields.size()) {
   const std::int64_t share = plan_.order.local_batch(0).size();
@@ -15,6 +20,9 @@ SampleStream::SampleStream(StreamPlan plan) : plan_(std::move(plan)), memory_(pl
   free_slots_.reserve(slot_count_);
   for (std::size_t field = 0; field < memory_.size(); ++field) {
     memory_[field].reserve(slot_count_ * plan_.fields[field]->sample_bytes());
+    // Few, so that the threads share one large sample's chunks rather than each hold another's.
+    if (plan_.fields[field]->source().patch().empty() || most_patches_ > 0) continue;
+    most_patches_ = ceil_div(kPatchBytesInHand, plan_.fields[field]->sample_bytes());
   }
   for (Window& each : windows_) {
     each.samples.reserve(plan_.window_batches * share);
@@ -23,8 +31,9 @@ SampleStream::SampleStream(StreamPlan plan) : plan_(std::move(plan)), memory_(pl
   threads_.reserve(plan_.readers.threads);
   try {
     for (int thread = 0; thread < plan_.readers.threads; ++thread) {
-      std::deque<FieldReader>& readers = readers_.emplace_back();
-      for (const Field* field : plan_.fields) readers.emplace_back(*field, plan_.readers.most_rows);
+      Readers& readers = readers_.emplace_back();
+      const auto regions = plan_.cache ? std::make_shared<RegionReader>(plan_.fields, plan_.cache) : nullptr;
+      for (const Field* field : plan_.fields) readers.fields.emplace_back(*field, plan_.readers.most_rows, regions);
       threads_.push_back(start_loader_thread<std::thread>([this, &readers] { work(readers); }));
     }
   } catch (const std::exception&) {
@@ -82,7 +91,7 @@ void SampleStream::restart(Lock& lock, std::int64_t batch) {
   work_waiting_.notify_all();
 }
 
-void SampleStream::work(std::deque<FieldReader>& readers) {
+void SampleStream::work(Readers& readers) {
   Lock lock(mutex_);
   while (!stopping_) {
     const bool worked = next_batch_ >= 0 && (load_next_block(lock, readers) || list_next_window(lock));
@@ -117,15 +126,17 @@ bool SampleStream::list_next_window(Lock& lock) {
   const Stopwatch watch;
   next.samples.clear();
   next.rows.clear();
+  const std::int64_t epoch = next.batches.begin / plan_.order.batches_per_epoch();
   for (std::int64_t batch = next.batches.begin; batch < next.batches.end; ++batch) {
     const Range share = plan_.order.local_batch(batch);
     for (std::int64_t position = share.begin; position < share.end; ++position) {
-      const std::int64_t sample = plan_.lanes ? plan_.lanes->sample_at(position) : plan_.order.row_at(position);
-      next.rows.push_back({plan_.subset.row_of(sample), std::ssize(next.samples)});
-      next.samples.push_back({sample, 0});
+      const std::int64_t draw = plan_.lanes ? plan_.lanes->sample_at(position) : plan_.order.row_at(position);
+      next.rows.push_back(
+          {plan_.draws->subset().row_of(plan_.draws->sample_of(draw, epoch)), std::ssize(next.samples)});
+      next.samples.push_back({draw, 0});
     }
   }
-  std::ranges::sort(next.rows, {}, &WantedRow::row);
+  std::ranges::sort(next.rows, {}, [](WantedRow wanted) { return std::pair(wanted.row, wanted.slot); });
   log_spans("reader", {{"list samples", watch.seconds()}});
 
   lock.lock();
@@ -138,7 +149,7 @@ bool SampleStream::list_next_window(Lock& lock) {
 }
 
 // Windows load in order, so the one in use never waits for slots that a later one has taken.
-bool SampleStream::load_next_block(Lock& lock, std::deque<FieldReader>& readers) {
+bool SampleStream::load_next_block(Lock& lock, Readers& readers) {
   slots_awaited_ = 0;
   Window* loading = &window(in_use_);
   if (loading->listed && !loading->error && loading->taken == loading->rows.size()) loading = &window(in_use_ + 1);
@@ -148,11 +159,15 @@ bool SampleStream::load_next_block(Lock& lock, std::deque<FieldReader>& readers)
   std::span<WantedRow> rows = std::span(loading->rows).subspan(first);
   const std::int64_t block_end = *std::ranges::upper_bound(plan_.blocks, rows.front().row);
   rows = {rows.begin(), std::ranges::lower_bound(rows, block_end, {}, &WantedRow::row)};
+  if (most_patches_ > 0) rows = rows.first(std::min(rows.size(), most_patches_));
   if (rows.size() > free_slots_.size()) {
     slots_awaited_ = rows.size();
     return false;
   }
+  readers.patches.clear();
+  const std::int64_t epoch = loading->batches.begin / plan_.order.batches_per_epoch();
   for (WantedRow& row : rows) {
+    if (most_patches_ > 0) readers.patches.push_back(plan_.draws->patch_of(loading->samples[row.slot].draw, epoch));
     row.slot = loading->samples[row.slot].slot = free_slots_.back();
     free_slots_.pop_back();
   }
@@ -164,7 +179,9 @@ bool SampleStream::load_next_block(Lock& lock, std::deque<FieldReader>& readers)
   LoadCost cost;
   std::exception_ptr error;
   try {
-    for (std::size_t field = 0; field < readers.size(); ++field) readers[field].load(rows, memory_[field].data(), cost);
+    for (std::size_t field = 0; field < memory_.size(); ++field) {
+      readers.fields[field].load(rows, memory_[field].data(), cost, readers.patches);
+    }
   } catch (const std::exception&) {
     error = std::current_exception();
   }

@@ -11,7 +11,7 @@
 
 #include "io/loader/field_reader.h"
 #include "io/loader/lane_order.h"
-#include "io/samples/subset.h"
+#include "io/samples/draws.h"
 
 namespace tutti::io {
 
@@ -24,12 +24,13 @@ struct ReaderSize {
 struct StreamPlan {
   BatchOrder order;
   std::optional<LaneOrder> lanes;  // if it replaces the order's own
-  Subset subset;
+  const Draws* draws;
   std::vector<const Field*> fields;
   std::vector<std::int64_t> blocks;  // as Source::blocks gives them
   ReaderSize readers;
-  std::int64_t window_batches = 1;  // the most that are loaded together
-  std::int64_t held_batches = 1;    // at least as many
+  std::int64_t window_batches = 1;              // the most that are loaded together
+  std::int64_t held_batches = 1;                // at least as many
+  std::shared_ptr<PieceCache> cache = nullptr;  // if the samples are cut from regions
 };
 
 // Loads this rank's samples a window of batches at a time, in a fixed number of slots. Threads read the window's rows
@@ -40,7 +41,7 @@ class SampleStream {
   static constexpr std::size_t kIndexBytes = 64;
 
   struct Held {
-    std::int64_t sample;
+    std::int64_t draw;
     std::int64_t slot;
   };
 
@@ -71,19 +72,25 @@ class SampleStream {
     std::exception_ptr error;  // of the earliest row that failed
     std::size_t error_at = 0;
   };
+  // A thread's own.
+  struct Readers {
+    std::deque<FieldReader> fields;
+    std::vector<Patch> patches;  // of the rows in hand
+  };
   using Lock = std::unique_lock<std::mutex>;
 
   void restart(Lock& lock, std::int64_t batch);
   void stop();
-  void work(std::deque<FieldReader>& readers);
+  void work(Readers& readers);
   bool list_next_window(Lock& lock);
-  bool load_next_block(Lock& lock, std::deque<FieldReader>& readers);
+  bool load_next_block(Lock& lock, Readers& readers);
   [[nodiscard]] Range batches_from(std::int64_t batch) const;
   Window& window(std::int64_t number) { return windows_.at(number % 2); }
 
   StreamPlan plan_;
   std::vector<Scratch> memory_;
-  std::deque<std::deque<FieldReader>> readers_;  // for each thread and field
+  std::deque<Readers> readers_;
+  std::size_t most_patches_ = 0;  // that a thread takes at once; 0 if there are none
 
   std::mutex mutex_;
   std::condition_variable work_waiting_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "io/loader/foreground.h"
 #include "io/loader/sample_store.h"
 #include "runtime/base/error.h"
 #include "runtime/base/span_log.h"
@@ -23,11 +24,12 @@ std::vector<Field> fields_of(const Sources& sources, const std::vector<FieldSpec
 Split::Split(const Sources& sources, const std::vector<FieldSpec>& specs, const Subset& subset, BatchOrder order,
              const LoadSettings& settings)
     : fields_(fields_of(sources, specs)),
-      subset_(subset),
+      foreground_(settings.is_training && sources.size() > specs.size() ? sources.back() : nullptr),
+      draws_(std::make_unique<Draws>(sources.front(), subset, settings.is_training, order.seed, settings.tile_overlap)),
       order_(order),
       settings_(settings),
       augmenter_(settings.augmentation, fields_, settings.is_training) {
-  order_.samples = subset.samples();
+  order_.samples = draws_->count();
   order_.tiles = augmenter_.tiles();
 }
 
@@ -44,7 +46,15 @@ std::size_t Split::prepare(Communicator& communicator, std::size_t budget) {
     }
     augmenter_.prepare(fields_);
   });
-  store_ = std::make_unique<SampleStore>(fields_, order_, subset_, settings_, budget, communicator);
+  const SampleList& list = fields_.front().source().samples();
+  if (const std::optional<PatchSpec>& patches = list.rules.patches; foreground_ && patches && patches->foreground) {
+    std::unique_ptr<Field> field;
+    together(communicator, [&] { field = std::make_unique<Field>(foreground_, patches->foreground->field); });
+    draws_->set_foreground(find_foreground(*field, subset(), settings_, communicator), patches->foreground->share);
+  }
+  store_ = std::make_unique<SampleStore>(fields_, order_, *draws_, settings_, budget, communicator);
+  notes_ = store_->notes();
+  if (!list.note().empty() && !subset().is_held_out) notes_.insert(notes_.begin(), list.note());
   return store_->bytes();
 }
 
@@ -52,10 +62,27 @@ bool Split::is_cached(std::size_t field) const { return store_->is_cached(field)
 
 bool Split::decodes_again() const { return store_->decodes_again(); }
 
-const std::vector<std::string>& Split::notes() const { return store_->notes(); }
+SampleOrigin Split::origin(std::size_t field, std::int64_t draw, std::int64_t epoch) const {
+  const Source& source = fields_[field].source();
+  const std::int64_t sample = draws_->sample_of(draw, epoch);
+  const std::int64_t row = subset().row_of(sample);
+  const std::size_t number = source.part_of(row);
+  const Part& part = source.parts()[number];
+  const std::int64_t frame = source.variables().front().in_part(number, source.frame_of(row));
+  const bool is_last = draw + 1 == order_.samples || draws_->sample_of(draw + 1, epoch) != sample;
+  SampleOrigin origin{&part, frame / part.steps(), frame % part.steps(), sample, {}, {}, is_last};
+  if (const auto axes = std::ssize(source.patch()); axes > 0) {
+    const PatchPoint corner = draws_->patch_of(draw, epoch).corner;
+    const PatchPoint extent = source.samples().extent_of(row);
+    origin.corner.assign(corner.end() - axes, corner.end());
+    origin.extent.assign(extent.end() - axes, extent.end());
+  }
+  return origin;
+}
 
 Batch Split::make_batch(Device& device) const {
   Batch batch;
+  batch.draws.reserve(order_.largest_local_batch());
   for (std::size_t field = 0; field < fields_.size(); ++field) {
     batch.tensors.push_back(device.allocate_pinned(augmenter_.sample_bytes(field) *
                                                    static_cast<std::size_t>(order_.largest_local_batch())));
@@ -71,11 +98,13 @@ void Split::fill(std::int64_t index, Batch& batch) {
       math::stream_key(order_.seed, math::Stream::augmentation, index / order_.batches_per_epoch());
   if (tile == 0) share_ = store_->acquire(index);
   const Stopwatch watch;
+  batch.draws.clear();
+  for (const SampleStream::Held& held : share_) batch.draws.push_back(held.draw);
   for (std::size_t field = 0; field < fields_.size(); ++field) {
     const std::size_t bytes = augmenter_.sample_bytes(field);
     std::byte* place = batch.tensors[field].get();
     for (const SampleStream::Held& held : share_) {
-      augmenter_.deliver(field, math::random64(stream, held.sample), tile, store_->values(field, held), place);
+      augmenter_.deliver(field, math::random64(stream, held.draw), tile, store_->values(field, held), place);
       place += bytes;
     }
     std::fill_n(place, (static_cast<std::size_t>(order_.largest_local_batch()) - share_.size()) * bytes, std::byte{});

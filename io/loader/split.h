@@ -17,10 +17,21 @@ namespace tutti::io {
 
 class SampleStore;
 
+// Where one of a field's samples is stored, at step 0.
+struct SampleOrigin {
+  const Part* part;     // of the first variable
+  std::int64_t row;     // on its axis
+  std::int64_t step;    // on its step_axis
+  std::int64_t sample;  // the whole one, in the subset
+  Shape corner;         // of a patch, and the whole sample's extent on those axes; else empty
+  Shape extent;
+  bool is_last;  // of the sample's patches or tiles
+};
+
 // The training or the validation samples: fields of equal length, read in a batch order. The inputs come first.
 class Split : public BatchSource {
  public:
-  // Fills in the order's counts of samples and tiles.
+  // Fills in the order's counts of tiles and of samples, which are draws: each patch is one.
   Split(const Sources& sources, const std::vector<FieldSpec>& specs, const Subset& subset, BatchOrder order,
         const LoadSettings& settings);
   Split(Split&& other) noexcept;
@@ -30,7 +41,8 @@ class Split : public BatchSource {
   void limit_batch_to_samples() { order_.batch_size = std::min(order_.batch_size, order_.samples); }
 
   [[nodiscard]] const BatchOrder& order() const { return order_; }
-  [[nodiscard]] const Subset& subset() const { return subset_; }
+  [[nodiscard]] const Subset& subset() const { return draws_->subset(); }
+  [[nodiscard]] const Draws& draws() const { return *draws_; }
   [[nodiscard]] const std::vector<Field>& fields() const { return fields_; }
   std::vector<Field>& fields() { return fields_; }
 
@@ -44,6 +56,9 @@ class Split : public BatchSource {
   [[nodiscard]] const std::optional<Tiling>& tiling() const { return augmenter_.tiling(); }
   [[nodiscard]] bool has_pixels(std::size_t field) const { return augmenter_.has_pixels(field); }
 
+  // Reads nothing. Patches that hold foreground need prepare() first.
+  [[nodiscard]] SampleOrigin origin(std::size_t field, std::int64_t draw, std::int64_t epoch = 0) const;
+
   // Collective, and needed before fill(), once the fields have their use. Holds at most `budget` bytes on the node,
   // and gives how many. The order follows the settings' memory instead.
   std::size_t prepare(Communicator& communicator, std::size_t budget);
@@ -53,8 +68,8 @@ class Split : public BatchSource {
 
   // After prepare(): whether each chunk is decoded several times an epoch.
   [[nodiscard]] bool decodes_again() const;
-  // What the user should know about speed and memory.
-  [[nodiscard]] const std::vector<std::string>& notes() const;
+  // What the user should know about the samples, speed and memory.
+  [[nodiscard]] const std::vector<std::string>& notes() const { return notes_; }
 
   // By the threads of a stream, up to the last fill().
   [[nodiscard]] std::int64_t chunks_decoded() const { return chunks_decoded_; }
@@ -64,12 +79,14 @@ class Split : public BatchSource {
 
  private:
   std::vector<Field> fields_;
-  Subset subset_;
+  std::shared_ptr<const Source> foreground_;  // null if patches need none
+  std::unique_ptr<Draws> draws_;
   BatchOrder order_;
   LoadSettings settings_;
   Augmenter augmenter_;
   std::unique_ptr<SampleStore> store_;
   std::span<const SampleStream::Held> share_;  // held from a batch's first tile to its last
+  std::vector<std::string> notes_;
   std::int64_t chunks_decoded_ = 0;
 };
 

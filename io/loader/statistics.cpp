@@ -80,7 +80,7 @@ Names texts_of_share(const Split& split, std::size_t index, RankPlace place) {
   std::mutex mutex;
   const auto collect = [&](std::int64_t /*task*/, FieldReader& reader, std::span<const WantedRow> rows) {
     std::set<std::string, std::less<>> found;
-    reader.read(rows, [&](const StoredSample& sample, std::int64_t /*slot*/) {
+    reader.read_stored(rows, [&](const StoredSample& sample) {
       const Scalar& scalar = sample.part->array.record.scalar;
       sample.for_each_run([&](const std::byte* first, std::int64_t stride, std::int64_t count) {
         for (std::int64_t i = 0; i < count && scalar.is_text(); ++i) {

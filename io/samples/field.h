@@ -1,11 +1,12 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
 
-#include "io/samples/sample_view.h"
+#include "io/samples/sample_cut.h"
 
 namespace tutti::io {
 
@@ -22,6 +23,12 @@ class Field {
   [[nodiscard]] bool is_scalar() const { return view_.shape().empty(); }  // its shape is then [1]
   [[nodiscard]] bool is_one_number() const { return is_scalar() && spec_.shape.empty(); }
   [[nodiscard]] std::size_t sample_bytes() const { return static_cast<std::size_t>(length_) * size_of(use_.dtype); }
+
+  // The values of a sample before one_hot is undone.
+  [[nodiscard]] std::int64_t unpacked_length() const { return spec_.one_hot ? length_ * channels_ : length_; }
+
+  // How much of its first axis a padded field takes from a sample of this shape. Rejects one that does not fit.
+  [[nodiscard]] std::int64_t kept_length(const Shape& sample, std::int64_t row) const;
 
   // One entry for all channels, or one for each.
   [[nodiscard]] const std::vector<double>& mean() const { return spec_.mean; }
@@ -47,6 +54,16 @@ class Field {
   // Rejects a value that the model cannot use. Any number of threads may call it.
   void convert(const StoredSample& sample, std::byte* destination) const;
 
+  // Rejects stored values that are infinite, or missing without a `fill`.
+  void check_present(const StoredSample& sample) const;
+
+  // Unpacks some of a sample's stored values, which lie `stride` bytes apart.
+  void unpack_run(const StoredSample& sample, const std::byte* first, std::int64_t stride,
+                  std::span<double> values) const {
+    read_values(sample, first, stride, std::ssize(values), values.data());
+    unpack(sample, values);
+  }
+
   // The sample whose stored values all equal `value`; of a target or a weight, the one whose values are all missing.
   [[nodiscard]] std::vector<std::byte> blank_sample(double value) const;
 
@@ -58,7 +75,7 @@ class Field {
     std::int64_t done = 0;
     const auto hand_over = [&] {
       const std::span stretch(values.data(), static_cast<std::size_t>(held));
-      unpack(sample, stretch);
+      if (!sample.is_unpacked) unpack(sample, stretch);
       visit(stretch, done);
       done += std::exchange(held, 0);
     };
@@ -75,6 +92,10 @@ class Field {
   }
 
  private:
+  [[nodiscard]] Shape delivered_shape() const;
+  void check_shapes_agree() const;
+  void check_parts() const;
+  [[nodiscard]] bool all_parts(const std::function<bool(const StoredArray&)>& holds) const;
   void read_values(const StoredSample& sample, const std::byte* first, std::int64_t stride, std::int64_t count,
                    double* values) const;
   void unpack(const StoredSample& sample, std::span<double> values) const;
@@ -82,6 +103,7 @@ class Field {
 
   void convert_bytes(const StoredSample& sample, std::byte* destination) const;
   void convert_one_hot(const StoredSample& sample, std::byte* destination) const;
+  void blank_out(Range values, std::byte* destination) const;
   void fill_in(std::span<double> values, std::int64_t first) const;
   void store(const StoredSample& sample, std::span<double> values, std::int64_t first, std::byte* destination) const;
   void store_labels(const StoredSample& sample, std::span<const double> values, std::int32_t* labels) const;

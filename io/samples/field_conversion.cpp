@@ -11,7 +11,7 @@
 namespace tutti::io {
 
 void Field::convert(const StoredSample& sample, std::byte* destination) const {
-  if (use_.dtype == DType::u8) {
+  if (use_.dtype == DType::u8 && !sample.is_unpacked) {
     convert_bytes(sample, destination);
   } else if (spec_.one_hot) {
     convert_one_hot(sample, destination);
@@ -19,6 +19,34 @@ void Field::convert(const StoredSample& sample, std::byte* destination) const {
     for_each_stretch(sample,
                      [&](std::span<double> values, std::int64_t first) { store(sample, values, first, destination); });
   }
+  if (spec_.pad_to > 0) blank_out({sample.walk->counts[0] / (unpacked_length() / length_), length_}, destination);
+  if (sample.patch != nullptr && spec_.is_scored) {
+    sample.patch->for_each_foreign_run(length_, [&](Range run) { blank_out(run, destination); });
+  }
+}
+
+// What a loss would score is missing. Anything else is 0, or the value that the model masks.
+void Field::blank_out(Range values, std::byte* destination) const {
+  if (use_.dtype == DType::i32) {
+    std::fill_n(reinterpret_cast<std::int32_t*>(destination) + values.begin, values.size(),
+                spec_.is_scored ? math::kNoLabel : static_cast<std::int32_t>(spec_.padding ? spec_.padding->value : 0));
+    return;
+  }
+  const double blank = spec_.is_scored ? std::nan("") : (spec_.padding ? spec_.padding->value : 0);
+  with_float_type(use_.dtype, [&]<class T>(T) {
+    std::fill_n(reinterpret_cast<T*>(destination) + values.begin, values.size(), static_cast<T>(blank));
+  });
+}
+
+void Field::check_present(const StoredSample& sample) const {
+  for_each_stretch(sample, [&](std::span<const double> values, std::int64_t /*first*/) {
+    for (const double value : values) {
+      if (std::isnan(value) && spec_.fill.empty()) reject_missing(sample);
+      if (!std::isinf(value)) continue;
+      reject("{}: holds {}, which is not a finite number. Correct or remove the sample", sample.part->label(sample.row),
+             value);
+    }
+  });
 }
 
 void Field::convert_bytes(const StoredSample& sample, std::byte* destination) const {
@@ -55,7 +83,8 @@ std::vector<std::byte> Field::blank_sample(double value) const {
 // Only cross_entropy takes one_hot, so the labels are int32.
 void Field::convert_one_hot(const StoredSample& sample, std::byte* destination) const {
   constexpr std::int32_t kUnset = std::numeric_limits<std::int32_t>::min();
-  const std::span labels(reinterpret_cast<std::int32_t*>(destination), static_cast<std::size_t>(length_));
+  const std::int64_t count = sample.is_unpacked ? sample.walk->counts[0] / channels_ : length_;
+  const std::span labels(reinterpret_cast<std::int32_t*>(destination), static_cast<std::size_t>(count));
   std::ranges::fill(labels, kUnset);
   const auto refuse = [&](std::string_view problem) {
     reject("{}: is not one-hot, since it has {}. Correct the label, or choose its columns with {}.select",
@@ -93,6 +122,12 @@ void Field::fill_in(std::span<double> values, std::int64_t first) const {
 void Field::store(const StoredSample& sample, std::span<double> values, std::int64_t first,
                   std::byte* destination) const {
   if (!spec_.fill.empty() && !spec_.is_target()) fill_in(values, first);
+  if (use_.dtype == DType::u8) {
+    if (std::ranges::any_of(values, [](double value) { return std::isnan(value); })) reject_missing(sample);
+    std::ranges::transform(values, reinterpret_cast<std::uint8_t*>(destination) + first,
+                           [](double value) { return static_cast<std::uint8_t>(value); });
+    return;
+  }
   if (use_.dtype == DType::i32) {
     store_labels(sample, values, reinterpret_cast<std::int32_t*>(destination) + first);
     return;

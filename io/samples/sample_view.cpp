@@ -14,8 +14,19 @@ std::size_t dataset_axis(const Part& part, std::size_t axis) {
 
 }  // namespace
 
-SampleView::SampleView(const Source& source, const FieldSpec& spec) {
-  const Shape stored = source.sample_shape();
+void Walk::nest(std::int64_t count, std::int64_t stride) {
+  if (count == 1) return;
+  std::size_t loop = loops - 1;
+  if (counts[loop] > 1 && stride == counts[loop] * strides[loop]) {
+    counts[loop] *= count;
+    return;
+  }
+  if (counts[loop] > 1) loop = loops++;
+  counts[loop] = count;
+  strides[loop] = stride;
+}
+
+SampleView::SampleView(const Source& source, const FieldSpec& spec, const Shape& stored) {
   try {
     picks_ = apply_slices(spec.select, stored);
   } catch (const InputError& error) {
@@ -63,16 +74,7 @@ const std::byte* SampleView::locate(const Part& part, const Box& box, const Valu
   walk = {};
   for (std::size_t index = order_.size(); index-- > 0;) {
     const AxisPick& pick = picks_[order_[index]];
-    if (pick.count == 1) continue;
-    const std::int64_t stride = pick.step * values.strides[dataset_axis(part, order_[index])];
-    std::size_t loop = walk.loops - 1;
-    if (walk.counts[loop] > 1 && stride == walk.counts[loop] * walk.strides[loop]) {
-      walk.counts[loop] *= pick.count;
-      continue;
-    }
-    if (walk.counts[loop] > 1) loop = walk.loops++;
-    walk.counts[loop] = pick.count;
-    walk.strides[loop] = stride;
+    walk.nest(pick.count, pick.step * values.strides[dataset_axis(part, order_[index])]);
   }
   return first;
 }

@@ -13,15 +13,20 @@ struct Walk {
   std::size_t loops = 1;
   Coordinates counts{1};
   Coordinates strides{};  // in bytes
+
+  // Puts a loop around the others.
+  void nest(std::int64_t count, std::int64_t stride);
 };
 
 // One sample in a reader's memory.
 struct StoredSample {
   const Part* part;
-  std::int64_t row;  // in the part's dataset
+  std::int64_t row;  // its frame in the part's dataset
   const std::byte* first;
   const Walk* walk;
   const Holes* holes = nullptr;
+  bool is_unpacked = false;      // it was put together from regions, as doubles in one run
+  const Patch* patch = nullptr;  // if it is one
 
   // Calls visit(first, stride, count) for each turn of the innermost loop.
   template <class Visit>
@@ -44,11 +49,13 @@ struct StoredSample {
 // What `select` and `transpose` make of a stored sample.
 class SampleView {
  public:
-  SampleView(const Source& source, const FieldSpec& spec);
+  SampleView(const Source& source, const FieldSpec& spec, const Shape& stored);
 
   [[nodiscard]] const Shape& shape() const { return shape_; }
+  [[nodiscard]] const std::vector<AxisPick>& picks() const { return picks_; }
+  [[nodiscard]] const std::vector<std::size_t>& order() const { return order_; }
 
-  // What to read for some rows of a part.
+  // What to read for some rows of a part, whose frames are the stored samples.
   [[nodiscard]] Box box(const Part& part, Range rows) const;
 
   // Gives the first value of the box's first sample, and sets the walk from there.

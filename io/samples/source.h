@@ -5,72 +5,84 @@
 #include <string>
 #include <vector>
 
-#include "io/formats/arrays/stored_array.h"
-#include "runtime/base/range.h"
+#include "io/samples/sample_list.h"
+#include "io/samples/variable.h"
 
 namespace tutti::io {
 
-inline constexpr std::int64_t kLargestSampleBytes = std::int64_t{1} << 32;
-
 struct Supplier;
 
-// Whether two lists of dimensions have the names that they share in different orders.
-bool are_reordered(std::vector<std::string> first, std::vector<std::string> second);
-
-// The samples that one dataset gives.
-struct Part {
-  StoredArray array;
-  std::optional<std::size_t> axis;  // the one that counts samples; without it, the dataset is one sample
-  Range rows{0, 1};
-
-  [[nodiscard]] Shape sample_shape() const;
-  [[nodiscard]] std::int64_t row_bytes() const;
-
-  // Rows that cost little more to read together than one of them does.
-  [[nodiscard]] std::int64_t chunk_rows() const;
-
-  // "'train.h5', dataset 'images', row 7"
-  [[nodiscard]] std::string label(std::int64_t row) const;
-};
-
-// Where a field's samples are stored: parts end to end, whose rows count on from one to the next.
+// Where a field's samples are stored. Its rows are the samples of the list, which all of a split's sources share.
 class Source {
  public:
-  // Drops empty parts. Rejects parts that disagree in shape or in the order of their dimensions, and having no sample.
+  struct Layout {
+    std::vector<Variable> variables;
+    std::shared_ptr<const SampleList> samples;
+    std::optional<RowOwners> owners;  // if a frame serves many anchors: those of its trajectory or its file
+    bool is_cut = false;              // a sample is regions of frames, and not simply one frame
+  };
+
+  explicit Source(Layout layout);
+  // Each frame is a sample.
   explicit Source(std::vector<Part> parts, std::shared_ptr<const Supplier> supplier = nullptr);
 
   // Null for files. Else the only part just describes the supplier's values.
   [[nodiscard]] const Supplier* supplier() const { return supplier_.get(); }
 
-  [[nodiscard]] const std::vector<Part>& parts() const { return parts_; }
-  [[nodiscard]] std::int64_t rows() const { return starts_.back(); }
-  [[nodiscard]] Range rows_of(std::size_t part) const { return {starts_[part], starts_[part + 1]}; }
-  [[nodiscard]] std::size_t part_of(std::int64_t row) const;
-  [[nodiscard]] Shape sample_shape() const { return parts_.front().sample_shape(); }
-  [[nodiscard]] std::string label() const;
+  [[nodiscard]] const std::vector<Variable>& variables() const { return layout_->variables; }
+  [[nodiscard]] const SampleList& samples() const { return *samples_; }
+  [[nodiscard]] bool is_cut() const { return layout_->is_cut; }
+  [[nodiscard]] bool has_frame_for_each_anchor() const { return !layout_->owners; }
+  // The size of its patches; empty if it has none.
+  [[nodiscard]] const Shape& patch() const { return patch_; }
+  void take_patches(Shape size) { patch_ = std::move(size); }
+
+  [[nodiscard]] std::int64_t rows() const { return samples_->size(); }
+  // At step 0.
+  [[nodiscard]] std::int64_t frame_of(std::int64_t row) const {
+    return layout_->owners ? layout_->owners->owner_of(samples_->kept[row]) : samples_->kept[row];
+  }
+  [[nodiscard]] std::int64_t rows_before(std::int64_t frame) const;
+
+  // The same, with only its first rows.
+  [[nodiscard]] Source first(std::shared_ptr<const SampleList> shorter) const;
+
+  // These are the first variable's.
+  [[nodiscard]] const std::vector<Part>& parts() const { return variables().front().parts(); }
+  [[nodiscard]] Range rows_of(std::size_t part) const;
+  [[nodiscard]] std::size_t part_of(std::int64_t row) const { return variables().front().part_of(frame_of(row)); }
+  [[nodiscard]] Shape sample_shape() const { return parts().front().sample_shape(); }
+  [[nodiscard]] std::string label() const { return variables().front().label(); }
 
   // netCDF's names of the axes, in the first part that has them.
   [[nodiscard]] std::vector<std::string> dimensions() const;
 
-  // The largest of any part.
+  // Of one frame of each variable, and the largest of any.
   [[nodiscard]] std::int64_t row_bytes() const { return row_bytes_; }
   [[nodiscard]] std::int64_t chunk_rows() const { return chunk_rows_; }
   [[nodiscard]] std::int64_t chunk_bytes() const { return chunk_bytes_; }
 
-  // The first rows of blocks of at most `size` rows, and then the end. A block lies in one part, and is whole chunks
-  // if one fits.
+  // The first rows of blocks, and then the end. A block's samples begin in at most `size` frames, which are whole
+  // chunks if one fits.
   [[nodiscard]] std::vector<std::int64_t> blocks(std::int64_t size) const;
 
-  // Rows of a block that take about `bytes`, and at least one chunk.
+  // Frames of a block that take about `bytes`, and at least one chunk.
   [[nodiscard]] std::int64_t block_rows(std::size_t bytes) const;
 
  private:
-  std::vector<Part> parts_;
+  std::shared_ptr<const Layout> layout_;
+  std::shared_ptr<const SampleList> samples_;
   std::shared_ptr<const Supplier> supplier_;
-  std::vector<std::int64_t> starts_{0};
-  std::int64_t row_bytes_ = 1;
+  Shape patch_;
+  std::int64_t row_bytes_ = 0;
   std::int64_t chunk_rows_ = 1;
   std::int64_t chunk_bytes_ = 0;
 };
+
+// One for each field, and then one for the foreground of patches if there is any.
+using Sources = std::vector<std::shared_ptr<const Source>>;
+
+// With at most this many samples.
+Sources first_rows(const Sources& sources, std::int64_t rows);
 
 }  // namespace tutti::io

@@ -11,6 +11,9 @@ Sources supplied_sources(Supplier supplier, const std::vector<FieldSpec>& specs)
   const auto shared = std::make_shared<const Supplier>(std::move(supplier));
   Sources sources;
   for (const FieldSpec& spec : specs) {
+    if (spec.is_cut()) {
+      reject("{} gives whole samples, so {} can neither join, step through nor pad them", shared->name, spec.key);
+    }
     const Shape& sample = shared->sample_shapes.at(spec.name);
     Part part{.array = {}, .axis = 0, .rows = {0, std::max<std::int64_t>(shared->rows, 0)}};
     part.array.file = shared->name;

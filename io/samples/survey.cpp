@@ -3,153 +3,130 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "io/files/file_list.h"
-#include "io/formats/reader/open.h"
-#include "io/samples/part_codec.h"
+#include "io/samples/findings_codec.h"
+#include "io/samples/patch_grid.h"
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
 
 namespace tutti::io {
 namespace {
 
-// Files, and the fields that they hold.
-struct FileSet {
-  std::vector<std::string> files;
-  std::vector<std::size_t> fields;
-};
-
-std::vector<FileSet> list_files(const FileEntries& entries) {
-  std::vector<FileSet> sets;
-  for (std::size_t field = 0; field < entries.size(); ++field) {
-    if (field == 0 || entries[field] != entries[field - 1]) sets.push_back({expand_files(entries[field]), {}});
-    sets.back().fields.push_back(field);
-  }
-  return sets;
-}
-
-std::size_t sample_axis_of(const StoredArray& array, const FieldSpec& spec) {
-  const std::int64_t axes = std::ssize(array.shape) - (array.ends_in_letters ? 1 : 0);
-  if (axes == 0)
-    reject("{} has no axis to count the samples. For one sample a file, set 'samples: files'", array.label());
-  if (spec.sample_axis < -axes || spec.sample_axis >= axes) {
-    reject("{}.sample_axis is {}, but {} has shape {}", spec.key, spec.sample_axis, array.label(),
-           to_string(array.shape));
-  }
-  return (spec.sample_axis + axes) % axes;
-}
-
-// The library does not tell which places of a virtual dataset it made up.
-void add_whole(ArrayFile& file, Part part, std::vector<Part>& parts) {
-  if (part.array.is_ragged()) {
-    reject("{} is ragged: its rows have lengths of their own. Pad them to one length", part.array.label());
-  }
-  if (part.array.is_virtual && file.has_holes(part.array.name)) {
-    reject(
-        "{} is virtual, and some of it has no source, or one that was never written in full. Complete it, or give "
-        "what is incomplete a fill value",
-        part.array.label());
-  }
-  parts.push_back(std::move(part));
-}
-
-// Reading the sources themselves lets their chunks be decoded once, and keeps few of them open.
-void add_rows(ArrayFile& file, const Part& whole, std::size_t axis, std::vector<Part>& parts) {
-  const auto pieces = file.pieces_along(whole.array, axis);
-  if (!pieces || pieces->empty() || whole.array.ends_in_letters) return add_whole(file, whole, parts);
-  for (const VirtualPiece& piece : *pieces) {
-    parts.push_back({open_array_file(piece.path)->describe(piece.name, whole.array.member, !piece.rows),
-                     piece.rows ? whole.axis : std::nullopt, piece.rows.value_or(Range{0, 1})});
-    parts.back().array.packing = whole.array.packing;
-    parts.back().array.record.scalar.kind = whole.array.record.scalar.kind;
-  }
-}
-
-void add_groups(ArrayFile& file, const std::string& path, const FieldSpec& spec, std::vector<Part>& parts) {
-  std::vector<std::string> groups = file.find_groups(spec.groups);
-  if (groups.empty())
-    reject("'{}' has no group that matches '{}'. Check data.samples and data.groups", path, spec.groups);
-  std::ranges::sort(groups, naturally_before);
-  for (const std::string& group : groups) {
-    const std::string name = fmt::format("{}{}{}", group, spec.dataset.starts_with('/') ? "" : "/", spec.dataset);
-    try {
-      file.attributes(name);
-    } catch (const InputError& error) {
-      reject("{}. If '{}' is not a sample, give data.groups a pattern that leaves it out", error.what(), group);
-    }
-    add_whole(file, {file.describe(name, spec.member, true), std::nullopt}, parts);
-  }
-}
-
-// Gives the number of samples added.
-std::int64_t add_parts(ArrayFile& file, const std::string& path, const FieldSpec& spec, std::vector<Part>& parts) {
-  if (spec.unit == SampleUnit::group) {
-    const std::int64_t before = std::ssize(parts);
-    add_groups(file, path, spec, parts);
-    return std::ssize(parts) - before;
-  }
-  const bool is_one_sample = spec.unit == SampleUnit::file;
-  Part whole{file.describe(spec.dataset, spec.member, is_one_sample), std::nullopt};
-  if (is_one_sample) {
-    add_whole(file, whole, parts);
-  } else {
-    const std::size_t axis = sample_axis_of(whole.array, spec);
-    whole.axis = axis;
-    whole.rows = {0, whole.array.shape[axis]};
-    add_rows(file, whole, axis, parts);
-  }
-  return whole.rows.size();
-}
-
-[[noreturn]] void reject_counts(const std::string& first, std::int64_t first_count, const std::string& second,
-                                std::int64_t second_count) {
-  reject("{} has {} samples, but {} has {}. Each sample must be in both", first, first_count, second, second_count);
-}
-
-PartLists survey_share(const std::vector<FileSet>& sets, const std::vector<FieldSpec>& specs, int share, int shares) {
-  PartLists lists(specs.size());
-  for (const FileSet& set : sets) {
-    const Range files = share_of(std::ssize(set.files), share, shares);
-    for (std::int64_t index = files.begin; index < files.end; ++index) {
-      const std::string& path = set.files[index];
-      const auto label = [&](std::size_t field) {
-        return fmt::format("'{}', dataset '{}'", path, specs[field].dataset);
-      };
-      const auto file = open_array_file(path);
-      std::int64_t expected = 0;
-      for (const std::size_t field : set.fields) {
-        const std::int64_t count = add_parts(*file, path, specs[field], lists[field]);
-        if (field == set.fields.front()) expected = count;
-        if (count != expected) reject_counts(label(set.fields.front()), expected, label(field), count);
-      }
-    }
-  }
-  return lists;
-}
-
 // On a square grid, no shape shows that a target lies the other way round than its input.
 void check_orientation(const Part& input, const Part& target) {
-  const auto names_in_sample = [](const Part& part) {
-    std::vector<std::string> names = part.array.dimensions;
-    if (part.axis && !names.empty()) names.erase(names.begin() + static_cast<std::ptrdiff_t>(*part.axis));
-    return names;
-  };
   const Shape grid = target.sample_shape();
   const Shape sample = input.sample_shape();
   if (grid.size() < 2 || sample.size() < 2 || !std::equal(grid.end() - 2, grid.end(), sample.end() - 2)) return;
-  if (are_reordered(names_in_sample(input), names_in_sample(target))) {
+  if (are_reordered(input.sample_dimensions(), target.sample_dimensions())) {
     reject("samples of {} have the dimensions ({}), but those of {} have ({}). Turn one with 'transpose'",
-           input.array.label(), join(names_in_sample(input)), target.array.label(), join(names_in_sample(target)));
+           input.array.label(), join(input.sample_dimensions()), target.array.label(),
+           join(target.sample_dimensions()));
   }
 }
 
-Sources make_sources(PartLists lists, const std::vector<FieldSpec>& specs) {
-  Sources sources;
-  for (std::vector<Part>& parts : lists) {
-    sources.push_back(std::make_shared<const Source>(std::move(parts)));
-    const Source& first = *sources.front();
-    const Source& last = *sources.back();
-    if (last.rows() != first.rows()) reject_counts(first.label(), first.rows(), last.label(), last.rows());
+RowOwners trajectories_in(const std::vector<Part>& parts) {
+  RowOwners trajectories;
+  for (const Part& part : parts) {
+    trajectories.add(part.step_axis ? part.rows.size() : 1, part.step_axis ? part.steps() : part.rows.size());
   }
+  return trajectories;
+}
+
+std::string trajectory_label(const std::vector<Part>& parts, std::int64_t trajectory) {
+  for (const Part& part : parts) {
+    if ((trajectory -= part.step_axis ? part.rows.size() : 1) < 0) return part.array.label();
+  }
+  return parts.back().array.label();
+}
+
+// Those of the fields with a step_axis, which must all agree.
+std::optional<RowOwners> common_trajectories(const Findings& found, const std::vector<FieldSpec>& specs) {
+  std::optional<RowOwners> common;
+  const std::vector<Part>* first = nullptr;
+  for (auto parts = found.parts.begin(); const FieldSpec& spec : specs) {
+    for (std::size_t left = spec.variables().size(); left > 0; --left, ++parts) {
+      if (!spec.step_axis) continue;
+      const RowOwners own = trajectories_in(*parts);
+      if (!common) std::tie(common, first) = std::pair(own, &*parts);
+      if (own == *common) continue;
+      if (own.owners() != common->owners()) {
+        reject_counts(first->front().array.label(), common->owners(), parts->front().array.label(), own.owners());
+      }
+      std::int64_t each = 0;
+      while (own.rows_of(each).size() == common->rows_of(each).size()) ++each;
+      reject("a trajectory has {} steps in {}, but {} in {}. Each step must be in both", common->rows_of(each).size(),
+             trajectory_label(*first, each), own.rows_of(each).size(), trajectory_label(*parts, each));
+    }
+  }
+  return common;
+}
+
+// A constant field has one file, or one for each file of another field.
+RowOwners files_of_anchors(const Variable& constant, const FieldSpec& spec, const std::vector<FileSet>& sets,
+                           std::size_t own_set, const Findings& found, const std::vector<FieldSpec>& specs,
+                           const SampleList& list) {
+  RowOwners files;
+  if (constant.frames() == 1) files.add(1, list.anchors);
+  for (std::size_t turn = 0; turn < sets.size() && files.owners() == 0; ++turn) {
+    const std::size_t set = (own_set + turn) % sets.size();
+    if (specs[sets[set].fields.front()].is_constant || std::ssize(found.units[set]) != constant.frames()) continue;
+    for (std::int64_t units = 0; const std::int64_t more : found.units[set]) {
+      units += more;
+      files.add(1, (list.trajectories ? list.trajectories->first_row(units) : units) - files.rows());
+    }
+  }
+  if (files.owners() > 0) return files;
+  reject("{} is constant and has {} files, from {} on. Give it one, or one for each file of the other fields", spec.key,
+         constant.frames(), constant.parts().front().array.label());
+}
+
+std::vector<Source::Layout> lay_out(Findings& found, const std::vector<FileSet>& sets,
+                                    const std::vector<FieldSpec>& specs, SampleList& list) {
+  const bool is_cut = list.rules.patches || std::ranges::any_of(specs, &FieldSpec::is_cut);
+  std::vector<Source::Layout> layouts(specs.size());
+  const Variable* first = nullptr;
+  std::int64_t units = 0;
+  for (std::size_t field = 0, number = 0; field < specs.size(); ++field) {
+    const FieldSpec& spec = specs[field];
+    Source::Layout& layout = layouts[field];
+    layout.is_cut = is_cut;
+    for (std::size_t left = spec.variables().size(); left > 0; --left) {
+      layout.variables.emplace_back(std::move(found.parts[number++]), is_cut);
+    }
+    if (spec.is_constant) continue;
+    const Variable& own = layout.variables.front();
+    const std::int64_t count = spec.step_axis && list.trajectories ? list.trajectories->owners() : own.frames();
+    if (first == nullptr) std::tie(first, units) = std::pair(&own, count);
+    if (count != units) reject_counts(first->label(), units, own.label(), count);
+    if (!spec.step_axis) layout.owners = list.trajectories;
+  }
+  list.anchors = list.trajectories ? list.trajectories->rows() : units;
+  for (std::size_t set = 0; set < sets.size(); ++set) {
+    for (const std::size_t field : sets[set].fields) {
+      if (!specs[field].is_constant) continue;
+      layouts[field].owners =
+          files_of_anchors(layouts[field].variables[0], specs[field], sets, set, found, specs, list);
+    }
+  }
+  return layouts;
+}
+
+Sources make_sources(Findings found, const std::vector<FileSet>& sets, const std::vector<FieldSpec>& specs,
+                     const SampleRules& rules) {
+  const auto list = std::make_shared<SampleList>();
+  list->rules = rules;
+  list->trajectories = common_trajectories(found, specs);
+  std::vector<Source::Layout> layouts = lay_out(found, sets, specs, *list);
+  const auto counting = std::ranges::find_if(layouts, [](const Source::Layout& layout) { return !layout.owners; });
+  list_samples(*list, found.columns, counting->variables.front().label());
+
+  std::vector<Source> whole;
+  for (Source::Layout& layout : layouts) {
+    layout.samples = list;
+    whole.emplace_back(std::move(layout));
+  }
+  if (rules.patches) list->extents = find_patch_grid(whole, specs, *rules.patches);
+  Sources sources;
+  for (Source& source : whole) sources.push_back(std::make_shared<const Source>(std::move(source)));
   for (std::size_t later = 1; later < specs.size(); ++later) {
     for (std::size_t input = 0; input < later && specs[input].is_input(); ++input) {
       if (!specs[input].transpose.empty() || !specs[later].transpose.empty()) continue;
@@ -159,37 +136,44 @@ Sources make_sources(PartLists lists, const std::vector<FieldSpec>& specs) {
   return sources;
 }
 
+void add_foreground(FileEntries& entries, std::vector<FieldSpec>& specs, const SampleRules& rules) {
+  if (!rules.patches || !rules.patches->foreground) return;
+  entries.resize(specs.size());
+  entries.push_back(rules.patches->foreground->files);
+  specs.push_back(rules.patches->foreground->field);
+}
+
 }  // namespace
 
-Sources survey(const FileEntries& entries, const std::vector<FieldSpec>& specs) {
-  return make_sources(survey_share(list_files(entries), specs, 0, 1), specs);
+Sources survey(FileEntries entries, std::vector<FieldSpec> specs, const SampleRules& rules) {
+  add_foreground(entries, specs, rules);
+  const std::vector<FileSet> sets = list_files(entries, specs, rules);
+  return make_sources(survey_share(sets, specs, rules, 0, 1), sets, specs, rules);
 }
 
 // Not across nodes: each may have copies of its own, with other addresses inside.
-Sources survey(const FileEntries& entries, const std::vector<FieldSpec>& specs, Communicator& communicator) {
+Sources survey(FileEntries entries, std::vector<FieldSpec> specs, const SampleRules& rules,
+               Communicator& communicator) {
+  add_foreground(entries, specs, rules);
   const RankPlace place = communicator.place();
   std::vector<FileSet> sets;
   std::string view;
   together(communicator, [&] {
-    sets = list_files(entries);
+    sets = list_files(entries, specs, rules);
     view = std::filesystem::current_path();
     for (const FileSet& set : sets) view += fmt::format(" {}", stable_hash(join(set.files)));
   });
   const bool same_view = std::ranges::count(communicator.gather_on_node(view), view) == place.local_ranks;
   const int shares = same_view ? place.local_ranks : 1;
-  PartLists lists;
-  together(communicator, [&] { lists = survey_share(sets, specs, place.local_rank % shares, shares); });
+  Findings found;
+  together(communicator, [&] { found = survey_share(sets, specs, rules, place.local_rank % shares, shares); });
   if (shares > 1) {
-    for (const std::string& bytes : communicator.gather_on_node(encode_parts(std::exchange(lists, {})))) {
-      PartLists share = decode_parts(bytes);
-      lists.resize(share.size());
-      for (std::size_t field = 0; field < share.size(); ++field) {
-        std::ranges::move(share[field], std::back_inserter(lists[field]));
-      }
+    for (const std::string& bytes : communicator.gather_on_node(encode_findings(std::exchange(found, {})))) {
+      found.append(decode_findings(bytes));
     }
   }
   Sources sources;
-  together(communicator, [&] { sources = make_sources(std::move(lists), specs); });
+  together(communicator, [&] { sources = make_sources(std::move(found), sets, specs, rules); });
   return sources;
 }
 

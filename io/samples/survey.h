@@ -1,27 +1,21 @@
 #pragma once
 
-#include <memory>
 #include <string>
 #include <vector>
 
-#include "io/samples/field_spec.h"
+#include "io/samples/source.h"
 #include "runtime/comm/communicator.h"
 
-// Finds where a split's samples are stored, and reads none of them.
+// Finds a split's samples and where they are stored. It reads no values but those that the rules go by.
 namespace tutti::io {
-
-class Source;
-
-// One for each field.
-using Sources = std::vector<std::shared_ptr<const Source>>;
 
 // For each field, its files, globs and lists.
 using FileEntries = std::vector<std::vector<std::string>>;
 
 // Rejects fields that differ in their number of samples.
-Sources survey(const FileEntries& entries, const std::vector<FieldSpec>& specs);
+Sources survey(FileEntries entries, std::vector<FieldSpec> specs, const SampleRules& rules);
 
 // Collective. Each of a node's ranks opens a share of the files.
-Sources survey(const FileEntries& entries, const std::vector<FieldSpec>& specs, Communicator& communicator);
+Sources survey(FileEntries entries, std::vector<FieldSpec> specs, const SampleRules& rules, Communicator& communicator);
 
 }  // namespace tutti::io

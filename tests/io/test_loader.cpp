@@ -40,7 +40,7 @@ class Loader {
          std::size_t budget, std::int64_t held_out = 0)
       : split_([&] {
           spec.dataset = "x";
-          const io::Sources sources = io::survey({{path}}, {spec});
+          const io::Sources sources = io::survey({{path}}, {spec}, {});
           return io::Split(sources, {spec}, {sources[0]->rows(), held_out, !settings.is_training}, order, settings);
         }()) {
     split_.fields()[0].set_use({DType::f64});

@@ -148,8 +148,8 @@ class StepBuilder {
   // Whether every sample adds the same to the loss's denominator, so that a rank knows its own part in the mean.
   [[nodiscard]] bool has_even_denominator(const LossSpec& loss) const {
     return loss.has_target() && !loss.weights && loss.settings.class_weights.empty() && !loss.settings.ignored_class &&
-           spec_.data.fields[loss.target].fill.empty() && !run_.model->outputs()[loss.output].has_padding() &&
-           spec_.data.loading.augmentation.padding == io::Pixels{};
+           spec_.data.fields[loss.target].fill.empty() && spec_.data.fields[loss.target].pad_to == 0 &&
+           !run_.model->outputs()[loss.output].has_padding() && spec_.data.loading.augmentation.padding == io::Pixels{};
   }
 
   // A lone loss is divided by its denominator in the update. Several have one each, which must be known before their

@@ -11,15 +11,16 @@
 namespace tutti {
 namespace {
 
-std::shared_ptr<const io::Source> rows_of(const io::Source& source, Range rows) {
-  std::vector<io::Part> parts;
-  for (std::size_t index = source.part_of(rows.begin); index <= source.part_of(rows.end - 1); ++index) {
-    const Range held = source.rows_of(index);
-    Range& own = parts.emplace_back(source.parts()[index]).rows;
-    own.begin += std::max<std::int64_t>(0, rows.begin - held.begin);
-    own.end -= std::max<std::int64_t>(0, held.end - rows.end);
+// The run's own validation has the samples that it had in training. Other files have one wherever these fields do.
+io::SampleRules rules_of(const DataSpec& data, const DataRequest& request, const std::vector<io::FieldSpec>& fields) {
+  io::SampleRules rules = data.rules_for_other_files();
+  if (request.data.empty() && data.validation) {
+    rules = (data.has_validation_files() ? *data.validation : data.train).rules.for_scores();
   }
-  return std::make_shared<const io::Source>(std::move(parts));
+  if (!request.data.empty() || io::has_trajectories(fields) != io::has_trajectories(data.fields)) {
+    rules.steps = io::steps_of(fields);
+  }
+  return rules;
 }
 
 io::FileEntries files_by_field(const DataRequest& request, const std::vector<io::FieldSpec>& fields,
@@ -37,8 +38,9 @@ io::FileEntries files_by_field(const DataRequest& request, const std::vector<io:
   io::FileEntries entries;
   for (const io::FieldSpec& field : fields) {
     const bool lies_with_inputs = field.is_input() || request.targets.empty();
-    entries.push_back(named.contains(field.name) ? named[field.name] : (lies_with_inputs ? unnamed : request.targets));
-    if (entries.back().empty()) reject("--data names no files for the field '{0}'. Add {0}=FILES", field.name);
+    entries.push_back(named.contains(field.section) ? named[field.section]
+                                                    : (lies_with_inputs ? unnamed : request.targets));
+    if (entries.back().empty()) reject("--data names no files for the field '{0}'. Add {0}=FILES", field.section);
   }
   return entries;
 }
@@ -46,9 +48,13 @@ io::FileEntries files_by_field(const DataRequest& request, const std::vector<io:
 }  // namespace
 
 InferenceData::InferenceData(const InferenceModel& model, const DataRequest& request, Communicator& communicator)
-    : model_(model), communicator_(communicator), settings_(model.spec().data.loading) {
+    : model_(model),
+      communicator_(communicator),
+      has_targets_(request.has_targets),
+      settings_(model.spec().data.loading) {
   const DataSpec& data = model.spec().data;
   settings_.is_training = false;
+  settings_.tile_overlap = request.tile_overlap;
   settings_.augmentation.tiles = model.tiles();
   specs_ = data.fields;
   if (!request.has_targets) specs_.resize(model.inputs().size());
@@ -61,7 +67,7 @@ InferenceData::InferenceData(const InferenceModel& model, const DataRequest& req
   together(communicator, [&] {
     if (!request.data.empty()) entries_ = files_by_field(request, specs_, model.spec().model.field_names);
   });
-  sources_ = io::survey(entries_, specs_, communicator);
+  sources_ = io::survey(entries_, specs_, rules_of(data, request, specs_), communicator);
   check_imports(data, sources_, communicator);
   files_ = io::FileWatch(sources_, communicator.place());
 
@@ -70,16 +76,17 @@ InferenceData::InferenceData(const InferenceModel& model, const DataRequest& req
   together(communicator, [&] {
     if (!is_same)
       reject("the ranks see different numbers of samples in {}. Give all the same files", sources_[0]->label());
-    std::int64_t chosen = request.data.empty() ? held_out_rows(data, *sources_[0]) : 0;
-    if (const std::int64_t before = data.earlier.split_rows; chosen > 0 && before > 0 && before != rows) {
+    subset_ = request.data.empty() ? side_of_training_files(data, *sources_[0], true) : io::Subset{.rows = rows};
+    if (const std::int64_t before = data.earlier.split_rows; subset_.is_held_out && before > 0 && before != rows) {
       reject(
           "{} has {} samples, but the run drew its validation fraction from {}, so it would now take rows that were "
           "trained on. Name files with --data",
           sources_[0]->label(), rows, before);
     }
-    available_samples_ = chosen > 0 ? chosen : rows;
-    if (chosen == 0 && request.most_samples.value_or(rows) < rows) chosen = request.most_samples.value_or(0);
-    subset_ = {rows, chosen, chosen > 0, data.split_seed};
+    available_samples_ = subset_.samples();
+    if (const std::int64_t most = request.most_samples.value_or(rows); !subset_.is_held_out && most < rows) {
+      subset_ = {rows, most, true, data.split_seed};
+    }
     choose_uses();
   });
 }
@@ -89,11 +96,21 @@ void InferenceData::require_unchanged() const {
 }
 
 std::int64_t InferenceData::largest_local_batch() const {
-  return ceil_div<std::int64_t>(samples(), communicator_.place().ranks);
+  const int ranks = communicator_.place().ranks;
+  if (is_spread()) return ceil_div<std::int64_t>(draws(), ranks);
+  std::int64_t largest = 0;
+  for (int rank = 0; rank < ranks; ++rank) largest = std::max(largest, draws_of(rank).size());
+  return largest;
+}
+
+Range InferenceData::draws_of(int rank) const {
+  const Range own = share_of(samples(), rank, communicator_.place().ranks);
+  return {plan_->draws().first_draw(own.begin), plan_->draws().first_draw(own.end)};
 }
 
 void InferenceData::choose_uses() {
-  const io::Split split(sources_, specs_, subset_, {}, settings_);
+  plan_ = std::make_unique<io::Split>(sources_, specs_, subset_, io::BatchOrder{}, settings_);
+  const io::Split& split = *plan_;
   tiling_ = split.tiling();
   uses_.assign(specs_.size(), {DType::f64});
   for (std::size_t index = 0; index < model_.inputs().size(); ++index) uses_[index] = input_use(split, index);
@@ -128,7 +145,7 @@ io::FieldUse InferenceData::input_use(const io::Split& split, std::size_t index)
 }
 
 std::int64_t InferenceData::first_position() const {
-  return subset_.is_held_out ? 0 : share_of(samples(), communicator_.place().rank, communicator_.place().ranks).begin;
+  return is_spread() ? 0 : draws_of(communicator_.place().rank).begin;
 }
 
 std::vector<bool> InferenceData::delivers_bytes() const {
@@ -143,21 +160,19 @@ std::unique_ptr<io::Split> InferenceData::open(std::int64_t room) const {
   const auto budget = static_cast<std::size_t>(
       communicator_.minimum(static_cast<std::int64_t>(std::min(settings_.memory, available_memory() / 2))));
   std::unique_ptr<io::Split> split;
-  const auto make = [&](const io::Sources& sources, const io::Subset& subset, const io::BatchOrder& order) {
-    split = std::make_unique<io::Split>(sources, specs_, subset, order, settings_);
+  const auto make = [&](const io::Subset& subset, const io::BatchOrder& order) {
+    split = std::make_unique<io::Split>(sources_, specs_, subset, order, settings_);
     for (std::size_t field = 0; field < uses_.size(); ++field) split->fields()[field].set_use(uses_[field]);
   };
-  if (subset_.is_held_out) {
-    make(sources_, subset_, {.batch_size = room * place.ranks, .rank = place.rank, .ranks = place.ranks});
+  if (is_spread()) {
+    make(subset_, {.batch_size = room * place.ranks, .rank = place.rank, .ranks = place.ranks});
     split->prepare(communicator_, budget);
     return split;
   }
   together(communicator_, [&] {
     const Range rows = share_of(samples(), place.rank, place.ranks);
     if (rows.size() == 0) return;
-    io::Sources own;
-    for (const auto& source : sources_) own.push_back(rows_of(*source, rows));
-    make(own, {.rows = rows.size()}, {.batch_size = room});
+    make(subset_.within(rows), {.batch_size = room});
     try {
       SoloCommunicator alone;
       split->prepare(alone, budget / place.local_ranks);

@@ -56,10 +56,10 @@ bool overrides_any(const SavedRun& run, std::initializer_list<std::string_view> 
   });
 }
 
-std::optional<std::string> find_change(const DataSpec& data, const io::FileEntries& files,
+std::optional<std::string> find_change(const DataSpec& data, const io::FileEntries& files, const io::SampleRules& rules,
                                        const std::vector<io::FieldProbes>& probes) {
   const std::vector<io::FieldSpec>& specs = data.fields;
-  const io::Sources sources = io::survey(files, specs);
+  const io::Sources sources = io::survey(files, specs, rules.for_scores());
   for (std::size_t field = 0; field < probes.size(); ++field) {
     if (auto change = io::find_change(io::Field(sources[field], specs[field]), probes[field])) return change;
   }
@@ -87,7 +87,8 @@ io::FileEntries locate(const SavedRun& run, const DataFiles& named, bool is_frac
     try {
       io::FileEntries files = under(directory, own.files);
       for (std::vector<std::string>& list : files) list = io::expand_files(list);
-      const auto change = own.fields.empty() ? std::nullopt : find_change(run.spec.data, files, own.fields);
+      const auto change =
+          own.fields.empty() ? std::nullopt : find_change(run.spec.data, files, named.rules, own.fields);
       if (!change) return files;
       if (problem.empty()) problem = "is not what it was in training: " + *change;
     } catch (const InputError& error) {

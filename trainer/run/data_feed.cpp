@@ -64,8 +64,7 @@ DataFeed::DataFeed(RunSpec spec, DataSources sources, bool is_validation, RankPl
   split_->prepare(alone_, memory / place.local_ranks);
   std::ranges::copy(split_->notes(), std::back_inserter(notes_));
   for (std::size_t field = 0; field < split_->fields().size(); ++field) add_column(field);
-  for (const std::string& name : spec_->model.field_names) {
-    if (std::ranges::count(fields(), name, &io::FieldSpec::name) > 0) continue;
+  for (const std::string& name : spec_->data.unused_fields) {
     notes_.push_back(fmt::format("no layer or loss uses the field '{}', so it is not read", name));
   }
 }

@@ -15,7 +15,9 @@ std::vector<std::filesystem::path> files_read(const io::FileEntries& entries, co
     for (const std::string& file : io::expand_files(each)) files.emplace_back(file);
   }
   for (const auto& source : sources) {
-    for (const io::Part& part : source->parts()) files.emplace_back(part.array.file);
+    for (const io::Variable& variable : source->variables()) {
+      for (const io::Part& part : variable.parts()) files.emplace_back(part.array.file);
+    }
   }
   return files;
 }

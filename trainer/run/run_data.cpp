@@ -22,6 +22,29 @@ bool has_doubtful_channels(const Shape& shape, io::AxisOrigin origin) {
   return long_axes > 1 && (shape.size() == 2 || shape.front() > shape.back());
 }
 
+// Where the model does not tell, the way in which a sample was put together may.
+void find_channels(const std::shared_ptr<const io::Source>& source, io::FieldSpec& spec) {
+  const bool is_open =
+      spec.channel_axis_origin == io::AxisOrigin::unknown || spec.channel_axis_origin == io::AxisOrigin::behind_reshape;
+  const auto drops_axis = [](const io::Slice& slice) { return slice.kind == io::Slice::Kind::index; };
+  if (!is_open || !source->is_cut()) return;
+  if (spec.pad_to > 0) spec.channel_axis_origin = io::AxisOrigin::given;
+  if (spec.pad_to > 0 || !spec.transpose.empty() || !spec.shape.empty()) return;
+  const bool keeps_axes = std::ranges::none_of(spec.select, drops_axis);
+  const std::int64_t first = spec.steps_add_axis && (spec.select.empty() || !drops_axis(spec.select[0])) ? 1 : 0;
+  const io::SampleCut cut(*source, spec, io::frames_at(*source, spec, 0));
+  const std::int64_t axes = std::ssize(cut.shape()) - first;
+  const std::int64_t grid = source->patch().empty() ? (axes == 2 ? 2 : 0) : std::ssize(source->patch());
+  spec.channel_axis_origin = io::AxisOrigin::given;
+  if (keeps_axes && !spec.members.empty()) {
+    spec.channel_axis = -1;
+  } else if ((keeps_axes && !spec.joined.empty()) || axes > grid) {
+    spec.channel_axis = first;
+  } else {
+    spec.has_one_channel = std::max({spec.mean.size(), spec.deviation.size(), spec.fill.size()}) == 1;
+  }
+}
+
 // run.yaml can hold only UTF-8.
 std::vector<std::string> as_text(const std::vector<std::string>& labels) {
   std::vector<std::string> names;
@@ -42,24 +65,32 @@ void ask_for_channel_axis(const RunSpec& spec, const io::Field& field) {
 }
 
 DataSources survey_data(const DataSpec& data, Communicator& communicator, DataSources given) {
-  if (given.train.empty()) given.train = io::survey(data.train.entries, data.fields, communicator);
+  const io::SampleRules& rules = data.train.rules;
+  const auto is_supplied = [](const io::Sources& sources) {
+    return !sources.empty() && sources[0]->supplier() != nullptr;
+  };
+  if ((is_supplied(given.train) && (rules.patches || rules.weights || rules.by)) ||
+      (is_supplied(given.validation) && rules.patches)) {
+    throw JobError(
+        "data.patches, data.sampling and data.validation.by need files; a program's source does such things itself",
+        true);
+  }
+  if (given.train.empty()) given.train = io::survey(data.train.entries, data.fields, data.train.rules, communicator);
   if (data.validation && data.has_validation_files() && given.validation.empty()) {
-    given.validation = io::survey(data.validation->entries, data.fields, communicator);
+    given.validation = io::survey(data.validation->entries, data.fields, data.validation->rules, communicator);
   }
   return given;
 }
 
 DataSources survey_data(const DataSpec& data) {
   const bool has_files = data.validation && data.has_validation_files();
-  return {io::survey(data.train.entries, data.fields),
-          has_files ? io::survey(data.validation->entries, data.fields) : io::Sources{}};
+  return {io::survey(data.train.entries, data.fields, data.train.rules),
+          has_files ? io::survey(data.validation->entries, data.fields, data.validation->rules) : io::Sources{}};
 }
 
-std::int64_t held_out_rows(const DataSpec& data, const io::Source& source) {
-  if (!data.validation || data.validation->fraction == 0) return 0;
-  if (source.rows() < 2) reject("{} has one sample, which leaves none for data.validation.fraction", source.label());
-  const std::int64_t rows = std::llround(data.validation->fraction * static_cast<double>(source.rows()));
-  return std::clamp<std::int64_t>(rows, 1, source.rows() - 1);
+io::Subset side_of_training_files(const DataSpec& data, const io::Source& source, bool is_held_out) {
+  if (!data.validation || data.validation->fraction == 0) return {.rows = source.rows()};
+  return io::side_of_fraction(source, data.validation->fraction, data.split_seed, is_held_out);
 }
 
 RunData::RunData(const RunSpec& spec, DataSources sources, RankPlace place, std::optional<std::int64_t> batch_size)
@@ -68,12 +99,12 @@ RunData::RunData(const RunSpec& spec, DataSources sources, RankPlace place, std:
       place_(place),
       batch_size_(batch_size.value_or(spec.data.batch_size * (spec.data.batch_is_per_rank ? place.ranks : 1))),
       fields_(spec.data.fields) {
+  for (std::size_t field = 0; field < fields_.size(); ++field) find_channels(sources_.train[field], fields_[field]);
   open_splits();
 }
 
 void RunData::open_splits() {
   const DataSpec& data = spec_.data;
-  io::Subset subset{sources_.train[0]->rows(), held_out_rows(data, *sources_.train[0]), false, data.split_seed};
   io::BatchOrder order{.batch_size = batch_size_,
                        .shuffle = data.shuffle,
                        .seed = spec_.seed,
@@ -82,16 +113,19 @@ void RunData::open_splits() {
   io::LoadSettings settings = data.loading;
   settings.memory = training_memory(settings.memory);
   splits_.clear();
-  splits_.emplace_back(sources_.train, fields_, subset, order, settings).limit_batch_to_samples();
+  splits_
+      .emplace_back(sources_.train, fields_, side_of_training_files(data, *sources_.train[0], false), order, settings)
+      .limit_batch_to_samples();
   for (const io::Field& field : train().fields()) {
-    if (field.spec().measured.any() && has_doubtful_channels(field.sample_shape(), field.spec().channel_axis_origin)) {
+    if (field.spec().measured.any() && field.channels() > 1 &&
+        has_doubtful_channels(field.sample_shape(), field.spec().channel_axis_origin)) {
       ask_for_channel_axis(spec_, field);
     }
   }
   if (!data.validation) return;
   const io::Sources& sources = data.has_validation_files() ? sources_.validation : sources_.train;
-  subset.is_held_out = true;
-  if (data.has_validation_files()) subset = {.rows = sources[0]->rows()};
+  const io::Subset subset = data.has_validation_files() ? io::Subset{.rows = sources[0]->rows()}
+                                                        : side_of_training_files(data, *sources[0], true);
   // Its local batches fill the training program's tensors.
   order.batch_size = train().order().largest_local_batch() * place_.ranks;
   order.shuffle = settings.is_training = false;
@@ -108,7 +142,8 @@ bool RunData::measure(Communicator& communicator) {
       spec.class_names = as_text(io::find_class_names(train(), index, communicator));
       any = true;
     }
-    if (const auto names = field.source().dimensions(); spec.dimensions.empty() && names.size() > 1) {
+    if (const auto names = field.source().dimensions();
+        spec.dimensions.empty() && names.size() > 1 && !spec.is_mask()) {
       spec.dimensions = names;
       any = true;
     }

@@ -17,8 +17,8 @@ struct DataSources {
 DataSources survey_data(const DataSpec& data, Communicator& communicator, DataSources given = {});
 DataSources survey_data(const DataSpec& data);
 
-// By data.validation.fraction.
-std::int64_t held_out_rows(const DataSpec& data, const io::Source& source);
+// The rows of the training files that are trained on, or those that data.validation.fraction holds out.
+io::Subset side_of_training_files(const DataSpec& data, const io::Source& source, bool is_held_out);
 
 // A run's splits: the training samples, then any for validation.
 class RunData {

@@ -24,8 +24,7 @@ Session::Session(RunSpec spec, Communicator& communicator, Device& device, DataS
     data_ = std::make_unique<RunData>(*spec_, std::move(sources), place, resumed.batch_size);
     const bool shared = wants_shared_memory(*spec_, place) && device_.traits().is_host;
     make_plan(resolve_run(spec_, *data_, {place, device_.traits(), shared}, resumed.progress));
-    for (const std::string& name : spec_->model.field_names) {
-      if (std::ranges::count(spec_->data.fields, name, &io::FieldSpec::name) > 0) continue;
+    for (const std::string& name : spec_->data.unused_fields) {
       notes_.push_back(fmt::format("no layer or loss uses the field '{}', so it is not read", name));
     }
     const std::optional<std::string>& weights = spec_->initial_weights;
@@ -147,7 +146,10 @@ EndReport Session::train(const Listeners& listeners, const TrainingHooks& hooks)
     }
     steps = std::make_unique<StepQueue>(*replica_, device_, communicator_.transport());
   });
-  return TrainingLoop(communicator_, {*plan_, *steps, feeds[0], feeds[1], listeners}, hooks).run();
+  EndReport end = TrainingLoop(communicator_, {*plan_, *steps, feeds[0], feeds[1], listeners}, hooks).run();
+  loaders.clear();
+  end.chunks_decoded = data_->train().chunks_decoded();
+  return end;
 }
 
 }  // namespace tutti

@@ -23,7 +23,7 @@ RunSpec read_data_only_spec(const std::string& path, const std::vector<std::stri
   spec.precision = read_precision(run);
   const Setting data = run.at("data");
   allow_data_keys(data);
-  for (const Setting& field : field_sections(data)) spec.model.field_names.push_back(field.value().key);
+  spec.model.field_names = field_names(data);
   spec.data = read_data(data, read_fields(data), spec.model.field_names, spec.seed);
   spec.document = std::move(document);
   return spec;

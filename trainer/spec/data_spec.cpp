@@ -4,6 +4,8 @@
 
 #include "runtime/base/error.h"
 #include "trainer/spec/augment_spec.h"
+#include "trainer/spec/layout_spec.h"
+#include "trainer/spec/rules_spec.h"
 
 namespace tutti {
 namespace {
@@ -12,30 +14,74 @@ constexpr Bounds kFraction{0, 1, false, false, "a number between 0 and 1"};
 
 bool is_map(const Setting& setting) { return setting.value().kind == Value::Kind::map; }
 
-DataFiles read_files(const Setting& setting, const std::vector<io::FieldSpec>& fields,
-                     const std::vector<std::string>& names) {
-  DataFiles files;
-  if (is_map(setting)) setting.allow(names);
-  for (const io::FieldSpec& field : fields) {
-    files.entries.push_back((is_map(setting) ? setting.at(field.name) : setting).texts());
-  }
-  return files;
-}
+// Reads data.train and data.validation. Their keys give way to fields of the same name.
+class SplitReader {
+ public:
+  SplitReader(const Setting& data, const std::vector<io::FieldSpec>& fields, const std::vector<std::string>& names)
+      : data_(data), fields_(fields), names_(names), rules_(read_common_rules(data, fields)) {}
 
-DataFiles read_validation(const Setting& setting, const std::vector<io::FieldSpec>& fields,
-                          std::vector<std::string> names) {
-  const std::optional<Setting> fraction = setting.find("fraction");
-  if (fraction && (std::ranges::count(names, "fraction") == 0 || setting.value().children.size() == 1)) {
-    setting.allow({"fraction"});
-    return {{}, fraction->number(kFraction)};
+  [[nodiscard]] DataFiles train() const {
+    const Setting train = data_.at("train");
+    DataFiles files = read(train, files_in(train));
+    read_training_rules(data_, files.rules);
+    if (std::optional<io::PatchSpec>& patches = files.rules.patches; patches && patches->foreground) {
+      patches->foreground->files = files_of(files_in(train), patches->foreground->field);
+    }
+    return files;
   }
-  const std::string& text = setting.value().text;
-  if (!is_map(setting) && text.starts_with("0.") && text.find_first_not_of("0123456789", 2) == std::string::npos) {
-    setting.complain(fmt::format("names files. To split off a part of the training set, write {{fraction: {}}}", text));
+
+  // `by` belongs to the training files, which a fraction is drawn from.
+  [[nodiscard]] DataFiles validation(const Setting& setting, io::SampleRules& training) const {
+    const std::optional<Setting> fraction = setting.find("fraction");
+    if (fraction && (has_key(setting, "fraction") || setting.value().children.size() == 1)) {
+      setting.allow({"fraction", "by"});
+      if (const auto by = setting.find("by")) training.by = read_column(data_, *by, by->text());
+      return {{}, fraction->number(kFraction), {}};
+    }
+    if (has_key(setting, "by")) setting.complain("needs a 'fraction' beside 'by'");
+    const std::string& text = setting.value().text;
+    if (!is_map(setting) && text.starts_with("0.") && text.find_first_not_of("0123456789", 2) == std::string::npos) {
+      setting.complain(
+          fmt::format("names files. To split off a part of the training set, write {{fraction: {}}}", text));
+    }
+    const bool shares_files = has_key(setting, "where") && !has_key(setting, "files");
+    return read(setting, files_in(shares_files ? data_.at("train") : setting));
   }
-  names.emplace_back("fraction");
-  return read_files(setting, fields, names);
-}
+
+ private:
+  [[nodiscard]] bool has_key(const Setting& setting, const std::string& key) const {
+    return setting.find(key) && std::ranges::count(names_, key) == 0;
+  }
+
+  [[nodiscard]] Setting files_in(const Setting& split) const {
+    return has_key(split, "files") || has_key(split, "where") ? split.at("files") : split;
+  }
+
+  static std::vector<std::string> files_of(const Setting& files, const io::FieldSpec& field) {
+    return (is_map(files) ? files.at(field.section) : files).texts();
+  }
+
+  [[nodiscard]] DataFiles read(const Setting& split, const Setting& files) const {
+    DataFiles result{{}, 0, rules_};
+    result.rules.key = split.path();
+    std::vector<std::string> keys = names_;
+    if (&split.value() != &files.value()) {
+      split.allow({"files", "where"});
+      if (const auto where = split.find("where")) result.rules.where = read_where(data_, *where);
+    } else {
+      keys.insert(keys.end(), {"files", "where"});
+      if (split.value().key == "validation") keys.emplace_back("fraction");
+    }
+    if (is_map(files)) files.allow(keys);
+    for (const io::FieldSpec& field : fields_) result.entries.push_back(files_of(files, field));
+    return result;
+  }
+
+  const Setting& data_;
+  const std::vector<io::FieldSpec>& fields_;
+  const std::vector<std::string>& names_;
+  io::SampleRules rules_;
+};
 
 io::ShuffleSettings read_shuffle(const Setting& data) {
   const auto count = [&](const std::string& key) -> std::int64_t {
@@ -78,16 +124,26 @@ void allow_data_keys(const Setting& data) {
               "augment",       "shuffle",       "shuffle_window",
               "shuffle_block", "shuffle_lanes", "memory",
               "threads",       "prefetch",      "sample_shapes",
-              "split_rows",    "split_seed",    "imported"});
+              "split_rows",    "split_seed",    "imported",
+              "patches",       "sampling"});
 }
 
 DataSpec read_data(const Setting& data, std::vector<io::FieldSpec> fields, const std::vector<std::string>& names,
                    std::uint64_t seed) {
   DataSpec spec;
   spec.fields = std::move(fields);
-  spec.train = read_files(data.at("train"), spec.fields, names);
+  const SplitReader splits(data, spec.fields, names);
+  spec.train = splits.train();
   if (const auto validation = data.find("validation"))
-    spec.validation = read_validation(*validation, spec.fields, names);
+    spec.validation = splits.validation(*validation, spec.train.rules);
+  const std::optional<io::PatchSpec>& patches = spec.train.rules.patches;
+  for (const Setting& section : field_sections(data)) {
+    const std::string& name = section.value().key;
+    const bool places_patches = patches && patches->foreground && patches->foreground->field.name == name;
+    if (!places_patches && std::ranges::count(spec.fields, name, &io::FieldSpec::section) == 0) {
+      spec.unused_fields.push_back(name);
+    }
+  }
   spec.split_seed = read_split_seed(data, seed);
   const Setting batch_size = data.one_of("batch_size", "batch_size_per_rank");
   spec.batch_size = batch_size.integer(1);

@@ -13,6 +13,7 @@ namespace tutti {
 struct DataFiles {
   io::FileEntries entries;  // for each field
   double fraction = 0;      // of the training samples, instead of files
+  io::SampleRules rules;    // none under a fraction
 };
 
 // What training wrote into run.yaml, so that a trained model needs none of its files.
@@ -23,7 +24,8 @@ struct EarlierData {
 };
 
 struct DataSpec {
-  std::vector<io::FieldSpec> fields;  // one for each use: the inputs, then the targets, then the sample weights
+  std::vector<io::FieldSpec> fields;       // one for each use: the inputs, then the targets, then the sample weights
+  std::vector<std::string> unused_fields;  // that the run file has, and nothing reads
   DataFiles train;
   std::optional<DataFiles> validation;
   std::uint64_t split_seed = 0;  // chooses the samples of a validation fraction
@@ -37,6 +39,15 @@ struct DataSpec {
 
   [[nodiscard]] bool has_validation_files() const { return validation && validation->fraction == 0; }
   [[nodiscard]] bool has_validation_fraction() const { return validation && validation->fraction > 0; }
+
+  // For files that are named later: all their samples, cut as in validation.
+  [[nodiscard]] io::SampleRules rules_for_other_files() const {
+    io::SampleRules rules = train.rules.for_scores();
+    rules.key = "--data";
+    rules.where.clear();
+    rules.by.reset();
+    return rules;
+  }
 };
 
 void allow_data_keys(const Setting& data);

@@ -5,17 +5,12 @@
 #include <map>
 #include <set>
 
-#include "io/files/unicode.h"
 #include "runtime/base/error.h"
 
 namespace tutti {
 namespace {
 
 using io::FieldRole;
-
-constexpr std::int64_t kFewestAxis = -32;
-// Each has its own readers and its own tensor in every prefetched batch.
-constexpr std::size_t kMostFields = 1000;
 
 // What the layers and the losses take one field for.
 struct Uses {
@@ -51,39 +46,6 @@ Uses uses_of(const std::string& name, const ModelSpec& model, const ModelOutline
     if (!uses.channel_axis) uses.channel_axis = outline.output_axis(model.outputs[loss.output].layer);
   }
   return uses;
-}
-
-io::SampleUnit read_unit(const Setting& samples) {
-  return samples.choice<io::SampleUnit>(
-      {{"rows", io::SampleUnit::row}, {"files", io::SampleUnit::file}, {"groups", io::SampleUnit::group}});
-}
-
-void read_layout(const Setting& data, const Setting& field, io::FieldSpec& spec) {
-  spec.dataset = field.at("dataset").text();
-  if (const auto member = field.find("field")) spec.member = member->text();
-  spec.unit = read_unit(data.get("samples", "rows"));
-  if (const auto samples = field.find("samples")) spec.unit = read_unit(*samples);
-  if (spec.unit == io::SampleUnit::group) spec.groups = data.get("groups", "'*'").text();
-  const Setting sample_axis = field.get("sample_axis", "0");
-  spec.sample_axis = sample_axis.integer(kFewestAxis);
-  if (spec.unit != io::SampleUnit::row && spec.sample_axis != 0) {
-    sample_axis.complain("needs 'samples: rows', since a file or a group holds one sample; remove it");
-  }
-  if (const auto select = field.find("select")) {
-    const std::string text = select->text();
-    try {
-      spec.select = io::parse_slices(text);
-    } catch (const InputError& error) {
-      select->complain(error.what());
-    }
-  }
-  if (const auto transpose = field.find("transpose")) spec.transpose = transpose->integers(kFewestAxis);
-  if (const auto shape = field.find("shape")) spec.shape = shape->integers(1);
-  const bool gives_axis = field.find("channel_axis").has_value();
-  const Setting axis = field.get("channel_axis", "0");
-  if (!gives_axis) axis.value().where = kImpliedByModel;
-  spec.channel_axis = axis.integer(kFewestAxis);
-  if (const auto dimensions = field.find("dimensions")) spec.dimensions = dimensions->texts();
 }
 
 // Only a captured model can deal with NaN.
@@ -135,15 +97,12 @@ void settle_channel_axis(const Setting& field, std::optional<std::int64_t> axis,
 
 // With the keys of all its uses.
 io::FieldSpec read_field(const Setting& data, const Setting& field, const Uses& uses) {
-  std::vector<std::string> keys{"dataset", "field", "samples", "sample_axis", "select",       "transpose",
-                                "shape",   "fill",  "mean",    "std",         "channel_axis", "dimensions"};
+  std::vector<std::string> keys = layout_keys();
+  keys.insert(keys.end(), {"fill", "mean", "std"});
   if (uses.as_target || !(uses.as_values || uses.as_weights))
     keys.insert(keys.end(), {"one_hot", "first_class", "classes"});
   field.allow(keys);
-  io::FieldSpec spec;
-  spec.name = field.value().key;
-  spec.key = field.path();
-  read_layout(data, field, spec);
+  io::FieldSpec spec = read_layout(data, field);
   if (const auto fill = field.find("fill")) spec.fill = read_fill(*fill, uses.by_model_file && uses.as_values);
   if ((uses.as_classes || uses.as_weights) && !uses.as_values && (field.find("mean") || field.find("std"))) {
     field.complain(fmt::format("holds {}, which cannot be normalised; remove 'mean' and 'std'",
@@ -185,25 +144,6 @@ bool takes_same_targets(const LossSpec& a, const LossSpec& b) {
 
 }  // namespace
 
-std::vector<Setting> field_sections(const Setting& data) {
-  const std::optional<Setting> fields = data.find("fields");
-  if (!fields) return {data.at("input"), data.at("target")};
-  for (const char* key : {"input", "target"}) {
-    if (const auto field = data.find(key)) field->complain("cannot stand beside data.fields; move it in there");
-  }
-  std::vector<Setting> sections = fields->entries("{image: {dataset: images}, label: {dataset: labels}}");
-  if (sections.empty() || sections.size() > kMostFields) {
-    fields->complain(fmt::format("must have from 1 to {} fields", kMostFields));
-  }
-  for (const Setting& section : sections) {
-    const std::string& name = section.value().key;
-    if (name.empty() || name.find_first_of(".=/") != std::string::npos || io::printable(name) != name) {
-      section.complain("needs a printable name without '.', '=' or '/'");
-    }
-  }
-  return sections;
-}
-
 std::vector<io::FieldSpec> read_fields(const Setting& data, const ModelSpec& model, const ModelOutline& outline,
                                        DType precision, std::vector<LossSpec>& losses) {
   std::map<std::string, io::FieldSpec> by_name;
@@ -211,6 +151,10 @@ std::vector<io::FieldSpec> read_fields(const Setting& data, const ModelSpec& mod
   for (const Setting& section : field_sections(data)) {
     const std::string& name = section.value().key;
     by_name[name] = read_field(data, section, uses_of(name, model, outline, losses));
+    if (by_name[name].pad_to > 0) {
+      const io::FieldSpec mask = mask_of(data, section);
+      by_name[mask.name] = mask;
+    }
     has_groups |= by_name[name].unit == io::SampleUnit::group;
   }
   if (const auto groups = data.find("groups"); groups && !has_groups) groups->complain("needs 'samples: groups'");
@@ -236,6 +180,7 @@ std::vector<io::FieldSpec> read_fields(const Setting& data, const ModelSpec& mod
     loss.target = &first == &loss ? fields.size() : first.target;
     if (&first != &loss) continue;
     fields.push_back(in_role(by_name[loss.target_name], FieldRole::target, loss.settings.has_accuracy()));
+    fields.back().is_scored = true;
   }
   for (LossSpec& loss : losses) {
     if (loss.weights_name.empty()) continue;
@@ -260,6 +205,7 @@ std::vector<io::FieldSpec> read_fields(const Setting& data) {
                     .as_classes = !is_scaled,
                     .channel_axis = std::nullopt};
     fields.push_back(in_role(read_field(data, section, uses), role, !is_scaled));
+    if (fields.back().pad_to > 0) fields.push_back(in_role(mask_of(data, section), FieldRole::operand));
   }
   std::ranges::stable_partition(fields, &io::FieldSpec::is_input);
   return fields;

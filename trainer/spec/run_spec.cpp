@@ -16,7 +16,10 @@ namespace {
 constexpr std::int64_t kMostIterations = 1'000'000'000'000;
 
 // The field `input`, or the only one that can be meant.
-std::string first_input(const std::vector<std::string>& fields, const std::vector<LossSpec>& losses) {
+std::string first_input(const std::vector<Setting>& sections, const std::vector<LossSpec>& losses) {
+  std::vector<std::string> fields;
+  fields.reserve(sections.size());
+  for (const Setting& section : sections) fields.push_back(section.value().key);
   if (std::ranges::count(fields, "input") > 0) return "input";
   std::vector<std::string> free = fields;
   for (const LossSpec& loss : losses) {
@@ -31,7 +34,7 @@ void read_data_model_and_losses(const Setting& run, std::uint64_t data_seed, con
   const Setting data = run.at("data");
   allow_data_keys(data);
   ModelSpec& model = spec.model;
-  for (const Setting& field : field_sections(data)) model.field_names.push_back(field.value().key);
+  model.field_names = field_names(data);
   if (run.at("model").value().kind == Value::Kind::map) {
     read_model_file(run.at("model"), folder, model);
   } else {
@@ -39,7 +42,7 @@ void read_data_model_and_losses(const Setting& run, std::uint64_t data_seed, con
   }
   spec.losses = model.gives_losses ? captured_losses(run, *model.file) : read_losses(run, model);
   spec.names_outputs = model.file || run.find("losses") || run.at("loss").find("output");
-  model.first_input = first_input(model.field_names, spec.losses);
+  model.first_input = first_input(field_sections(data), spec.losses);
   const ModelOutline outline(run.at("model"), model);
   spec.data =
       read_data(data, read_fields(data, model, outline, spec.precision, spec.losses), model.field_names, data_seed);

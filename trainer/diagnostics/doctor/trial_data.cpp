@@ -47,19 +47,6 @@ Probe probe_files(const io::Split& train, std::int64_t block_rows, double second
 
 }  // namespace
 
-io::Sources first_rows(const io::Sources& sources, std::int64_t rows) {
-  io::Sources cut;
-  for (const auto& source : sources) {
-    if (rows >= source->rows()) return sources;
-    const std::size_t last = source->part_of(rows - 1);
-    std::vector<io::Part> parts(source->parts().begin(),
-                                source->parts().begin() + static_cast<std::ptrdiff_t>(last + 1));
-    parts.back().rows.end -= source->rows_of(last).end - rows;
-    cut.push_back(std::make_shared<const io::Source>(std::move(parts)));
-  }
-  return cut;
-}
-
 TrialData choose_trial_data(const io::Split& train, const io::Sources& sources, const io::LoadSettings& loading,
                             double moment, Communicator& communicator) {
   const io::BatchOrder& order = train.order();

@@ -17,6 +17,4 @@ struct TrialData {
 TrialData choose_trial_data(const io::Split& train, const io::Sources& sources, const io::LoadSettings& loading,
                             double moment, Communicator& communicator);
 
-io::Sources first_rows(const io::Sources& sources, std::int64_t rows);
-
 }  // namespace tutti::doctor

@@ -87,6 +87,7 @@ struct EndReport {
   std::int64_t job_samples = 0;
   Timing mean_timing;  // in all, averaged over the ranks
   std::optional<ValidationReport> validation;
+  std::int64_t chunks_decoded = 0;  // for streamed training data, with what was read ahead
 };
 
 // Every rank has its own. Until on_end, a listener must not allocate.

@@ -173,6 +173,7 @@ void MetricsListener::on_end(const EndReport& report) {
   event.word("status", kEndings.at(static_cast<std::size_t>(report.ending)))
       .count("iteration", report.progress.iteration);
   event.count("iterations", report.iterations).count("samples", report.rank_samples).number("seconds", report.seconds);
+  event.count("chunks_decoded", report.chunks_decoded);
   event.count("peak_memory_bytes", static_cast<std::int64_t>(peak_resident_memory()));
   file_.write(event.finish());
   file_.flush();

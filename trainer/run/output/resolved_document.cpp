@@ -25,6 +25,7 @@ void put_measured(const Setting& section, const io::FieldSpec& given, const io::
   const std::vector<std::string> classes = found.class_names.empty() ? imported_classes(field) : found.class_names;
   if (given.class_names.empty() && !classes.empty()) std::ignore = put(section, "classes", classes).texts();
   if (given.dimensions != found.dimensions) std::ignore = put(section, "dimensions", found.dimensions).texts();
+  if (given.channel_axis != found.channel_axis) put(section, "channel_axis", std::array{found.channel_axis});
   if (given.measured.mean) std::ignore = put(section, "mean", found.mean).numbers(kAnyNumber);
   if (given.measured.fill) std::ignore = put(section, "fill", found.fill).numbers(kAnyNumber);
   if (given.measured.deviation) std::ignore = put(section, "std", found.deviation).numbers(kPositive);
@@ -55,7 +56,8 @@ Value resolved_document(const ResolvedRun& run, const RunData& data, const Impor
   for (std::size_t index = 0; index < spec.fields.size(); ++index) {
     const io::FieldSpec& given = spec.fields[index];
     const io::Field& field = train.fields()[index];
-    put_measured(section.find("fields").value_or(section).at(given.name), given, data.fields()[index], field);
+    const Setting own = section.find("fields").value_or(section).at(given.section);
+    if (!given.is_mask()) put_measured(own, given, data.fields()[index], field);
     const Shape shape = given.enters_model() && field.is_one_number() ? Shape{} : train.sample_shape(index);
     if (!shapes.find(given.name)) put(shapes, given.name, shape, true);
   }

@@ -26,7 +26,7 @@ struct Rule {
 // The first rule that covers a key applies. Any other key is breaking.
 Effect effect_of(const std::string& path) {
   static const std::vector<Rule> rules{
-      {Effect::breaking, {"data.validation.fraction"}},  // it changes the training samples too
+      {Effect::breaking, {"data.validation.fraction", "data.validation.by"}},  // they change the training samples too
       {Effect::rescoring, {"train.metric", "data.validation", "loss.weight", "losses.*.weight"}},
       {Effect::tuning, {"train.on_nan", "train.early_stopping.min_delta", "gpu.tf32"}},
       {Effect::length, {"train.epochs", "train.iterations", "train.early_stopping"}},
