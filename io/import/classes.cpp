@@ -41,6 +41,16 @@ std::string class_name(std::string_view label) {
   return number ? std::to_string(*number) : composed(label);
 }
 
+std::vector<std::string> lookalikes_among(const std::vector<std::string>& names) {
+  std::map<std::string, std::string> gists;
+  std::vector<std::string> alike;
+  for (const std::string& name : names) {
+    const auto [first, is_new] = gists.emplace(gist_of(name), name);
+    if (!is_new) alike.insert(alike.end(), {first->second, name});
+  }
+  return alike;
+}
+
 Classes::Classes(Import& import) : import_(import) {
   if (import.like()) known_ = import.like()->texts("classes");
   for (const std::string& name : known_) classes_[name];
@@ -86,19 +96,18 @@ std::vector<std::string> Classes::names_in_order() const {
 }
 
 void Classes::note_likely_mistakes() const {
-  std::map<std::string, std::string> gists;
-  std::vector<std::string> alike;
+  std::vector<std::string> names;
   std::vector<std::string> words;
   std::int64_t samples = 0;
   for (const auto& [name, each] : classes_) {
     samples += each.samples;
-    const auto [first, is_new] = gists.emplace(gist_of(name), name);
-    if (!is_new) alike.insert(alike.end(), {first->second, name});
+    names.push_back(name);
     if (!is_number(name)) words.push_back(name);
-    if (each.samples == 1 && (first->first == "total" || first->first == "sum")) {
+    if (each.samples == 1 && (gist_of(name) == "total" || gist_of(name) == "sum")) {
       import_.note(fmt::format("the class {} has one sample; if that is a row of sums, remove it", excerpt(name)));
     }
   }
+  const std::vector<std::string> alike = lookalikes_among(names);
   if (!alike.empty()) import_.note("these classes differ only in spelling, and stay apart: " + some_of(alike));
   if (!words.empty() && 2 * words.size() < classes_.size()) {
     import_.note("most labels are numbers, but not " + some_of(words) + "; so all count as names, in natural order");

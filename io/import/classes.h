@@ -13,6 +13,9 @@ namespace tutti::io {
 // The same for 3 and 3.0, and for both ways to write an accent.
 std::string class_name(std::string_view label);
 
+// Pairs of names that differ only in case, width, blanks or a closing period.
+std::vector<std::string> lookalikes_among(const std::vector<std::string>& names);
+
 // Numbers classes by their names and never by their order in a file, so that two imports agree. The precedent's
 // numbers come first; small whole numbers stand for themselves; any other names count from 0 in natural order.
 class Classes {

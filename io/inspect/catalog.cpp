@@ -69,6 +69,15 @@ bool labels_a_frame(const Group& group, const std::string& name) {
   return name.starts_with("axis") || name.starts_with("index") || name.find("_items") != std::string::npos;
 }
 
+void note_shape(const Shape& shape, Variable& variable) {
+  if (shape == variable.shape) return;
+  if (variable.least.empty()) variable.least = variable.most = variable.shape;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    variable.least[axis] = std::min(variable.least[axis], shape[axis]);
+    variable.most[axis] = std::max(variable.most[axis], shape[axis]);
+  }
+}
+
 class Walk {
  public:
   explicit Walk(const std::string& path) : file_(open_array_file(path)) {
@@ -198,17 +207,25 @@ class Walk {
     }
     budget -= kCostOfOpening;
     const std::string path = prefix + group + "/" + entry.path;
-    const DatasetEntry other = file_->kind_of(path) == Kind::none ? DatasetEntry{} : describe_dataset(*file_, path);
+    DatasetEntry other = file_->kind_of(path) == Kind::none ? DatasetEntry{} : describe_dataset(*file_, path);
     const auto agree = [](const Variable& a, const Variable& b) {
-      return a.shape == b.shape && a.member == b.member && (a.type == "text") == (b.type == "text");
+      return a.shape.size() == b.shape.size() && a.member == b.member && (a.type == "text") == (b.type == "text");
     };
     if (other.variables.empty()) {
       entry.problem = fmt::format("the group '{}' lacks it", group);
     } else if (!std::ranges::equal(entry.variables, other.variables, agree)) {
-      entry.problem = fmt::format("in the group '{}' it has another shape or type: {}", group, to_string(other.shape));
+      entry.problem =
+          fmt::format("in the group '{}' it has other axes or another type: {}", group, to_string(other.shape));
     } else if (entry.problem = other.problem; entry.problem.empty()) {
       entry.has_holes = entry.has_holes || other.has_holes;
-      sample_values(*file_, path, entry, values, budget);
+      for (std::size_t i = 0; i < entry.variables.size(); ++i)
+        other.variables[i].values = std::move(entry.variables[i].values);
+      sample_values(*file_, path, other, values, budget);
+      entry.problem = other.problem;
+      for (std::size_t i = 0; i < entry.variables.size(); ++i) {
+        entry.variables[i].values = std::move(other.variables[i].values);
+        note_shape(other.variables[i].shape, entry.variables[i]);
+      }
     }
   }
 

@@ -36,6 +36,8 @@ struct Variable {
 
   std::string member;
   Shape shape;  // the dataset's, and then the member's own
+  Shape least;  // on each axis, if groups of one make differ in this shape; else empty
+  Shape most;
   std::string type;
   Kind kind = Kind::other;
   std::int64_t enum_size = 0;

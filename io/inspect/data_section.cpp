@@ -40,8 +40,25 @@ void add_channels_first(const Shape& sample, Keys& keys) {
   keys.push_back("transpose: " + to_string(order));
 }
 
+// Of samples that differ in size: the least that they have on the axes that are not channels.
+Shape common_extent(const Variable& variable) {
+  const Shape& least = variable.least;
+  if (has_channels_last(least) && least.back() == variable.most.back()) return {least.begin(), least.end() - 1};
+  return axes_from(least, least.size() > 2 && least[0] == variable.most[0] && least[0] <= 16 ? 1 : 0);
+}
+
 // Puts the channels where models take them, and measures each.
 void add_normalisation(const Role& role, bool may_transpose, bool fills, Keys& keys) {
+  if (const Shape& least = role.variable->least; !least.empty()) {
+    if (common_extent(*role.variable) == least) {
+      keys[0] = fmt::format("dataset: [{}]", as_yaml(role.dataset->path));  // which adds an axis for the channel
+    } else if (has_channels_last(least)) {
+      add_channels_first(least, keys);
+    }
+    if (fills) keys.emplace_back("fill: mean");
+    keys.insert(keys.end(), {"channel_axis: 0", "mean: auto", "std: auto"});
+    return;
+  }
   const Shape sample = role.sample_shape();
   const bool is_picture = sample.size() == 2 && (role.is_called({"image", "img", "pixel"}) || sample[0] == sample[1]);
   const bool is_sequence = sample.size() == 2 && !is_picture && sample[1] < sample[0];
@@ -74,6 +91,8 @@ class Section {
  public:
   Section(const Catalog& catalog, const Pairing& pairing) : catalog_(catalog), input_(pairing.input) {
     input_keys_ = locate(input_);
+    if (!input_.variable->least.empty() && !input_.is_list()) patch_ = common_extent(*input_.variable);
+    for (std::int64_t& side : patch_) side = std::min<std::int64_t>(side, patch_.size() > 2 ? 64 : 256);
     if (pairing.target) {
       describe_target(*pairing.target);
     } else if (catalog.importer.empty() || catalog.importer == "numpy") {
@@ -98,7 +117,8 @@ class Section {
     text += target_keys_.empty()
                 ? "  # No target was found. If it is in another file: train: {input: FILES, target: FILES}\n"
                 : fmt::format("  target: {{{}}}\n", join(target_keys_));
-    const std::int64_t batch = batch_size_for(element_count(input_.sample_shape()));
+    if (!patch_.empty()) text += fmt::format("  patches: {{size: {}}}\n", to_string(patch_));
+    const std::int64_t batch = batch_size_for(element_count(patch_.empty() ? input_.sample_shape() : patch_));
     text += fmt::format("  batch_size: {}\n", holds_tokens(input_) ? std::min<std::int64_t>(batch, 32) : batch);
     for (const std::string& comment : comments_) text += "# " + comment + "\n";
     return text;
@@ -112,10 +132,10 @@ class Section {
   }
 
   // Its members that are ragged alike go side by side.
-  void describe_ragged_input() {
+  void describe_list() {
     const ValueSample& values = input_.variable->values;
     Keys members;
-    bool fills = false;
+    bool fills = may_lack_values(*input_.variable);
     for (const Variable& each : input_.dataset->variables) {
       if (!is_usable(*input_.dataset, each) || !each.is_ragged || each.values.count != values.count ||
           each.shape != input_.variable->shape)
@@ -131,12 +151,13 @@ class Section {
     } else if (fills) {
       input_keys_.emplace_back("fill: 0");
     }
-    input_keys_.push_back(fmt::format("pad_to: {}", values.longest_row));
+    input_keys_.push_back(
+        fmt::format("pad_to: {}", input_.variable->is_ragged ? values.longest_row : input_.variable->most[0]));
     if (!values.is_all) comments_.emplace_back("pad_to is the longest row that was sampled. A longer one is an error.");
   }
 
   void describe_input() {
-    if (input_.variable->is_ragged) return describe_ragged_input();
+    if (input_.is_list()) return describe_list();
     if (holds_tokens(input_)) {
       if (input_.variable->values.missing > 0) input_keys_.emplace_back("fill: 0");
       const bool is_sure = !catalog_.importer.empty() && catalog_.importer != "numpy";
@@ -190,7 +211,11 @@ class Section {
     } else if (has_channels_last(sample)) {
       add_channels_first(sample, target_keys_);
     }
-    const std::int64_t count = element_count(sample);
+    const std::int64_t count = variable.least.empty()
+                                   ? element_count(sample)
+                                   : element_count(variable.least) /
+                                         std::max<std::int64_t>(element_count(common_extent(variable)), 1) *
+                                         element_count(patch_);
     comments_.push_back(fmt::format("With loss: {}, the last layer gives {} value{}.",
                                     is_multi_label ? "binary_cross_entropy" : "mse", count, count == 1 ? "" : "s"));
   }
@@ -218,7 +243,7 @@ class Section {
   // A lone table may hold its own target, in its last columns.
   void split_table() {
     const Shape sample = input_.sample_shape();
-    if (sample.size() != 1 || holds_tokens(input_) || input_.variable->is_ragged) return;
+    if (sample.size() != 1 || holds_tokens(input_) || input_.is_list()) return;
     const ValueSample& values = input_.variable->values;
     const Range useful{values.first_column_counts ? 1 : 0, sample[0] - (values.last_column_counts ? 1 : 0)};
     if (useful.size() < 2) return;
@@ -239,6 +264,7 @@ class Section {
 
   const Catalog& catalog_;
   Role input_;
+  Shape patch_;  // for samples that differ in size
   Keys input_keys_;
   Keys target_keys_;
   std::vector<std::string> comments_;

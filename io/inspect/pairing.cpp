@@ -106,7 +106,8 @@ bool can_be_input(const Candidate& candidate) { return candidate.role.variable->
 bool go_together(const Candidate& input, const Candidate& target) {
   const DatasetEntry& a = *input.role.dataset;
   const DatasetEntry& b = *target.role.dataset;
-  return input.role.variable != target.role.variable && !target.role.variable->is_ragged &&
+  return input.role.variable != target.role.variable && !target.role.is_list() &&
+         (target.role.variable->least.empty() || !(input.role.variable->least.empty() || input.role.is_list())) &&
          input.samples == target.samples && input.split == target.split && a.groups == b.groups &&
          a.groups_glob == b.groups_glob;
 }
@@ -149,6 +150,12 @@ Shape Role::sample_shape() const {
   if (variable->is_ragged) shape.insert(shape.begin() + std::ssize(dataset->shape), variable->values.longest_row);
   if (sample_axis) shape.erase(shape.begin() + static_cast<std::ptrdiff_t>(*sample_axis));
   return shape;
+}
+
+bool Role::is_list() const {
+  const Shape& least = variable->least;
+  return variable->is_ragged ||
+         (!least.empty() && least.size() <= 2 && axes_from(least, 1) == axes_from(variable->most, 1));
 }
 
 bool Role::is_called(std::initializer_list<std::string_view> words) const {

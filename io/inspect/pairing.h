@@ -14,6 +14,9 @@ struct Role {
 
   [[nodiscard]] Shape sample_shape() const;
 
+  // Whether samples differ in their length along the first axis and nothing else, and so are lists to be padded.
+  [[nodiscard]] bool is_list() const;
+
   // Whether its name has one of the words: x_train and trainX both have "x".
   [[nodiscard]] bool is_called(std::initializer_list<std::string_view> words) const;
 };

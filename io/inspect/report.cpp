@@ -32,6 +32,11 @@ std::string describe_values(const Variable& variable) {
   return join(facts) + (values.is_all ? "" : fmt::format(" (in a sample of {})", format_count(values.count)));
 }
 
+std::string describe_shape(const Variable& variable) {
+  return variable.least.empty() ? to_string(variable.shape)
+                                : to_string(variable.least) + " to " + to_string(variable.most);
+}
+
 std::optional<std::string> describe_dates(const std::optional<Clock>& clock) {
   if (!clock || !clock->calendar || clock->ticks.empty()) return std::nullopt;
   const Calendar calendar = *clock->calendar;
@@ -56,7 +61,7 @@ std::string table_of(const Catalog& catalog) {
     const std::string path = printable(dataset.full_path());
     if (is_compound) rows.push_back({path, times + to_string(dataset.shape), "compound", storage, ""});
     for (const Variable& variable : dataset.variables) {
-      rows.push_back({is_compound ? "  ." + printable(variable.member) : path, times + to_string(variable.shape) + axes,
+      rows.push_back({is_compound ? "  ." + printable(variable.member) : path, times + describe_shape(variable) + axes,
                       printable(variable.type), is_compound ? "" : storage,
                       describe_dates(dataset.clock).value_or(describe_values(variable))});
     }

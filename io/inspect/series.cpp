@@ -95,6 +95,9 @@ std::optional<std::string> split_by_time(const std::string& path, const DatasetE
 
 bool holds_plain_numbers(const DatasetEntry& dataset) {
   const Variable& variable = dataset.variables.front();
+  // Only time may differ in length, and a flag of quality is not forecast.
+  if (!variable.least.empty() && axes_from(variable.least, 1) != axes_from(variable.most, 1)) return false;
+  if (Role{&dataset, &variable, std::nullopt}.is_called({"quality", "qc", "flag"})) return false;
   return !dataset.clock && variable.member.empty() && !variable.is_ragged && variable.kind != Variable::Kind::names &&
          is_usable(dataset, variable) && variable.shape.size() == dataset.shape.size() &&
          variable.values.missing < std::max<std::int64_t>(variable.values.count, 1);
@@ -104,8 +107,10 @@ bool holds_plain_numbers(const DatasetEntry& dataset) {
 class Forecast {
  public:
   Forecast(TimeAxis time, Datasets variables) : time_(time), variables_(std::move(variables)) {
-    // One axis counts time, and one before it trajectories.
-    const auto step_of = [&](const DatasetEntry* each) { return axes_from(shape_of(*each), time_.axis + 1); };
+    const auto step_of = [&](const DatasetEntry* each) {
+      const Shape& shape = shape_of(*each);
+      return is_time_last() ? Shape(shape.begin(), shape.end() - 1) : axes_from(shape, time_.axis + 1);
+    };
     const Shape smallest =
         step_of(*std::ranges::min_element(variables_, {}, [](auto* each) { return each->shape.size(); }));
     std::erase_if(variables_, [&](const DatasetEntry* each) { return step_of(each).size() > smallest.size() + 1; });
@@ -137,11 +142,13 @@ class Forecast {
   }
 
  private:
-  [[nodiscard]] bool has_trajectories() const { return time_.axis > 0 || variables_[0]->groups > 0; }
+  // Else it is the first axis, or the second after one that counts trajectories.
+  [[nodiscard]] bool is_time_last() const { return time_.axis > 1; }
+  [[nodiscard]] bool has_trajectories() const { return time_.axis == 1 || variables_[0]->groups > 0; }
 
   [[nodiscard]] std::string files(const std::string& path) const {
     const DatasetEntry& first = *variables_[0];
-    const std::int64_t length = first.groups > 0 ? first.groups : shape_of(first)[0];
+    const std::int64_t length = first.groups > 0 ? first.groups : shape_of(first)[is_time_last() ? time_.axis : 0];
     if (!has_trajectories() && time_.coordinate != nullptr) {
       if (const std::optional<std::string> lines = split_by_time(path, *time_.coordinate)) return *lines;
     }
@@ -156,6 +163,7 @@ class Forecast {
     Keys names;
     for (const DatasetEntry* each : variables_) names.push_back(as_yaml(each->path));
     Keys keys{has_channels_last_ ? "dataset: " + names[0] : fmt::format("dataset: [{}]", join(names))};
+    if (is_time_last()) keys.emplace_back("sample_axis: -1");
     if (has_trajectories()) keys.emplace_back("step_axis: 0");
     keys.emplace_back(is_input ? "steps: [-1, 0]" : "steps: 1");
     if (has_channels_last_) {
@@ -210,7 +218,9 @@ std::optional<std::string> forecast_section(const std::string& path, const Catal
          (dataset.shape.size() == 1 && dataset.groups == 0 && !role.is_called({"coordinate"})))) {
       return std::nullopt;
     }
-    if (!time || !holds_plain_numbers(dataset) || time->axis > (dataset.groups > 0 ? 0U : 1U)) continue;
+    if (!time || !holds_plain_numbers(dataset)) continue;
+    const bool is_last = time->axis + 1 == dataset.dimensions.size();
+    if (dataset.groups > 0 ? time->axis > 0 : time->axis > 1 && !is_last) continue;
     if (time->coordinate != nullptr && !is_even(time->coordinate->clock->ticks)) continue;
     const bool may_go_on = time->axis == 0 && time->coordinate != nullptr && time->coordinate->clock->calendar;
     if (!may_go_on && shape_of(dataset)[time->axis] < kFewestSteps) continue;

@@ -110,11 +110,11 @@ void SafetensorsReader::read_bytes(Range bytes, void* destination) {
 
 void SafetensorsReader::check(const std::string& name, bool allows_integers) const {
   const Entry& entry = entries_.at(name);
-  const auto [kind, swapped, width] = scalar_named(entry.dtype);
-  if (width == 0 || (kind != Scalar::Kind::floating && !allows_integers)) {
+  const Scalar scalar = scalar_named(entry.dtype);
+  if (scalar.bytes == 0 || (scalar.kind != Scalar::Kind::floating && !allows_integers)) {
     reject("'{}': tensor '{}' has type {}; save it as F16, BF16, F32 or F64", path_, name, entry.dtype);
   }
-  if (const std::int64_t count = element_count(entry.shape); entry.bytes.size() != count * width) {
+  if (const std::int64_t count = element_count(entry.shape); entry.bytes.size() != count * scalar.bytes) {
     reject_file(fmt::format("tensor '{}' has {} bytes for {} values", name, entry.bytes.size(), count));
   }
 }

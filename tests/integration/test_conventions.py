@@ -209,7 +209,6 @@ def saved(save):
 
 
 FORMATS = {
-    "netCDF-3": b"CDF\x02" + bytes(60),
     "MATLAB 5": b"MATLAB 5.0 MAT-file".ljust(124) + b"\x00\x01IM",
     "NumPy": saved(np.save),
     "npz": saved(np.savez),

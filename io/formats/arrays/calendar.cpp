@@ -22,7 +22,7 @@ constexpr std::int64_t kMostYears = 140'000;  // either way, so that two instant
 constexpr double kLatest = 0x1p62;
 constexpr std::int64_t kFirstGregorianDay = -141'427;  // 15 October 1582
 
-constexpr std::array<std::pair<std::string_view, Calendar>, 9> kCalendars{
+constexpr std::array<std::pair<std::string_view, Calendar>, 11> kCalendars{
     {{"standard", Calendar::standard},
      {"gregorian", Calendar::standard},
      {"proleptic_gregorian", Calendar::proleptic_gregorian},
@@ -31,7 +31,9 @@ constexpr std::array<std::pair<std::string_view, Calendar>, 9> kCalendars{
      {"365_day", Calendar::no_leap},
      {"all_leap", Calendar::all_leap},
      {"366_day", Calendar::all_leap},
-     {"360_day", Calendar::days_360}}};
+     {"360_day", Calendar::days_360},
+     {"360", Calendar::days_360},
+     {"tai", Calendar::proleptic_gregorian}}};
 
 std::int64_t floor_div(std::int64_t value, std::int64_t divisor) {
   return value / divisor - (value % divisor < 0 ? 1 : 0);
@@ -71,6 +73,9 @@ Cycle cycle_of(Calendar calendar, bool is_before_reform) {
   if (calendar == Calendar::standard && is_before_reform) return {4, 1461, 1970, kJulianLag, 1970};
   return {400, 146'097, 1970, 0, 1970};
 }
+
+// As they are written. A Date always has one.
+bool has_year_zero(Calendar calendar) { return calendar != Calendar::standard && calendar != Calendar::julian; }
 
 // Reads a date from left to right.
 class DateText {
@@ -199,12 +204,12 @@ std::optional<Instant> instant_of(const Date& date, Calendar calendar) {
 
 std::optional<Instant> parse_instant(std::string_view text, Calendar calendar) {
   DateText rest(trimmed(text));
-  const int sign = rest.take("-") ? -1 : 1;
+  const bool is_negative = rest.take("-");
   const bool is_compact = rest.digits() == 8;
   const auto part = [&] { return is_compact || rest.take("-") || rest.take("/") ? rest.number(2) : 1; };
   const int year = rest.number(is_compact ? 4 : 6);
   const int month = part();
-  Date date{std::int64_t{sign} * year, month, part()};
+  Date date{is_negative ? (has_year_zero(calendar) ? 0 : 1) - year : year, month, part()};
 
   const bool has_clock = rest.take("T") || rest.take("_");
   rest.skip_blanks();
@@ -219,7 +224,8 @@ std::optional<Instant> parse_instant(std::string_view text, Calendar calendar) {
 }
 
 std::string format_instant(Instant instant, Calendar calendar) {
-  const Date date = date_of(instant, calendar);
+  Date date = date_of(instant, calendar);
+  if (date.year <= 0 && !has_year_zero(calendar)) --date.year;
   std::string text =
       fmt::format("{}{:04}-{:02}-{:02}", date.year < 0 ? "-" : "", std::abs(date.year), date.month, date.day);
   if (date.time == 0) return text;
@@ -272,7 +278,8 @@ std::optional<TimeUnits> time_units_of(const Attributes& attributes, const std::
   std::string since;
   std::string origin;
   std::getline(words >> unit >> since, origin);
-  if (lower_case(since) != "since") return std::nullopt;
+  // What counts "since the start" is a plain number.
+  if (lower_case(since) != "since" || origin.find_first_of("0123456789") == std::string::npos) return std::nullopt;
 
   TimeUnits units;
   if (const std::string name = lower_case(trimmed(text_attribute(attributes, "calendar"))); !name.empty()) {

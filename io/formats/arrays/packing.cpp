@@ -49,6 +49,7 @@ class PackingReader {
     if (was_signed_ && lower_case(text_attribute(attributes_, "_Unsigned")) == "true") {
       scalar_.kind = Kind::unsigned_integer;
     }
+    if (scalar_.bytes == 1 && text_attribute(attributes_, "dtype") == "bool") scalar_.is_boolean = true;  // xarray's
     for (const double scale : exactly(1, "scale_factor").values) packing_.scale = scale;
     for (const double offset : exactly(1, "add_offset").values) packing_.offset = offset;
     read_limits();

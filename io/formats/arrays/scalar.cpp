@@ -63,6 +63,7 @@ std::int64_t half_bits(double value) {
 
 std::string Scalar::name() const {
   if (is_text()) return "text";
+  if (is_boolean) return "bool";
   return (kind == Kind::floating ? "float" : kind == Kind::signed_integer ? "int" : "uint") + std::to_string(8 * bytes);
 }
 

@@ -14,6 +14,7 @@ struct Scalar {
   Kind kind = Kind::floating;
   bool swapped = false;  // in the other byte order than the host's
   std::int64_t bytes = sizeof(double);
+  bool is_boolean = false;  // an integer that stands for false or true
 
   [[nodiscard]] bool is_text() const { return kind == Kind::text || kind == Kind::text_pointer; }
   [[nodiscard]] std::string name() const;  // as NumPy calls it, or "text"

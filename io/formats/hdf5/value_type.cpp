@@ -75,6 +75,21 @@ std::optional<Scalar> scalar_of(hid_t type) {
   return scalar;
 }
 
+// By ascending value. None for any other type.
+std::vector<std::pair<double, std::string>> enum_members(hid_t type) {
+  const std::optional<Scalar> scalar = H5Tget_class(type) == H5T_ENUM ? scalar_of(type) : std::nullopt;
+  if (!scalar) return {};
+  std::vector<std::pair<double, std::string>> members(std::max(0, H5Tget_nmembers(type)));
+  for (int index = 0; index < std::ssize(members); ++index) {
+    std::array<std::byte, sizeof(double)> stored{};
+    H5Tget_member_value(type, index, stored.data());
+    widen(*scalar, stored.data(), 0, 1, &members[index].first);
+    members[index].second = member_name(type, index).get();
+  }
+  std::ranges::sort(members);
+  return members;
+}
+
 // Whether a type takes other room in memory than in the file.
 bool holds_pointers(hid_t type) {
   const H5T_class_t family = H5Tget_class(type);
@@ -142,6 +157,9 @@ ValueType::ValueType(const Handle& dataset, const StoredArray& array) : leaf_(H5
   const std::optional<Scalar> scalar = scalar_of(leaf_.get());
   is_raw_ = is_raw_ && scalar;
   in_file_.scalar = scalar.value_or(Scalar{});
+  if (const auto members = enum_members(leaf_.get()); members == decltype(members){{0, "FALSE"}, {1, "TRUE"}}) {
+    in_file_.scalar.is_boolean = true;  // h5py's
+  }
   const auto leaf_bytes = static_cast<double>(H5Tget_size(leaf_.get()));
   const double end =
       static_cast<double>(in_file_.offset) + static_cast<double>(element_count(inner_shape_)) * leaf_bytes;
@@ -165,17 +183,8 @@ Handle ValueType::memory_type(const Handle& dataset, const StoredArray& array) {
 }
 
 void ValueType::list_enum(std::vector<double>& values, std::vector<std::string>& names) const {
-  if (H5Tget_class(leaf_.get()) != H5T_ENUM || !scalar_of(leaf_.get())) return;
-  std::vector<std::pair<double, std::string>> members(std::max(0, H5Tget_nmembers(leaf_.get())));
-  for (int index = 0; index < std::ssize(members); ++index) {
-    std::array<std::byte, sizeof(double)> stored{};
-    H5Tget_member_value(leaf_.get(), index, stored.data());
-    widen(in_file_.scalar, stored.data(), 0, 1, &members[index].first);
-    members[index].second = member_name(leaf_.get(), index).get();
-  }
-  std::ranges::sort(members);
-  if (members == decltype(members){{0, "FALSE"}, {1, "TRUE"}}) return;
-  for (const auto& [value, name] : members) {
+  if (in_file_.scalar.is_boolean) return;
+  for (const auto& [value, name] : enum_members(leaf_.get())) {
     values.push_back(value);
     names.push_back(name);
   }

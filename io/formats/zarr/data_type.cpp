@@ -73,7 +73,7 @@ std::int64_t describe_leaf(const std::string& spelling, Leaf& leaf) {
     const Kind kind = family == 'f'                    ? Kind::floating
                       : family == 'b' || family == 'u' ? Kind::unsigned_integer
                                                        : Kind::signed_integer;
-    leaf.scalar = {kind, swapped && bytes > 1, bytes};
+    leaf.scalar = {kind, swapped && bytes > 1, bytes, family == 'b'};
   }
   if (const std::size_t open = spelling.find('['); family == 'M' && open != std::string::npos) {
     leaf.time_units = units_of_datetime(spelling.substr(open + 1, spelling.size() - open - 2));

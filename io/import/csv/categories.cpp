@@ -91,6 +91,9 @@ void Categories::collect(const std::vector<std::size_t>& named) {
       import_.note(fmt::format("took the column {} for categories: {}; --ignore leaves it out",
                                excerpt(table_.name_of(index)), some_of(column.names)));
     }
+    if (const std::vector<std::string> alike = lookalikes_among(column.names); !alike.empty()) {
+      import_.note("these categories differ only in spelling, and stay apart: " + some_of(alike));
+    }
     ++entry;
   }
 }
