@@ -53,12 +53,23 @@ std::vector<Range> separate_series(const SampleList& list, const std::optional<C
   return cut_at(series, changes);
 }
 
+// Without times, a series ends with its file. This needs no memory for each row.
+std::vector<std::int64_t> starts_of_files(const std::vector<ColumnPiece>& pieces) {
+  std::vector<std::int64_t> starts;
+  std::int64_t row = 0;
+  for (std::size_t index = 0; index < pieces.size(); row += pieces[index++].facts.units) {
+    if (index > 0 && pieces[index].facts.file != pieces[index - 1].facts.file) starts.push_back(row);
+  }
+  return starts;
+}
+
 std::vector<std::int64_t> gaps_in(const SampleList& list, const RuleColumns& columns, const std::vector<Range>& series,
                                   const std::vector<char>& pass) {
   const auto has_times = [](const std::vector<ColumnPiece>& pieces) {
     return std::ranges::any_of(pieces, [](const ColumnPiece& piece) { return !piece.values.empty(); });
   };
   const auto best = std::ranges::max_element(columns.clocks, {}, has_times);
+  if (!has_times(*best)) return list.trajectories ? std::vector<std::int64_t>{} : starts_of_files(*best);
   const Column clock(*best, list.trajectories);
   for (auto other = best + 1; other != columns.clocks.end(); ++other) {
     check_same_times(clock, Column(*other, list.trajectories));
