@@ -147,7 +147,8 @@ class Walk {
     if (kind == Kind::group) {
       const auto [first, is_new] = seen_.emplace(file_->identity_of_group(path), path);
       if (!is_new) return remark("'{}' is a link to the group '{}'", path, first->second);
-      return visit_group(open_group(path + "/"));
+      visit_group(open_group(path + "/"));
+      return;
     }
     DatasetEntry entry = describe_dataset(*file_, path);
     if (entry.variables.empty()) return;

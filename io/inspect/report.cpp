@@ -61,9 +61,9 @@ std::string table_of(const Catalog& catalog) {
     const std::string path = printable(dataset.full_path());
     if (is_compound) rows.push_back({path, times + to_string(dataset.shape), "compound", storage, ""});
     for (const Variable& variable : dataset.variables) {
-      rows.push_back({is_compound ? "  ." + printable(variable.member) : path, times + describe_shape(variable) + axes,
-                      printable(variable.type), is_compound ? "" : storage,
-                      describe_dates(dataset.clock).value_or(describe_values(variable))});
+      rows.push_back({is_compound ? "  ." + printable(variable.member) : path,
+                      fmt::format("{}{}{}", times, describe_shape(variable), axes), printable(variable.type),
+                      is_compound ? "" : storage, describe_dates(dataset.clock).value_or(describe_values(variable))});
     }
   }
   constexpr std::size_t kWidestColumn = 60;

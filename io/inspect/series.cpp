@@ -18,7 +18,10 @@ using Datasets = std::vector<const DatasetEntry*>;
 
 struct TimeAxis {
   std::size_t axis;
-  const DatasetEntry* coordinate;  // null for a dimension that is only called time
+  const Clock* clock = nullptr;  // null for a dimension that is only called time
+  std::string_view coordinate;   // the clock's dataset
+
+  [[nodiscard]] bool has_dates() const { return clock != nullptr && clock->calendar; }
 };
 
 const Shape& shape_of(const DatasetEntry& dataset) { return dataset.variables.front().shape; }
@@ -44,10 +47,10 @@ std::optional<TimeAxis> time_axis_of(const Catalog& catalog, const DatasetEntry&
     if (mark > best_mark) std::tie(best, best_mark) = std::pair(time, mark);
   };
   for (std::size_t axis = 0; axis < dataset.shape.size(); ++axis) {
-    if (!dataset.dimensions.empty() && is_name_of_time(dataset.dimensions[axis])) consider({axis, nullptr}, 1);
+    if (!dataset.dimensions.empty() && is_name_of_time(dataset.dimensions[axis])) consider({axis, nullptr, {}}, 1);
     for (const DatasetEntry& other : catalog.datasets) {
       if (!other.clock || !runs_along(other, dataset, axis)) continue;
-      consider({axis, &other}, 2 + (other.clock->calendar ? 2 : 0) + (other.is_axis ? 1 : 0));
+      consider({axis, &*other.clock, other.path}, 2 + (other.clock->calendar ? 2 : 0) + (other.is_axis ? 1 : 0));
     }
   }
   return best;
@@ -81,8 +84,8 @@ std::string cut_of(const Clock& clock) {
   return cut % kDay == 0 ? text : as_yaml(text);
 }
 
-std::optional<std::string> split_by_time(const std::string& path, const DatasetEntry& coordinate) {
-  const std::vector<double>& ticks = coordinate.clock->ticks;
+std::optional<std::string> split_by_time(const std::string& path, const TimeAxis& time) {
+  const std::vector<double>& ticks = time.clock->ticks;
   if (std::ssize(ticks) < kFewestToHoldOut ||
       std::ranges::count(ticks, std::ranges::min(ticks)) > std::ssize(ticks) / 2) {
     return std::nullopt;
@@ -90,7 +93,7 @@ std::optional<std::string> split_by_time(const std::string& path, const DatasetE
   return fmt::format(
       "  train: {{files: {0}, where: {{{1}: {{below: {2}}}}}}}\n  validation: {{files: {0}, where: {{{1}: {{from: "
       "{2}}}}}}}\n",
-      as_yaml(path), as_yaml(coordinate.path), cut_of(*coordinate.clock));
+      as_yaml(path), as_yaml(time.coordinate), cut_of(*time.clock));
 }
 
 bool holds_plain_numbers(const DatasetEntry& dataset) {
@@ -149,8 +152,8 @@ class Forecast {
   [[nodiscard]] std::string files(const std::string& path) const {
     const DatasetEntry& first = *variables_[0];
     const std::int64_t length = first.groups > 0 ? first.groups : shape_of(first)[is_time_last() ? time_.axis : 0];
-    if (!has_trajectories() && time_.coordinate != nullptr) {
-      if (const std::optional<std::string> lines = split_by_time(path, *time_.coordinate)) return *lines;
+    if (!has_trajectories() && time_.clock != nullptr) {
+      if (const std::optional<std::string> lines = split_by_time(path, time_)) return *lines;
     }
     // So short a series will be one file of many.
     const bool is_piece = !has_trajectories() && length < kFewestSteps;
@@ -221,8 +224,8 @@ std::optional<std::string> forecast_section(const std::string& path, const Catal
     if (!time || !holds_plain_numbers(dataset)) continue;
     const bool is_last = time->axis + 1 == dataset.dimensions.size();
     if (dataset.groups > 0 ? time->axis > 0 : time->axis > 1 && !is_last) continue;
-    if (time->coordinate != nullptr && !is_even(time->coordinate->clock->ticks)) continue;
-    const bool may_go_on = time->axis == 0 && time->coordinate != nullptr && time->coordinate->clock->calendar;
+    if (time->clock != nullptr && !is_even(time->clock->ticks)) continue;
+    const bool may_go_on = time->axis == 0 && time->has_dates();
     if (!may_go_on && shape_of(dataset)[time->axis] < kFewestSteps) continue;
     families.try_emplace(family_of(dataset, *time), *time, Datasets{}).first->second.second.push_back(&dataset);
   }
@@ -237,9 +240,8 @@ std::optional<std::string> forecast_section(const std::string& path, const Catal
 std::optional<std::string> split_by_date(const std::string& path, const Catalog& catalog, const DatasetEntry& dataset,
                                          std::size_t axis) {
   const std::optional<TimeAxis> time = time_axis_of(catalog, dataset);
-  if (!time || time->axis != axis || time->coordinate == nullptr || !time->coordinate->clock->calendar)
-    return std::nullopt;
-  return split_by_time(path, *time->coordinate);
+  if (!time || time->axis != axis || !time->has_dates()) return std::nullopt;
+  return split_by_time(path, *time);
 }
 
 }  // namespace tutti::io

@@ -96,7 +96,7 @@ class DateText {
   int number(std::size_t most_digits) {
     int value = -1;
     const std::size_t count = std::min(digits(), most_digits);
-    std::from_chars(rest_.data(), rest_.data() + count, value);
+    std::from_chars(rest_.begin(), rest_.begin() + count, value);
     rest_.remove_prefix(count);
     return value;
   }

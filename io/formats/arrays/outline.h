@@ -13,7 +13,7 @@ struct Outline {
   struct Member {
     std::string name;
     std::string type;  // "float32", "text" or "enum of 3"
-    Shape inner_shape = {};
+    Shape inner_shape;
     bool is_readable = true;  // as numbers or text
   };
 

@@ -32,7 +32,7 @@ Attribute read_attribute(hid_t object, const char* name) {
     return text ? Attribute{Attribute::Kind::text, *text, {}} : Attribute{};
   }
   const bool is_numeric = family == H5T_INTEGER || family == H5T_FLOAT || family == H5T_ENUM;
-  if (!is_numeric || static_cast<std::size_t>(count) > Attribute::kMostNumbers) return {};
+  if (!is_numeric || count < 0 || std::cmp_greater(count, Attribute::kMostNumbers)) return {};
   std::vector<double> numbers(count);
   if (count > 0 && H5Aread(attribute.get(), H5T_NATIVE_DOUBLE, numbers.data()) < 0) return {};
   return {family == H5T_INTEGER ? Attribute::Kind::integers : Attribute::Kind::reals, {}, std::move(numbers)};

@@ -81,7 +81,7 @@ Outline outline_of(const Handle& dataset) {
   const int rank = std::max(H5Sget_simple_extent_dims(space.get(), extents.data(), nullptr), 0);
   outline.shape.assign(extents.begin(), extents.begin() + rank);
   if (is_bare_dimension(dataset)) {
-    outline.members.push_back({.name = {}, .type = "dimension", .is_readable = false});
+    outline.members.push_back({{}, "dimension", {}, false});
     return outline;
   }
   list_members(Handle(H5Dget_type(dataset.get())), {}, outline);

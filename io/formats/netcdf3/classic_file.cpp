@@ -72,7 +72,7 @@ class ClassicFile : public ArrayFile {
 
   Outline outline(const std::string& name) override {
     const Variable& variable = find(name);
-    return {variable.shape, variable.has_records ? "records" : "contiguous", {}, {{{}, variable.scalar.name()}}};
+    return {variable.shape, variable.has_records ? "records" : "contiguous", {}, {{{}, variable.scalar.name(), {}}}};
   }
 
  private:

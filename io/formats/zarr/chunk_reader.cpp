@@ -192,7 +192,7 @@ void ChunkReader::point_at_texts(const StoredArray& array, std::size_t bytes, Ch
 
 Unreadable ChunkReader::naming_file(const StoredArray& array, const Unreadable& error) const {
   const std::size_t start = std::min(path_.find_first_not_of('/', array.file.size()), path_.size());
-  return Unreadable(fmt::format("in '{}', {}", path_.substr(start), error.what()));
+  return Unreadable{fmt::format("in '{}', {}", path_.substr(start), error.what())};
 }
 
 }  // namespace tutti::io::zarr

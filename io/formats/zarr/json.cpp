@@ -70,6 +70,7 @@ std::string name_in(const Json& extension) {
 }
 
 const Json& settings_in(const Json& extension) {
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): every result is a part of the argument
   return extension.contains("id") ? extension : entry(extension, "configuration");
 }
 

@@ -124,7 +124,7 @@ void name_dimensions(const Json& names, Metadata& metadata) {
 char separator_in(const Json& settings, const char* key, char usual) {
   const Json& separator = entry(settings, key);
   if (separator.is_null()) return usual;
-  if (separator != "." && separator != "/") throw Unreadable(fmt::format("'{}' must be \".\" or \"/\"", key));
+  if (separator != "." && separator != "/") throw Unreadable(fmt::format(R"('{}' must be "." or "/")", key));
   return separator == "." ? '.' : '/';
 }
 
