@@ -52,9 +52,10 @@ Augmenter::Augmenter(Augmentation settings, const std::vector<Field>& fields, bo
     // A field that is an input and a target stays clean as the target.
     const bool is_first_use =
         &*std::ranges::find(fields, spec.name, [](const Field& each) { return each.spec().name; }) == &field;
-    plan.changes_values = is_training && intensity.any() &&
+    plan.changes_values = is_training && intensity.any() && !spec.is_mask() &&
                           (intensity.fields.empty() ? plan.is_input : is_first_use && lists(intensity.fields, field));
     plan.noise_stream = stable_hash(spec.name);
+    plan.is_padded = spec.pad_to > 0;
     if (spec.padding) plan.padding_mark = spec.padding->value;
   }
   if (is_training ? settings_.changes_pixels() : settings_.crop_size.has_value()) find_images(fields, image);
@@ -163,10 +164,14 @@ void Augmenter::change_values(const Plan& plan, std::uint64_t key, std::span<T> 
   const auto mark = static_cast<T>(plan.padding_mark.value_or(std::nan("")));
   const std::uint64_t noise_key = math::random64(math::random64(key, kNoiseDraw), plan.noise_stream);
   std::array<float, 2> noise{};
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    if (deviation > 0 && i % 2 == 0) noise = normal_pair(math::random64(noise_key, i / 2));
-    if (values[i] != mark) values[i] = values[i] * factor + shift + deviation * noise[i % 2];
-  }
+  for_each_piece({0, std::ssize(values)}, std::ssize(values) / (plan.is_padded ? plan.shape[0] : 1), [&](Range row) {
+    const auto is_zero = [](T value) { return value == 0; };
+    if (plan.is_padded && std::ranges::all_of(values.subspan(row.begin, row.size()), is_zero)) return;
+    for (std::int64_t i = row.begin; i < row.end; ++i) {
+      if (deviation > 0 && (i % 2 == 0 || i == row.begin)) noise = normal_pair(math::random64(noise_key, i / 2));
+      if (values[i] != mark) values[i] = values[i] * factor + shift + deviation * noise[i % 2];
+    }
+  });
 }
 
 void Augmenter::deliver(std::size_t field, std::uint64_t key, std::int64_t tile, const std::byte* values,

@@ -44,6 +44,7 @@ class Augmenter {
     bool changes_values = false;
     std::uint64_t noise_stream = 0;
     std::optional<double> padding_mark;
+    bool is_padded = false;  // with rows of zeros
     DType dtype = DType::f32;
     std::size_t bytes = 0;
     std::vector<std::byte> blank;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <limits>
 
 #include "io/files/encoding.h"
@@ -187,7 +186,7 @@ Field::Numbers Field::numbers() const {
         using enum Scalar::Kind;
         const bool is_narrow =
             scalar.is_text() || scalar.bytes < 4 || (scalar.bytes == 4 && scalar.kind == signed_integer);
-        if (array.enum_names != std::vector<std::string>{"FALSE", "TRUE"}) {  // as h5py stores booleans
+        if (!scalar.is_boolean) {
           widest = std::max(widest, scalar.is_byte() ? Numbers::byte : (is_narrow ? Numbers::int32 : Numbers::int64));
         }
         return scalar.kind != floating && !array.packing.is_scaled();
@@ -204,9 +203,7 @@ bool Field::holds_names() const {
 void Field::read_values(const StoredSample& sample, const std::byte* first, std::int64_t stride, std::int64_t count,
                         double* values) const {
   const StoredArray& array = sample.part->array;
-  if (sample.is_unpacked) {
-    std::memcpy(values, first, count * sizeof(double));
-  } else if (array.record.scalar.is_text()) {
+  if (array.record.scalar.is_text()) {
     for (std::int64_t i = 0; i < count; ++i) values[i] = class_named(sample, array.text(first + i * stride));
   } else {
     widen(array.record.scalar, first, stride, count, values);

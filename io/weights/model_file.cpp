@@ -10,6 +10,7 @@
 #include "io/files/unicode.h"
 #include "io/weights/safetensors.h"
 #include "runtime/base/error.h"
+#include "runtime/base/text.h"
 #include "runtime/device/tensor_values.h"
 
 namespace tutti::io {
@@ -274,6 +275,42 @@ std::shared_ptr<const ModelFile> ModelFile::read(const std::string& path) {
     reject_model_file(path, std::string_view(error.what()).substr(0, 200));
   } catch (const InputError& error) {
     reject_model_file(path, error.what());
+  }
+  return model;
+}
+
+std::shared_ptr<const ModelFile> ModelFile::with_layers(const std::vector<std::string>& names) const {
+  const auto& metadata = constants_->file.metadata();
+  if (!metadata.contains("layers") || !metadata.contains("layers_checksum")) {
+    reject("'{}' does not say what its modules return. Capture the model again, and put the new file in its place",
+           path);
+  }
+  auto model = std::make_shared<ModelFile>(*this);
+  FileGraph& graph = model->predict;
+  std::vector<std::string> known;
+  try {
+    const std::string& text = metadata.at("layers");
+    if (std::to_string(crc_of(text)) != metadata.at("layers_checksum"))
+      reject("its layers do not match their checksum");
+    for (const json& layer : json::parse(text)) {
+      known.push_back(layer.at("name"));
+      if (std::ranges::count(names, known.back()) == 0) continue;
+      std::size_t node = index_in(layer.at("node"), predict.nodes.size());
+      for (const json& view : list_in(layer, "views")) {
+        graph.nodes.push_back(node_in(view, 0));
+        graph.nodes.back().inputs = {std::exchange(node, graph.nodes.size() - 1)};
+      }
+      graph.outputs.insert(graph.outputs.begin(), {known.back(), node});
+    }
+  } catch (const json::exception& error) {
+    reject_model_file(path, std::string_view(error.what()).substr(0, 200));
+  } catch (const InputError& error) {
+    reject_model_file(path, error.what());
+  }
+  for (const std::string& name : names) {
+    if (std::ranges::count(known, name) > 0) continue;
+    reject("no module '{}' of '{}' gives the prediction a tensor with the samples on its first axis. {}", name, path,
+           known.empty() ? "Nor does any other" : fmt::format("Did you mean '{}'?", nearest(name, known)));
   }
   return model;
 }

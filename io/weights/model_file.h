@@ -85,6 +85,9 @@ struct ModelFile {
   [[nodiscard]] bool has_loss() const { return !train.losses.empty(); }
   [[nodiscard]] const Field* find_field(std::string_view name) const;
 
+  // A copy whose first outputs in prediction are the results of these modules. Rejects one that it does not know.
+  [[nodiscard]] std::shared_ptr<const ModelFile> with_layers(const std::vector<std::string>& names) const;
+
   // These read the file again, and reject a tensor that is damaged.
   void check_initial_weights() const;
   // Each is read once, and kept for as long as a graph uses it.

@@ -75,6 +75,14 @@ def test_named_fields_share_a_factor_and_a_shift(tutti):
     assert distinct(got["c"]) == distinct([ramp])
 
 
+def test_noise_spares_padding(tutti):
+    write_arrays(tutti.folder / "a.h5", input=np.ones((4, 2, 3)))
+    data = data_of([], augment={"noise": 1, "shift": 1}) | {"fields": {"input": {"dataset": "input", "pad_to": 5}}}
+    got = preview(tutti, data)
+    assert (got["input"][:, :2] != 1).all() and not got["input"][:, 2:].any()
+    assert_array_equal(got["input_mask"], [[1, 1, 0, 0, 0]] * 4)
+
+
 def test_crops_of_volumes_are_put_together_again(tutti):
     volumes = np.random.default_rng(0).normal(size=(3, 1, 5, 4, 7)).astype("f4")
     tutti.write_data(volumes, volumes)

@@ -63,7 +63,7 @@ def test_a_model_gets_what_its_preview_shows(tutti):
     losses = np.log(np.exp(logits).sum(1)) - logits[np.arange(8), got["target"]]
     rest = {"init": tutti.write_weights({"1.weight": weight}), "optimizer": {"type": "sgd", "lr": 0}}
     run = tutti.train({"data": data, "train": {"epochs": 1}} | sections | rest, ranks=2)
-    assert_allclose(run.column("training_loss"), losses.reshape(2, 4).mean(1), rtol=1e-5)
+    assert_allclose(run.column("averaged_score"), losses.reshape(2, 4).mean(1), rtol=1e-5)
     alone = preview(tutti, data, seed=3)
     assert_array_equal(alone["input"], got["input"])
     assert_array_equal(alone["target"], got["target"])

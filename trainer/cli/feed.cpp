@@ -3,6 +3,7 @@
 
 #include <sys/mman.h>
 
+#include <csignal>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
@@ -83,6 +84,8 @@ nlohmann::json describe_feed(const DataFeed& feed, const BatchSlots& slots) {
 }
 
 void serve(const RunArguments& arguments, const FeedOptions& options) {
+  // Slurm warns all of a job's processes. What follows is up to the reader, who ends this one.
+  for (const int number : {SIGTERM, SIGUSR1, SIGUSR2}) std::signal(number, SIG_IGN);
   const RankPlace& place = options.place;
   if (place.rank >= place.ranks) reject("there is no rank {} among {}", place.rank, place.ranks);
   RunSpec spec = read_data_only_spec(arguments.run_file, arguments.overrides, false);

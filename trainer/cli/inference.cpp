@@ -60,19 +60,17 @@ void evaluate(Communicator& communicator, const RunChoice& choice, EvaluationOpt
 }
 
 void predict(Communicator& communicator, const RunChoice& choice, PredictionOptions options) {
-  const SavedRun run = start_job(communicator, choice, fmt::format("predict {}", options.probabilities));
+  SavedRun run = start_job(communicator, choice,
+                           fmt::format("predict {} {} {} {}", options.probabilities, join(options.layers),
+                                       options.rollout, options.overlap.value_or(-1)));
   on_first_rank(communicator, [&] { run.require_unrelated(options.out); });
   ProgressBar bar(communicator.place().rank == 0);
   options.on_progress = [&](double fraction) { bar.show(fraction); };
-  const PredictionReport report = predict_run(run, options, communicator);
+  const PredictionReport report = predict_run(std::move(run), options, communicator);
   on_first_rank(communicator, [&] {
     print_notes(report.notes);
-    std::vector<std::string> datasets;
-    datasets.reserve(report.datasets.size());
-    for (const auto& [name, shape] : report.datasets)
-      datasets.push_back(fmt::format("{} of shape {}", name, to_string(shape)));
-    fmt::print("wrote {} to '{}'; samples/sec: {:.1f}\n", io::printable(join(datasets)), io::printable(options.out),
-               static_cast<double>(report.samples) / report.seconds);
+    fmt::print("wrote {} to '{}'; samples/sec: {:.1f}\n", io::printable(join(report.datasets)),
+               io::printable(options.out), static_cast<double>(report.samples) / report.seconds);
   });
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "trainer/infer/evaluation.h"
-#include "trainer/infer/prediction.h"
+#include "trainer/infer/predict/prediction.h"
 
 // `tutti evaluate` and `tutti predict`. Both are collective.
 namespace tutti {

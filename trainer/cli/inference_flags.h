@@ -12,7 +12,7 @@ class InferenceFlags {
  public:
   explicit InferenceFlags(CLI::App& app)
       : evaluate_(*app.add_subcommand("evaluate", "Score a trained model on labelled data")),
-        predict_(*app.add_subcommand("predict", "Write a trained model's outputs to an HDF5 file")) {
+        predict_(*app.add_subcommand("predict", "Write a trained model's outputs to a file")) {
     add_run(evaluate_);
     CLI::Option* data = add_files(evaluate_, "--data", evaluation_.data, "The samples; by default, data.validation");
     add_files(evaluate_, "--targets", evaluation_.targets, "The targets, if they are in other files")->needs(data);
@@ -27,8 +27,25 @@ class InferenceFlags {
     add_run(predict_);
     add_files(predict_, "--data", prediction_.data, "The samples, which need no labels; NAME=FILES for one field")
         ->required();
-    predict_.add_option("--out", prediction_.out, "The HDF5 file to write")->type_name("FILE")->required();
-    predict_.add_flag("--probabilities", prediction_.probabilities, "Write probabilities instead of logits");
+    predict_.add_option("--out", prediction_.out, "The HDF5 or netCDF-4 file to write, or FILE.csv")
+        ->type_name("FILE")
+        ->required();
+    CLI::Option* probabilities =
+        predict_.add_flag("--probabilities", prediction_.probabilities, "Write probabilities instead of logits");
+    predict_.add_option("--keep", prediction_.kept, "Copy this field or dataset along, such as an id")
+        ->type_name("FIELD")
+        ->allow_extra_args(false);
+    CLI::Option* layer =
+        predict_.add_option("--layer", prediction_.layers, "Write this layer's or module's output instead")
+            ->type_name("NAME")
+            ->allow_extra_args(false)
+            ->excludes(probabilities);
+    predict_.add_option("--rollout", prediction_.rollout, "Run a forecast N times, each from the one before")
+        ->type_name("N")
+        ->check(CLI::Range(std::int64_t{1}, std::int64_t{1'000'000}).description(""))
+        ->excludes(layer);
+    predict_.add_option("--overlap", prediction_.overlap, "The share by which tiles of patches overlap (default: 0.5)")
+        ->check(CLI::Range(0.0, 0.9));
     predict_.add_flag("--overwrite", prediction_.overwrite, "Replace that file if it exists");
   }
 

@@ -62,7 +62,7 @@ bool parse(CLI::App& app, int argc, char** argv, int rank) {
 }
 
 Outcome run_command(Communicator& communicator, int argc, char** argv) {
-  CLI::App app("Tutti trains neural networks on HDF5 data, in parallel over MPI ranks.", "tutti");
+  CLI::App app("Tutti trains neural networks on HDF5, netCDF and Zarr data, in parallel over MPI ranks.", "tutti");
   app.set_version_flag("--version", "tutti " TUTTI_VERSION);
   app.require_subcommand(0, 1);
   app.footer("Example: mpirun -n 4 tutti train run.yaml --set optimizer.lr=0.01");
@@ -160,9 +160,9 @@ Outcome run_command(Communicator& communicator, int argc, char** argv) {
   command->add_flag("--overwrite", exported.overwrite, "Replace the file if it exists");
 
   std::string file;
-  command = add_command("inspect", "Show what an HDF5 file holds, and a data: section for it",
+  command = add_command("inspect", "Show what a data file holds, and a data: section for it",
                         [&] { inspect(communicator, file); });
-  command->add_option("file", file, "The HDF5 file")->required();
+  command->add_option("file", file, "An HDF5 or netCDF file, or a Zarr store")->required();
 
   ReportArguments page;
   command =

@@ -55,9 +55,13 @@ std::int64_t choose_room(const InferenceModel& model, const Device& device, std:
 
 }  // namespace
 
-DataPass::DataPass(const InferenceModel& model, const InferenceData& data, Communicator& communicator)
+DataPass::DataPass(const InferenceModel& model, const InferenceData& data, Communicator& communicator,
+                   Feedback* feedback)
     : model_(model),
       communicator_(communicator),
+      feedback_(feedback),
+      has_targets_(data.has_targets()),
+      draws_(data.draws()),
       first_position_(data.first_position()),
       opened_(open_device(communicator, model.spec().device)) {
   constexpr std::int64_t kRoundBytes = 4 * kMebibyte;
@@ -68,6 +72,7 @@ DataPass::DataPass(const InferenceModel& model, const InferenceData& data, Commu
     output_bytes +=
         element_count(PredictionLayout(head, data).shape()) * std::int64_t(size_of(head.prediction_dtype()));
   }
+  if (feedback != nullptr) output_bytes = element_count({output_bytes, feedback->rounds()});
   std::int64_t room = 0;
   together(communicator, [&] {
     room = choose_room(model, device, data.largest_local_batch(), output_bytes, communicator.place().ranks);
@@ -114,11 +119,20 @@ void DataPass::run_batch(const Visit& visit, std::int64_t tile) {
       const std::span rows = replica_->input(index).first(samples);
       std::memcpy(rows.data(), batch.tensors[index].get(), rows.size());
     }
-    replica_->run(samples, first_position_ + batch.positions.begin);
-    std::vector<HeadBatch> heads;
-    for (const Head& head : batch.tensors.size() > model_.inputs().size() ? model_.heads() : model_.outputs())
-      heads.emplace_back(batch_of(head, batch)).is_last_tile = tile + 1 == split_->order().tiles;
-    visit(heads, tile);
+    const std::int64_t rounds = feedback_ != nullptr ? feedback_->rounds() : 1;
+    for (std::int64_t round = 0; round < rounds; ++round) {
+      if (round > 0) feedback_->advance(round, batch, *replica_);
+      // A model that draws random numbers gets new ones in each round.
+      replica_->run(samples, first_position_ + batch.positions.begin + round * draws_);
+      std::vector<HeadBatch> heads;
+      for (const Head& head : has_targets_ ? model_.heads() : model_.outputs()) {
+        HeadBatch& result = heads.emplace_back(batch_of(head, batch));
+        result.is_last_tile = tile + 1 == split_->order().tiles;
+        result.first = batch.positions.begin;
+        result.round = round;
+      }
+      visit(heads, tile);
+    }
   }
   prefetcher_->pop();
 }
@@ -126,7 +140,7 @@ void DataPass::run_batch(const Visit& visit, std::int64_t tile) {
 HeadBatch DataPass::batch_of(const Head& head, const io::Batch& batch) {
   const std::int64_t samples = batch.positions.size();
   HeadBatch result{samples, replica_->output(head.loss.output).first(samples), {}, {}};
-  if (batch.tensors.size() == model_.inputs().size()) return result;
+  if (!has_targets_) return result;
   const auto values_of = [&]<class T>(T, std::size_t field) {
     return std::span(reinterpret_cast<T*>(batch.tensors[field].get()),
                      samples * element_count(split_->sample_shape(field)));

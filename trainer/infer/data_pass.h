@@ -17,6 +17,8 @@ struct HeadBatch {
   std::span<const std::byte> targets;  // as InferenceData gives them, and missing at padded steps
   std::span<const double> weights;     // none, one for each sample, or one for each target
   bool is_last_tile = true;
+  std::int64_t first = 0;  // the position of its first sample
+  std::int64_t round = 0;  // of a rollout
 
   // Of one of `count` targets. A missing one is 0.
   [[nodiscard]] double weight(std::size_t target, std::size_t count) const {
@@ -24,6 +26,16 @@ struct HeadBatch {
     const double value = weights[target / (count / weights.size())];
     return value > 0 ? value : 0;
   }
+};
+
+// Has the model run several times for each batch, each time on what the last has given.
+class Feedback {
+ public:
+  virtual ~Feedback() = default;
+
+  [[nodiscard]] virtual std::int64_t rounds() const = 0;
+  // Sets the replica's inputs for a round, from 1 on.
+  virtual void advance(std::int64_t round, const io::Batch& batch, InferenceReplica& replica) = 0;
 };
 
 // Runs a model over all samples, with each rank on its own part. All methods are collective.
@@ -34,7 +46,8 @@ class DataPass {
   using Visit = std::function<void(std::span<const HeadBatch>, std::int64_t tile)>;
 
   // Opens the run's device, and chooses the batch size.
-  DataPass(const InferenceModel& model, const InferenceData& data, Communicator& communicator);
+  DataPass(const InferenceModel& model, const InferenceData& data, Communicator& communicator,
+           Feedback* feedback = nullptr);
 
   // Gives this rank's batches to `visit`, which must not communicate. Every few batches the ranks meet, fail together
   // if one has failed, and call end_round(the fraction that is done).
@@ -48,6 +61,9 @@ class DataPass {
 
   const InferenceModel& model_;
   Communicator& communicator_;
+  Feedback* feedback_;
+  bool has_targets_;
+  std::int64_t draws_;
   std::int64_t first_position_;
   OpenedDevice opened_;
   std::int64_t batches_ = 0;  // of the rank that has most

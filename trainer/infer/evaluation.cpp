@@ -61,7 +61,7 @@ void feed_scorers(const Scorers& scorers, const InferenceModel& model, const Inf
   pass.run(
       [&](std::span<const HeadBatch> batches, std::int64_t /*tile*/) {
         for (std::size_t i = 0; i < batches.size(); ++i) {
-          const auto& [samples, outputs, targets, weights, is_last_tile] = batches[i];
+          const auto& [samples, outputs, targets, weights, is_last_tile, first, round] = batches[i];
           if (!math::all_finite(outputs, model.dtype())) {
             reject("the model gives NaN or infinity for some samples of {}. tutti predict shows which",
                    data.sources().front()->label());

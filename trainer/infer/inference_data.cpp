@@ -1,10 +1,13 @@
 #include "trainer/infer/inference_data.h"
 
+#include "io/files/file_list.h"
 #include "io/files/lookup.h"
+#include "io/files/unicode.h"
 #include "runtime/base/error.h"
 #include "runtime/base/resources.h"
 #include "runtime/comm/solo_communicator.h"
 #include "trainer/infer/own_data.h"
+#include "trainer/run/data_feed.h"
 #include "trainer/run/imported_files.h"
 #include "trainer/run/resolve.h"
 
@@ -23,18 +26,22 @@ io::SampleRules rules_of(const DataSpec& data, const DataRequest& request, const
   return rules;
 }
 
-io::FileEntries files_by_field(const DataRequest& request, const std::vector<io::FieldSpec>& fields,
-                               const std::vector<std::string>& names) {
-  std::map<std::string, std::vector<std::string>> named;
-  std::vector<std::string> unnamed;
+// Those of --data, by the field that they are named for; under "", the rest.
+std::map<std::string, std::vector<std::string>> sorted_files(const DataRequest& request,
+                                                             const std::vector<std::string>& names) {
+  std::map<std::string, std::vector<std::string>> files;
   for (const std::string& entry : request.data) {
     const std::string name = entry.substr(0, entry.find('='));
-    if (name != entry && std::ranges::count(names, name) > 0 && !io::is_there(entry)) {
-      named[name].push_back(entry.substr(name.size() + 1));
-    } else {
-      unnamed.push_back(entry);
-    }
+    const bool is_named = name != entry && std::ranges::count(names, name) > 0 && !io::is_there(entry);
+    files[is_named ? name : ""].push_back(entry.substr(is_named ? name.size() + 1 : 0));
   }
+  return files;
+}
+
+io::FileEntries files_by_field(const DataRequest& request, const std::vector<io::FieldSpec>& fields,
+                               const std::vector<std::string>& names) {
+  std::map<std::string, std::vector<std::string>> named = sorted_files(request, names);
+  const std::vector<std::string> unnamed = named[""];
   io::FileEntries entries;
   for (const io::FieldSpec& field : fields) {
     const bool lies_with_inputs = field.is_input() || request.targets.empty();
@@ -48,10 +55,7 @@ io::FileEntries files_by_field(const DataRequest& request, const std::vector<io:
 }  // namespace
 
 InferenceData::InferenceData(const InferenceModel& model, const DataRequest& request, Communicator& communicator)
-    : model_(model),
-      communicator_(communicator),
-      has_targets_(request.has_targets),
-      settings_(model.spec().data.loading) {
+    : model_(model), communicator_(communicator), request_(request), settings_(model.spec().data.loading) {
   const DataSpec& data = model.spec().data;
   settings_.is_training = false;
   settings_.tile_overlap = request.tile_overlap;
@@ -63,6 +67,7 @@ InferenceData::InferenceData(const InferenceModel& model, const DataRequest& req
     field.mean = {0};
     field.deviation = {1};
   }
+  for (const ExtraField& extra : request.extras) specs_.push_back(extra.spec);
   if (request.data.empty()) entries_ = find_validation_files(model.run(), communicator);
   together(communicator, [&] {
     if (!request.data.empty()) entries_ = files_by_field(request, specs_, model.spec().model.field_names);
@@ -91,6 +96,17 @@ InferenceData::InferenceData(const InferenceModel& model, const DataRequest& req
   });
 }
 
+std::vector<std::string> InferenceData::files_named_for(const std::string& field) const {
+  return sorted_files(request_, model_.spec().model.field_names)[field];
+}
+
+std::shared_ptr<const io::Source> InferenceData::survey_first_file(const io::FieldSpec& field) const {
+  std::vector<std::string> entries = files_named_for(field.section);
+  if (entries.empty()) entries = files_named_for("");
+  if (entries.empty()) entries = entries_.front();
+  return io::survey({{io::glob_of(io::expand_files(entries).front())}}, {field}, {}).front();
+}
+
 void InferenceData::require_unchanged() const {
   together(communicator_, [&] { files_.check(); });
 }
@@ -104,7 +120,7 @@ std::int64_t InferenceData::largest_local_batch() const {
 }
 
 Range InferenceData::draws_of(int rank) const {
-  const Range own = share_of(samples(), rank, communicator_.place().ranks);
+  const Range own = samples_of(rank);
   return {plan_->draws().first_draw(own.begin), plan_->draws().first_draw(own.end)};
 }
 
@@ -114,7 +130,7 @@ void InferenceData::choose_uses() {
   tiling_ = split.tiling();
   uses_.assign(specs_.size(), {DType::f64});
   for (std::size_t index = 0; index < model_.inputs().size(); ++index) uses_[index] = input_use(split, index);
-  if (specs_.size() == model_.inputs().size()) return;
+  if (!has_targets()) return;
   for (const Head& head : model_.heads()) {
     const LossSpec& loss = head.loss;
     const Shape targets = fit_targets(split, loss, model_.model().outputs()[loss.output]);
@@ -141,7 +157,7 @@ io::FieldUse InferenceData::input_use(const io::Split& split, std::size_t index)
   }
   if (const std::optional<IdRange>& ids = input.ids) return ids->use();
   const bool crops_channels = field.mean().size() != input.normalisation.mean.size();
-  return {field.holds_plain_bytes() && !crops_channels ? DType::u8 : model_.dtype()};
+  return {request_.takes_bytes && field.holds_plain_bytes() && !crops_channels ? DType::u8 : model_.dtype()};
 }
 
 std::int64_t InferenceData::first_position() const {
@@ -170,16 +186,11 @@ std::unique_ptr<io::Split> InferenceData::open(std::int64_t room) const {
     return split;
   }
   together(communicator_, [&] {
-    const Range rows = share_of(samples(), place.rank, place.ranks);
+    const Range rows = own_samples();
     if (rows.size() == 0) return;
     make(subset_.within(rows), {.batch_size = room});
-    try {
-      SoloCommunicator alone;
-      split->prepare(alone, budget / place.local_ranks);
-    } catch (const JobError& error) {  // which the other ranks do not know of yet
-      if (error.bad_input()) throw InputError(error.what());
-      throw;
-    }
+    SoloCommunicator alone;
+    working_alone([&] { split->prepare(alone, budget / place.local_ranks); });
   });
   return split;
 }

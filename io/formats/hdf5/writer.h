@@ -77,6 +77,9 @@ class Writer {
 
   // An attribute of the file.
   void set_attribute(const std::string& name, const std::string& text);
+  void set_attribute(const std::string& name, const std::vector<std::string>& texts) {
+    write_attribute(file_, name, texts);
+  }
   // Of a dataset.
   void set_attribute(std::size_t dataset, const std::string& name, const std::vector<std::string>& texts);
 

@@ -5,15 +5,16 @@ from typing import TYPE_CHECKING
 
 from tutti.errors import CaptureError, Interrupted, ProgramError, TuttiError
 
-__all__ = ["CaptureError", "Interrupted", "ProgramError", "Run", "TuttiError", "capture", "train"]
+__all__ = ["CaptureError", "Interrupted", "Loader", "ProgramError", "Run", "TuttiError", "capture", "train"]
 
 if TYPE_CHECKING:
     from tutti._capture import capture
+    from tutti._loader import Loader
     from tutti._run import Run
     from tutti._train import train
 else:
-    # Each loads on first use. Only capturing needs PyTorch, and the `tutti` command needs not even NumPy.
-    _HOMES = {"capture": "tutti._capture", "Run": "tutti._run", "train": "tutti._train"}
+    # Each loads on first use. Only `capture` and `Loader` need PyTorch, and the `tutti` command needs not even NumPy.
+    _HOMES = {"capture": "tutti._capture", "Loader": "tutti._loader", "Run": "tutti._run", "train": "tutti._train"}
 
     def __getattr__(name: str) -> object:
         if name not in _HOMES:

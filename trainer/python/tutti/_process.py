@@ -50,7 +50,7 @@ def _tied_to_parent() -> list[str]:
     return []
 
 
-class _Problems:
+class Problems:
     """Passes warnings on, and keeps the error for the exception."""
 
     def __init__(self) -> None:
@@ -135,7 +135,7 @@ def execute(placement: Placement, arguments: Sequence[str], output: Reader, *, b
         stops = (signal.SIGUSR1, signal.SIGQUIT if placement.uses_mpirun else signal.SIGKILL)
     else:
         stops = (signal.SIGTERM, signal.SIGTERM)
-    problems = _Problems()
+    problems = Problems()
     with contextlib.ExitStack() as stack:
         reading, writing = os.openpty() if bar else os.pipe()
         stack.callback(os.close, reading)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import h5py
+import numpy as np
 import yaml
 
 from tutti._placement import Placement, Ranks
@@ -19,11 +20,23 @@ if TYPE_CHECKING:
     import torch
 
 
+def _repeated(flag: str, names: str | Sequence[str]) -> list[str]:
+    return [f"--{flag}={name}" for name in ([names] if isinstance(names, str) else names)]
+
+
+def _prediction_flags(
+    out: PathLike, probabilities: bool, layer: str | Sequence[str], rollout: int | None, overlap: float | None
+) -> list[str]:
+    numbers = [f"--{flag}={value}" for flag, value in (("rollout", rollout), ("overlap", overlap)) if value is not None]
+    return [f"--out={os.fsdecode(out)}", *["--probabilities"] * probabilities, *_repeated("layer", layer), *numbers]
+
+
 class Run:
     """The output folder of a run, finished or not.
 
     In `predict` and `evaluate`, `data` is a file, a glob, a list of these, an array, or a dict with one of them for
-    each field. `checkpoint` is "best", "latest" or a file. `set` and `ranks` are as in `tutti.train`.
+    each field. `checkpoint` is "best", "latest" or a file. `set` and `ranks` are as in `tutti.train`. The
+    rest are the flags of `tutti predict`.
     """
 
     def __init__(self, folder: PathLike) -> None:
@@ -76,19 +89,27 @@ class Run:
         data: Samples,
         *,
         probabilities: bool = False,
+        layer: str | Sequence[str] = (),
+        rollout: int | None = None,
+        overlap: float | None = None,
         checkpoint: PathLike | None = None,
         set: Settings | None = None,
         ranks: Ranks = None,
     ) -> Any:
-        """The model's output as a NumPy array, or its several outputs as a dict of them."""
+        """The model's output as a NumPy array, or its several outputs as a dict of them.
+
+        An output whose size differs from sample to sample is a list of arrays.
+        """
         with Placement(ranks).scratch_folder() as scratch:
             out = Path(scratch, "predictions.h5")
-            self.predict_to(out, data, probabilities=probabilities, checkpoint=checkpoint, set=set, ranks=ranks)
+            flags = _prediction_flags(out, probabilities, layer, rollout, overlap)
+            self._infer(["predict", *flags], data, checkpoint, set, Placement(ranks))
             with h5py.File(out, "r") as file:
-                names = [name for name in file if file[name].dtype.kind in "biuf"]  # the rest name classes
-                if sum(file[name] == file["predictions"] for name in names) > 1:
-                    names.remove("predictions")  # only a link to the first output
-                return {name: file[name][()] for name in names} if len(names) > 1 else file["predictions"][()]
+                outputs = {
+                    name: file[name][()] if name in file else [group[name][()] for group in file["samples"].values()]
+                    for name in np.atleast_1d(file.attrs["output_names"]).tolist()
+                }
+        return outputs if len(outputs) > 1 else outputs.popitem()[1]
 
     def predict_to(
         self,
@@ -96,13 +117,18 @@ class Run:
         data: Samples,
         *,
         probabilities: bool = False,
+        layer: str | Sequence[str] = (),
+        rollout: int | None = None,
+        overlap: float | None = None,
+        keep: str | Sequence[str] = (),
         overwrite: bool = False,
         checkpoint: PathLike | None = None,
         set: Settings | None = None,
         ranks: Ranks = None,
     ) -> None:
-        """Writes the outputs to an HDF5 file, which may be larger than memory."""
-        flags = [f"--out={os.fsdecode(out)}", *["--probabilities"] * probabilities, *["--overwrite"] * overwrite]
+        """Writes the outputs to an HDF5 or CSV file, which may be larger than memory."""
+        flags = _prediction_flags(out, probabilities, layer, rollout, overlap)
+        flags += [*_repeated("keep", keep), *["--overwrite"] * overwrite]
         self._infer(["predict", *flags], data, checkpoint, set, Placement(ranks))
 
     def _infer(

@@ -15,7 +15,7 @@ from tutti._settings import PathLike, set_flags
 Samples: TypeAlias = PathLike | Sequence[PathLike] | ArrayLike | Mapping[str, Any]
 
 # An array holds samples as the model takes them, so the keys that say how the run's files store them do not apply.
-STORAGE_KEYS = ("field", "sample_axis", "dimensions", "select", "transpose")
+STORAGE_KEYS = ("field", "sample_axis", "dimensions", "steps", "step_axis", "constant", "select", "transpose")
 
 
 def _files_in(data: Any) -> list[str]:

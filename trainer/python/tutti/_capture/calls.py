@@ -1,5 +1,6 @@
 """Traces one call of the model or the loss."""
 
+import collections
 import contextlib
 import inspect
 import itertools
@@ -41,6 +42,7 @@ class Trace:
     findings: Findings
     # By kind and name. The kinds are sum, count, output, update and batch_norm.
     roots: dict[tuple[str, str], Node] = field(default_factory=dict)
+    layers: dict[str, Node] = field(default_factory=dict)  # what each module returns in prediction
     problems: list[Problem] = field(default_factory=list)
     leaves: list[Tensor] = field(default_factory=list)  # all that autograd would give a gradient
     changed: set[Slot] = field(default_factory=set)
@@ -77,7 +79,8 @@ class Caller:
         cells = {slot: self._place(slot) for slot in self._state.slots if slot.holders and slot.initial.numel()}
         tracer = Tracer(self._memory, trace.findings, self._parameters, graph == "train")
         try:
-            with self._following_modules(tracer), announced_tracing(self.announces), tracer, FunctionWatcher(tracer):
+            modules = self._following_modules(tracer, trace if graph == "predict" else None)
+            with modules, announced_tracing(self.announces), tracer, FunctionWatcher(tracer):
                 returned = results.run(self._task, graph, batch)
             self._add_results(trace, tracer, returned)
         finally:
@@ -102,16 +105,27 @@ class Caller:
         return self._memory.place(slot.tensor, _leaf("state", slot.name, slot.tensor, origin), slot.name)
 
     @contextlib.contextmanager
-    def _following_modules(self, tracer: Tracer) -> Iterator[None]:
+    def _following_modules(self, tracer: Tracer, trace: Trace | None) -> Iterator[None]:
+        calls: collections.Counter[str] = collections.Counter()
+
         def enter(module: nn.Module, args: Any) -> None:
             tracer.modules.append(self._state.paths.get(module, tracer.modules[-1]))
 
         def leave(module: nn.Module, args: Any, output: Any) -> None:
             tracer.modules.pop()
+            if trace is not None and (path := self._state.paths.get(module)):
+                calls[path] += 1
+                with tracer.paused():
+                    self._add_layer(trace, path if calls[path] == 1 else f"{path}:{calls[path]}", output)
 
         hooks = nn.modules.module
         with hooks.register_module_forward_pre_hook(enter), hooks.register_module_forward_hook(leave, always_call=True):
             yield
+
+    def _add_layer(self, trace: Trace, name: str, output: Any) -> None:
+        first = next((x for _, x in results.leaves(output, ())), None)
+        if first is not None and self._memory.varies(first) and first.shape[:1] == (trace.samples,) and first.numel():
+            trace.layers[name] = interleaved(self._memory.read(first))
 
     def _add_results(self, trace: Trace, tracer: Tracer, returned: results.Results) -> None:
         def total(value: Any) -> Node:

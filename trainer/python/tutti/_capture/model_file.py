@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,6 +28,7 @@ class ModelFile:
     tensors: dict[str, Tensor]
     values_per_sample: int = 0  # that one call computes
     averages_a_selection: bool = False
+    layers: Sequence[Json] = ()
 
     def has_random_nodes(self, graph: str) -> bool:
         return any(node["op"] == "random" for node in self.description["graphs"][graph]["nodes"])
@@ -36,6 +37,8 @@ class ModelFile:
         text = json.dumps(self.description, separators=(",", ":"), allow_nan=False)
         checksums = {name: zlib.crc32(bytes_of(tensor)) for name, tensor in self.tensors.items()}
         metadata = {"tutti_model": _VERSION, "graph": text, "tensor_checksums": json.dumps(checksums)}
+        layers = json.dumps(self.layers, separators=(",", ":"))
+        metadata |= {"layers": layers, "layers_checksum": str(zlib.crc32(layers.encode()))}
         save_file(self.tensors, path, metadata | {"checksum": str(zlib.crc32(text.encode()))})
 
 
@@ -47,6 +50,7 @@ def trace_model(task: Task, state: ModuleState, dense_tables: frozenset[str] = f
     graphs: dict[str, Json] = {}
     ranges: dict[str, IndexRange] = {}
     trained: set[int] = set()
+    layers: list[Json] = []
     work, averages = 0, False
     for name in ("train", "evaluate", "predict") if task.loss else ("train", "predict"):
         traces = tracer.traces(name)
@@ -56,6 +60,7 @@ def trace_model(task: Task, state: ModuleState, dense_tables: frozenset[str] = f
             if any("opt_einsum" in Path(problem.place.file).parts for problem in unifier.problems):
                 unifier = Unifier(tracer.larger_traces(name), constants)
                 graphs[name] = unifier.graph()
+            layers += unifier.layers()
             tracer.problems += unifier.problems
             trained |= {id(leaf) for leaf in traces[0].leaves}
             _narrow(ranges, traces[0])
@@ -85,7 +90,7 @@ def trace_model(task: Task, state: ModuleState, dense_tables: frozenset[str] = f
     }
     # safetensors refuses tensors that share a storage.
     tensors = {slot.name: slot.initial.clone() for slot in slots} | constants.tensors
-    return ModelFile(description, tensors, work, averages)
+    return ModelFile(description, tensors, work, averages, layers)
 
 
 def _narrow(ranges: dict[str, IndexRange], trace: Trace) -> None:

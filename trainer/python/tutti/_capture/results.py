@@ -59,7 +59,7 @@ def _terms(value: object, samples: int) -> dict[str, Term]:
     return {name: _term(name, term, samples) for name, term in named.items()}
 
 
-def _leaves(value: Any, path: tuple[str, ...]) -> Iterator[tuple[str, Tensor]]:
+def leaves(value: Any, path: tuple[str, ...]) -> Iterator[tuple[str, Tensor]]:
     if dataclasses.is_dataclass(value) and not isinstance(value, Mapping):
         value = {member.name: getattr(value, member.name) for member in dataclasses.fields(value)}
     elif isinstance(value, tuple) and hasattr(value, "_asdict"):
@@ -68,10 +68,10 @@ def _leaves(value: Any, path: tuple[str, ...]) -> Iterator[tuple[str, Tensor]]:
         yield ".".join(path).replace("/", "_") or "predictions", value
     elif isinstance(value, Mapping):
         for key, item in value.items():
-            yield from _leaves(item, (*path, str(key)))
+            yield from leaves(item, (*path, str(key)))
     elif isinstance(value, tuple | list):
         for index, item in enumerate(value):
-            yield from _leaves(item, (*(path or ["output"]), str(index)))
+            yield from leaves(item, (*(path or ["output"]), str(index)))
 
 
 def run(task: Task, graph: str, batch: Batch) -> Results:
@@ -79,5 +79,5 @@ def run(task: Task, graph: str, batch: Batch) -> Results:
     samples = len(next(iter(batch.values())))
     if task.loss is not None and graph != "predict":
         return Results(_terms(call_user_code(task.loss, task.model, dict(batch)), samples), {})
-    leaves = _leaves(call_user_code(task.model, *(batch[name] for name in task.inputs)), ())
-    return Results({}, {name: x for name, x in leaves if x.dim() and x.shape[0] == samples and x.numel()})
+    found = leaves(call_user_code(task.model, *(batch[name] for name in task.inputs)), ())
+    return Results({}, {name: x for name, x in found if x.dim() and x.shape[0] == samples and x.numel()})

@@ -3,6 +3,7 @@
 It walks them together from their roots, so what no root needs is left out.
 """
 
+import contextlib
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -122,6 +123,23 @@ class Unifier:
             elif kind == "update":
                 graph.setdefault("updates", []).append({"state": name, "node": node})
         return graph
+
+    def layers(self) -> list[Json]:
+        """After graph()."""
+        names = [name for name in self._traces[0].layers if all(name in trace.layers for trace in self._traces)]
+        return [layer for layer in map(self._layer, names) if layer is not None]
+
+    def _layer(self, name: str) -> Json | None:
+        """A module's result as views of a node. It adds nothing to the graph, and what cannot be told is left out."""
+        same, known = self._simplest(tuple(trace.layers[name] for trace in self._traces)), len(self.problems)
+        views: list[Json] = []
+        with contextlib.suppress(NoFit):
+            while same not in self._index and same not in self._folded and all(node.op == "view" for node in same):
+                views.insert(0, self._describe(same, Place()))
+                same = self._simplest(self._source(same))
+        del self.problems[known:]
+        is_told = same in self._index and all(views) and name.isprintable()
+        return {"name": name, "node": self._index[same], "views": views} if is_told else None
 
     def _source(self, same: Same) -> Same:
         """What a view looks at, behind any reshapes."""
