@@ -1,5 +1,7 @@
 #include "io/loader/field_reader.h"
 
+#include <cmath>
+
 #include "runtime/base/error.h"
 #include "runtime/base/span_log.h"
 #include "runtime/base/stopwatch.h"
@@ -59,7 +61,9 @@ void FieldReader::read_cut(std::span<const WantedRow> rows,
     for (std::int64_t tile = 0; tile < (cover == Cover::whole ? tiles.count() : 1); ++tile) {
       const Patch patch = cover == Cover::whole ? tiles[tile] : middle_of(wanted.row);
       StoredSample sample = regions_->read(field_, wanted.row, patch);
-      regions_->drop_foreign(patch);
+      const std::span<double> values = sample.unpacked.value_or(std::span<double>());
+      patch.for_each_foreign_run(std::ssize(values),
+                                 [&](Range run) { std::fill_n(values.begin() + run.begin, run.size(), NAN); });
       sample.patch = &patch;
       visit(sample, wanted.slot);
     }

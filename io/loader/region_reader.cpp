@@ -1,6 +1,5 @@
 #include "io/loader/region_reader.h"
 
-#include <cmath>
 #include <cstring>
 
 #include "runtime/base/error.h"
@@ -8,6 +7,8 @@
 
 namespace tutti::io {
 namespace {
+
+constexpr Walk kNoWalk{1, {0}, {0}};
 
 // A reader has one dataset open. Opening another takes as long as decoding a small chunk, so those get more readers.
 std::size_t reader_count(const std::vector<const Field*>& fields) {
@@ -238,9 +239,8 @@ void RegionReader::for_each_run(State& state, const Region& region, Visit visit)
 StoredSample RegionReader::read(const Field& field, std::int64_t row, const Patch& patch) {
   State& state = state_of(field);
   auto* values = reinterpret_cast<double*>(values_.data());
-  walk_.counts[0] = list_regions(state, row, patch);
-  walk_.strides[0] = sizeof(double);
-  if (field.spec().is_mask()) std::fill_n(values, walk_.counts[0], 1);
+  const std::span sample(values, static_cast<std::size_t>(list_regions(state, row, patch)));
+  if (field.spec().is_mask()) std::ranges::fill(sample, 1);
   const auto unpack = [&](const StoredSample& stored, const std::byte* first, std::int64_t place, const Loop& loop) {
     if (loop.to == 1) return field.unpack_run(stored, first, loop.from, {values + place, values + place + loop.count});
     std::array<double, 256> some;
@@ -254,14 +254,9 @@ StoredSample RegionReader::read(const Field& field, std::int64_t row, const Patc
   const std::size_t part = source.part_of(row);
   return {.part = &source.parts()[part],
           .row = source.variables().front().in_part(part, source.frame_of(row)),
-          .first = values_.data(),
-          .walk = &walk_,
-          .is_unpacked = true};
-}
-
-void RegionReader::drop_foreign(const Patch& patch) {
-  auto* values = reinterpret_cast<double*>(values_.data());
-  patch.for_each_foreign_run(walk_.counts[0], [&](Range run) { std::fill_n(values + run.begin, run.size(), NAN); });
+          .first = nullptr,
+          .walk = &kNoWalk,
+          .unpacked = sample};
 }
 
 void RegionReader::for_each_stored_run(const Field& field, std::int64_t row, const Patch& patch,

@@ -18,8 +18,6 @@ class RegionReader {
 
   // Unpacked and dense, without any padding, until the next call. The patch is ignored if the field has none.
   StoredSample read(const Field& field, std::int64_t row, const Patch& patch);
-  // Makes the values of that sample missing that the patch does not own.
-  void drop_foreign(const Patch& patch);
 
   // Calls visit for each run of the sample's values as they are stored.
   void for_each_stored_run(const Field& field, std::int64_t row, const Patch& patch,
@@ -62,7 +60,6 @@ class RegionReader {
   PieceCache::Key piece_key_{};
   Box box_;
   Scratch values_;
-  Walk walk_;
 };
 
 }  // namespace tutti::io

@@ -70,12 +70,17 @@ class Field {
   // Calls visit(values, index of the first) for stretches of a sample, unpacked. Missing values are NaN.
   template <class Visit>
   void for_each_stretch(const StoredSample& sample, Visit visit) const {
-    std::array<double, 1024> values;
+    constexpr std::int64_t kStretch = 1024;
+    if (sample.unpacked) {
+      return for_each_piece({0, std::ssize(*sample.unpacked)}, kStretch,
+                            [&](Range some) { visit(sample.unpacked->subspan(some.begin, some.size()), some.begin); });
+    }
+    std::array<double, kStretch> values;
     std::int64_t held = 0;
     std::int64_t done = 0;
     const auto hand_over = [&] {
       const std::span stretch(values.data(), static_cast<std::size_t>(held));
-      if (!sample.is_unpacked) unpack(sample, stretch);
+      unpack(sample, stretch);
       visit(stretch, done);
       done += std::exchange(held, 0);
     };

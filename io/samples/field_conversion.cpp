@@ -11,7 +11,7 @@
 namespace tutti::io {
 
 void Field::convert(const StoredSample& sample, std::byte* destination) const {
-  if (use_.dtype == DType::u8 && !sample.is_unpacked) {
+  if (use_.dtype == DType::u8 && !sample.unpacked) {
     convert_bytes(sample, destination);
   } else if (spec_.one_hot) {
     convert_one_hot(sample, destination);
@@ -19,7 +19,7 @@ void Field::convert(const StoredSample& sample, std::byte* destination) const {
     for_each_stretch(sample,
                      [&](std::span<double> values, std::int64_t first) { store(sample, values, first, destination); });
   }
-  if (spec_.pad_to > 0) blank_out({sample.walk->counts[0] / (unpacked_length() / length_), length_}, destination);
+  if (sample.unpacked) blank_out({std::ssize(*sample.unpacked) / (unpacked_length() / length_), length_}, destination);
   if (sample.patch != nullptr && spec_.is_scored) {
     sample.patch->for_each_foreign_run(length_, [&](Range run) { blank_out(run, destination); });
   }
@@ -27,6 +27,7 @@ void Field::convert(const StoredSample& sample, std::byte* destination) const {
 
 // What a loss would score is missing. Anything else is 0, or the value that the model masks.
 void Field::blank_out(Range values, std::byte* destination) const {
+  if (values.size() == 0) return;
   if (use_.dtype == DType::i32) {
     std::fill_n(reinterpret_cast<std::int32_t*>(destination) + values.begin, values.size(),
                 spec_.is_scored ? math::kNoLabel : static_cast<std::int32_t>(spec_.padding ? spec_.padding->value : 0));
@@ -83,7 +84,7 @@ std::vector<std::byte> Field::blank_sample(double value) const {
 // Only cross_entropy takes one_hot, so the labels are int32.
 void Field::convert_one_hot(const StoredSample& sample, std::byte* destination) const {
   constexpr std::int32_t kUnset = std::numeric_limits<std::int32_t>::min();
-  const std::int64_t count = sample.is_unpacked ? sample.walk->counts[0] / channels_ : length_;
+  const std::int64_t count = sample.unpacked ? std::ssize(*sample.unpacked) / channels_ : length_;
   const std::span labels(reinterpret_cast<std::int32_t*>(destination), static_cast<std::size_t>(count));
   std::ranges::fill(labels, kUnset);
   const auto refuse = [&](std::string_view problem) {

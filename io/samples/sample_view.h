@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "io/formats/reader/array_reader.h"
@@ -25,7 +26,8 @@ struct StoredSample {
   const std::byte* first;
   const Walk* walk;
   const Holes* holes = nullptr;
-  bool is_unpacked = false;      // it was put together from regions, as doubles in one run
+  // If it was put together from regions: its values, which a visit may overwrite. Its walk is then empty.
+  std::optional<std::span<double>> unpacked = std::nullopt;
   const Patch* patch = nullptr;  // if it is one
 
   // Calls visit(first, stride, count) for each turn of the innermost loop.

@@ -138,6 +138,7 @@ class PackingReader {
 
 void Packing::mask(std::span<double> values) const {
   for (const double mark : missing_marks) {
+    if (std::isnan(mark)) continue;  // as xarray marks floats
     for (double& value : values) value = value == mark ? kMissing : value;
   }
   if (!has_limits()) return;
