@@ -40,6 +40,5 @@ function(tutti_unity_build target)
     target_compile_definitions(${target}_sources PRIVATE $<TARGET_PROPERTY:${target},COMPILE_DEFINITIONS>)
     target_include_directories(${target}_sources SYSTEM PRIVATE
                                $<TARGET_PROPERTY:${target},INTERFACE_SYSTEM_INCLUDE_DIRECTORIES>)
-    set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   endif()
 endfunction()
