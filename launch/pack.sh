@@ -75,6 +75,7 @@ add_scripts() {
   install -Dm644 -t "$pack/tests/bench" "$root"/tests/bench/*.py
   install -Dm644 -t "$pack/tests/pack" "$root"/tests/pack/*.{py,yaml}
   install -Dm644 -t "$pack/python/yaml" /usr/lib/python3/dist-packages/yaml/*.py
+  tar -cC "$root/trainer/python" --exclude __pycache__ tutti | tar -xC "$pack/tests/bench"
   install -Dm644 "$root/docs/gpu-pack.md" "$pack/README.md"
 }
 

@@ -1,7 +1,6 @@
 """Compares captured models with eager PyTorch on two cores, in speed and peak memory. Prints a Markdown table."""
 
 import argparse
-import contextlib
 import functools
 import statistics
 import subprocess
@@ -10,11 +9,11 @@ import time
 from pathlib import Path
 from typing import Any
 
-import h5py
 import torch
 
 import report
 import tutti
+from captured_run import captured_run
 from experiment import conduct, take_cores
 from footprint import peak_mib
 from published_models import MODELS
@@ -55,31 +54,12 @@ def tutti_speed(settings: dict[str, Any], samples: float) -> float:
     )
 
 
-def captured_run(name: str, folder: Path) -> dict[str, Any]:
-    model, batch, inputs, loss = MODELS[name]()
-    example = {field: values[:2] for field, values in batch.items()}
-    with contextlib.redirect_stdout(sys.stderr):
-        tutti.capture(model, folder / "model.tutti", example=example, inputs=inputs, loss=loss)
-    with h5py.File(folder / "data.h5", "w") as file:
-        for field, values in batch.items():
-            file[field] = values.numpy()
-    fields = {field: {"dataset": field} for field in batch}
-    return {
-        "model": {"file": folder / "model.tutti"},
-        "data": {"train": folder / "data.h5", "fields": fields, "batch_size": len(batch[inputs[0]])},
-        "optimizer": {"type": "adamw", "lr": 1e-4},
-        "device": "cpu",
-        "checkpoint": False,
-        "output": folder / name,
-    }
-
-
 def measure(options: argparse.Namespace, scratch: Path) -> None:
     take_cores(CORES)
     print(report.line("Model", "Tutti, samples/s", "PyTorch, samples/s", "Ratio", "Tutti, MiB", "PyTorch, MiB"))
     print(report.line("---", *["--:"] * 5))
     for name in options.models or MODELS:
-        settings = captured_run(name, scratch)
+        settings = captured_run(MODELS[name](), scratch / name) | {"device": "cpu", "output": scratch / name / "out"}
         theirs = in_own_process(name, SECONDS)
         ours = tutti_speed(settings, SECONDS * theirs)
         # Watching the memory slows a job down, so that has runs of its own.

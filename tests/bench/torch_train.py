@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, distributed, nn
@@ -41,58 +42,72 @@ def software(device: str) -> str:
     )
 
 
-class Training:
-    """One rank's model, batches and optimizer."""
+def channels_last(model: nn.Module, inputs: Tensor) -> torch.memory_format:
+    """Gives the layout for the inputs, and a model that convolves them gets it too."""
+    convolution, layout = CHANNELS_LAST.get(inputs.dim(), (None, None))
+    if not convolution or not any(isinstance(layer, convolution) for layer in model.modules()):
+        return torch.contiguous_format
+    model.to(memory_format=layout)
+    return layout
 
-    def __init__(self, job: Config, rank: int = 0, rendezvous: str = "") -> None:
-        set_up(job, rank)
-        config, ranks = job["config"], job["ranks"]
-        batches, self.samples_in_batch = load_batches(config, job["warmup"] + job["iterations"], rank, ranks)
+
+class Training:
+    """One rank's steps on batches that are on its device. `loss` takes a batch."""
+
+    def __init__(self, job: Config, model: nn.Module, loss: Callable[[Any], Tensor], batches: list[Any]) -> None:
+        config = job["config"]
         self.device, self.narrow = config["device"], AUTOCAST.get(config.get("precision"))
-        model = build_model(config["model"], batches[0][0][:1]).to(self.device)
-        batches = [
-            (x.to(self.device, self.narrow if x.is_floating_point() else None), y.to(self.device)) for x, y in batches
-        ]
-        convolution, layout = CHANNELS_LAST.get(batches[0][0].dim(), (None, None))
-        if convolution and any(isinstance(layer, convolution) for layer in model.modules()):
-            model.to(memory_format=layout)
-            batches = [(x.contiguous(memory_format=layout), y) for x, y in batches]
-        self.batches = itertools.cycle(batches)
+        self.batches, self.samples_in_batch = itertools.cycle(batches), job["samples_in_batch"]
         self.scaler = torch.amp.GradScaler(self.device, enabled=self.narrow == torch.float16)
         self.update = build_update(config["optimizer"], model, self.scaler)
-        if ranks > 1:
-            distributed.init_process_group("gloo", init_method=f"file://{rendezvous}", rank=rank, world_size=ranks)
-            model = nn.parallel.DistributedDataParallel(model, broadcast_buffers=False, gradient_as_bucket_view=True)
-        loss = build_loss(config["loss"], self.device)
-        forward = torch.compile(model) if job["compiled"] and self.device == "cpu" else model
-        self.loss: Callable[[Tensor, Tensor], Tensor] = lambda inputs, targets: loss(forward(inputs), targets)
+        self.loss = loss
         if job["compiled"] and self.device == "cuda":
             # With the loss, which then fuses with its gradient, and as CUDA graphs.
-            self.loss = torch.compile(self.loss, mode=os.environ.get("TUTTI_BENCH_COMPILE_MODE", "reduce-overhead"))
+            self.loss = torch.compile(loss, mode=os.environ.get("TUTTI_BENCH_COMPILE_MODE", "reduce-overhead"))
 
     def now(self) -> float:
         if self.device == "cuda":
             torch.cuda.synchronize()
         return time.perf_counter()
 
-    def mixed_loss(self, inputs: Tensor, targets: Tensor) -> Tensor:
+    def mixed_loss(self, batch: Any) -> Tensor:
         with torch.autocast(self.device, self.narrow):
-            return self.scaler.scale(self.loss(inputs, targets))
+            return self.scaler.scale(self.loss(batch))
 
     def seconds_for(self, iterations: int) -> float:
         loss = self.mixed_loss if self.narrow else self.loss
         start = self.now()
-        for inputs, targets in itertools.islice(self.batches, iterations):
-            loss(inputs, targets).backward()
+        for batch in itertools.islice(self.batches, iterations):
+            loss(batch).backward()
             self.update()
         return self.now() - start
 
     def speed(self, iterations: int) -> float:
-        return iterations * self.samples_in_batch / self.seconds_for(iterations)
+        return float(iterations * self.samples_in_batch / self.seconds_for(iterations))
+
+
+def layer_list_training(job: Config, rank: int = 0, rendezvous: str = "") -> Training:
+    set_up(job, rank)
+    config, ranks = job["config"], job["ranks"]
+    batches, samples = load_batches(config, job["warmup"] + job["iterations"], rank, ranks)
+    device, narrow = config["device"], AUTOCAST.get(config.get("precision"))
+    forward = model = build_model(config["model"], batches[0][0][:1]).to(device)
+    layout = channels_last(model, batches[0][0])
+    batches = [
+        (x.to(device, narrow if x.is_floating_point() else None).contiguous(memory_format=layout), y.to(device))
+        for x, y in batches
+    ]
+    if ranks > 1:
+        distributed.init_process_group("gloo", init_method=f"file://{rendezvous}", rank=rank, world_size=ranks)
+        forward = nn.parallel.DistributedDataParallel(model, broadcast_buffers=False, gradient_as_bucket_view=True)
+    if job["compiled"] and device == "cpu":
+        forward = torch.compile(forward)
+    loss = build_loss(config["loss"], device)
+    return Training(job | {"samples_in_batch": samples}, model, lambda pair: loss(forward(pair[0]), pair[1]), batches)
 
 
 def train(rank: int, job: Config, rendezvous: str) -> None:
-    training = Training(job, rank, rendezvous)
+    training = layer_list_training(job, rank, rendezvous)
     training.seconds_for(job["warmup"] - 1)
     affordable = torch.tensor(job["max_seconds"] / training.seconds_for(1))
     if job["ranks"] > 1:

@@ -14,6 +14,7 @@ from pathlib import Path
 from correctness import Correctness, count_gpus
 from speed import LARGE, SMALL, TABLES, Speed
 from steps import Group, Outcome, Runner
+from turn import CAPTURED
 
 import machine
 from options import duration
@@ -42,7 +43,7 @@ def plan(correctness: Correctness, speed: Speed) -> list[Group]:
     return [
         *correctness.first(),
         *correctness.thorough(),
-        *speed.race(LARGE, "bf16"),
+        *speed.race([*LARGE, *CAPTURED], "bf16"),
         [correctness.sanitizer()],
         *speed.race(SMALL, "bf16"),
         *speed.race(TABLES, "fp32"),

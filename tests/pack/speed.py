@@ -5,10 +5,11 @@ import os
 import shutil
 import sys
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from itertools import product
 
 from steps import Group, Step
-from turn import CPU_BATCH, GPU_ITERATIONS
+from turn import CAPTURED, CPU_BATCH, GPU_ITERATIONS
 
 from contestants import Turn
 from options import ROOT
@@ -16,7 +17,7 @@ from options import ROOT
 WORKLOADS = list(GPU_ITERATIONS)
 LARGE = ["gpt2-124m", "resnet50"]
 TABLES = ["embedding", "wide-table"]
-SMALL = [workload for workload in WORKLOADS if workload not in LARGE + TABLES]
+SMALL = [workload for workload in WORKLOADS if workload not in [*LARGE, *TABLES, *CAPTURED]]
 PRECISIONS = ("bf16", "fp16", "fp32")
 TURN_LIMIT = 420  # seconds, with the wait for the other turns of a group
 CONTESTANTS = ("tutti", "eager", "compiled")
@@ -38,6 +39,8 @@ class Speed:
         command.append("tf32" if self.tf32 else "no-tf32")
         cannot_compile = who == "compiled" and not shutil.which(os.environ.get("CXX", "g++"))
         missing = "torch.compile needs a C++ compiler" if cannot_compile else ""
+        for package in (CAPTURED[workload], "h5py") if workload in CAPTURED else ():
+            missing = missing if find_spec(package) else f"{package} is not installed"
         return Step(f"bench-{workload}-{precision}-{who}", "bench.log", TURN_LIMIT, command, record, missing)
 
     def race(self, workloads: list[str], precision: str) -> list[Group]:
