@@ -16,4 +16,7 @@ OBJECTS = $(addsuffix .o,$(shell find runtime/cuda -name '*.cpp' -o -name '*.cu'
 %.cpp.o: %.cpp
 	nvcc $(FLAGS) -O0 -MMD -c -o $@ $< $(if $(findstring cudnn/,$<),,-Xcompiler=-O2)
 
+# The assembler reads these into the module.
+runtime/cuda/nvrtc/headers.cpp.o: $(wildcard runtime/math/*.h runtime/cuda/*/*.cuh)
+
 -include $(OBJECTS:.o=.d)

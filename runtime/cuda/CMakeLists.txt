@@ -105,7 +105,15 @@ target_compile_definitions(tutti_cudnn PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)
 target_compile_options(tutti_cudnn PRIVATE -O1)  # it only plans, and is slow to compile
 target_link_libraries(tutti_cudnn PUBLIC tutti_runtime CUDA::cudart CUDA::nvrtc ${CUDNN_LIBRARY})
 
-file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cu kernels/*.cpp)
+file(GLOB nvrtc_sources CONFIGURE_DEPENDS nvrtc/*.cpp)
+add_library(tutti_nvrtc OBJECT ${nvrtc_sources})
+set_target_properties(tutti_nvrtc PROPERTIES CXX_VISIBILITY_PRESET hidden)
+target_link_libraries(tutti_nvrtc PUBLIC tutti_runtime CUDA::nvrtc ${CMAKE_DL_LIBS})
+# The assembler reads these into the module.
+file(GLOB embedded ../math/*.h ../base/dtype.h generated/*.cuh kernels/pack_access.cuh nvrtc/*.cuh)
+set_source_files_properties(nvrtc/headers.cpp PROPERTIES OBJECT_DEPENDS "${embedded}")
+
+file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cu kernels/*.cpp generated/*.cpp)
 add_library(tutti_cuda MODULE ${kernel_sources})
 set_target_properties(tutti_cuda PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} CUDA_STANDARD 20
                       CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
@@ -114,4 +122,4 @@ if(TUTTI_WERROR)
   list(APPEND nvcc_options --Werror=all-warnings)
 endif()
 target_compile_options(tutti_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_options}>")
-target_link_libraries(tutti_cuda PRIVATE tutti_cuda_host tutti_cudnn ${NCCL_LIBRARY})
+target_link_libraries(tutti_cuda PRIVATE tutti_cuda_host tutti_cudnn tutti_nvrtc ${NCCL_LIBRARY})

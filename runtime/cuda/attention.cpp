@@ -23,7 +23,7 @@ class Rehearsal {
       auto* address = const_cast<std::byte*>(operands.inputs[input]);
       if (address == nullptr) continue;
       if (input == Op::kMask) {
-        fill_mask(address, request.input(input).shape);
+        fill_mask(address, request.input(input));
       } else {
         fill(address, request.input(input), math::mix64(input + 1));
       }
@@ -60,16 +60,18 @@ class Rehearsal {
     });
   }
 
-  // Samples take turns: padding at the end, at the start, and nothing else.
-  void fill_mask(std::byte* address, const Shape& shape) const {
-    const std::int64_t steps = shape[1];
-    std::vector<std::int32_t> mask;
-    for (std::int64_t sample = 0; sample < shape[0]; ++sample) {
-      const std::array real{Range{0, 2 * steps / 3}, Range{2 * steps / 3, steps}, Range{}};
-      const Range own = real.at(sample % real.size());
-      for (std::int64_t step = 0; step < steps; ++step) mask.push_back(step >= own.begin && step < own.end ? 1 : 0);
+  // Rows take turns: padding at the end, at the start, and nothing else.
+  void fill_mask(std::byte* address, const TensorType& type) const {
+    const std::int64_t steps = type.shape.back();
+    const std::array real{Range{0, 2 * steps / 3}, Range{2 * steps / 3, steps}, Range{}};
+    std::vector<std::int32_t> values(type.count());
+    for (std::int64_t i = 0; i < type.count(); ++i) {
+      const Range own = real.at(i / steps % real.size());
+      const bool is_real = i % steps >= own.begin && i % steps < own.end;
+      const float bias = is_real ? static_cast<float>(math::uniform(0, i)) : -INFINITY;
+      values[i] = is_float(type.dtype) ? math::same_bits<std::int32_t>(bias) : (is_real ? 1 : 0);
     }
-    request_.device.upload(address, mask.data(), mask.size() * sizeof(std::int32_t));
+    request_.device.upload(address, values.data(), type.bytes());
   }
 
   Queues& queues_;
@@ -117,14 +119,11 @@ KernelPointer choose_kernel(Libraries& libraries, const KernelRequest& request) 
   if (!is_half(request.dtype())) {
     return libraries.as_slow_kernel(request, own_kernel(request), "its fused attention needs precision bf16 or fp16");
   }
-  if (ops::AttentionSizes(request.graph, request.node).has_bias) {
-    return libraries.as_slow_kernel(request, own_kernel(request), "Tutti cannot give it a model file's mask");
-  }
   KernelPointer chosen;
   std::string fault;
   int tries_left = 4;  // each may take seconds to compile
   const std::string refusal = offer_engines(libraries.cudnn(request.node), request, [&](KernelPointer engine) {
-    if (request.node.inputs[Op::kMask] != kNoTensor) engine = with_mask_as_bias(std::move(engine), request);
+    if (request.node.inputs[Op::kMask] != kNoTensor) engine = with_finite_bias(std::move(engine), request);
     try {
       if (agrees_with_own_kernel(libraries, request, *engine)) chosen = std::move(engine);
       fault = "its result in a trial could not be confirmed";

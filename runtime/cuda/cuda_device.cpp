@@ -5,11 +5,13 @@
 #include "runtime/base/text.h"
 #include "runtime/comm/staged_collective.h"
 #include "runtime/cuda/capture.h"
+#include "runtime/cuda/kernels/map.h"
 #include "runtime/cuda/libraries.h"
 #include "runtime/cuda/nccl_collectives.h"
 #include "runtime/cuda/nvtx_ranges.h"
 #include "runtime/cuda/versions.h"
 #include "runtime/ops/collectives.h"
+#include "runtime/ops/map.h"
 
 namespace tutti::cuda {
 namespace {
@@ -112,6 +114,7 @@ class CudaDevice : public Device, public NvtxRanges {
     require_capability(request);
     if (node.as<ops::InPlaceCollective>() != nullptr || node.as<ops::AllGather>() != nullptr)
       return collective(request);
+    if (request.node.as<ops::Map>() != nullptr) return prepare_map(compiler_, request);
     for (const auto on_library : {prepare_linear, prepare_matmul, prepare_convolution, prepare_attention}) {
       if (KernelPointer kernel = on_library(libraries_, request)) return kernel;
     }
@@ -153,6 +156,7 @@ class CudaDevice : public Device, public NvtxRanges {
   NcclCollectives over_nccl_{queues_, memory_, communicator_.place()};
   Libraries libraries_;
   KernelTable own_kernels_;
+  Compiler compiler_ = make_compiler(architecture_of(gpu_));
 };
 
 }  // namespace

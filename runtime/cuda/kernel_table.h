@@ -16,7 +16,7 @@ struct KernelRequest : NodeTypes {
 
 using KernelTable = KernelTableFor<KernelRequest>;
 
-// Every op but the linear and convolution ops, MatMul, AllReduce and Barrier.
+// Every op but the linear and convolution ops, MatMul, Map, AllReduce and Barrier.
 void add_own_kernels(KernelTable& table);
 
 // For the library calls' wrappers; all of request.dtype().

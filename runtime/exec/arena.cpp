@@ -27,6 +27,7 @@ struct Blocks {
 bool can_overwrite_input(const Graph& graph, const Usage& usage, std::size_t index) {
   const Node& node = graph.nodes()[index];
   if (!node.op->works_in_place()) return false;
+  if (size_of(graph.type(node.inputs[0]).dtype) != size_of(graph.type(node.outputs[0]).dtype)) return false;
   const TensorId storage = usage[node.inputs[0]].storage;
   const auto shares_storage = [&](TensorId id) { return id != kNoTensor && usage[id].storage == storage; };
   return graph.tensor(storage).place.region == Region::arena && usage[storage].last_use == index &&

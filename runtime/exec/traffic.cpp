@@ -4,12 +4,30 @@
 
 #include "runtime/ops/embedding.h"
 #include "runtime/ops/last_step.h"
+#include "runtime/ops/map.h"
 #include "runtime/ops/rearrange.h"
 #include "runtime/ops/update.h"
 
 namespace tutti {
+namespace {
+
+// Only the places that it reaches, unless it clears the rest.
+double map_traffic(const Graph& graph, const Node& node, const ops::Map& map) {
+  const auto reached = [&](TensorId id, const ops::Access& access) {
+    return static_cast<double>(ops::place_count(map.shape, access) * size_of(graph.type(id).dtype));
+  };
+  double bytes = (node.adds_to(0) ? 2 : 1) * reached(node.outputs[0], map.output);
+  if (map.rest == ops::Map::Rest::zero && !node.adds_to(0))
+    bytes = static_cast<double>(graph.type(node.outputs[0]).bytes());
+  for (std::size_t i = 0; i < map.inputs.size(); ++i)
+    bytes += reached(node.inputs[map.first_input() + i], map.inputs[i]);
+  return bytes;
+}
+
+}  // namespace
 
 double traffic_bytes(const Graph& graph, const Node& node) {
+  if (const auto* map = node.as<ops::Map>()) return map_traffic(graph, node, *map);
   const auto bytes = [&](TensorId id) { return id == kNoTensor ? 0 : static_cast<double>(graph.type(id).bytes()); };
   const auto rows_of = [&](TensorId table, TensorId ids) {
     if (table == kNoTensor) return 0.0;

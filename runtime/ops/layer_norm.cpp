@@ -14,16 +14,21 @@ struct LayerNormTypes {
         saved(x.master({x.count() / x.shape.back(), 2})) {}
 };
 
+TensorType perhaps_narrowed(const TensorType& x, DType given) {
+  return x.dtype == DType::f32 && is_half(given) ? x.with(given) : x;
+}
+
 }  // namespace
 
 Signature LayerNorm::infer(const GivenTypes& given) const {
   const LayerNormTypes types(given.input(0, 1));
-  return {{types.x, types.features, optional(types.features)}, {given.input(0), types.saved}};
+  return {{types.x, types.features, optional(types.features)},
+          {perhaps_narrowed(given.input(0), narrowed_to), types.saved}};
 }
 
 Signature LayerNormGradient::infer(const GivenTypes& given) const {
   const LayerNormTypes types(given.input(kX, 1));
-  return {{types.x, types.x, types.features, types.saved},
+  return {{perhaps_narrowed(types.x, given.input(kDy).dtype), types.x, types.features, types.saved},
           {optional(types.x), types.features, optional(types.features)}};
 }
 

@@ -2,14 +2,16 @@
 
 #include "runtime/graph/graph.h"
 
-// Normalises each row of x [..., width]. The parameters, their gradients and `saved` are never bf16.
+// Normalises each row of x [..., width]. The parameters, their gradients and `saved` are never bf16. Beside an
+// x in fp32, y and dy may have 16 bits.
 namespace tutti::ops {
 
 // x, weight, bias or absent -> y, saved [rows, 2], which holds each row's mean and inverse deviation
 struct LayerNorm : Op {
   double eps;
+  DType narrowed_to;  // y has this dtype if it has 16 bits
 
-  explicit LayerNorm(double eps) : eps(eps) {}
+  explicit LayerNorm(double eps, DType narrowed_to = DType::f32) : eps(eps), narrowed_to(narrowed_to) {}
   [[nodiscard]] std::string_view name() const override { return "layer_norm"; }
   [[nodiscard]] Signature infer(const GivenTypes& given) const override;
   [[nodiscard]] bool works_in_place() const override { return true; }

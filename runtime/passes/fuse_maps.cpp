@@ -7,8 +7,10 @@
 #include <utility>
 
 #include "runtime/ops/elementwise.h"
+#include "runtime/ops/layer_norm.h"
 #include "runtime/ops/layout.h"
 #include "runtime/ops/map.h"
+#include "runtime/passes/rewriter.h"
 #include "runtime/passes/usage.h"
 
 namespace tutti {
@@ -245,11 +247,32 @@ void choose_inputs_to_overwrite(Graph& graph, std::span<const TensorId> kept) {
   }
 }
 
+// Under mixed precision, a layer norm on an fp32 residual stream writes the next product's 16 bits itself.
+void narrowing_into_layer_norm(Rewriter& rewriter, Node& cast) {
+  Graph& graph = rewriter.graph();
+  const auto* map = cast.as<Map>();
+  if (map == nullptr || map->expression.size() != 1 || map->inputs.size() != 1 || cast.accumulates.any()) return;
+  const TensorType wide = graph.type(cast.inputs[0]);
+  const TensorType narrow = graph.type(cast.outputs[0]);
+  Node* const norm = rewriter.sole_feeder(cast.inputs[0]);
+  if (norm == nullptr || norm->as<ops::LayerNorm>() == nullptr || norm->outputs[0] != cast.inputs[0] ||
+      wide.dtype != DType::f32 || !is_half(narrow.dtype) || !map->is_elementwise(wide) ||
+      !map->is_elementwise(narrow) || map->inputs[0] != map->output ||
+      graph.tensor(cast.outputs[0]).place.region != Region::arena) {
+    return;
+  }
+  // Not through the rewriter, whose fused nodes have no gradient.
+  norm->op = make_op<ops::LayerNorm>(norm->as<ops::LayerNorm>()->eps, narrow.dtype);
+  norm->outputs[0] = cast.inputs[0] = graph.add_tensor(wide.with(narrow.dtype));
+  cast.op = make_op<ops::View>();
+}
+
 }  // namespace
 
 void fuse_maps(Graph& graph, std::span<const TensorId> kept, MapFusion stage) {
   if (std::ranges::none_of(graph.nodes(), &Node::as<Map>)) return;
   drop_unread_maps(graph, kept);
+  Rewriter::apply(narrowing_into_layer_norm, graph, kept);
   MapFuser fuser(graph, kept, stage);
   for (Node& node : graph.nodes()) fuser.fuse_into(node);
   drop_unread_maps(graph, kept);

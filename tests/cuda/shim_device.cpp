@@ -4,9 +4,11 @@
 
 #include "runtime/base/error.h"
 #include "runtime/cpu/cpu_device.h"
+#include "runtime/cuda/kernels/map.h"
 #include "runtime/ops/convolution.h"
 #include "runtime/ops/epilogue.h"
 #include "runtime/ops/linear.h"
+#include "runtime/ops/map.h"
 #include "runtime/ops/matmul.h"
 #include "tests/cuda/shim/grid.h"
 #include "tests/support/devices.h"
@@ -58,6 +60,7 @@ ShimDevice::ShimDevice(std::unique_ptr<Device> cpu, int seed)
 std::unique_ptr<Kernel> ShimDevice::prepare(const Graph& graph, const Node& node) {
   if (belongs_to_a_library(node)) return std::make_unique<QueuedKernel>(cpu_->prepare(graph, node), stream_);
   if (node.as<ops::ConvolutionPass>() != nullptr) return cuda::direct_convolution(request(graph, node));
+  if (node.as<ops::Map>() != nullptr) return cuda::prepare_map(cuda::make_compiler(0), request(graph, node));
   KernelPointer kernel = kernels_.prepare(request(graph, node));
   if (!kernel) fail("there is no CUDA kernel for {}", node.op->name());
   return kernel;

@@ -172,7 +172,8 @@ def test_selftest_on_the_cpu(tutti):
     assert_clean_selftest(tutti("selftest", "--device", "cpu"), 1)
 
 
-def test_selftest_of_the_module_on_the_host(tutti):
+def test_selftest_of_the_module_on_the_host(tutti, monkeypatch):
+    monkeypatch.setattr("harness.TIMEOUT_SECONDS", 240)  # the first run compiles some 250 kernels
     assert_clean_selftest(tutti("selftest", "--device", "cuda", ranks=2, env=stand_in(2)), 2)
 
 

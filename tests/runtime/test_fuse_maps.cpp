@@ -6,7 +6,9 @@
 #include <numeric>
 
 #include "runtime/base/range.h"
+#include "runtime/ops/layer_norm.h"
 #include "runtime/ops/softmax.h"
+#include "runtime/passes/differentiate.h"
 #include "runtime/passes/fuse_maps.h"
 #include "tests/runtime/map_cases.h"
 #include "tests/support/devices.h"
@@ -232,7 +234,7 @@ class Chain {
 TEST_SUITE_BEGIN("fuse maps");
 
 TEST_CASE("fusion keeps the results and the gradients of random chains of maps") {
-  for_each_seed(120, [](Device& device, Random& random) {
+  const auto check_chain = [](Device& device, Random& random) {
     const Shape shape{random.pick({1, 2, 3}), random.pick({2, 4, 5}), random.pick({1, 3, 6})};
     const bool fuses_twice = random.between(0, 2) > 0;
     const Random steps(random.between(0, 1 << 30));
@@ -254,7 +256,9 @@ TEST_CASE("fusion keeps the results and the gradients of random chains of maps")
       return Chain(graph, steps, inputs, moved).expected;
     };
     check_op(device, op, random);
-  });
+  };
+  for_each_cpu_seed(120, check_chain);
+  for_each_seed(4, check_chain);  // a GPU compiles some fifty kernels for each
 }
 
 TEST_CASE("a chain through a transpose and into a sum becomes one node, unless its middle is kept") {
@@ -269,6 +273,34 @@ TEST_CASE("a chain through a transpose and into a sum becomes one node, unless i
     fuse_maps(graph, std::array{y, keeps_middle ? middle.tensor : y}, MapFusion::final);
     CHECK(graph.nodes().size() == (keeps_middle ? 2 : 1));
   }
+}
+
+TEST_CASE("a layer norm in fp32 that takes in the cast after it gives the same results") {
+  for_each_seed(4, [](Device& device, const Random& seeded) {
+    const auto results = [&](bool fuses) {
+      Random random = seeded;
+      const Shape shape{random.pick({3, 70}), random.pick({7, 72})};
+      const auto narrow = random.pick<DType>({DType::bf16, DType::f16});
+      Rig rig(device, DType::f32);
+      Graph& graph = rig.graph();
+      ops::StridedBuilder builder(graph);
+      const TensorId x = rig.parameter({shape}, random.values(element_count(shape)));
+      const TensorId weight = rig.parameter({{shape[1]}}, random.values(shape[1]));
+      const TensorId wide = ops::layer_norm(graph, rig.copy_to_arena(x), weight, kNoTensor, 1e-5);
+      const TensorId y = builder.dense(builder.whole(wide), narrow);
+      if (fuses) fuse_maps(graph, std::array{y}, MapFusion::before_differentiation);
+      CHECK(std::ranges::none_of(graph.nodes(), &Node::as<ops::Map>) == fuses);
+      const TensorId kept = rig.keep(y);
+      differentiate(graph, y, rig.input(graph.type(y), rounded_to_bf16(random.values(element_count(shape)))), false);
+      rig.run();
+      return std::array{rig.read(kept), rig.read(rig.gradient(x)), rig.read(rig.gradient(weight))};
+    };
+    const auto [y, dx, dweight] = results(true);
+    const auto expected = results(false);
+    check_close("y", y, expected[0], tolerance_of(DType::bf16));
+    check_close("dx", dx, expected[1], tolerance_of(DType::f32));
+    check_close("dweight", dweight, expected[2], tolerance_of(DType::f32));
+  });
 }
 
 TEST_SUITE_END();

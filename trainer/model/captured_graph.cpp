@@ -193,8 +193,11 @@ ops::Strided CapturedGraph::build(const Call& call) {
   using enum math::Function;
   const math::Function function = named<math::Function>(math::kFunctionNames, op).value_or(input);
   if (math::arity_of(function) == 0 || (function > sigmoid && function < add)) reject("this Tutti has no such op");
-  const bool keeps_16_bits =
-      (math::is_cheap(function) && function != where) || (function >= relu && function <= sigmoid);
+  require_inputs(math::arity_of(function), math::arity_of(function));
+  // One number, such as the -1e9 that fills a mask, may be beyond fp16.
+  const bool selects_wide =
+      function == where && (!is_half(builder_.dtype(call.in[1])) || !is_half(builder_.dtype(call.in[2])));
+  const bool keeps_16_bits = (math::is_cheap(function) && !selects_wide) || (function >= relu && function <= sigmoid);
   return builder_.apply(function, call.shape, call.in, result_dtype(call, keeps_16_bits));
 }
 

@@ -4,12 +4,13 @@
 
 #include "runtime/cpu/kernel_table.h"
 #include "runtime/cpu/threads.h"
+#include "runtime/math/half.h"
 
 namespace tutti::cpu {
 namespace {
 
-template <class T>
-KernelPointer forward(const ops::LayerNorm& op, const KernelRequest& request) {
+template <class T, class Y>
+KernelPointer forward_to(const ops::LayerNorm& op, const KernelRequest& request) {
   const std::int64_t rows = request.output(1).shape[0];
   const std::int64_t width = request.input(1).count();
   return make_kernel([=, eps = T(op.eps)](const Operands& operands) {
@@ -17,20 +18,21 @@ KernelPointer forward(const ops::LayerNorm& op, const KernelRequest& request) {
     const T* bias = operands.in<T>(2);
     for_each_row(rows, rows_per_thread(width), [=, &operands](std::int64_t row) {
       const T* x = operands.in<T>(0) + row * width;
-      T* y = operands.out<T>(0) + row * width;
+      Y* y = operands.out<Y>(0) + row * width;
       const T mean = sum_lanes<T>(width, [=](std::int64_t i) { return x[i]; }) / T(width);
       const T variance = sum_lanes<T>(width, [=](std::int64_t i) { return (x[i] - mean) * (x[i] - mean); }) / T(width);
       const T gain = 1 / std::sqrt(variance + eps);
       operands.out<T>(1)[2 * row] = mean;
       operands.out<T>(1)[2 * row + 1] = gain;
-      if (bias == nullptr) return for_lanes(0, width, [=](std::int64_t i) { y[i] = (x[i] - mean) * gain * weight[i]; });
-      for_lanes(0, width, [=](std::int64_t i) { y[i] = (x[i] - mean) * gain * weight[i] + bias[i]; });
+      if (bias == nullptr)
+        return for_lanes(0, width, [=](std::int64_t i) { y[i] = Y((x[i] - mean) * gain * weight[i]); });
+      for_lanes(0, width, [=](std::int64_t i) { y[i] = Y((x[i] - mean) * gain * weight[i] + bias[i]); });
     });
   });
 }
 
 // One pass over memory. Each thread adds up the parameters' gradients for its rows, as dweight then dbias.
-template <class T>
+template <class T, class Y>
 class Gradient : public Kernel {
  public:
   explicit Gradient(const KernelRequest& request)
@@ -77,7 +79,7 @@ class Gradient : public Kernel {
 
   void run_row(const Operands& operands, std::int64_t row, T* dweight, T* dbias) const {
     const std::int64_t width = width_;
-    const T* dy = operands.in<T>(Op::kDy) + row * width;
+    const Y* dy = operands.in<Y>(Op::kDy) + row * width;
     const T* x = operands.in<T>(Op::kX) + row * width;
     const T* weight = operands.in<T>(Op::kWeight);
     const T mean = operands.in<T>(Op::kSaved)[2 * row];
@@ -101,16 +103,23 @@ class Gradient : public Kernel {
   std::bitset<8> accumulates_;
 };
 
-template <class T>
+KernelPointer forward(const ops::LayerNorm& op, const KernelRequest& request) {
+  return math::with_stored_float_type(request.output(0).dtype,
+                                      [&]<class Y>(Y) { return forward_to<math::Wide<Y>, Y>(op, request); });
+}
+
 KernelPointer gradient(const ops::LayerNormGradient& /*op*/, const KernelRequest& request) {
-  return std::make_unique<Gradient<T>>(request);
+  if (is_half(request.input(ops::LayerNormGradient::kX).dtype)) return nullptr;  // it is widened
+  return math::with_stored_float_type(request.dtype(), [&]<class Y>(Y) -> KernelPointer {
+    return std::make_unique<Gradient<math::Wide<Y>, Y>>(request);
+  });
 }
 
 }  // namespace
 
 void add_layer_norm_kernels(KernelTable& table) {
-  table.add<ops::LayerNorm>(forward<float>, forward<double>);
-  table.add<ops::LayerNormGradient>(gradient<float>, gradient<double>);
+  table.add<ops::LayerNorm>(forward, forward);
+  table.add<ops::LayerNormGradient>(gradient, gradient, gradient, gradient);
 }
 
 }  // namespace tutti::cpu

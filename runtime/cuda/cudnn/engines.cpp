@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "runtime/base/error.h"
+#include "runtime/cuda/kernels/attention_mask.h"
 #include "runtime/cuda/workspace.h"
 #include "runtime/ops/attention.h"
 #include "runtime/ops/convolution.h"
@@ -139,8 +140,10 @@ void describe_attention(CudnnGraph& graph, const ops::AttentionPass& op, const N
   const auto configured = [&](auto attributes) {
     attributes.set_attn_scale(static_cast<float>(size.scale)).set_causal_mask(size.causal);
     if (types.node.inputs[Op::kMask] == kNoTensor) return attributes;
-    return attributes.set_bias(
-        graph.input({Op::kMask, {size.samples, 1, 1, size.steps}, {size.steps, size.steps, size.steps, 1}}));
+    const Shape sizes = bias_shape(types);
+    Shape strides(sizes.size());
+    for (std::size_t axis = 0; axis < sizes.size(); ++axis) strides[axis] = element_count(axes_from(sizes, axis + 1));
+    return attributes.set_bias(graph.input({Op::kMask, sizes, strides}));
   };
   const Value queries = graph.input(heads(Op::kQkv, 3, 0));
   const Value keys = graph.input(heads(Op::kQkv, 3, 1));

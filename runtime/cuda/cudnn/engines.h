@@ -25,7 +25,7 @@ struct CudnnTarget {
 // reason if there are none.
 //
 // A convolution's pass overwrites its first output, and only the forward one has a bias. Attention is in 16 bits, and
-// its mask is an fp32 term [N, T] to add to each key's scores.
+// its mask or bias is as kernels/attention_mask.h passes it on.
 std::string offer_engines(const CudnnTarget& target, const KernelRequest& request,
                           const std::function<bool(KernelPointer)>& take);
 

@@ -30,8 +30,8 @@ struct Rows {
   }
 };
 
-template <class T, int N>
-__global__ void normalize_rows(Rows<N> rows, const T* x, const Wide<T>* weight, const Wide<T>* bias, Wide<T> eps, T* y,
+template <class T, class Y, int N>
+__global__ void normalize_rows(Rows<N> rows, const T* x, const Wide<T>* weight, const Wide<T>* bias, Wide<T> eps, Y* y,
                                Wide<T>* saved) {
   using W = Wide<T>;
   rows.for_each([&](std::int64_t row) {
@@ -56,9 +56,10 @@ __global__ void normalize_rows(Rows<N> rows, const T* x, const Wide<T>* weight, 
   });
 }
 
-template <class T>
+template <class T, class Y>
 struct GradientInputs {
-  const T *dy, *x;
+  const Y* dy;
+  const T* x;
   const Wide<T>*weight, *saved;
 
   // body(i, dy, normalised x) for a pack.
@@ -71,8 +72,8 @@ struct GradientInputs {
   }
 };
 
-template <class T, int N>
-__global__ void input_gradient(Rows<N> rows, GradientInputs<T> in, T* dx, bool accumulate) {
+template <class T, class Y, int N>
+__global__ void input_gradient(Rows<N> rows, GradientInputs<T, Y> in, T* dx, bool accumulate) {
   using W = Wide<T>;
   rows.for_each([&](std::int64_t row) {
     const std::int64_t start = row * rows.width;
@@ -110,10 +111,10 @@ struct StoreParameterGradients {
   }
 };
 
-template <class T, int N>
+template <class T, class Y, int N>
 TUTTI_COLUMN_KERNEL void parameter_gradients(Columns<N> columns, double* partials,
                                              StoreParameterGradients<Wide<T>> finish, std::int64_t rows,
-                                             math::Divisor width, GradientInputs<T> in) {
+                                             math::Divisor width, GradientInputs<T, Y> in) {
   using W = Wide<T>;
   Pack<Pack<W, N>, 2> sums{};
   const auto add = [&](std::int64_t at, const auto& gradients, const auto& values) {
@@ -127,49 +128,62 @@ TUTTI_COLUMN_KERNEL void parameter_gradients(Columns<N> columns, double* partial
   reduce_columns<2, N, W>(columns, sums, partials, finish);
 }
 
-template <class T>
-KernelPointer forward(const ops::LayerNorm& op, const KernelRequest& request) {
+template <class T, class Y>
+KernelPointer forward_to(const ops::LayerNorm& op, const KernelRequest& request) {
   using W = Wide<T>;
   const std::int64_t width = request.input(1).count();
   return with_pack_width<T>(width, [&]<int N>(Width<N>) {
     const Rows<N> rows{request.output(1).shape[0], width};
     return make_kernel([rows, eps = static_cast<W>(op.eps), launch = rows.launch(request)](const Operands& operands) {
-      launch(normalize_rows<T, N>, rows, operands.in<T>(0), operands.in<W>(1), operands.in<W>(2), eps,
-             operands.out<T>(0), operands.out<W>(1));
+      launch(normalize_rows<T, Y, N>, rows, operands.in<T>(0), operands.in<W>(1), operands.in<W>(2), eps,
+             operands.out<Y>(0), operands.out<W>(1));
     });
   });
 }
 
-template <class T, int N>
+template <class T, class Y, int N>
 KernelPointer gradient_in_packs(const KernelRequest& request, Rows<N> rows) {
   using W = Wide<T>;
   using Op = ops::LayerNormGradient;
   const ColumnReduction<2, N> reduce(request, rows.count, rows.width);
   const math::Divisor width(rows.width);
   const auto run = [=, launch = rows.launch(request), adds = request.node.accumulates](const Operands& operands) {
-    const GradientInputs<T> in{operands.in<T>(Op::kDy), operands.in<T>(Op::kX), operands.in<W>(Op::kWeight),
-                               operands.in<W>(Op::kSaved)};
+    const GradientInputs<T, Y> in{operands.in<Y>(Op::kDy), operands.in<T>(Op::kX), operands.in<W>(Op::kWeight),
+                                  operands.in<W>(Op::kSaved)};
     // This comes first, since dx may overwrite dy.
-    reduce(operands.workspace, parameter_gradients<T, N>,
+    reduce(operands.workspace, parameter_gradients<T, Y, N>,
            StoreParameterGradients<W>{operands.out<W>(1), operands.out<W>(2), adds[1], adds[2]}, rows.count, width, in);
-    if (operands.outputs[0] != nullptr) launch(input_gradient<T, N>, rows, in, operands.out<T>(0), adds[0]);
+    if (operands.outputs[0] != nullptr) launch(input_gradient<T, Y, N>, rows, in, operands.out<T>(0), adds[0]);
   };
   return make_kernel(run, reduce.workspace_bytes());
 }
 
-template <class T>
+// body(a value of x's type, one of y's)
+template <class Body>
+KernelPointer with_types(DType x, DType y, Body body) {
+  return math::with_stored_float_type(y, [&]<class Y>(Y) { return x == y ? body(Y{}, Y{}) : body(Wide<Y>{}, Y{}); });
+}
+
+KernelPointer forward(const ops::LayerNorm& op, const KernelRequest& request) {
+  return with_types(request.dtype(), request.output(0).dtype,
+                    [&]<class T, class Y>(T, Y) { return forward_to<T, Y>(op, request); });
+}
+
 KernelPointer gradient(const ops::LayerNormGradient& /*op*/, const KernelRequest& request) {
-  const std::int64_t width = request.input(0).shape.back();
-  return with_pack_width<T>(width, [&]<int N>(Width<N>) {
-    return gradient_in_packs<T, N>(request, {request.input(0).count() / width, width});
+  const TensorType& x = request.input(ops::LayerNormGradient::kX);
+  const std::int64_t width = x.shape.back();
+  return with_types(x.dtype, request.dtype(), [&]<class T, class Y>(T, Y) {
+    return with_pack_width<T>(width, [&]<int N>(Width<N>) {
+      return gradient_in_packs<T, Y, N>(request, {x.count() / width, width});
+    });
   });
 }
 
 }  // namespace
 
 void add_layer_norm_kernels(KernelTable& table) {
-  table.add<ops::LayerNorm>(forward<float>, forward<double>, forward<BFloat16>, forward<Float16>);
-  table.add<ops::LayerNormGradient>(gradient<float>, gradient<double>, gradient<BFloat16>, gradient<Float16>);
+  table.add<ops::LayerNorm>(forward, forward, forward, forward);
+  table.add<ops::LayerNormGradient>(gradient, gradient, gradient, gradient);
 }
 
 }  // namespace tutti::cuda

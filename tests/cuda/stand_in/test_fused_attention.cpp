@@ -15,6 +15,7 @@ struct Use {
   std::int64_t head_width = 8;
   bool causal = true;
   bool masked = false;
+  Shape bias{};  // NOLINT(readability-redundant-member-init): GCC warns of a missing initialiser
   DType dtype = DType::bf16;
   GpuOptions options{};
 };
@@ -36,7 +37,12 @@ Outcome attend(const Use& use) {
   const TensorId qkv = rig.parameter(type, values_for(type));
   Values real(3 * use.steps, 1);
   std::fill_n(real.begin(), use.steps + 5, 0);
-  const TensorId mask = use.masked ? rig.input({{3, use.steps}, DType::i32}, real) : kNoTensor;
+  TensorId mask = use.masked ? rig.input({{3, use.steps}, DType::i32}, real) : kNoTensor;
+  if (!use.bias.empty()) {
+    Values bias = values_for({use.bias});
+    std::fill_n(bias.begin(), use.steps + 5, -HUGE_VAL);
+    mask = rig.input({use.bias, master_dtype(use.dtype)}, bias);
+  }
   const TensorId y = ops::attention(graph, qkv, mask, 2, use.causal);
   const TensorId kept = rig.keep(y);
   differentiate(graph, y, rig.input(graph.type(y), values_for(graph.type(y))), false);
@@ -66,6 +72,8 @@ TEST_CASE("attention in 16 bits takes cuDNN's first engine that runs and is righ
   check_results({.causal = true});
   check_results({.causal = false, .dtype = DType::f16, .options = {.graphs = false, .memory_limit = {}}});
   check_results({.masked = true, .options = {.deterministic = true, .memory_limit = {}}});
+  check_results({.causal = false, .bias = {3, 1, 40, 40}});
+  check_results({.bias = {1, 2, 1, 40}});
 }
 
 TEST_CASE("attention falls back to Tutti's kernels, and keeps the reason") {

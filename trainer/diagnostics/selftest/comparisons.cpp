@@ -10,6 +10,7 @@
 #include "runtime/math/half.h"
 #include "runtime/ops/collectives.h"
 #include "runtime/ops/control.h"
+#include "runtime/ops/map.h"
 #include "runtime/ops/recurrent.h"
 #include "trainer/run/session.h"
 
@@ -170,6 +171,9 @@ std::vector<OpResult> compare_ops(const RunSpec& spec, Device& reference, Device
 std::vector<OpResult> compare_ops(const Graph& graph, Device& reference, Device& device) {
   std::vector<Bytes> memory(graph.tensor_count());
   for (TensorId id = 0; id < std::ssize(memory); ++id) memory[id].resize(graph.type(id).bytes());
+  for (const Node& node : graph.nodes()) {
+    if (node.as<ops::Map>() != nullptr) device.prepare(graph, node);  // so that a GPU compiles them side by side
+  }
   std::vector<OpResult> results;
   for (const Node& node : graph.nodes()) {
     if (node.op->is_view()) {

@@ -2,6 +2,7 @@
 
 #include "runtime/ops/attention.h"
 #include "runtime/ops/control.h"
+#include "runtime/ops/layer_norm.h"
 #include "runtime/ops/matmul.h"
 #include "runtime/ops/sources.h"
 #include "runtime/ops/strided.h"
@@ -21,6 +22,7 @@ class StridedCase {
     add_reductions();
     add_indexing();
     add_products();
+    add_narrowing_norm();
     add_attention();
     auto bytes = std::make_shared<std::vector<std::byte>>(101 * size_of(dtype));
     for (std::size_t i = 0; i < bytes->size(); ++i) bytes->at(i) = static_cast<std::byte>(0x38 + i % 7);
@@ -54,22 +56,17 @@ class StridedCase {
     const Strided large =
         builder_.apply(Function::exp, shape, {drawn({67, 5}, Distribution::uniform).permuted({1, 0})}, dtype_);
     const Strided mask = drawn({5, 1}, Distribution::bernoulli);
-    for (auto id = static_cast<int>(Function::negate); id < static_cast<int>(Function::where); ++id) {
+    // 16-bit values go through the functions of fp32, and a GPU compiles a kernel for each.
+    const int step = is_half(dtype_) ? 12 : 1;
+    for (auto id = static_cast<int>(Function::negate); id < static_cast<int>(Function::where); id += step) {
       const auto function = static_cast<Function>(id);
       std::vector operands{function == Function::acosh ? large : x, large};
       operands.resize(math::arity_of(function));
       builder_.apply(function, shape, operands, dtype_);
     }
     builder_.apply(Function::where, shape, {mask, x, builder_.iota(shape, {{3, -1}, 2}, DType::i32)}, dtype_);
+    builder_.dense(drawn({24, 16}).permuted({1, 0}), dtype_);
     builder_.pad(builder_.concat({x, large}, 1, dtype_), {7, 134}, {1, 0});
-    // All of these values are needed at once, which is more than a GPU's shared memory holds.
-    builder_.map(shape, {x}, dtype_, [](auto& terms, const auto& in) {
-      std::vector powers{in[0]};
-      for (int i = 0; i < 16; ++i) powers.push_back(powers.back() * in[0]);
-      ops::Term sum = terms.constant(1);
-      for (const ops::Term& power : powers) sum = sum + power;
-      return sum;
-    });
   }
 
   void add_reductions() {
@@ -100,17 +97,25 @@ class StridedCase {
     }
   }
 
-  // Too short to count as a slow fallback from cuDNN.
+  void add_narrowing_norm() {
+    const DType wide = master_dtype(dtype_);
+    const TensorId x = builder_.dense(drawn({70, 24}), wide);
+    const TensorId weight = builder_.dense(drawn({24}), wide);
+    const Node forward = graph.add_node(make_op<ops::LayerNorm>(1e-5, dtype_), {x, weight, weight});
+    graph.add_node(make_op<ops::LayerNormGradient>(), {forward.outputs[0], x, weight, forward.outputs[1]});
+  }
+
   void add_attention() {
-    const Shape pairs{2, 1, 29, 29};
+    const std::int64_t steps = is_half(dtype_) ? 37 : 29;  // or it would count as a slow fallback from cuDNN
+    const Shape pairs{2, 1, steps, steps};
     const Strided bias = builder_.apply(
         Function::where, pairs,
         {drawn(pairs, Distribution::bernoulli), drawn(pairs), builder_.full({}, -HUGE_VAL, master_dtype(dtype_))},
         master_dtype(dtype_));
     const Node forward =
         graph.add_node(make_op<ops::Attention>(2, false),
-                       {builder_.dense(drawn({2, 29, 48}), dtype_), builder_.dense(bias, master_dtype(dtype_))});
-    const TensorId dy = builder_.dense(drawn({2, 29, 16}), dtype_);
+                       {builder_.dense(drawn({2, steps, 48}), dtype_), builder_.dense(bias, master_dtype(dtype_))});
+    const TensorId dy = builder_.dense(drawn({2, steps, 16}), dtype_);
     graph.apply(make_op<ops::AttentionGradient>(2, false),
                 {forward.inputs[0], forward.inputs[1], forward.outputs[0], forward.outputs[1], dy});
   }

@@ -21,7 +21,7 @@ KernelPointer own_attention(const KernelRequest& request) {
   KernelTable table;
   add_attention_kernels(table);
   std::shared_ptr<Kernel> own = table.prepare(request);
-  if (request.node.inputs[Op::kMask] == kNoTensor) {
+  if (request.node.inputs[Op::kMask] == kNoTensor || is_float(request.input(Op::kMask).dtype)) {
     return make_kernel([own](const Operands& operands) { own->run(operands); }, own->workspace_bytes());
   }
   const auto mask = std::make_shared<std::vector<std::int32_t>>(request.input(Op::kMask).count());
