@@ -113,7 +113,7 @@ target_link_libraries(tutti_nvrtc PUBLIC tutti_runtime CUDA::nvrtc ${CMAKE_DL_LI
 file(GLOB embedded ../math/*.h ../base/dtype.h generated/*.cuh kernels/pack_access.cuh nvrtc/*.cuh)
 set_source_files_properties(nvrtc/headers.cpp PROPERTIES OBJECT_DEPENDS "${embedded}")
 
-file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cu kernels/*.cpp generated/*.cpp)
+file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cu kernels/*.cpp generated/*.cu generated/*.cpp)
 add_library(tutti_cuda MODULE ${kernel_sources})
 set_target_properties(tutti_cuda PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} CUDA_STANDARD 20
                       CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)

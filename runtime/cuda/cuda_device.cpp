@@ -5,7 +5,7 @@
 #include "runtime/base/text.h"
 #include "runtime/comm/staged_collective.h"
 #include "runtime/cuda/capture.h"
-#include "runtime/cuda/kernels/map.h"
+#include "runtime/cuda/generated/map.h"
 #include "runtime/cuda/libraries.h"
 #include "runtime/cuda/nccl_collectives.h"
 #include "runtime/cuda/nvtx_ranges.h"

@@ -1,7 +1,8 @@
 # Tutti's own CUDA kernels, built by the host's compiler against the launch shim. This needs no CUDA toolkit.
 set(kernels ${PROJECT_SOURCE_DIR}/runtime/cuda/kernels)
-file(GLOB cuda_sources CONFIGURE_DEPENDS ${kernels}/*.cu)
-file(GLOB host_sources CONFIGURE_DEPENDS ${kernels}/*.cpp ${kernels}/../generated/*.cpp shim/*.cpp)
+set(generated_sources ${PROJECT_SOURCE_DIR}/runtime/cuda/generated)
+file(GLOB cuda_sources CONFIGURE_DEPENDS ${kernels}/*.cu ${generated_sources}/*.cu)
+file(GLOB host_sources CONFIGURE_DEPENDS ${kernels}/*.cpp ${generated_sources}/*.cpp shim/*.cpp)
 set_source_files_properties(${cuda_sources} PROPERTIES LANGUAGE CXX)
 add_library(tutti_cuda_kernels_on_host STATIC ${cuda_sources} ${host_sources})
 target_include_directories(tutti_cuda_kernels_on_host BEFORE PRIVATE shim/include)
@@ -12,7 +13,7 @@ target_link_libraries(tutti_cuda_kernels_on_host PUBLIC tutti_runtime ${CMAKE_DL
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
 set(flags -std=c++20 -w -fPIC -fno-gnu-unique -fno-strict-aliasing -ffp-contract=off -fsanitize=alignment
     -fsanitize-undefined-trap-on-error -I${PROJECT_SOURCE_DIR})
-file(GLOB included ${kernels}/../generated/*.cuh ${kernels}/pack_access.cuh ${PROJECT_SOURCE_DIR}/runtime/math/*.h)
+file(GLOB included ${generated_sources}/*.cuh ${kernels}/pack_access.cuh ${PROJECT_SOURCE_DIR}/runtime/math/*.h)
 set(header ${CMAKE_CURRENT_SOURCE_DIR}/shim/generated_kernel.h)
 add_custom_command(OUTPUT ${generated}/header.h.gch DEPENDS ${header} ${included}
                    COMMAND ${CMAKE_COMMAND} -E rm -rf ${generated}
@@ -36,5 +37,5 @@ if(TARGET tutti_cudnn)
   add_executable(plan_for_gpu plans/plan_for_gpu.cpp)
   set_target_properties(plan_for_gpu PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   target_link_libraries(plan_for_gpu PRIVATE tutti_trainer tutti_cudnn tutti_nvrtc)
-  target_sources(plan_for_gpu PRIVATE ${kernels}/../generated/map_plan.cpp ${kernels}/../generated/map_source.cpp)
+  target_sources(plan_for_gpu PRIVATE ${generated_sources}/map_plan.cpp ${generated_sources}/map_source.cpp)
 endif()

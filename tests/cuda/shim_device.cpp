@@ -4,7 +4,7 @@
 
 #include "runtime/base/error.h"
 #include "runtime/cpu/cpu_device.h"
-#include "runtime/cuda/kernels/map.h"
+#include "runtime/cuda/generated/map.h"
 #include "runtime/ops/convolution.h"
 #include "runtime/ops/epilogue.h"
 #include "runtime/ops/linear.h"

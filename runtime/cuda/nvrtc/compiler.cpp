@@ -3,6 +3,7 @@
 #include <cuda.h>
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <deque>
 #include <future>
 #include <map>
@@ -58,7 +59,7 @@ class LoadedKernel {
   CUkernel kernel_ = nullptr;
 };
 
-// Compiles each source once, on all of the rank's cores, while the libraries' kernels are being chosen.
+// Compiles each source once, on several cores, while the libraries' kernels are being chosen.
 class CompileQueue {
  public:
   explicit CompileQueue(int architecture) : architecture_(architecture) {}
@@ -76,7 +77,7 @@ class CompileQueue {
     const std::scoped_lock lock(mutex_);
     orders_.emplace_back([source, target = architecture_] { return LoadedKernel(machine_code(source, target)); });
     kernel = orders_.back().get_future();
-    if (busy_ < std::max(std::thread::hardware_concurrency(), 1U)) {
+    if (busy_ < std::clamp(std::thread::hardware_concurrency(), 1U, kMostWorkers)) {
       std::erase_if(workers_,
                     [](auto& each) { return each.wait_for(std::chrono::seconds(0)) == std::future_status::ready; });
       workers_.push_back(std::async(std::launch::async, [this] { work(); }));
@@ -86,6 +87,8 @@ class CompileQueue {
   }
 
  private:
+  static constexpr unsigned kMostWorkers = 8;  // NVRTC takes much memory, and the node has other ranks
+
   void work() {
     std::unique_lock lock(mutex_);
     while (!orders_.empty()) {

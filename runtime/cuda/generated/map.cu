@@ -1,6 +1,6 @@
+#include "runtime/cuda/generated/map.h"
 #include "runtime/cuda/generated/map_source.h"
 #include "runtime/cuda/kernels/bytes.cuh"
-#include "runtime/cuda/kernels/map.h"
 
 namespace tutti::cuda {
 namespace {
