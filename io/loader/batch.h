@@ -32,7 +32,6 @@ struct Batch {
   Range positions;                    // of its samples, counted through all epochs
   std::vector<DeviceMemory> tensors;  // one for each field, padded with zeros to the largest share
   LoadSeconds seconds;
-  std::vector<std::int64_t> draws;  // each sample's number in an unshuffled epoch
 };
 
 class BatchSource {

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "io/loader/piece_plan.h"
+#include "io/loader/region_reader.h"
 #include "runtime/base/error.h"
 #include "runtime/base/span_log.h"
 #include "runtime/base/stopwatch.h"
@@ -15,10 +17,15 @@ constexpr std::int64_t kLargestGapBytes = 32 << 10;
 // Room for the pieces that two runs of rows and their windows lie in, or for those around a few patches.
 std::size_t own_cache_bytes(const Field& field, std::int64_t most_rows) {
   constexpr std::int64_t kLeast = 256 << 10;
+  constexpr std::int64_t kMostAround = 256 << 20;
   const Source& source = field.source();
   const auto sample = static_cast<std::int64_t>(field.unpacked_length() * sizeof(double));
   std::int64_t frame = source.row_bytes() + (source.parts().front().array.is_ragged() ? sample : 0);
-  if (!source.patch().empty()) frame = std::min(frame, 8 * (sample + source.chunk_bytes()));
+  if (!source.patch().empty()) {
+    // Where each chunk is a whole slice, all the tiles of a layer need the same ones, which far outweigh a tile.
+    const std::int64_t around = std::min(bytes_around_patch(field), kMostAround);
+    frame = std::min(frame, std::max(8 * (sample + source.chunk_bytes()), around));
+  }
   return kLeast + (2 * most_rows + source.samples().span().size() - 1) * frame;
 }
 

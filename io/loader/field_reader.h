@@ -2,11 +2,13 @@
 
 #include <span>
 
+#include "io/formats/reader/array_reader.h"
 #include "io/loader/batch.h"
-#include "io/loader/region_reader.h"
 #include "io/samples/supplier.h"
 
 namespace tutti::io {
+
+class RegionReader;
 
 // A row of a source, and the place in an array of samples where it goes.
 struct WantedRow {

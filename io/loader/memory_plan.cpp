@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "io/loader/block_scan.h"
+#include "io/loader/region_reader.h"
 #include "runtime/base/resources.h"
 
 namespace tutti::io {
@@ -49,7 +50,7 @@ const Field& widest_of(const std::vector<Field>& fields) {
   });
 }
 
-// Readers of regions keep their chunks in the stream's cache.
+// Readers of regions keep their chunks in the stream's cache. Windows need that more than a second thread.
 std::size_t room_for_readers(const std::vector<Field>& fields, const Field& widest, std::int64_t rows,
                              std::size_t budget) {
   if (!widest.source().is_cut()) return std::clamp(2 * FieldReader::bytes_for(widest, rows), budget / 8, budget / 2);
@@ -57,7 +58,8 @@ std::size_t room_for_readers(const std::vector<Field>& fields, const Field& wide
   all.reserve(fields.size());
   for (const Field& field : fields) all.push_back(&field);
   const std::size_t each = RegionReader::bytes_for(all);
-  return std::clamp(2 * each, budget / 8, std::clamp(each, budget / 4, budget / 2));
+  return std::clamp(2 * each, budget / 8,
+                    std::clamp(widest.source().patch().empty() ? each : 2 * each, budget / 4, budget / 2));
 }
 
 }  // namespace

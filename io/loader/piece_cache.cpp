@@ -8,7 +8,7 @@
 namespace tutti::io {
 namespace {
 
-constexpr std::size_t kPieceOverhead = sizeof(Piece) + 128;
+static_assert(sizeof(Piece) + 128 <= PieceCache::kOverhead);
 
 // Copies records from any strides to lie side by side.
 void pack_records(const Walk& walk, const std::byte* source, std::int64_t record_bytes, std::byte* place) {
@@ -67,13 +67,14 @@ void Piece::keep_pointed(const StoredArray& array, std::int64_t records) {
 }
 
 std::shared_ptr<const Piece> PieceCache::get(Key key, ArrayReader& reader, const StoredArray& array, const Box& box,
-                                             std::optional<std::size_t> row_axis) {
+                                             std::optional<std::size_t> row_axis, bool waits) {
   std::shared_ptr<Piece> piece = find_or_add(key, bytes_of(array, box));
-  const std::scoped_lock loading(piece->loading_);
+  const auto loading = waits ? std::unique_lock(piece->loading_) : std::unique_lock(piece->loading_, std::try_to_lock);
+  if (!loading) return nullptr;
   if (piece->is_loaded_) return piece;
   piece->load(reader, array, box, row_axis);
   piece->is_loaded_ = true;
-  const std::size_t bytes = kPieceOverhead + piece->room_ + piece->marks_.capacity() + piece->pointed_.capacity();
+  const std::size_t bytes = kOverhead + piece->room_ + piece->marks_.capacity() + piece->pointed_.capacity();
   const std::scoped_lock lock(mutex_);
   bytes_ += bytes - std::exchange(piece->counted_, bytes);
   return piece;
@@ -87,7 +88,7 @@ std::shared_ptr<Piece> PieceCache::find_or_add(Key key, std::size_t bytes) {
     return found->second->second;
   }
   std::shared_ptr<Piece> piece;
-  for (auto oldest = entries_.begin(); oldest != entries_.end() && bytes_ + bytes + kPieceOverhead > capacity_;) {
+  for (auto oldest = entries_.begin(); oldest != entries_.end() && bytes_ + bytes + kOverhead > capacity_;) {
     if (oldest->second.use_count() > 1) {
       ++oldest;
       continue;
@@ -101,7 +102,7 @@ std::shared_ptr<Piece> PieceCache::find_or_add(Key key, std::size_t bytes) {
   if (!piece) piece = std::make_shared<Piece>();
   piece->is_loaded_ = false;
   piece->room_ = std::max(piece->room_, bytes);
-  bytes_ += piece->counted_ = kPieceOverhead + piece->room_;
+  bytes_ += piece->counted_ = kOverhead + piece->room_;
   index_.emplace(key, entries_.emplace(entries_.end(), key, piece));
   return piece;
 }

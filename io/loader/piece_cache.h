@@ -45,14 +45,17 @@ class PieceCache {
     bool operator==(const Key&) const = default;
   };
 
+  // What keeping a piece takes, besides its values.
+  static constexpr std::size_t kOverhead = 768;
+
   // A piece has at most `most_frames`. Those in use stay, even beyond `capacity` bytes.
   PieceCache(std::size_t capacity, std::int64_t most_frames) : capacity_(capacity), most_frames_(most_frames) {}
 
   [[nodiscard]] std::int64_t most_frames() const { return most_frames_; }
 
-  // Loaded, with `reader` if need be.
+  // Loaded, with `reader` if need be. Null if another thread is loading it, unless this one `waits`.
   std::shared_ptr<const Piece> get(Key key, ArrayReader& reader, const StoredArray& array, const Box& box,
-                                   std::optional<std::size_t> row_axis);
+                                   std::optional<std::size_t> row_axis, bool waits);
 
  private:
   struct Hash {

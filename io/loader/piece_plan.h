@@ -6,6 +6,9 @@
 
 namespace tutti::io {
 
+// The most that a patch needs decoded of each frame, in a sample like the first.
+std::int64_t bytes_around_patch(const Field& field);
+
 // How much of the stored arrays the samples of some fields need decoded, if they are cut from regions.
 class PiecePlan {
  public:
@@ -18,6 +21,8 @@ class PiecePlan {
   // What a block's samples need, and what all samples do.
   [[nodiscard]] double block_bytes(std::int64_t block_rows) const;
   [[nodiscard]] double all_bytes() const;
+  // Whether the threads should work on one sample's patches together, rather than each hold another's many chunks.
+  [[nodiscard]] bool shares_samples() const;
   // Enough to go through the rows in order, with this many threads, and decode nothing twice.
   [[nodiscard]] double passing_bytes(int threads) const;
 

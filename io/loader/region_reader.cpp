@@ -56,6 +56,10 @@ void run_loops(std::span<const Loop> loops, const std::byte* first, std::int64_t
   }
 }
 
+std::int64_t count_before(const Region::Axis& along, std::int64_t end) {
+  return std::min(along.count, ceil_div(end - along.first, along.step));
+}
+
 RaggedRow ragged_row_at(const std::byte* record) {
   RaggedRow row{};
   std::memcpy(&row, record, sizeof row);
@@ -121,7 +125,8 @@ const RegionReader::State::Pieces& RegionReader::pieces_of(State& state, std::si
   return pieces;
 }
 
-const std::byte* RegionReader::locate(State& state, std::size_t variable, std::size_t part, const Coordinates& place) {
+const std::byte* RegionReader::locate(State& state, std::size_t variable, std::size_t part, const Coordinates& place,
+                                      bool waits) {
   const State::Pieces& pieces = pieces_of(state, variable, part);
   const StoredArray& array = pieces.part->array;
   PieceCache::Key key{pieces.key, 0};
@@ -133,9 +138,10 @@ const std::byte* RegionReader::locate(State& state, std::size_t variable, std::s
   }
   if (!piece_ || key != piece_key_) {
     piece_.reset();
-    piece_ =
-        cache_->get(key, readers_[(state.first_reader + variable) % readers_.size()], array, box_, pieces.part->axis);
+    piece_ = cache_->get(key, readers_[(state.first_reader + variable) % readers_.size()], array, box_,
+                         pieces.part->axis, waits);
     piece_key_ = key;
+    if (!piece_) return nullptr;
   }
   const std::byte* record = piece_->records().first;
   for (std::size_t axis = 0; axis < array.shape.size(); ++axis) {
@@ -150,7 +156,7 @@ std::int64_t RegionReader::ragged_length(State& state, std::size_t variable, std
   Coordinates place{};
   if (own.axis) place[*own.axis] = stored.in_part(part, frame) / own.steps();
   if (own.step_axis) place[*own.step_axis] = stored.in_part(part, frame) % own.steps();
-  return static_cast<std::int64_t>(ragged_row_at(locate(state, variable, part, place)).length);
+  return static_cast<std::int64_t>(ragged_row_at(locate(state, variable, part, place, true)).length);
 }
 
 const SampleCut& RegionReader::cut_for(State& state, std::int64_t frame) {
@@ -189,51 +195,62 @@ std::int64_t RegionReader::list_regions(State& state, std::int64_t row, const Pa
   return values;
 }
 
-// Piece by piece. Calls visit(stored values, first, place, loop).
+// Of the piece that holds the region's value with the indices `done`. Gives false if it would have to wait.
 template <class Visit>
-void RegionReader::for_each_run(State& state, const Region& region, Visit visit) {
+bool RegionReader::visit_piece(State& state, const Region& region, const Coordinates& done, bool waits, Visit& visit) {
   const Part& part = state.field->source().variables()[region.variable].parts()[region.part];
   const StoredArray& array = part.array;
   const std::size_t axes = array.shape.size();
-  Coordinates done{};
   Coordinates place{};
-  Coordinates counts{};
+  for (std::size_t axis = 0; axis < axes; ++axis)
+    place[axis] = region.along[axis].first + done[axis] * region.along[axis].step;
+  const std::byte* first = locate(state, region.variable, region.part, place, waits);
+  if (first == nullptr) return false;
+  first = array.is_ragged() ? ragged_row_at(first).items : first + array.record.offset;
+
   std::array<Loop, kMostAxes + 1> loops;
-  for (std::size_t turning = 1; turning > 0;) {
-    for (std::size_t axis = 0; axis < axes; ++axis)
-      place[axis] = region.along[axis].first + done[axis] * region.along[axis].step;
-    const std::byte* first = locate(state, region.variable, region.part, place);
-    first = array.is_ragged() ? ragged_row_at(first).items : first + array.record.offset;
-
-    std::int64_t target = region.place;
-    std::size_t used = 0;
-    std::int64_t inner_stride = array.record.scalar.bytes;
-    for (std::size_t axis = region.axes; axis-- > 0;) {
-      const Region::Axis& along = region.along[axis];
-      std::int64_t count = along.count;
-      std::int64_t stride = array.is_ragged() && axis == axes ? array.item_bytes : inner_stride;
-      if (axis < axes) {
-        stride = piece_->records().strides[axis];
-        count = counts[axis] = std::min(count - done[axis], ceil_div(box_[axis].end - place[axis], along.step));
-        target += done[axis] * along.stride;
-      } else {
-        first += along.first * stride;
-        const std::size_t behind = region.axes - axis;
-        if (behind <= array.inner_shape.size()) inner_stride *= array.inner_shape[array.inner_shape.size() - behind];
-      }
-      if (count > 1) loops[used++] = {count, along.step * stride, along.stride};
+  std::size_t used = 0;
+  std::int64_t target = region.place;
+  std::int64_t inner_stride = array.record.scalar.bytes;
+  for (std::size_t axis = region.axes; axis-- > 0;) {
+    const Region::Axis& along = region.along[axis];
+    std::int64_t count = along.count;
+    std::int64_t stride = array.is_ragged() && axis == axes ? array.item_bytes : inner_stride;
+    if (axis < axes) {
+      stride = piece_->records().strides[axis];
+      count = count_before(along, box_[axis].end) - done[axis];
+      target += done[axis] * along.stride;
+    } else {
+      first += along.first * stride;
+      const std::size_t behind = region.axes - axis;
+      if (behind <= array.inner_shape.size()) inner_stride *= array.inner_shape[array.inner_shape.size() - behind];
     }
-    if (used == 0) loops[used++] = {1, 0, 1};
-    const StoredSample stored{&part, frame_at(part, place), first, nullptr,
-                              array.is_ragged() ? nullptr : piece_->records().holes};
-    auto visit_run = [&](const std::byte* run, std::int64_t to, const Loop& loop) { visit(stored, run, to, loop); };
-    run_loops(std::span(loops).first(arrange(std::span(loops).first(used))), first, target, visit_run);
+    if (count > 1) loops[used++] = {count, along.step * stride, along.stride};
+  }
+  if (used == 0) loops[used++] = {1, 0, 1};
+  const StoredSample stored{&part, frame_at(part, place), first, nullptr,
+                            array.is_ragged() ? nullptr : piece_->records().holes};
+  auto visit_run = [&](const std::byte* run, std::int64_t to, const Loop& loop) { visit(stored, run, to, loop); };
+  run_loops(std::span(loops).first(arrange(std::span(loops).first(used))), first, target, visit_run);
+  return true;
+}
 
-    for (turning = axes;
-         turning > 0 && (done[turning - 1] += counts[turning - 1]) == region.along[turning - 1].count;) {
-      done[--turning] = 0;
+// Calls visit(stored values, first, place, loop). A piece that another thread is decoding comes last, so that threads
+// with overlapping regions decode side by side.
+template <class Visit>
+void RegionReader::for_each_run(State& state, const Region& region, Visit visit) {
+  const std::size_t axes = state.field->source().variables()[region.variable].parts()[region.part].array.shape.size();
+  Coordinates done{};
+  put_off_.clear();
+  for (std::size_t turning = 1; turning > 0;) {
+    if (!visit_piece(state, region, done, false, visit)) put_off_.push_back(done);
+    for (turning = axes; turning > 0; done[--turning] = 0) {
+      const Region::Axis& along = region.along[turning - 1];
+      done[turning - 1] = count_before(along, box_[turning - 1].end);
+      if (done[turning - 1] < along.count) break;
     }
   }
+  for (const Coordinates& later : put_off_) visit_piece(state, region, later, true, visit);
 }
 
 StoredSample RegionReader::read(const Field& field, std::int64_t row, const Patch& patch) {

@@ -46,8 +46,10 @@ class RegionReader {
   const SampleCut& cut_for(State& state, std::int64_t frame);
   std::int64_t ragged_length(State& state, std::size_t variable, std::size_t part, std::int64_t frame);
   const State::Pieces& pieces_of(State& state, std::size_t variable, std::size_t part);
-  // The record at a place in the dataset. Sets box_ to its piece.
-  const std::byte* locate(State& state, std::size_t variable, std::size_t part, const Coordinates& place);
+  // The record at a place in the dataset, or null if it would have to wait and `waits` not. Sets box_ to its piece.
+  const std::byte* locate(State& state, std::size_t variable, std::size_t part, const Coordinates& place, bool waits);
+  template <class Visit>
+  bool visit_piece(State& state, const Region& region, const Coordinates& done, bool waits, Visit& visit);
   template <class Visit>
   void for_each_run(State& state, const Region& region, Visit visit);
 
@@ -55,6 +57,7 @@ class RegionReader {
   std::vector<State> states_;
   std::deque<ArrayReader> readers_;
   std::vector<Region> regions_;
+  std::vector<Coordinates> put_off_;  // a region's pieces that other threads were loading
   std::vector<SampleCut::Frame> frames_;
   std::shared_ptr<const Piece> piece_;  // the last one
   PieceCache::Key piece_key_{};

@@ -1,6 +1,7 @@
 #include "io/loader/sample_store.h"
 
 #include "io/loader/block_scan.h"
+#include "io/loader/region_reader.h"
 #include "runtime/base/stopwatch.h"
 #include "runtime/base/text.h"
 
@@ -116,7 +117,8 @@ std::size_t SampleStore::add_piece_cache(StreamPlan& stream, const MemoryPlan& p
   const auto all = static_cast<double>(room);
   const double most = std::max(all / 2, all - std::max(all / 8, static_cast<double>(batch_bytes)));
   int& threads = stream.readers.threads;
-  while (threads > 1 && pieces.passing_bytes(threads) > std::max(most, pieces.passing_bytes(1))) --threads;
+  while (threads > 1 && pieces.passing_bytes(threads) > std::max(all / 2, pieces.passing_bytes(1))) --threads;
+  if (pieces.shares_samples()) stream.most_rows_in_hand = ceil_div(kSharedBlockBytes, plan.widest->sample_bytes());
 
   double bytes = std::min(std::max(pieces.passing_bytes(threads), std::min(kLeast, all / 2)), most);
   bool holds_window = 1.0625 * pieces.all_bytes() <= most;
@@ -213,10 +215,18 @@ void SampleStore::note_slow_shuffle(const StreamPlan& stream, const MemoryPlan& 
   }
   const std::int64_t window_blocks = stream.lanes ? plan.window_blocks(shuffle, order_) : kEnoughBlocks;
   if (window_blocks < kEnoughBlocks && shuffle.window < order_.samples) {
-    notes_.push_back(fmt::format(
-        "the shuffle mixes only {} blocks of {} rows at a time. If the files are sorted, raise data.memory or lower "
-        "data.shuffle_block",
-        window_blocks, format_count(shuffle.block)));
+    const std::optional<PatchSpec>& patches = plan.widest->source().samples().rules.patches;
+    if (patches && patches->per_sample > 1 && shuffle.block == 1) {
+      notes_.push_back(
+          fmt::format("the shuffle mixes the patches of only {} at a time. To mix more, raise data.memory or lower "
+                      "data.patches.per_sample",
+                      window_blocks > 1 ? fmt::format("{} samples", window_blocks) : "one sample"));
+    } else {
+      notes_.push_back(fmt::format(
+          "the shuffle mixes only {} blocks of {} rows at a time. If the files are sorted, raise data.memory or lower "
+          "data.shuffle_block",
+          window_blocks, format_count(shuffle.block)));
+    }
   }
 }
 

@@ -4,15 +4,11 @@
 #include <numeric>
 
 #include "io/loader/loader_thread.h"
+#include "io/loader/region_reader.h"
 #include "runtime/base/span_log.h"
 #include "runtime/base/stopwatch.h"
 
 namespace tutti::io {
-namespace {
-
-constexpr std::size_t kPatchBytesInHand = 64 << 10;
-
-}  // namespace
 
 SampleStream::SampleStream(StreamPlan plan) : plan_(std::move(plan)), memory_(plan_.fields.size()) {
   const std::int64_t share = plan_.order.local_batch(0).size();
@@ -20,9 +16,7 @@ SampleStream::SampleStream(StreamPlan plan) : plan_(std::move(plan)), memory_(pl
   free_slots_.reserve(slot_count_);
   for (std::size_t field = 0; field < memory_.size(); ++field) {
     memory_[field].reserve(slot_count_ * plan_.fields[field]->sample_bytes());
-    // Few, so that the threads share one large sample's chunks rather than each hold another's.
-    if (plan_.fields[field]->source().patch().empty() || most_patches_ > 0) continue;
-    most_patches_ = ceil_div(kPatchBytesInHand, plan_.fields[field]->sample_bytes());
+    has_patches_ |= !plan_.fields[field]->source().patch().empty();
   }
   for (Window& each : windows_) {
     each.samples.reserve(plan_.window_batches * share);
@@ -159,7 +153,7 @@ bool SampleStream::load_next_block(Lock& lock, Readers& readers) {
   std::span<WantedRow> rows = std::span(loading->rows).subspan(first);
   const std::int64_t block_end = *std::ranges::upper_bound(plan_.blocks, rows.front().row);
   rows = {rows.begin(), std::ranges::lower_bound(rows, block_end, {}, &WantedRow::row)};
-  if (most_patches_ > 0) rows = rows.first(std::min(rows.size(), most_patches_));
+  rows = rows.first(std::min(rows.size(), plan_.most_rows_in_hand));
   if (rows.size() > free_slots_.size()) {
     slots_awaited_ = rows.size();
     return false;
@@ -167,7 +161,7 @@ bool SampleStream::load_next_block(Lock& lock, Readers& readers) {
   readers.patches.clear();
   const std::int64_t epoch = loading->batches.begin / plan_.order.batches_per_epoch();
   for (WantedRow& row : rows) {
-    if (most_patches_ > 0) readers.patches.push_back(plan_.draws->patch_of(loading->samples[row.slot].draw, epoch));
+    if (has_patches_) readers.patches.push_back(plan_.draws->patch_of(loading->samples[row.slot].draw, epoch));
     row.slot = loading->samples[row.slot].slot = free_slots_.back();
     free_slots_.pop_back();
   }

@@ -15,6 +15,8 @@
 
 namespace tutti::io {
 
+class PieceCache;
+
 // How much of the files each thread may have in hand.
 struct ReaderSize {
   int threads = 1;
@@ -28,9 +30,10 @@ struct StreamPlan {
   std::vector<const Field*> fields;
   std::vector<std::int64_t> blocks;  // as Source::blocks gives them
   ReaderSize readers;
-  std::int64_t window_batches = 1;              // the most that are loaded together
-  std::int64_t held_batches = 1;                // at least as many
-  std::shared_ptr<PieceCache> cache = nullptr;  // if the samples are cut from regions
+  std::int64_t window_batches = 1;                                          // the most that are loaded together
+  std::int64_t held_batches = 1;                                            // at least as many
+  std::shared_ptr<PieceCache> cache = nullptr;                              // if the samples are cut from regions
+  std::size_t most_rows_in_hand = std::numeric_limits<std::size_t>::max();  // of a thread, and within a block
 };
 
 // Loads this rank's samples a window of batches at a time, in a fixed number of slots. Threads read the window's rows
@@ -90,7 +93,7 @@ class SampleStream {
   StreamPlan plan_;
   std::vector<Scratch> memory_;
   std::deque<Readers> readers_;
-  std::size_t most_patches_ = 0;  // that a thread takes at once; 0 if there are none
+  bool has_patches_ = false;
 
   std::mutex mutex_;
   std::condition_variable work_waiting_;

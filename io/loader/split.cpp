@@ -15,6 +15,7 @@ namespace {
 
 std::vector<Field> fields_of(const Sources& sources, const std::vector<FieldSpec>& specs) {
   std::vector<Field> fields;
+  fields.reserve(specs.size());
   for (std::size_t field = 0; field < specs.size(); ++field) fields.emplace_back(sources[field], specs[field]);
   return fields;
 }
@@ -62,27 +63,8 @@ bool Split::is_cached(std::size_t field) const { return store_->is_cached(field)
 
 bool Split::decodes_again() const { return store_->decodes_again(); }
 
-SampleOrigin Split::origin(std::size_t field, std::int64_t draw, std::int64_t epoch) const {
-  const Source& source = fields_[field].source();
-  const std::int64_t sample = draws_->sample_of(draw, epoch);
-  const std::int64_t row = subset().row_of(sample);
-  const std::size_t number = source.part_of(row);
-  const Part& part = source.parts()[number];
-  const std::int64_t frame = source.variables().front().in_part(number, source.frame_of(row));
-  const bool is_last = draw + 1 == order_.samples || draws_->sample_of(draw + 1, epoch) != sample;
-  SampleOrigin origin{&part, frame / part.steps(), frame % part.steps(), sample, {}, {}, is_last};
-  if (const auto axes = std::ssize(source.patch()); axes > 0) {
-    const PatchPoint corner = draws_->patch_of(draw, epoch).corner;
-    const PatchPoint extent = source.samples().extent_of(row);
-    origin.corner.assign(corner.end() - axes, corner.end());
-    origin.extent.assign(extent.end() - axes, extent.end());
-  }
-  return origin;
-}
-
 Batch Split::make_batch(Device& device) const {
   Batch batch;
-  batch.draws.reserve(order_.largest_local_batch());
   for (std::size_t field = 0; field < fields_.size(); ++field) {
     batch.tensors.push_back(device.allocate_pinned(augmenter_.sample_bytes(field) *
                                                    static_cast<std::size_t>(order_.largest_local_batch())));
@@ -98,8 +80,6 @@ void Split::fill(std::int64_t index, Batch& batch) {
       math::stream_key(order_.seed, math::Stream::augmentation, index / order_.batches_per_epoch());
   if (tile == 0) share_ = store_->acquire(index);
   const Stopwatch watch;
-  batch.draws.clear();
-  for (const SampleStream::Held& held : share_) batch.draws.push_back(held.draw);
   for (std::size_t field = 0; field < fields_.size(); ++field) {
     const std::size_t bytes = augmenter_.sample_bytes(field);
     std::byte* place = batch.tensors[field].get();

@@ -17,17 +17,6 @@ namespace tutti::io {
 
 class SampleStore;
 
-// Where one of a field's samples is stored, at step 0.
-struct SampleOrigin {
-  const Part* part;     // of the first variable
-  std::int64_t row;     // on its axis
-  std::int64_t step;    // on its step_axis
-  std::int64_t sample;  // the whole one, in the subset
-  Shape corner;         // of a patch, and the whole sample's extent on those axes; else empty
-  Shape extent;
-  bool is_last;  // of the sample's patches or tiles
-};
-
 // The training or the validation samples: fields of equal length, read in a batch order. The inputs come first.
 class Split : public BatchSource {
  public:
@@ -55,9 +44,6 @@ class Split : public BatchSource {
   [[nodiscard]] const Augmenter& augmenter() const { return augmenter_; }
   [[nodiscard]] const std::optional<Tiling>& tiling() const { return augmenter_.tiling(); }
   [[nodiscard]] bool has_pixels(std::size_t field) const { return augmenter_.has_pixels(field); }
-
-  // Reads nothing. Patches that hold foreground need prepare() first.
-  [[nodiscard]] SampleOrigin origin(std::size_t field, std::int64_t draw, std::int64_t epoch = 0) const;
 
   // Collective, and needed before fill(), once the fields have their use. Holds at most `budget` bytes on the node,
   // and gives how many. The order follows the settings' memory instead.

@@ -2,7 +2,10 @@
 
 #include <charconv>
 #include <cmath>
+#include <cstring>
 
+#include "io/files/encoding.h"
+#include "io/files/unicode.h"
 #include "io/formats/reader/array_reader.h"
 #include "io/formats/reader/coordinates.h"
 #include "io/samples/sample_view.h"
@@ -54,7 +57,10 @@ Spread spread_of(const StoredArray& array, const Units& units, bool prefers_step
   const std::int64_t steps = steps_in(units);
   const std::vector<std::string>& names = units.lead->array.dimensions;
   const std::optional<std::size_t> time = units.lead->time_axis();
-  if (time && !names.empty() && array.dimensions.size() == 1) prefers_steps = array.dimensions[0] == names[*time];
+  if (array.dimensions.size() == 1 && !names.empty()) {
+    if (count > 1 && std::ranges::count(units.lead->sample_dimensions(), array.dimensions[0]) > 0) return Spread::none;
+    if (time) prefers_steps = array.dimensions[0] == names[*time];
+  }
   if (array.is_ragged()) return Spread::none;
   if (steps > 0 && count == steps && (prefers_steps || count != units.count)) return Spread::step;
   if (count == units.count) return Spread::unit;
@@ -107,6 +113,12 @@ std::vector<double> read_picked(const StoredArray& array, const FieldSpec& field
   return found;
 }
 
+// With as many steps as trajectories, only its name tells which of them a dataset follows.
+bool is_clock(ArrayFile& file, const Units& units, const std::string& name) {
+  const auto from_root = [](const std::string& path) { return inside("/", path); };
+  return steps_in(units) == units.count && std::ranges::count(clock_names(file, units), from_root(name), from_root) > 0;
+}
+
 // Calls read(array), unless the column is picked out of a field. Either gives numbers, for pick(array, numbers).
 template <class Read, class Pick>
 ColumnPiece read_column(ArrayFile& file, const Units& units, const ColumnSpec& column, Read read, Pick pick) {
@@ -119,23 +131,61 @@ ColumnPiece read_column(ArrayFile& file, const Units& units, const ColumnSpec& c
   } catch (const InputError& error) {
     reject("{}: {}", column.key, error.what());
   }
+  const Spread spread = spread_of(array, units, is_clock(file, units, place.dataset));
   if (place.field != nullptr && (place.field->one_hot || !place.field->select.empty())) {
     std::vector<double> values = pick(array, read_picked(array, *place.field, column.key));
     if (std::ssize(values) == units.count) return piece_of(array, units, Spread::unit, std::move(values));
-  } else if (const Spread spread = spread_of(array, units, false); spread != Spread::none) {
+  } else if (spread != Spread::none) {
     return piece_of(array, units, spread, read(array));
   }
-  reject("{} needs one value for each of {} rows, but {} has shape {}", column.key, units.count, array.label(),
-         to_string(array.shape));
+  reject("{} needs one value for each of {} rows, but {} has shape {}{}", column.key, units.count, array.label(),
+         to_string(array.shape), array.dimensions.empty() ? "" : fmt::format(", along ({})", join(array.dimensions)));
 }
 
-std::optional<double> number_in(const std::string& text) {
-  if (text == "true" || text == "True" || text == "false" || text == "False") return text.size() == 4 ? 1 : 0;
-  double number = 0;
+// Holds every 64-bit integer, where a double would take neighbouring ids for one.
+using Exact = long double;
+
+template <class T>
+std::optional<Exact> parse_as(const std::string& text) {
+  T number = 0;
   const char* end = text.data() + text.size();
   const auto result = std::from_chars(text.data() + (text.starts_with('+') ? 1 : 0), end, number);
-  return result.ec == std::errc{} && result.ptr == end ? std::optional(number) : std::nullopt;
+  return result.ec == std::errc{} && result.ptr == end ? std::optional<Exact>(number) : std::nullopt;
 }
+
+std::optional<Exact> number_in(const std::string& text) {
+  if (const std::string word = lower_case(text); word == "true" || word == "false") return word == "true" ? 1 : 0;
+  for (const auto parse : {parse_as<std::int64_t>, parse_as<std::uint64_t>, parse_as<double>}) {
+    if (const std::optional<Exact> number = parse(text)) return number;
+  }
+  return std::nullopt;
+}
+
+std::vector<Exact> read_exactly(const StoredArray& array) {
+  const std::vector<double> rounded = read_numbers(array);
+  std::vector<Exact> numbers(rounded.begin(), rounded.end());
+  const Scalar::Kind kind = array.record.scalar.kind;
+  const auto is_large = [](double number) { return std::abs(number) >= 0x1p53; };
+  if (kind == Scalar::Kind::floating || array.packing.is_scaled() || std::ranges::none_of(rounded, is_large)) {
+    return numbers;
+  }
+  const std::vector<std::byte> stored = read_stored_numbers(array);
+  for (std::size_t i = 0; i < numbers.size(); ++i) {
+    if (!is_large(rounded[i])) continue;
+    std::int64_t bits = 0;
+    std::memcpy(&bits, &stored[i * sizeof bits], sizeof bits);
+    numbers[i] = static_cast<Exact>(bits) + (bits < 0 && kind == Scalar::Kind::unsigned_integer ? 0x1p64L : 0);
+  }
+  return numbers;
+}
+
+std::vector<std::string> read_as_utf8(const StoredArray& array) {
+  std::vector<std::string> texts = read_texts(array);
+  for (std::string& text : texts) text = as_utf8(text);
+  return texts;
+}
+
+double key_of(std::uint64_t bits) { return static_cast<double>(math::mix64(bits) >> 11U); }
 
 // `parse` turns a bound into the range of values that are equal to it.
 template <class T, class Parse, class IsMissing>
@@ -146,6 +196,8 @@ std::vector<double> evaluate(const Condition& condition, const std::vector<T>& v
   allowed.reserve(condition.values.size());
   for (const std::string& text : condition.values) allowed.push_back(parse(text));
   std::ranges::sort(allowed);
+  for (std::size_t i = 1; i < allowed.size(); ++i)
+    allowed[i].second = std::max(allowed[i].second, allowed[i - 1].second);
   const std::optional<Bound> from = condition.from ? std::optional<Bound>(parse(*condition.from)) : std::nullopt;
   const std::optional<Bound> below = condition.below ? std::optional<Bound>(parse(*condition.below)) : std::nullopt;
   std::vector<double> passes;
@@ -161,34 +213,47 @@ std::vector<double> evaluate(const Condition& condition, const std::vector<T>& v
 
 // A bound is rounded as the stored numbers were, or 0.7 would not equal a float's 0.7.
 std::vector<double> compare_numbers(const Condition& condition, const StoredArray& array,
-                                    const std::vector<double>& numbers) {
+                                    const std::vector<Exact>& numbers) {
   const Scalar& scalar = array.record.scalar;
-  const bool is_single = scalar.kind == Scalar::Kind::floating && scalar.bytes == 4 && !array.packing.is_scaled();
-  const double slack = array.packing.is_scaled() ? std::abs(array.packing.scale) / 100 : 0;
+  const Exact slack = array.packing.is_scaled() ? std::abs(array.packing.scale) / 100 : 0;
   const auto parse = [&](const std::string& text) {
-    const std::optional<double> number = number_in(text);
+    const std::optional<Exact> number = number_in(text);
     if (!number) {
       reject(
           "{} compares with '{}', but {} holds plain numbers. Dates need its attribute 'units', as in \"days since "
           "2000-01-01\"",
           condition.column.key, text, array.label());
     }
-    const double stored = is_single ? static_cast<float>(*number) : *number;
-    return std::pair(stored - slack, stored + slack);
+    if (scalar.kind != Scalar::Kind::floating || slack > 0) return std::pair(*number - slack, *number + slack);
+    std::array<std::byte, sizeof(double)> bytes{};
+    auto stored = static_cast<double>(*number);
+    store(scalar, stored, bytes.data());
+    widen(scalar, bytes.data(), 0, 1, &stored);
+    return std::pair<Exact, Exact>(stored, stored);
   };
-  return evaluate(condition, numbers, parse, [](double value) { return std::isnan(value); });
+  return evaluate(condition, numbers, parse, [](Exact value) { return std::isnan(value); });
+}
+
+// A year or a month stands for all of it.
+Instant last_instant_of(const std::string& date, Instant first, Calendar calendar) {
+  const bool is_month = date.size() == 7 && date[4] == '-';
+  if (date.size() != 4 && !is_month) return first;
+  const int month = is_month ? std::stoi(date.substr(5)) : 12;
+  const std::string next = fmt::format("{}-{}", std::stoi(date) + month / 12, month % 12 + 1);
+  return parse_instant(next, calendar).value_or(first + 1) - 1;
 }
 
 std::vector<double> compare_dates(const Condition& condition, const StoredArray& array, const Times& times) {
   const auto parse = [&](const std::string& text) {
     const std::optional<Instant> instant = parse_instant(text, times.calendar);
-    if (!instant) {
+    // A plain number is more likely meant in the dataset's units than as a year, unless it is 2018 or 20180101.
+    if (!instant || (number_in(text) && text.size() != 4 && text.size() != 8)) {
       reject(
           "{} compares with '{}', but {} holds dates, and that is none of its calendar ({}). Write one such as "
           "2018-01-01",
           condition.column.key, text, array.label(), name_of(times.calendar));
     }
-    return std::pair(*instant, *instant);
+    return std::pair(*instant, last_instant_of(text, *instant, times.calendar));
   };
   return evaluate(condition, times.instants, parse, [](Instant value) { return value == Times::kMissing; });
 }
@@ -219,6 +284,35 @@ std::uint64_t grid_checksum(ArrayFile& file, const Part& lead) {
   return checksum;
 }
 
+// Without step_axis, the stored samples are taken for time steps. If time lies within them, they are more likely runs
+// or members, which no window should join.
+void check_time_is_not_within(ArrayFile& file, const Units& units, bool has_clock) {
+  const Part& lead = *units.lead;
+  const StoredArray& array = lead.array;
+  const auto is_named_time = [&](std::size_t axis) { return lower_case(array.dimensions[axis]) == "time"; };
+  const auto holds_time = [&](std::size_t axis) {
+    if (axis < array.dimensions.size()) {
+      const std::optional<std::string> name = find_time_coordinate(file, array, axis);
+      return is_named_time(axis) || (name && read_times(file, file.describe(*name)));
+    }
+    return !has_clock && std::ranges::any_of(clock_names(file, units), [&](const std::string& name) {
+      return file.kind_of(name) == ArrayFile::Kind::array && value_count(file.describe(name)) == array.shape[axis];
+    });
+  };
+  if (lead.axis && *lead.axis < array.dimensions.size() && is_named_time(*lead.axis)) return;
+  for (std::size_t axis = 0; axis < array.shape.size(); ++axis) {
+    if (axis == lead.axis || array.shape[axis] == 1 || !holds_time(axis)) continue;
+    reject(
+        "{0} has its time along axis {1}, but 'steps' would go from one stored sample to the next. Set 'step_axis: "
+        "{2}'{3}",
+        array.label(), axis, axis - (lead.axis && *lead.axis < axis ? 1 : 0),
+        lead.axis ? fmt::format("; or if the rows are the steps, 'samples: files' and 'step_axis: {}'", *lead.axis)
+                  : "");
+  }
+}
+
+}  // namespace
+
 std::vector<std::string> clock_names(ArrayFile& file, const Units& units) {
   const StoredArray& array = units.lead->array;
   std::vector<std::string> names;
@@ -235,21 +329,21 @@ std::vector<std::string> clock_names(ArrayFile& file, const Units& units) {
   return names;
 }
 
-}  // namespace
-
 bool has_column(ArrayFile& file, const std::string& group, const ColumnSpec& column) {
   return find_column(file, group, column).has_value();
 }
 
 ColumnPiece read_condition(ArrayFile& file, const Units& units, const Condition& condition) {
   const auto pick = [&](const StoredArray& array, const std::vector<double>& numbers) {
-    return compare_numbers(condition, array, numbers);
+    return compare_numbers(condition, array, {numbers.begin(), numbers.end()});
   };
   const auto read = [&](const StoredArray& array) {
     if (const std::optional<Times> times = read_times(file, array)) return compare_dates(condition, array, *times);
-    if (!array.record.scalar.is_text() && !names_members(condition, array)) return pick(array, read_numbers(array));
+    if (!array.record.scalar.is_text() && !names_members(condition, array)) {
+      return compare_numbers(condition, array, read_exactly(array));
+    }
     return evaluate(
-        condition, read_texts(array), [](const std::string& text) { return std::pair(text, text); },
+        condition, read_as_utf8(array), [](const std::string& text) { return std::pair(text, text); },
         [](const std::string& text) { return text.empty(); });
   };
   return read_column(file, units, condition.column, read, pick);
@@ -259,14 +353,17 @@ ColumnPiece read_keys(ArrayFile& file, const Units& units, const ColumnSpec& col
   const auto read = [&](const StoredArray& array) {
     std::vector<double> keys;
     if (array.record.scalar.is_text() || !array.enum_names.empty()) {
-      for (const std::string& text : read_texts(array)) {
-        keys.push_back(text.empty() ? kNoValue : static_cast<double>(math::mix64(stable_hash(text)) >> 11U));
-      }
+      for (const std::string& text : read_as_utf8(array))
+        keys.push_back(text.empty() ? kNoValue : key_of(stable_hash(text)));
     } else if (const std::optional<Times> times = read_times(file, array)) {  // files may count from different days
       for (const Instant at : times->instants)
         keys.push_back(at == Times::kMissing ? kNoValue : static_cast<double>(at));
     } else {
-      keys = read_numbers(array);
+      for (const Exact number : read_exactly(array)) {
+        const auto rounded = static_cast<double>(number);
+        keys.push_back(std::isnan(rounded) || rounded == number ? rounded
+                                                                : key_of(static_cast<std::uint64_t>(std::abs(number))));
+      }
     }
     return keys;
   };
@@ -293,9 +390,12 @@ ColumnPiece read_clock(ArrayFile& file, const Units& units) {
     ColumnPiece piece = piece_of(array, units, spread, std::move(values));
     piece.facts.is_dated = times.has_value();
     if (times) piece.facts.calendar = times->calendar;
-    if (!units.are_trajectories) piece.facts.grid = grid_checksum(file, *units.lead);
+    if (units.are_trajectories) return piece;
+    if (!times) check_time_is_not_within(file, units, true);
+    piece.facts.grid = grid_checksum(file, *units.lead);
     return piece;
   }
+  if (!units.are_trajectories) check_time_is_not_within(file, units, false);
   return {{.file = units.file, .units = units.count}, units.lead->array.label(), {}};
 }
 

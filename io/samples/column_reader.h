@@ -27,7 +27,10 @@ ColumnPiece read_keys(ArrayFile& file, const Units& units, const ColumnSpec& col
 
 ColumnPiece read_weights(ArrayFile& file, const Units& units, const ColumnSpec& column);
 
-// It has no values if the file has no time coordinate.
+// The datasets that may hold the lead's times, best first. They need not exist.
+std::vector<std::string> clock_names(ArrayFile& file, const Units& units);
+
+// It has no values if the file has no time coordinate. Rejects steps across what are plainly trajectories.
 ColumnPiece read_clock(ArrayFile& file, const Units& units);
 
 }  // namespace tutti::io

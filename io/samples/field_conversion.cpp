@@ -124,7 +124,7 @@ void Field::store(const StoredSample& sample, std::span<double> values, std::int
                   std::byte* destination) const {
   if (!spec_.fill.empty() && !spec_.is_target()) fill_in(values, first);
   if (use_.dtype == DType::u8) {
-    if (std::ranges::any_of(values, [](double value) { return std::isnan(value); })) reject_missing(sample);
+    if (std::ranges::count_if(values, [](double value) { return std::isnan(value); }) > 0) reject_missing(sample);
     std::ranges::transform(values, reinterpret_cast<std::uint8_t*>(destination) + first,
                            [](double value) { return static_cast<std::uint8_t>(value); });
     return;

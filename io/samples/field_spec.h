@@ -51,8 +51,8 @@ struct FieldSpec {
   std::vector<std::string> dimensions;  // netCDF's, in the order that the files must have
 
   std::vector<std::int64_t> steps;
-  bool steps_add_axis = false;
   std::optional<std::int64_t> step_axis;
+  bool steps_add_axis = false;
   bool is_constant = false;
 
   std::vector<Slice> select;

@@ -94,21 +94,27 @@ RowList passing(const RowList& anchors, const RowList& steps, const std::vector<
   return kept;
 }
 
-// Calls check(value, anchor) for each.
+// At this step of each. Calls check(value, anchor).
 template <class Check>
-std::vector<double> of_samples(const SampleList& list, const Column& column, Check check) {
+std::vector<double> of_samples(const SampleList& list, const Column& column, std::int64_t step, Check check) {
   std::vector<double> values;
   values.reserve(list.size());
   for (const Range run : list.kept.runs()) {
-    for (std::int64_t anchor = run.begin; anchor < run.end; ++anchor) {
+    for (std::int64_t anchor = run.begin + step; anchor < run.end + step; ++anchor) {
       check(values.emplace_back(column.values()[anchor]), anchor);
     }
   }
   return values;
 }
 
+// A label that lies ahead is drawn by its value there.
+std::int64_t step_of(const ColumnSpec& spec, const SampleRules& rules) {
+  const bool has_one = spec.field && spec.field->steps.size() == 1;
+  return has_one && std::ranges::binary_search(rules.steps, spec.field->steps[0]) ? spec.field->steps[0] : 0;
+}
+
 void add_weights(SampleList& list, const ColumnSpec& spec, const Column& column) {
-  list.weights = of_samples(list, column, [&](double value, std::int64_t anchor) {
+  list.weights = of_samples(list, column, step_of(spec, list.rules), [&](double value, std::int64_t anchor) {
     if (list.rules.balances) {
       if (value == std::floor(value) || std::isnan(value)) return;
       reject("{}: holds {}, but {} needs classes: whole numbers or texts. For weights, write 'weights' in its place",
@@ -155,7 +161,7 @@ void list_samples(SampleList& list, const RuleColumns& columns, const std::strin
   }
 
   if (groups && rules.by) {
-    list.groups = of_samples(list, *groups, [&](double value, std::int64_t anchor) {
+    list.groups = of_samples(list, *groups, 0, [&](double value, std::int64_t anchor) {
       if (!std::isnan(value)) return;
       reject("{}: is missing, so {} cannot tell the row's side. Correct it, or leave the row out with 'where'",
              groups->label(anchor), rules.by->key);

@@ -47,6 +47,15 @@ Shape Part::piece_shape() const {
     piece[each] = std::max<std::int64_t>(piece[each], 1);
     records /= piece[each];
   }
+  // netCDF gives each step of an unlimited dimension a chunk, however small. Those are kept many to a piece.
+  const std::optional<std::size_t> time = time_axis();
+  bool has_whole_frames = !array.chunk.empty();
+  for (std::size_t each = 0; each < piece.size(); ++each) {
+    has_whole_frames = has_whole_frames && (counts_frames(each) || piece[each] == array.shape[each]);
+  }
+  if (time && has_whole_frames && records > 1) {
+    piece[*time] = std::clamp<std::int64_t>(array.shape[*time], 1, piece[*time] * records);
+  }
   return piece;
 }
 

@@ -30,7 +30,7 @@ struct Part {
   // Rows that cost little more to read together than one of them does.
   [[nodiscard]] std::int64_t chunk_rows() const;
 
-  // The pieces in which regions of it are read and kept: its chunks, or else slabs that are worth a read.
+  // The pieces in which regions of it are read and kept: its chunks, or slabs that are worth a read.
   [[nodiscard]] Shape piece_shape() const;
   // From the first frame of a piece to its last.
   [[nodiscard]] std::int64_t piece_frames() const;

@@ -19,6 +19,9 @@ bool holds(const Shape& sample, const Shape& patch) {
   return sample.size() >= patch.size() && std::equal(patch.rbegin(), patch.rend(), sample.rbegin(), std::less_equal{});
 }
 
+// As with channels last.
+bool has_axes_elsewhere(const Shape& sample, const Shape& grid) { return !std::ranges::search(sample, grid).empty(); }
+
 // The input with the largest grid. Without a model, any field may be it.
 std::size_t field_with_grid(const std::vector<Shape>& shapes, const std::vector<FieldSpec>& specs, std::size_t axes) {
   const auto merit = [&](std::size_t field) {
@@ -37,6 +40,7 @@ std::map<std::int64_t, PatchPoint> find_patch_grid(std::vector<Source>& sources,
                                                    const PatchSpec& patches) {
   const std::size_t axes = patches.size.size();
   std::vector<Shape> shapes;
+  shapes.reserve(specs.size());
   for (std::size_t field = 0; field < specs.size(); ++field)
     shapes.push_back(shape_at(sources[field], specs[field], 0));
   const std::size_t lead = field_with_grid(shapes, specs, axes);
@@ -59,7 +63,9 @@ std::map<std::int64_t, PatchPoint> find_patch_grid(std::vector<Source>& sources,
     // Along one axis, a vector of another length is no grid.
     const bool has_grid =
         holds(first, patches.size) && specs[field].pad_to == 0 && (axes > 1 || last_extents(first, axes) == extents[0]);
-    if (!has_grid && !is_foreground) continue;
+    const bool is_turned =
+        specs[field].pad_to == 0 && has_axes_elsewhere(first, axes_from(shapes[lead], shapes[lead].size() - axes));
+    if (!has_grid && !is_turned && !is_foreground) continue;
     std::vector<std::int64_t> rows = shape_changes(sources[field]);
     rows.insert(rows.end(), lead_changes.begin(), lead_changes.end());
     for (const std::int64_t row : rows) {

@@ -83,7 +83,7 @@ Shape SampleCut::join_variables(const FieldSpec& spec, const std::vector<Frame>&
   for (std::size_t index = 0; index < entries_.size(); ++index) {
     const std::size_t extra = shapes[index].size() - grid.size();
     const std::size_t member = index % members;
-    if (extra > (spec.joined.empty() ? 0 : 1) || axes_from(shapes[index], extra) != grid ||
+    if (extra > (spec.joined.empty() ? 0U : 1U) || axes_from(shapes[index], extra) != grid ||
         shapes[index] != shapes[index - member]) {
       reject(
           "{} joins variables whose grids differ: samples of {} have shape {}, but those of {} have shape {}. Make "
@@ -152,7 +152,7 @@ void SampleCut::list_regions(const Source& source, const FieldSpec& spec, std::i
 
 // Evenly spaced steps in one part make one region.
 void SampleCut::add_steps(const Variable& variable, const FieldSpec& spec, std::int64_t frame, Axis steps,
-                          const Region& in_frame, std::vector<Region>& regions) const {
+                          const Region& in_frame, std::vector<Region>& regions) {
   const auto frame_at = [&](std::int64_t index) {
     return frame + (spec.steps.empty() ? 0 : spec.steps[steps.first + index * steps.step]);
   };

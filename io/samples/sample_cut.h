@@ -55,8 +55,8 @@ class SampleCut {
 
   // Gives the shape of a sample before `select`.
   Shape join_variables(const FieldSpec& spec, const std::vector<Frame>& frames);
-  void add_steps(const Variable& variable, const FieldSpec& spec, std::int64_t frame, Region::Axis steps,
-                 const Region& in_frame, std::vector<Region>& regions) const;
+  static void add_steps(const Variable& variable, const FieldSpec& spec, std::int64_t frame, Region::Axis steps,
+                        const Region& in_frame, std::vector<Region>& regions);
 
   std::vector<Entry> entries_;
   bool is_empty_ = false;

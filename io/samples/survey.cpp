@@ -33,31 +33,32 @@ RowOwners trajectories_in(const std::vector<Part>& parts) {
 
 std::string trajectory_label(const std::vector<Part>& parts, std::int64_t trajectory) {
   for (const Part& part : parts) {
-    if ((trajectory -= part.step_axis ? part.rows.size() : 1) < 0) return part.array.label();
+    trajectory -= part.step_axis ? part.rows.size() : 1;
+    if (trajectory < 0) return part.array.label();
   }
   return parts.back().array.label();
 }
 
 // Those of the fields with a step_axis, which must all agree.
 std::optional<RowOwners> common_trajectories(const Findings& found, const std::vector<FieldSpec>& specs) {
-  std::optional<RowOwners> common;
+  RowOwners common;
   const std::vector<Part>* first = nullptr;
   for (auto parts = found.parts.begin(); const FieldSpec& spec : specs) {
     for (std::size_t left = spec.variables().size(); left > 0; --left, ++parts) {
       if (!spec.step_axis) continue;
       const RowOwners own = trajectories_in(*parts);
-      if (!common) std::tie(common, first) = std::pair(own, &*parts);
-      if (own == *common) continue;
-      if (own.owners() != common->owners()) {
-        reject_counts(first->front().array.label(), common->owners(), parts->front().array.label(), own.owners());
+      if (first == nullptr) std::tie(common, first) = std::pair(own, &*parts);
+      if (own == common) continue;
+      if (own.owners() != common.owners()) {
+        reject_counts(first->front().array.label(), common.owners(), parts->front().array.label(), own.owners());
       }
       std::int64_t each = 0;
-      while (own.rows_of(each).size() == common->rows_of(each).size()) ++each;
-      reject("a trajectory has {} steps in {}, but {} in {}. Each step must be in both", common->rows_of(each).size(),
+      while (own.rows_of(each).size() == common.rows_of(each).size()) ++each;
+      reject("a trajectory has {} steps in {}, but {} in {}. Each step must be in both", common.rows_of(each).size(),
              trajectory_label(*first, each), own.rows_of(each).size(), trajectory_label(*parts, each));
     }
   }
-  return common;
+  return first != nullptr ? std::optional(common) : std::nullopt;
 }
 
 // A constant field has one file, or one for each file of another field.

@@ -50,7 +50,9 @@ def test_patches_of_windows_with_a_constant_and_a_mask(tmp_path):
     with h5py.File(tmp_path / "p.h5") as file:
         samples = {name: torch.from_numpy(file[name][()]) for name in [*INPUTS, "next"]}
     samples["stations_mask"] = samples["stations_mask"].bool()
-    batches = [{name: values[first : first + BATCH] for name, values in samples.items()} for first in range(0, 24, BATCH)]
+    batches = [
+        {name: values[first : first + BATCH] for name, values in samples.items()} for first in range(0, 24, BATCH)
+    ]
     assert len(samples["next"]) == 24
 
     torch.manual_seed(0)

@@ -72,17 +72,20 @@ def job_of(tutti, kind):
 @pytest.mark.parametrize("kind", [windows, patches, weighted, padded])
 def test_one_to_three_ranks_agree_and_a_resumed_run_has_the_same_bits(tutti, kind):
     config = job_of(tutti, kind)
-    runs = [tutti.train(config | {"output": "out" if ranks == 1 else f"on-{ranks}"}, ranks=ranks) for ranks in (1, 2, 3)]
-    weights, losses = runs[0].weights, runs[0].column("loss", "validation")
-    assert kind is padded or runs[0].event("end")["chunks_decoded"] > 0, "it is streamed"
-    for run in runs[1:]:
+    runs = [
+        tutti.train(config | {"output": "out" if ranks == 2 else f"on-{ranks}"}, ranks=ranks) for ranks in (1, 2, 3)
+    ]
+    weights, losses = runs[1].weights, runs[1].column("loss", "validation")
+    assert kind is padded or runs[1].event("end")["chunks_decoded"] > 0, "it is streamed"
+    for run in runs[::2]:
         assert_close(run.weights, weights, 1e-11)
         assert run.column("loss", "validation") == pytest.approx(losses, rel=1e-10)
     assert evaluate(tutti, "out")["loss"] == pytest.approx(losses[-1], rel=1e-9)
-    go_back_to(tutti, 5)
-    resumed = Run(tutti.attempt(config, "--set=data.memory=1GiB").assert_done(), tutti.folder / "out")
-    assert "resuming after iteration 5" in resumed.result.text
-    assert_same_bits(resumed.weights, weights)
+    for iteration, flags in ((10, []), (5, ["--set=data.memory=1GiB"])):
+        go_back_to(tutti, iteration)
+        resumed = Run(tutti.attempt(config, *flags, ranks=2).assert_done(), tutti.folder / "out")
+        assert f"resuming after iteration {iteration}" in resumed.result.text
+        assert_same_bits(resumed.weights, weights)
 
 
 def test_validation_scores_each_pixel_of_a_tiled_sample_once(tutti):
@@ -92,7 +95,9 @@ def test_validation_scores_each_pixel_of_a_tiled_sample_once(tutti):
     losses = []
     for index in (3, 4):
         with h5py.File(tutti.folder / f"scan-{index}.h5") as file:
-            logits = run.weights["0.weight"][..., 0, 0] @ file["image"][()].reshape(2, -1) + run.weights["0.bias"][:, None]
+            logits = (
+                run.weights["0.weight"][..., 0, 0] @ file["image"][()].reshape(2, -1) + run.weights["0.bias"][:, None]
+            )
             losses += [*np.logaddexp(*logits) - np.choose(file["label"][()].ravel(), logits)]
     assert run.column("loss", "validation")[-1] == pytest.approx(np.mean(losses), rel=1e-10)
 
@@ -109,8 +114,22 @@ def test_shuffled_windows_of_ten_times_the_memory_decode_each_chunk_about_once(t
     chunks = 600
     with h5py.File(tutti.folder / "a.h5", "w") as file:
         file.create_dataset("u", data=np.zeros((8 * chunks, 1024), "f4"), chunks=(8, 1024), **GZIP)
-    fields = {"input": {"dataset": "u", "steps": [-3, -2, -1, 0]}, "target": {"dataset": "u", "steps": 2, "select": ":2"}}
-    assert chunks <= decoded(tutti, fields | {"batch_size": 16, "memory": f"{chunks * 8 * 4096 // 10}B"}, 2, ranks) <= 1.5 * chunks
+    fields = {
+        "input": {"dataset": "u", "steps": [-3, -2, -1, 0]},
+        "target": {"dataset": "u", "steps": 2, "select": ":2"},
+    }
+    assert (
+        chunks
+        <= decoded(tutti, fields | {"batch_size": 16, "memory": f"{chunks * 8 * 4096 // 10}B"}, 2, ranks)
+        <= 1.5 * chunks
+    )
+
+
+def test_long_windows_over_a_tiny_chunk_for_each_step_decode_each_once(tutti):
+    with h5py.File(tutti.folder / "a.h5", "w") as file:
+        file.create_dataset("u", data=np.zeros((6000, 8), "f4"), chunks=(1, 8), **GZIP)
+    fields = {"input": {"dataset": "u", "steps": {"from": -47, "below": 1}}, "target": {"dataset": "u", "steps": 1}}
+    assert decoded(tutti, fields | {"batch_size": 16, "memory": "4MB"}, 8) <= 6000
 
 
 def test_a_patch_decodes_only_the_chunks_that_it_touches(tutti):

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from netcdf import write_netcdf
 from previews import attempt_preview, data_of, preview, write_arrays
 
 FORECAST = {"past": {"dataset": "u", "steps": [-1, 0]}, "next": {"dataset": "u", "steps": 2}}
@@ -46,7 +47,11 @@ def random_slices(random, shape):
 def test_channels_steps_and_views_in_any_storage_equal_numpy(tutti, seed):
     random = np.random.default_rng(seed)
     runs, steps = 3, 9
-    arrays = {"a": counted(runs, steps, 4, 5), "b": -counted(runs, steps, 3, 4, 5), "c": counted(runs, steps, 4, 5) % 99}
+    arrays = {
+        "a": counted(runs, steps, 4, 5),
+        "b": -counted(runs, steps, 3, 4, 5),
+        "c": counted(runs, steps, 4, 5) % 99,
+    }
     time_axis = int(random.integers(3))
     with h5py.File(tutti.folder / "a.h5", "w") as file:
         for name, values in arrays.items():
@@ -70,7 +75,10 @@ def test_each_file_gives_its_constants_and_each_trajectory_its_parameters(tutti)
     for index in range(2):
         write_arrays(tutti.folder / f"run-{index}.h5", u=counted(2, 3 + index, 1), mu=[index, 5.0], mesh=[index, 7.0])
     write_arrays(tutti.folder / "static.h5", land=counted(2, 2))
-    fields = {"u": {"dataset": "u", "step_axis": 0, "steps": {"from": 0, "below": 3, "every": 2}}, "mu": {"dataset": "mu"}}
+    fields = {
+        "u": {"dataset": "u", "step_axis": 0, "steps": {"from": 0, "below": 3, "every": 2}},
+        "mu": {"dataset": "mu"},
+    }
     fields |= {name: {"dataset": name, "constant": True} for name in ("mesh", "land")}
     got = preview(tutti, data(fields, train=dict.fromkeys(fields, "run-*.h5") | {"land": "static.h5"}))
     assert got["u"][..., 0].tolist() == [[0, 2], [3, 5], [0, 2], [1, 3], [4, 6], [5, 7]]
@@ -127,6 +135,51 @@ def test_filters_take_numbers_texts_booleans_and_members(tutti):
         assert sorted(got["row"]) == wanted.tolist()
 
 
+@pytest.mark.parametrize(("kind", "first"), [("i8", -(2**62)), (">u8", 2**63)])
+def test_neighbouring_ids_of_64_bits_stay_apart(tutti, kind, first):
+    write_arrays(tutti.folder / "a.h5", row=np.arange(8), id=np.array([first + row // 2 for row in range(8)], kind))
+    for condition, rows in (([first + 1], [2, 3]), ({"from": first + 3}, [6, 7])):
+        got = preview(tutti, data_of(["row"], train={"files": "a.h5", "where": {"id": condition}}))
+        assert got["row"].tolist() == rows
+    held_out = preview(tutti, data_of(["row"], validation={"fraction": 0.25, "by": "id"}), "--split=validation")["row"]
+    assert held_out.tolist() in [[row, row + 1] for row in range(0, 8, 2)]
+
+
+def test_a_filter_matches_values_as_they_are_stored(tutti):
+    sites = np.array([b"Z\xfcrich", b"Bern", "Zürich".encode(), b"Chur"])
+    write_arrays(tutti.folder / "a.h5", row=np.arange(4), site=sites, level=np.array([0.7, 0.1, 0.7, 0.7], "f2"))
+    where = {"site": ["Zürich", "Bern"], "level": 0.7}
+    assert preview(tutti, data_of(["row"], train={"files": "a.h5", "where": where}))["row"].tolist() == [0, 2]
+
+
+def test_a_listed_year_or_month_is_all_of_it(tutti):
+    write_series(tutti.folder / "a.h5", np.arange(0, 1080, 15), "days since 2000-01-01", "360_day")
+    where = {"time": ["2000-12", 2002, "2002-03", "2001-02-16"]}
+    got = preview(tutti, data_of(["u"], train={"files": "a.h5", "where": where}))
+    assert got["u"][:, 0].tolist() == [330, 345, 405, *range(720, 1080, 15)]
+
+
+def test_time_filters_steps_even_if_there_are_as_many_trajectories(tutti):
+    write_arrays(tutti.folder / "a.h5", u=counted(3, 3), time=np.arange(3), run=np.arange(3))
+    train = {"files": "a.h5", "where": {"time": {"below": 2}, "run": [0, 2]}}
+    assert preview(tutti, data({"u": {"dataset": "u", "step_axis": 0}}, train=train))["u"].tolist() == [0, 1, 6, 7]
+
+
+def test_steps_are_not_taken_across_runs_whose_time_lies_within_them(tutti):
+    write_netcdf(tutti.folder / "a.nc", {"u": (counted(6, 6, 2), "member time x")})
+    write_arrays(tutti.folder / "a.h5", u=counted(6, 2, 5), time=np.arange(5))
+    attempt_preview(tutti, data(FORECAST, train="a.nc")).assert_error("a.nc", "'u'", "'step_axis: 0'")
+    attempt_preview(tutti, data(FORECAST)).assert_error("a.h5", "'u'", "'step_axis: 1'")
+    fields = {name: field | {"step_axis": 0} for name, field in FORECAST.items()}
+    assert preview(tutti, data(fields, samples="files"))["next"][:, 0, 0].tolist() == [30, 40, 50]
+
+
+def test_a_filter_along_the_grid_is_not_taken_for_one_along_the_rows(tutti):
+    write_netcdf(tutti.folder / "a.nc", {"u": (counted(4, 4), "time x"), "depth": (counted(4), "x")})
+    section = data_of(["u"], train={"files": "a.nc", "where": {"depth": {"from": 2}}})
+    attempt_preview(tutti, section).assert_error("a.nc", "depth", "along (x)")
+
+
 @pytest.mark.parametrize("keys", [{}, {"step_axis": 0}, {"by": "patient"}])
 def test_a_fraction_puts_no_stored_value_on_both_sides(tutti, keys):
     values = counted(20, 10, 1) if "step_axis" in keys else counted(200, 1)
@@ -174,7 +227,9 @@ def write_scans(tutti, extents):
 def test_patches_take_one_place_from_all_fields_and_tiles_cover_what_is_held_out(tutti):
     volumes, section = write_scans(tutti, [(20, 14, 10), (9, 21, 15), (13, 13, 13)])
     patches = {"size": [4, 6, 5], "per_sample": 20, "foreground": {"field": "label", "share": 0.25}}
-    train, validation = both_sides(tutti, section | {"patches": patches, "validation": {"fraction": 0.3}, "shuffle": True})
+    train, validation = both_sides(
+        tutti, section | {"patches": patches, "validation": {"fraction": 0.3}, "shuffle": True}
+    )
     for side in (train, validation):
         for image, label, age in zip(side["image"], side["label"], side["age"], strict=True):
             z, y, x = np.argwhere(volumes[age] == image[0, 0, 0, 0])[0]
@@ -185,6 +240,15 @@ def test_patches_take_one_place_from_all_fields_and_tiles_cover_what_is_held_out
     assert np.bincount(train["age"], minlength=3).tolist() == [0 if age == held_out else 20 for age in range(3)]
     assert 10 <= train["label"].sum() <= 18
     assert len(np.unique(train["image"][:, 0, 0, 0, 0])) > 30
+
+
+def test_a_field_with_its_channels_last_is_not_left_whole_beside_patches(tutti):
+    write_arrays(tutti.folder / "a.h5", image=counted(2, 8, 9, 3), label=counted(2, 8, 9))
+    section = data_of(["image", "label"], patches={"size": [4, 4]})
+    attempt_preview(tutti, section).assert_error("a.h5", "image", "transpose")
+    section["fields"]["image"]["transpose"] = [2, 0, 1]
+    got = preview(tutti, section)
+    assert_array_equal(got["image"][:, 0], 3 * got["label"])
 
 
 def test_statistics_of_patches_count_each_value_of_the_whole_samples_once(tutti):
@@ -201,7 +265,9 @@ def test_samples_are_drawn_by_weight_or_by_class(tutti, memory):
     row = np.arange(600)
     label = np.digitize(row, [570, 594])
     write_arrays(tutti.folder / "a.h5", row=row, weight=row % 3, hot=np.eye(3)[label])
-    section = data({"row": {"dataset": "row"}, "label": {"dataset": "hot", "one_hot": True}}, shuffle=True, memory=memory)
+    section = data(
+        {"row": {"dataset": "row"}, "label": {"dataset": "hot", "one_hot": True}}, shuffle=True, memory=memory
+    )
     got = preview(tutti, section | {"sampling": {"weights": "weight"}}, "--epochs=3")["row"].reshape(3, 600)
     assert_allclose(np.bincount(got.ravel() % 3) / 1800, [0, 1 / 3, 2 / 3], atol=0.03)
     assert 0 not in got % 3
@@ -209,6 +275,15 @@ def test_samples_are_drawn_by_weight_or_by_class(tutti, memory):
     got = preview(tutti, section | {"sampling": {"balance": "label"}})
     assert_array_equal(got["label"], label[got["row"]])
     assert_allclose(np.bincount(got["label"]), 200, atol=8)
+
+
+@pytest.mark.parametrize("name", ["label", "storm"])
+def test_a_label_that_lies_ahead_is_balanced_at_its_own_step(tutti, name):
+    write_arrays(tutti.folder / "a.h5", u=counted(402), storm=(np.arange(402) % 20 == 5).astype("i1"))
+    fields = {"u": {"dataset": "u"}, "label": {"dataset": "storm", "steps": 2}}
+    got = preview(tutti, data(fields, sampling={"balance": name}))
+    assert_array_equal(got["label"], got["u"] % 20 == 3)
+    assert got["label"].mean() == pytest.approx(0.5, abs=0.06)
 
 
 @pytest.mark.parametrize(
@@ -224,6 +299,7 @@ def test_samples_are_drawn_by_weight_or_by_class(tutti, memory):
         ({"v": np.zeros((4, 2))}, None, {"fields": {"x": {"dataset": ["u", "v"]}}}, ["part-1.h5", "v", "grids differ"]),
         ({}, None, {"where": {"time": {"from": "2030-01-01"}}}, ["part-1.h5", "time", "leaves no sample"]),
         ({}, None, {"where": {"time": {"from": "2018-02-30"}}}, ["part-1.h5", "time", "2018-02-30"]),
+        ({}, None, {"where": {"time": {"from": 12}}}, ["part-1.h5", "time", "'12'", "2018-01-01"]),
         ({"v": np.zeros((4, 2))}, None, {"where": {"v": 0}}, ["part-1.h5", "v", "one value"]),
         ({}, None, {"where": {"absent": 0}}, ["part-1.h5", "absent"]),
         ({}, None, {"patches": {"size": [3]}}, ["part-1.h5", "u", "data.patches.size"]),

@@ -199,17 +199,18 @@ constexpr std::int64_t kWidth = 64;
 constexpr std::int64_t kRowBytes = kWidth * 8;  // in fp64
 
 // Gzip chunks of rows that hold their own number.
-void write_numbered_rows(const std::string& path, std::int64_t rows, std::int64_t chunk_rows) {
+void write_numbered_rows(const std::string& path, std::int64_t rows, std::int64_t chunk_rows,
+                         std::int64_t width = kWidth) {
   const io::hdf5::Lock lock;
   const Handle file(H5Fcreate(path.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, io::hdf5::lock_free_access().get()));
-  const Handle space(H5Screate_simple(2, extents_of({rows, kWidth}).data(), nullptr));
+  const Handle space(H5Screate_simple(2, extents_of({rows, width}).data(), nullptr));
   const Handle creation(H5Pcreate(H5P_DATASET_CREATE));
-  H5Pset_chunk(creation.get(), 2, extents_of({std::min(rows, chunk_rows), kWidth}).data());
+  H5Pset_chunk(creation.get(), 2, extents_of({std::min(rows, chunk_rows), width}).data());
   H5Pset_deflate(creation.get(), 1);
   const Handle dataset(
       H5Dcreate2(file.get(), "x", H5T_NATIVE_INT, space.get(), H5P_DEFAULT, creation.get(), H5P_DEFAULT));
-  std::vector<int> values(rows * kWidth);
-  for (std::size_t i = 0; i < values.size(); ++i) values[i] = static_cast<int>(i / kWidth);
+  std::vector<int> values(rows * width);
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] = static_cast<int>(i / width);
   REQUIRE(H5Dwrite(dataset.get(), H5T_NATIVE_INT, H5S_ALL, H5S_ALL, H5P_DEFAULT, values.data()) >= 0);
 }
 
@@ -292,6 +293,26 @@ TEST_CASE("the ranks of a job decode each chunk about once an epoch, and every w
     CHECK(decoded >= kEpochs * kRows / kChunkRows);
     CHECK(decoded <= kEpochs * kRows / kChunkRows * 6 / 5);
   }
+}
+
+TEST_CASE("a pass over the tiles of a sample decodes each chunk once, where each is a whole slice") {
+  constexpr std::int64_t kSlices = 64;
+  const ScratchFolder folder;
+  write_numbered_rows(folder.file("x.h5"), kSlices, 1, 16'384);
+  io::FieldSpec spec;
+  spec.dataset = "x";
+  spec.unit = io::SampleUnit::file;
+  io::SampleRules rules;
+  rules.patches = {{kSlices, 256}, 1, std::nullopt};
+  const io::Field field(io::survey({{folder.file("x.h5")}}, {spec}, rules)[0], spec);
+  io::FieldReader reader(field, 1);
+  const std::array<io::WantedRow, 1> rows{};
+  std::int64_t tiles = 0;
+  reader.read(rows, [&](const io::StoredSample& /*tile*/, std::int64_t /*slot*/) { ++tiles; });
+  io::LoadCost cost;
+  reader.load({}, nullptr, cost);
+  CHECK(tiles == 64);
+  CHECK(cost.chunks == kSlices);
 }
 
 }  // namespace

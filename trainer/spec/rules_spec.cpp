@@ -13,6 +13,18 @@ io::FieldSpec stored_field(const Setting& data, const Setting& section) {
   return field;
 }
 
+// If just one field reads this dataset, the column takes that field's step.
+io::ColumnSpec read_sampled_column(const Setting& data, const Setting& name) {
+  io::ColumnSpec column = read_column(data, name, name.text());
+  std::vector<io::FieldSpec> readers;
+  for (const Setting& section : field_sections(data)) {
+    io::FieldSpec field = stored_field(data, section);
+    if (field.dataset == column.name && field.variables().size() == 1) readers.push_back(std::move(field));
+  }
+  if (!column.field && readers.size() == 1 && readers[0].steps.size() == 1) column.field = readers[0];
+  return column;
+}
+
 io::ForegroundSpec read_foreground(const Setting& data, const Setting& foreground) {
   foreground.allow({"field", "share"});
   const Setting name = foreground.at("field");
@@ -79,8 +91,7 @@ io::SampleRules read_common_rules(const Setting& data, const std::vector<io::Fie
 void read_training_rules(const Setting& data, io::SampleRules& rules) {
   if (const auto sampling = data.find("sampling")) {
     sampling->allow({"balance", "weights"});
-    const Setting column = sampling->one_of("balance", "weights");
-    rules.weights = read_column(data, column, column.text());
+    rules.weights = read_sampled_column(data, sampling->one_of("balance", "weights"));
     rules.balances = sampling->find("balance").has_value();
   }
   if (!rules.patches) return;
