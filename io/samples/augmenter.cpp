@@ -30,6 +30,46 @@ const Field& leading_field(const std::vector<Field>& fields, const Augmentation&
   });
 }
 
+// Such as the colours of [32, 32, 3], or the leads of [12, 5000].
+bool looks_like_channels(const Shape& shape, std::int64_t axis) {
+  constexpr std::int64_t kMostChannels = 16;
+  for (std::int64_t other = std::max<std::int64_t>(std::ssize(shape) - 3, 0); other < std::ssize(shape); ++other) {
+    if (other != axis && shape[other] < 4 * shape[axis]) return false;
+  }
+  return shape[axis] <= kMostChannels;
+}
+
+bool is_cut_by_patches(const Field& field, std::int64_t axis) {
+  const std::int64_t from_end = std::ssize(field.sample_shape()) - axis;
+  return from_end <= std::ssize(field.source().patch()) &&
+         std::ranges::any_of(field.source().samples().extents, [&](const auto& entry) {
+           return *(entry.second.end() - from_end) != field.sample_shape()[axis];
+         });
+}
+
+// Rejects moves that would spoil the image without a sign.
+void check_moved_axes(const Augmentation& settings, const Field& image, Pixels size) {
+  const Shape& shape = image.sample_shape();
+  const Pixels crop = settings.crop_size.value_or(size);
+  std::int64_t axis = settings.first_axis + (settings.first_axis < 0 ? std::ssize(shape) : 0);
+  for (std::size_t place = size.size() - settings.dimensions; place < size.size(); ++place, ++axis) {
+    const bool is_moved = settings.flips[place] || settings.rolls[place] || settings.turns[place] ||
+                          settings.padding[place] > 0 || crop[place] < size[place];
+    if (is_moved && settings.has_guessed_axes && looks_like_channels(shape, axis)) {
+      reject(
+          "data.augment would move axis {} of {}, whose shape is {}, but that looks like its channels. Name the axes "
+          "to move in data.augment.axes",
+          axis, image.spec().key, to_string(shape));
+    }
+    if (settings.rolls[place] && is_cut_by_patches(image, axis)) {
+      reject(
+          "data.augment.roll would join the two ends of a patch of {}, which are no neighbours. Give data.patches.size "
+          "the whole of axis {}, and cut that with data.augment.crop",
+          image.spec().key, axis);
+    }
+  }
+}
+
 // By the method of Box and Muller.
 std::array<float, 2> normal_pair(std::uint64_t bits) {
   const float radius = std::sqrt(-2 * std::log((static_cast<float>(bits >> 32U) + 1) * 0x1p-32F));
@@ -92,6 +132,7 @@ Pixels Augmenter::size_of_image(const Field& image) const {
 
 void Augmenter::find_images(const std::vector<Field>& fields, const Field& image) {
   const Pixels size = size_of_image(image);
+  if (is_training_) check_moved_axes(settings_, image, size);
   const Pixels crop = settings_.crop_size.value_or(size);
   bool has_target_image = fields.back().spec().is_input();  // without targets, there are only the settings to go by
   for (std::size_t index = 0; index < fields.size(); ++index) {
@@ -104,8 +145,9 @@ void Augmenter::find_images(const std::vector<Field>& fields, const Field& image
       axis = settings_.dimensions == 1 && shape[0] == size[2] ? std::optional<std::size_t>(0) : std::nullopt;
     }
     plan.is_left_behind = !axis && is_training_ && settings_.moves_pixels();
-    if (plan.is_left_behind && settings_.has_guessed_axes && image.sample_shape().size() == 2 && shape.size() == 1 &&
-        shape[0] > 1 && std::ranges::count(image.sample_shape(), shape[0]) > 0) {
+    const std::int64_t length = element_count(shape);
+    if (plan.is_left_behind && settings_.has_guessed_axes && image.sample_shape().size() == 2 && length > 1 &&
+        std::ranges::count(shape, length) > 0 && std::ranges::count(image.sample_shape(), length) > 0) {
       reject(
           "data.augment cannot tell whether {} of shape {} shares an axis with {} of shape {}. Give data.augment.axes",
           field.spec().key, to_string(shape), image.spec().key, to_string(image.sample_shape()));
@@ -114,7 +156,7 @@ void Augmenter::find_images(const std::vector<Field>& fields, const Field& image
     plan.image = Image{element_count(shape) / element_count(axes_from(shape, *axis)), size, 0};
     plan.pixel_values = element_count(axes_from(shape, *axis + settings_.dimensions));
     plan.shape = settings_.resized(shape, *axis, crop);
-    has_target_image |= plan.is_target || field.spec().role == FieldRole::operand;
+    has_target_image |= plan.is_target || (field.spec().role == FieldRole::operand && !plan.is_input);
   }
   if (!is_training_ && settings_.tiles && has_target_image) tiling_.emplace(size, crop);
 }
@@ -125,7 +167,8 @@ void Augmenter::prepare(const std::vector<Field>& fields) {
     plan.dtype = fields[index].use().dtype;
     plan.bytes = element_count(plan.shape) * size_of(plan.dtype);
     if (plan.image) plan.image->pixel_bytes = plan.pixel_values * size_of(plan.dtype);
-    if (plan.image || tiling_) plan.blank = fields[index].blank_sample(settings_.fill);
+    const double fill = fields[index].spec().is_mask() ? 0 : settings_.fill;
+    if (plan.image || tiling_) plan.blank = fields[index].blank_sample(fill);
     if (plan.changes_values && !is_float(plan.dtype) && !settings_.intensity.fields.empty()) {
       reject("data.augment.intensity_fields names {}, which holds whole numbers for the model. Remove it",
              fields[index].spec().key);

@@ -83,6 +83,24 @@ def test_noise_spares_padding(tutti):
     assert_array_equal(got["input_mask"], [[1, 1, 0, 0, 0]] * 4)
 
 
+def test_the_padding_of_a_crop_is_masked(tutti):
+    write_arrays(tutti.folder / "a.h5", input=np.ones((32, 4, 2)))
+    data = data_of([], augment={"axes": 0, "crop": {"padding": 2}, "fill": 7})
+    got = preview(tutti, data | {"fields": {"input": {"dataset": "input", "pad_to": 5}}})
+    assert (got["input"] == 7).any()
+    assert_array_equal(got["input_mask"], got["input"][..., 0] == 1)
+
+
+def test_validation_without_a_model_takes_tiles_only_for_a_second_image(tutti):
+    images = counted(3, 1, 6, 6)
+    for name, each in (("a.h5", -images), ("b.h5", images)):
+        write_arrays(tutti.folder / name, image=each, label=np.arange(3), mask=each[:, 0])
+    keys = {"validation": "b.h5", "augment": {"crop": {"size": 4}}}
+    got = preview(tutti, data_of(["image", "label"], **keys), "--split", "validation")
+    assert_array_equal(got["image"], images[..., 1:5, 1:5])
+    assert len(preview(tutti, data_of(["image", "mask"], **keys), "--split", "validation")["mask"]) == 3 * 4
+
+
 def test_crops_of_volumes_are_put_together_again(tutti):
     volumes = np.random.default_rng(0).normal(size=(3, 1, 5, 4, 7)).astype("f4")
     tutti.write_data(volumes, volumes)
@@ -110,3 +128,32 @@ def test_crops_of_volumes_are_put_together_again(tutti):
 def test_what_does_not_suit_the_samples_is_refused(tutti, augment, facts):
     write_arrays(tutti.folder / "a.h5", x=counted(4, 2, 6), y=counted(4, 6))
     attempt_preview(tutti, data_of("xy", augment=augment)).assert_error(*facts)
+
+
+@pytest.mark.parametrize(
+    ("shape", "augment", "axes"),
+    [
+        ((16, 16, 3), {"flip": "horizontal"}, [0, 1]),
+        ((3, 16, 16), {"flip": "depth"}, None),
+        ((2, 40), {"flip": "all"}, -1),
+        ((40, 6), {"crop": {"padding": 2}}, 0),
+    ],
+)
+def test_channels_are_not_moved_by_default(tutti, shape, augment, axes):
+    write_arrays(tutti.folder / "a.h5", x=counted(4, *shape))
+    attempt_preview(tutti, data_of("x", augment=augment)).assert_error("data.fields.x", "channels", "data.augment.axes")
+    if axes is not None:
+        assert preview(tutti, data_of("x", augment=augment | {"axes": axes}))["x"].shape == (4, *shape)
+
+
+@pytest.mark.parametrize("shape", [(40,), (1, 40)])
+def test_a_signal_is_not_reversed_without_its_labels(tutti, shape):
+    write_arrays(tutti.folder / "a.h5", x=counted(4, 2, 40), y=counted(4, *shape))
+    attempt_preview(tutti, data_of("xy", augment={"flip": "horizontal"})).assert_error("data.fields.y", "axes")
+
+
+def test_only_a_patch_that_spans_an_axis_is_rolled(tutti):
+    write_arrays(tutti.folder / "a.h5", x=counted(8, 1, 4, 6))
+    data = data_of("x", augment={"roll": -1}, patches={"size": [2, 6]})
+    assert set(np.diff(preview(tutti, data)["x"]).flat) == {1, -5}
+    attempt_preview(tutti, data | {"patches": {"size": [2, 5]}}).assert_error("data.augment.roll", "data.patches.size")

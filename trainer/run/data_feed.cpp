@@ -23,7 +23,8 @@ Numbers numbers_delivered(const io::Split& split, std::size_t index) {
   if (spec.one_hot || field.holds_names())
     return field.numbers() == Numbers::boolean ? Numbers::boolean : Numbers::int32;
   std::vector<double> fills = spec.is_target() ? std::vector<double>{} : spec.fill;
-  if (split.has_pixels(index) && !spec.is_target()) fills.push_back(split.settings().augmentation.fill);
+  if (split.has_pixels(index) && !spec.is_target() && !spec.is_mask())
+    fills.push_back(split.settings().augmentation.fill);
   const auto all_within = [&](double low, double high) {
     return std::ranges::all_of(fills, [&](double fill) { return is_whole(fill) && fill >= low && fill <= high; });
   };

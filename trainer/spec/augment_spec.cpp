@@ -35,9 +35,9 @@ void imply_axes(const Setting& data, const Setting& augment, io::Augmentation& a
     const std::optional<Setting> axes = augment.find(key);
     for (const Setting& axis : axes ? axes->one_or_more() : std::vector<Setting>{}) {
       if (axis.is("depth") || axis.is("-3")) count = kMostImageAxes;
-      augmentation.has_guessed_axes |= patch_axes == 0 && (key != "flip" || is_numeral(axis) || axis.is("all"));
     }
   }
+  augmentation.has_guessed_axes = patch_axes == 0;
   augmentation.dimensions = std::min<std::size_t>(count, kMostImageAxes);
   augmentation.first_axis = -static_cast<std::int64_t>(augmentation.dimensions);
 }
