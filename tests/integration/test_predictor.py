@@ -9,6 +9,9 @@ import pytest
 from harness import mentions, stand_in
 from hosts import built, run_program, run_sanitized
 from jobs import CLASSES, CONVNET, IMAGE, classified, job
+from model_files import N, field, full, model_file, node, state, total
+from test_model_file import file_job
+from trained import predict
 
 ROWS = 40
 
@@ -86,6 +89,18 @@ def test_each_caller_gets_what_tutti_predict_gives_or_its_own_error(tutti, workl
     assert said("class") == (["ant", "bee", "cat"] if workload is images else [])
     assert [fact for fact in facts if not mentions(*said("value"), fact)] == [], lines
     assert mentions(*said("size"), str(list(workload()[1].shape[1:])))
+
+
+def test_batches_are_padded_for_a_captured_model_that_needs_several_samples(tutti):
+    x = np.random.default_rng(0).normal(size=(7, 5))
+    y = node("multiply", field("x", [5]), state("gain", np.full(5, 2, "f4")))
+    model = model_file({"y": y}, (total(y), full(N)))
+    model.description["graphs"]["predict"]["least_batch"] = 3
+    tutti.train(file_job(tutti, model, {"x": x}, optimizer={"type": "sgd", "lr": 0}))
+    tutti.write("samples.bin", x.tobytes())
+    predictor(tutti, "out", "nan").assert_done()
+    assert_predicted(tutti, 2 * x.astype("f4"))
+    np.testing.assert_allclose(predict(tutti, "out", "--set", "data.batch_size=2"), 2 * x, rtol=1e-6)
 
 
 def test_the_cuda_module_predicts_the_same(tutti):

@@ -46,21 +46,26 @@ std::int64_t usual_batch(const InferenceModel& model) {
   return static_cast<std::int64_t>(std::clamp<std::size_t>(kMostBytes / replica_bytes(model, 1), 1, kMostSamples));
 }
 
+SavedRun open_for_callers(const std::string& folder, const PredictorOptions& options) {
+  SavedRun run = open_run({folder, options.checkpoint, {"device=" + options.device}});
+  if (const auto& file = run.spec.model.file; file && file->predict.mixes_samples) {
+    reject(
+        "the outputs of '{}' depend on the other samples of a batch, and a predictor joins the batches of its "
+        "callers. Use tutti predict",
+        file->path);
+  }
+  return run;
+}
+
 // What the replicas share. Opening a device changes its thread's OpenMP and floating-point settings, so neither this
 // nor a replica is ever made on a thread of the caller.
 struct LoadedModel {
   LoadedModel(const std::string& folder, const PredictorOptions& options)
-      : model(open_run({folder, options.checkpoint, {"device=" + options.device}})),
+      : model(open_for_callers(folder, options)),
         opened(open_device(alone, model.spec().device)),
         weights(model, *opened.device),
         threads(options.threads > 0 ? options.threads : std::max(1, cpu::thread_count() / options.replicas)),
         max_batch(options.max_batch > 0 ? options.max_batch : usual_batch(model)) {
-    if (const auto& file = model.spec().model.file; file && file->predict.mixes_samples) {
-      reject(
-          "the outputs of '{}' depend on the other samples of a batch, and a predictor joins the batches of its "
-          "callers. Use tutti predict",
-          file->path);
-    }
     for (const std::string& note : model.run().notes) print_problem("note", note);
   }
 

@@ -60,6 +60,11 @@ bool InferenceModel::tiles() const {
   return std::ranges::any_of(heads_.empty() ? outputs_ : heads_, has_pixels);
 }
 
+std::int64_t InferenceModel::least_rows() const {
+  const auto& file = spec().model.file;
+  return !file || spec().model.gives_losses || file->predict.mixes_samples ? 1 : file->predict.least_batch;
+}
+
 InferenceGraph InferenceModel::graph(std::int64_t rows, std::int64_t room, const std::vector<bool>& as_bytes) const {
   InferenceGraph result;
   Graph& graph = result.graph;

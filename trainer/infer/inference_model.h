@@ -40,6 +40,10 @@ class InferenceModel {
   // Of the weights, the outputs, and an input of values: f32 or f64.
   [[nodiscard]] DType dtype() const { return master_dtype(run_.spec.precision); }
 
+  // A smaller batch is padded to this many rows, since a captured graph may be wrong for fewer. Where padding would
+  // change the results this is 1, and graph() rejects too small a batch.
+  [[nodiscard]] std::int64_t least_rows() const;
+
   // For `rows` samples, with the inputs placed as for `room`. An input whose entry in `as_bytes` is set takes raw
   // uint8 values, which the graph normalises itself.
   [[nodiscard]] InferenceGraph graph(std::int64_t rows, std::int64_t room,

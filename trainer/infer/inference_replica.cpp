@@ -1,6 +1,7 @@
 #include "trainer/infer/inference_replica.h"
 
 #include <cstring>
+#include <set>
 
 #include "runtime/base/error.h"
 #include "runtime/ops/control.h"
@@ -27,6 +28,7 @@ std::vector<std::int64_t> graded_rooms(std::int64_t most) {
 }
 
 std::size_t replica_bytes(const InferenceModel& model, std::int64_t room) {
+  room = std::max(room, model.least_rows());
   const InferenceGraph graph = model.graph(room, room);
   return plan_arena(graph.graph).bytes + exchange_bytes(graph);
 }
@@ -38,9 +40,11 @@ InferenceReplica::InferenceReplica(const InferenceWeights& weights, Device& devi
       bases_(weights.bases()),
       control_(device.allocate_pinned(sizeof(ops::StepControl))),
       done_(device.make_event()) {
-  const std::int64_t most = std::ranges::max(rooms);
+  std::set<std::int64_t> sizes;
+  for (const std::int64_t room : rooms) sizes.insert(std::max(room, weights.model().least_rows()));
+  const std::int64_t most = *sizes.rbegin();
   PerRegion<std::size_t> bytes;
-  for (const std::int64_t size : rooms) {
+  for (const std::int64_t size : sizes) {
     const InferenceGraph graph = weights.model().graph(size, most, as_bytes);
     const ArenaPlan arena = plan_arena(graph.graph);
     SizedProgram& sized = programs_.try_emplace(size, graph.graph, arena, device).first->second;
