@@ -102,11 +102,48 @@ def test_a_pass_that_was_left_is_followed_by_a_new_epoch(data):
         tutti.Loader(data | {"batch_size": 5}).load_state_dict(state)
 
 
+def test_an_interrupt_between_an_answer_and_its_use_shifts_nothing(data, monkeypatch):
+    wanted, loader = list(tutti.Loader(data)), tutti.Loader(data)
+    answer = loader._feed._answer
+
+    def interrupted():
+        answer()
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(loader._feed, "_answer", interrupted)
+        next(iter(loader))
+    assert_same(list(loader), wanted)
+
+
+def test_the_child_ends_with_its_reader_while_it_is_busy(data):
+    """It waits for requests that never come, as it might for a slow disk."""
+    with open("run.yaml", "w") as file:
+        json.dump({"data": data}, file)
+    pipe = subprocess.PIPE
+    with subprocess.Popen([program(), "feed", "run.yaml", "--shared-file=9"], stdin=pipe, stdout=pipe) as child:
+        child.stdout.readline()
+        child.stdout.close()
+        assert child.wait(60) == 0
+
+
+def test_a_loader_from_before_the_job_s_ranks_were_known_is_refused(data, monkeypatch):
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    loader = tutti.Loader(data)
+    monkeypatch.setenv("WORLD_SIZE", "8")
+    with pytest.raises(tutti.TuttiError, match="init_process_group"):
+        iter(loader)
+
+
 def test_validation_is_apart_and_not_augmented(data):
     data["validation"] = {"fraction": 0.3}
     validation = tutti.Loader(data, split="validation")
     got = joined(validation)
     assert sorted([*got["row"], *joined(tutti.Loader(data))["row"]]) == list(range(ROWS))
+    next(iter(validation))
+    with pytest.raises(tutti.TuttiError, match="ranks = 1"):
+        tutti.Loader(data, split="validation", rank=0, ranks=2).load_state_dict(validation.state_dict())
     mean, std = (np.array(numbers)[:, None, None] for numbers in validation.fields["image"][2:4])
     with h5py.File("a.h5") as file:
         np.testing.assert_allclose(got["image"], (file["image"][()][got["row"]] - mean) / std, atol=1e-6)

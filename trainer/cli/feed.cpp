@@ -1,11 +1,15 @@
 // The other end of tutti.Loader. Standard output gets one line of JSON that describes the batches. Then each line of
-// standard input, "BATCH OFFSET", has that batch written into the shared file, and is answered with its sample count.
+// standard input, "TICKET BATCH OFFSET", has that batch written into the shared file, and is answered with
+// "TICKET SAMPLES".
 
+#include <poll.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <iostream>
 #include <nlohmann/json.hpp>
+#include <thread>
 
 #include "runtime/base/text.h"
 #include "trainer/cli/commands.h"
@@ -83,9 +87,20 @@ nlohmann::json describe_feed(const DataFeed& feed, const BatchSlots& slots) {
             {"shuffle_lanes", shuffle.lanes}}}};
 }
 
-void serve(const RunArguments& arguments, const FeedOptions& options) {
-  // Slurm warns all of a job's processes. What follows is up to the reader, who ends this one.
+// Slurm warns all of a job's processes, and what follows is up to the reader. If that is killed, this one should not go
+// on measuring its data for hours.
+void end_only_with_reader() {
   for (const int number : {SIGTERM, SIGUSR1, SIGUSR2}) std::signal(number, SIG_IGN);
+  std::thread([] {
+    pollfd answers{STDOUT_FILENO, 0, 0};
+    while (poll(&answers, 1, -1) < 0 && errno == EINTR) {
+    }
+    if ((answers.revents & POLLERR) != 0) std::_Exit(0);
+  }).detach();
+}
+
+void serve(const RunArguments& arguments, const FeedOptions& options) {
+  end_only_with_reader();
   const RankPlace& place = options.place;
   if (place.rank >= place.ranks) reject("there is no rank {} among {}", place.rank, place.ranks);
   RunSpec spec = read_data_only_spec(arguments.run_file, arguments.overrides, false);
@@ -93,10 +108,12 @@ void serve(const RunArguments& arguments, const FeedOptions& options) {
   DataFeed feed(std::move(spec), std::move(sources), options.split == "validation", place);
   BatchSlots slots(options.shared_file, feed.columns());
   std::cout << describe_feed(feed, slots).dump(-1, ' ', true, nlohmann::json::error_handler_t::replace) << '\n';
+  std::int64_t ticket = 0;
   std::int64_t batch = 0;
   std::int64_t slot = 0;
-  while (std::cout.flush() && std::cin >> batch >> slot && batch >= 0) {
-    std::cout << feed.fill(batch, slots.places(slot)) << '\n';
+  while (std::cout.flush() && std::cin >> ticket >> batch >> slot && batch >= 0) {
+    const std::int64_t samples = feed.fill(batch, slots.places(slot));
+    std::cout << ticket << ' ' << samples << '\n';
   }
 }
 

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import ctypes
+import itertools
 import json
 import mmap
 import os
@@ -10,7 +11,7 @@ import subprocess
 import tempfile
 import weakref
 from collections.abc import Sequence
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +24,12 @@ from tutti.errors import TuttiError
 MOST_AHEAD = 64
 
 Slot = tuple[mmap.mmap, int, int]  # a mapping, the offset in it, and the offset in the file
+
+
+class _Request(NamedTuple):
+    ticket: int
+    batch: int
+    slot: Slot
 
 
 class _Slots:
@@ -67,8 +74,7 @@ def _end(process: subprocess.Popen[bytes], files: contextlib.ExitStack, owner: i
     if os.getpid() == owner:  # and not a fork of it
         process.kill()
         process.wait()
-        with contextlib.suppress(BrokenPipeError):
-            files.close()
+        files.close()
 
 
 class Feed:
@@ -98,7 +104,8 @@ class Feed:
             raise
         self._ahead = min(self.facts["prefetch"], MOST_AHEAD)
         self._slots = _Slots(shared, self.facts["slot_bytes"], self._ahead + 2)
-        self._asked: collections.deque[tuple[int, Slot]] = collections.deque()
+        self._asked: collections.deque[_Request] = collections.deque()
+        self._tickets = itertools.count()
 
     def _answer(self) -> bytes:
         if line := self._answers.readline():
@@ -114,20 +121,23 @@ class Feed:
             raise TuttiError("this Loader has been closed")
         if os.getpid() != self._owner:
             raise TuttiError("a Loader works only in the process that made it. It needs no DataLoader or workers")
-        while self._asked and self._asked[0][0] != index:
-            self._answer()
-            self._slots.returned.append(self._asked.popleft()[1])
-        with contextlib.suppress(BrokenPipeError):  # the answer tells why
-            while len(self._asked) <= self._ahead:
-                wanted = self._asked[-1][0] + 1 if self._asked else index
-                if wanted % self.facts["batches"] >= per_epoch:
-                    wanted += -wanted % self.facts["batches"]
-                slot = self._slots.take()
-                self._asked.append((wanted, slot))
-                self._requests.write(b"%d %d\n" % (wanted, slot[2]))
-            self._requests.flush()
-        samples = int(self._answer())
-        memory = self._slots.lend(self._asked.popleft()[1])
+        if self._asked and self._asked[0].batch != index:
+            # Requests are served in order, so later ones may take these slots at once.
+            dropped, self._asked = self._asked, collections.deque()
+            self._slots.returned += [request.slot for request in dropped]
+        while len(self._asked) <= self._ahead:
+            wanted = self._asked[-1].batch + 1 if self._asked else index
+            if wanted % self.facts["batches"] >= per_epoch:
+                wanted += -wanted % self.facts["batches"]
+            request = _Request(next(self._tickets), wanted, self._slots.take())
+            with contextlib.suppress(BrokenPipeError):  # the answer tells why
+                os.write(self._requests.fileno(), b"%d %d %d\n" % (request.ticket, wanted, request.slot[2]))
+            self._asked.append(request)
+        # Wherever a Ctrl-C strikes, no answer is taken for another request's.
+        ticket, request = -1, self._asked.popleft()
+        while ticket != request.ticket:
+            ticket, samples = map(int, self._answer().split())
+        memory = self._slots.lend(request.slot)
         return {
             field["name"]: np.ndarray((samples, *field["shape"]), field["dtype"], memory, field["offset"])
             for field in self.facts["fields"]

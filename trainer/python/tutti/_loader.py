@@ -88,6 +88,8 @@ class Loader:
             for field in facts["fields"]
         }
         self._order: dict[str, Any] = facts["order"] | {"split": split}
+        if split == "validation":  # whose batches differ with the number of ranks
+            self._order["ranks"] = self.ranks
         self.samples: int = self._order["samples"]
         self.batch_samples = 0  # of the last batch, over all ranks
         is_cut = drop_last and self.samples % self._order["batch_size"] != 0
@@ -116,8 +118,9 @@ class Loader:
         self._goes_on, self._pass = True, None
 
     def __iter__(self) -> Iterator[dict[str, torch.Tensor]]:
-        if self._follows_job and self.ranks == 1 and find_place().ranks > 1:
-            raise TuttiError("this Loader was made before init_process_group, so all ranks would get the same samples")
+        place = find_place()
+        if self._follows_job and place.ranks > 1 and (place.rank, place.ranks) != (self.rank, self.ranks):
+            raise TuttiError("this Loader was made before init_process_group, so ranks would get the same samples")
         return self._batches()
 
     def _batches(self) -> Iterator[dict[str, torch.Tensor]]:
