@@ -120,6 +120,73 @@ def test_dates_go_on_beyond_the_files_by_their_calendar(tutti, calendar, days, w
     assert [row["time"] for row in table(tutti, forecaster(tutti))] == wanted
 
 
+def test_a_forecast_is_dated_by_the_clock_that_its_windows_go_by(tutti):
+    """A plain dataset `time`; one file a step; and trajectories with times of their own."""
+    values = RANDOM(0).normal(size=(4, 2))
+    write_arrays(tutti.folder / "a.h5", u=values, time=[0, 5, 10, 15])
+    write_arrays(tutti.folder / "runs.h5", u=values.reshape(2, 2, 2), time=[[0, 5], [7, 9]])
+    for index, row in enumerate(values):
+        write_arrays(tutti.folder / f"step-{index}.h5", u=row, time=5 * index)
+    for files, data, keys, wanted in [
+        ("a.h5", {}, {}, [(0, 5), (5, 10), (10, 15), (15, 20)]),
+        ("step-*.h5", {"samples": "files"}, {}, [(0, 5), (5, 10), (10, 15), (15, 20)]),
+        ("runs.h5", {}, {"step_axis": 0}, [(0, 5), (5, 10), (7, 9), (9, 11)]),
+    ]:
+        fields = {"input": {"dataset": "u"} | keys, "target": {"dataset": "u", "steps": 1} | keys}
+        folder = frozen_run(tutti, {"train": files} | data | fields, [{"linear": {"units": 2}}])
+        assert [(int(row["init_time"]), int(row["time"])) for row in table(tutti, folder, data=files)] == wanted
+
+
+def test_an_input_s_valid_time_does_not_name_the_times_that_forecasts_start_from(tutti):
+    write_grid(tutti.folder / "a.h5", {"valid_time": ([0, 6, 12], {})}, u=(np.ones((3, 2)), "valid_time"))
+    fields = {"input": {"dataset": "u"}, "target": {"dataset": "u", "steps": 1}}
+    folder = frozen_run(tutti, {"train": "a.h5"} | fields, [{"linear": {"units": 2}}])
+    for flags, wanted in ([], [6, 12, 18]), (["--rollout", "2"], [[6, 12], [12, 18], [18, 24]]):
+        got = predicted(tutti, folder, *flags)
+        assert {name: got[name].tolist() for name in got if "time" in name} == {
+            "init_time": [0, 6, 12],
+            "valid_time": wanted,
+        }
+
+
+def two_headed_run(tutti, fields, second_loss, second_units):
+    model = [{"linear": {"from": "past", "units": n, "name": name}} for name, n in (("a", 1), ("b", second_units))]
+    losses = [{"type": "mse", "output": "a", "target": "first"}, {"type": second_loss, "target": "second"}]
+    config = {"data": {"train": "a.h5", "fields": fields, "batch_size": 2}, "model": model, "losses": losses}
+    return tutti.train(config | {"optimizer": FROZEN, "train": {"iterations": 1}}).output
+
+
+def test_outputs_for_different_times_name_their_own(tutti):
+    write_arrays(tutti.folder / "a.h5", u=np.ones((4, 1)), time=[0, 5, 10, 15])
+    fields = {name: {"dataset": "u", "steps": step} for step, name in enumerate(["past", "first", "second"])}
+    got = predicted(tutti, two_headed_run(tutti, fields, "mse", 1))
+    times = {name: got[name][0] for name in got if "time" in name}
+    assert times == {"time": 0, "init_time": 0, "a_valid_time": 5, "b_valid_time": 10}
+
+
+def test_names_of_samples_and_of_absent_targets_are_written(tutti):
+    coordinates = {"station": ([b"oslo", b"lima"], {})}
+    x, y = (np.ones((2, 3)), "station"), (np.ones(2), "station")
+    write_grid(tutti.folder / "a.h5", coordinates, x=x, rain=y, snow=y)
+    write_grid(tutti.folder / "new.h5", coordinates, x=x)
+    data = {"train": "a.h5", "input": {"dataset": "x"}, "target": {"dataset": ["rain", "snow"]}}
+    rows = table(tutti, frozen_run(tutti, data, [{"linear": {"units": 2}}]), data="new.h5")
+    assert list(rows[0]) == ["station", "predictions_rain", "predictions_snow"]
+    assert [row["station"] for row in rows] == ["oslo", "lima"]
+
+
+def test_ids_beside_a_virtual_dataset_are_not_taken_from_its_sources(tutti):
+    layout = h5py.VirtualLayout((4, 3), "f8")
+    for index in range(2):
+        write_arrays(tutti.folder / f"part-{index}.h5", input=np.ones((2, 3)), id=[0, 1])
+        layout[2 * index : 2 * index + 2] = h5py.VirtualSource(f"part-{index}.h5", "input", (2, 3))
+    write_arrays(tutti.folder / "a.h5", target=np.ones(4), id=[5, 6, 7, 8])
+    with h5py.File(tutti.folder / "a.h5", "r+") as file:
+        file.create_virtual_dataset("input", layout)
+    folder = frozen_run(tutti, data_of(["input", "target"]), [{"linear": {"units": 1}}])
+    assert list(predicted(tutti, folder, "--keep", "id")["id"]) == [5, 6, 7, 8]
+
+
 def test_a_flat_output_takes_the_targets_grid_and_units(tutti):
     values = write_weather(tutti.folder / "a.h5", np.arange(4))
     data = {"train": "a.h5", "input": {"dataset": "u"}, "target": {"dataset": "t"}}
@@ -205,6 +272,17 @@ def test_without_steps_the_output_is_the_next_input(tutti):
 def test_a_rollout_whose_steps_do_not_follow_on_is_refused(tutti):
     write_weather(tutti.folder / "a.h5", np.arange(6))
     attempt(tutti, forecaster(tutti, steps=2), "--rollout", "2").assert_error("--rollout", "'t'", "step 1")
+
+
+def test_a_rollout_does_not_read_the_classes_that_it_should_forecast(tutti):
+    write_arrays(tutti.folder / "a.h5", u=np.ones(6), state=np.arange(6) % 2)
+    fields = {
+        "past": {"dataset": ["u", "state"]},
+        "first": {"dataset": "u", "steps": 1},
+        "second": {"dataset": "state", "steps": 1},
+    }
+    folder = two_headed_run(tutti, fields, "cross_entropy", 2)
+    attempt(tutti, folder, "--rollout", "2").assert_error("--rollout", "'state'", "data.fields.second")
 
 
 def segmenter(tutti, sizes, layers=()):

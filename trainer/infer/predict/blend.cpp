@@ -40,7 +40,7 @@ Blend::Blend(const Output& output, const io::Source& source, double overlap, std
 void Blend::begin_sample() {
   const Shape patch = patch_size(source_);
   const io::PatchPoint extent = source_.samples().extent_of(sample_);
-  tiles_.emplace(extent, io::last_extents(patch, patch.size()), overlap_);
+  tiles_ = io::Tiles(extent, io::last_extents(patch, patch.size()), overlap_);
   extent_ = output_.patch_axis ? Shape(extent.end() - patch.size(), extent.end()) : size_;
   slice_ = element_count(axes_from(extent_, 1));
   std::vector<Shape> picks;
@@ -54,8 +54,7 @@ void Blend::begin_sample() {
 template <class T>
 void Blend::add(const T* tile, const Emit& emit) {
   if (tile_ == 0) begin_sample();
-  if (!tiles_) return;
-  const io::PatchPoint place = (*tiles_)[tile_].corner;
+  const io::PatchPoint place = tiles_[tile_].corner;
   const Shape corner = output_.patch_axis ? Shape(place.end() - size_.size(), place.end()) : Shape{0};
   emit_until(corner[0], emit);
   std::int64_t origin = 0;
@@ -72,7 +71,7 @@ void Blend::add(const T* tile, const Emit& emit) {
       }
     }
   }
-  if (++tile_ < tiles_->count()) return;
+  if (++tile_ < tiles_.count()) return;
   emit_until(extent_[0], emit);
   tile_ = 0;
   ++sample_;

@@ -32,7 +32,7 @@ class Blend {
   std::vector<float> window_;
 
   std::int64_t sample_;
-  std::optional<io::Tiles> tiles_;
+  io::Tiles tiles_{{1, 1, 1, 1}, {1, 1, 1, 1}};
   std::int64_t tile_ = 0;
   Shape extent_;
   std::int64_t slice_ = 1;  // pixels at one place along the first axis

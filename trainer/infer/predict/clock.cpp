@@ -79,7 +79,7 @@ bool advance(std::vector<Time>& times, const Labels& clock, const std::vector<Ra
   for (const Range stretch : stretches) {
     if (anchor == anchors.end() || *anchor >= stretch.end) continue;
     const Series<Time> series({times.data() + stretch.begin, times.data() + stretch.end}, clock);
-    if (!series.has_step() && steps != Shape{0}) return false;
+    if (!series.has_step()) return false;
     for (; anchor != anchors.end() && *anchor < stretch.end; ++anchor) {
       for (const std::int64_t step : steps) later.push_back(series.later(times[*anchor], step));
     }
@@ -92,6 +92,7 @@ bool advance(std::vector<Time>& times, const Labels& clock, const std::vector<Ra
 
 std::optional<Labels> later_times(Labels clock, const std::vector<Range>& series, const Shape& anchors,
                                   const Shape& steps) {
+  if (steps == Shape{0}) return clock.take(anchors);
   if (clock.kind == Labels::Kind::text) return std::nullopt;
   const bool is_known = clock.holds_reals() ? advance(clock.reals, clock, series, anchors, steps)
                                             : advance(clock.integers, clock, series, anchors, steps);

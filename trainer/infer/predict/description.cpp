@@ -19,12 +19,6 @@ std::vector<FieldAxis> unnamed_axes(const Shape& shape) {
   return axes;
 }
 
-Shape shape_of(const std::vector<FieldAxis>& axes) {
-  Shape shape(axes.size());
-  std::ranges::transform(axes, shape.begin(), &FieldAxis::length);
-  return shape;
-}
-
 // Pairs the axes up from the end, for as long as their lengths agree. Gives how many it has named.
 template <class Allows>
 int name_from_end(std::vector<FieldAxis>& axes, const std::vector<FieldAxis>& known, Allows allows) {
@@ -39,6 +33,19 @@ int name_from_end(std::vector<FieldAxis>& axes, const std::vector<FieldAxis>& kn
     ++named;
   }
   return named;
+}
+
+// What is known of a target's first axes without its files: the steps, and then the variables.
+void name_by_run_file(std::vector<FieldAxis>& axes, const io::FieldSpec& target) {
+  if (!target.select.empty() || !target.transpose.empty() || !target.shape.empty()) return;
+  auto axis = axes.begin();
+  if (target.steps_add_axis) {
+    if (axis == axes.end() || axis->length() != std::ssize(target.steps)) return;
+    *axis++ = {AxisKind::steps, "step", target.steps, {}};
+  }
+  if (axis == axes.end() || axis->length() != std::ssize(target.joined)) return;
+  *axis = {AxisKind::channels, "channel", axis->picks, {}};
+  for (const io::VariableSpec& variable : target.joined) axis->labels.push_back(last_name(variable.dataset));
 }
 
 std::optional<std::size_t> class_axis_of(const Output& output) {
@@ -138,17 +145,14 @@ FieldAxes Description::output_axes(std::size_t index, std::int64_t sample) const
     if (std::ssize(target.class_names) == classes.length()) classes.labels = target.class_names;
   }
   if (targets_[index]) {
-    const FieldAxes known = axes_of(*targets_[index], target, 0);
+    FieldAxes known = axes_of(*targets_[index], target, 0);
     const bool is_flattened =
-        shape.size() == 1 && !class_axis && known.axes.size() > 1 && shape[0] == element_count(shape_of(known.axes));
+        shape.size() == 1 && !class_axis && known.axes.size() > 1 && shape[0] == element_count(lengths_of(known.axes));
     if (is_flattened && (root_.has_dimensions || target.steps_add_axis)) return known;
     result.part = known.part;
     if (name_from_end(result.axes, known.axes, [](auto&&...) { return true; }) > 0) return result;
   }
-  if (target.steps_add_axis && target.select.empty() && target.transpose.empty() && target.shape.empty() &&
-      !class_axis && shape[0] == std::ssize(target.steps)) {
-    result.axes[0] = {AxisKind::steps, "step", target.steps, {}};
-  }
+  if (!class_axis) name_by_run_file(result.axes, target);
   // Equal lengths alone may be chance, as with three channels and three levels.
   const auto is_likely = [&](std::size_t axis, const FieldAxis& known) {
     const bool was_trained_on = std::ranges::count(target.dimensions, known.name, last_name) > 0;
@@ -203,7 +207,7 @@ void Description::add_output(Scope& scope, std::size_t index) {
     add_rollout_axis(output, field.axes, array.shape);
     steps_[index] = {};
   }
-  array.written_shape = shape_of(field.axes);
+  array.written_shape = lengths_of(field.axes);
   for (const FieldAxis& axis : field.axes) {
     array.dimensions.push_back(
         add_dimension(scope, axis, fmt::format("{}_axis_{}", array.name, array.dimensions.size())));
@@ -303,9 +307,9 @@ void Description::add_by_sample(LabelArray array) {
 }
 
 // The time coordinate is the one that the predictions are for, if they are all for one; else the one they start from.
-void Description::add_times(const SampleLabels& samples) {
+std::vector<LabelArray> Description::times_of(const SampleLabels& samples) {
   std::optional<LabelArray> start = samples.times({0});
-  if (!start) return;
+  if (!start) return {};
   sample_coordinates_.insert(start->name);
   std::vector<Steps> distinct;
   for (const Steps& each : steps_) {
@@ -324,15 +328,26 @@ void Description::add_times(const SampleLabels& samples) {
     if (!dimension.empty()) times->shape.push_back(std::ssize(steps));
     valid.push_back(std::move(*times));
   }
-  add_by_sample(valid.size() == 1 && distinct.size() == 1 && valid[0].shape.size() == 1 ? valid[0] : *start);
-  const auto add_as = [&](LabelArray times, const char* name, const char* meaning) {
+  if (distinct.empty()) return {*start};
+  const bool is_for_one_time = valid.size() == 1 && distinct.size() == 1 && valid[0].shape.size() == 1;
+  std::vector<LabelArray> all{is_for_one_time ? valid[0] : *start};
+  // The input's may have either name itself, as ERA5's has.
+  if (start->name == "init_time" || start->name == "valid_time") {
+    all[0].name = is_for_one_time ? "valid_time" : "init_time";
+  }
+  const auto add_as = [&](LabelArray times, const std::string& name, const char* meaning) {
     times.name = name;
     std::erase_if(times.attributes, [](const auto& entry) { return entry.first != "units"; });
     times.attributes["long_name"] = meaning;
-    add_by_sample(std::move(times));
+    if (times.name != all[0].name) all.push_back(std::move(times));
   };
-  if (!distinct.empty()) add_as(*start, "init_time", "time that the prediction starts from");
-  for (const LabelArray& times : valid) add_as(times, "valid_time", "time that the prediction is for");
+  add_as(*start, "init_time", "time that the prediction starts from");
+  for (std::size_t index = 0; index < valid.size(); ++index) {
+    const std::string& output = outputs_[std::ranges::find(steps_, distinct[index]) - steps_.begin()].head.name;
+    add_as(valid[index], distinct.size() > 1 ? output + "_valid_time" : "valid_time",
+           "time that the prediction is for");
+  }
+  return all;
 }
 
 void Description::add_kept(const SampleLabels& samples, const std::string& name) {
@@ -348,13 +363,16 @@ void Description::add_kept(const SampleLabels& samples, const std::string& name)
 }
 
 void Description::add_sample_labels(const std::vector<std::string>& kept) {
-  const io::Source& source = *data_.sources()[lead_];
-  SampleLabels samples(source, model_.inputs()[lead_].field);
+  const auto takes_steps = [](const io::FieldSpec& field) { return !field.steps.empty() || field.step_axis; };
+  SampleLabels samples(*data_.sources()[lead_], model_.inputs()[lead_].field,
+                       std::ranges::any_of(model_.spec().data.fields, takes_steps));
   unless_unreadable([&] { samples.find_coordinates(); });
   root_.has_dimensions |= samples.has_dates();
-  root_.sample_dimension = root_.claim(samples.dimension());
-  add_times(samples);
-  for (LabelArray& array : samples.coordinates(source.samples().span().size() > 1)) {
+  std::vector<LabelArray> times = times_of(samples);
+  const bool is_time = sample_coordinates_.contains(samples.dimension());
+  root_.sample_dimension = root_.claim(is_time ? times.front().name : samples.dimension());
+  for (LabelArray& array : times) add_by_sample(std::move(array));
+  for (LabelArray& array : samples.coordinates()) {
     sample_coordinates_.insert(array.name);
     add_by_sample(std::move(array));
   }

@@ -34,14 +34,14 @@ class Description {
 
   void unless_unreadable(const std::function<void()>& read_coordinates);
   [[nodiscard]] bool varies(const Output& output) const;
-  [[nodiscard]] FieldAxes output_axes(std::size_t output, std::int64_t sample) const;
+  [[nodiscard]] FieldAxes output_axes(std::size_t index, std::int64_t sample) const;
   void add_rollout_axis(const Output& output, std::vector<FieldAxis>& axes, Shape& shape) const;
-  void add_output(Scope& scope, std::size_t output);
-  std::string add_dimension(Scope& scope, const FieldAxis& axis, const std::string& made_up_name);
+  void add_output(Scope& scope, std::size_t index);
+  static std::string add_dimension(Scope& scope, const FieldAxis& axis, const std::string& made_up_name);
   void add_grid(Scope& scope, const FieldAxes& field, OutputArray& array);
   [[nodiscard]] bool differs_between_files(const std::string& name, const Labels& values);
   void add_sample_labels(const std::vector<std::string>& kept);
-  void add_times(const SampleLabels& samples);
+  std::vector<LabelArray> times_of(const SampleLabels& samples);
   void add_kept(const SampleLabels& samples, const std::string& name);
   void add_by_sample(LabelArray array);
 

@@ -79,12 +79,6 @@ std::vector<FieldAxis> joined_axes(const std::vector<PickedFrame>& frames, const
   return axes;
 }
 
-Shape lengths_of(const std::vector<FieldAxis>& axes) {
-  Shape shape(axes.size());
-  std::ranges::transform(axes, shape.begin(), &FieldAxis::length);
-  return shape;
-}
-
 template <class T>
 std::vector<T> picked(const std::vector<T>& values, const Shape& indices) {
   std::vector<T> result;
@@ -121,6 +115,12 @@ std::vector<FieldAxis> reshaped(const std::vector<FieldAxis>& axes, const Shape&
 }
 
 }  // namespace
+
+Shape lengths_of(const std::vector<FieldAxis>& axes) {
+  Shape shape(axes.size());
+  std::ranges::transform(axes, shape.begin(), &FieldAxis::length);
+  return shape;
+}
 
 Shape picks_of(const io::AxisPick& pick) {
   Shape picks = first_numbers(pick.count);

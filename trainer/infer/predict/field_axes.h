@@ -17,6 +17,8 @@ struct FieldAxis {
   [[nodiscard]] std::int64_t length() const { return std::ssize(picks); }
 };
 
+Shape lengths_of(const std::vector<FieldAxis>& axes);
+
 struct FieldAxes {
   std::vector<FieldAxis> axes;
   const io::Part* part = nullptr;  // whose coordinates go with them

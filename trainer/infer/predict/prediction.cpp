@@ -208,6 +208,7 @@ PredictionReport predict_run(SavedRun run, const PredictionOptions& options, Com
   if (options.rollout > 1 && !rollout->forcings().empty()) {
     request.extras = rollout->forcings();
     std::vector<std::string> names;
+    names.reserve(request.extras.size());
     for (const ExtraField& forcing : request.extras) names.push_back(forcing.spec.dataset);
     report.notes.push_back("the rollout reads what the model does not predict from the files: " + first_few(names));
     data = std::make_unique<const InferenceData>(*model, request, communicator);

@@ -17,8 +17,28 @@ std::string variable_name(const io::VariableSpec& variable) {
 
 bool gives_values(const Output& output) { return output.target && !output.target->holds_classes; }
 
+// Under a captured loss, an output is in the normalised units of what it is compared with.
+Normalisation scale_of(const Output& output, const DataSpec& data) {
+  if (!output.target || output.has_target_units) return output.head.normalisation;
+  const Shape& stored = data.earlier.sample_shapes.at(output.target->name);
+  const bool is_one_of_its_steps = element_count(stored) > element_count(output.head.shape);
+  return normalisation_of(*output.target, axes_from(stored, is_one_of_its_steps ? 1 : 0));
+}
+
 bool changes_with_time(const io::Source& source, const io::FieldSpec& spec) {
   return !spec.is_constant && source.has_frame_for_each_anchor();
+}
+
+// The files' later values would be the very truth that the model is to forecast.
+void refuse_to_read_target(const DataSpec& data, const io::FieldSpec& input, const std::string& variable) {
+  for (const io::FieldSpec& field : data.fields) {
+    const bool is_later = std::ranges::max(steps_taken(field)) > std::ranges::max(steps_taken(input));
+    if (field.is_input() || !is_later || std::ranges::count(field.variables(), variable, variable_name) == 0) continue;
+    reject(
+        "--rollout would read the later steps of '{}' from the files, though the model is trained on them as {}. "
+        "Classes cannot be fed back; a captured model's output can, if it has the name of its field",
+        variable, field.key);
+  }
 }
 
 }  // namespace
@@ -72,13 +92,8 @@ Rollout::Rollout(const InferenceModel& model, const InferenceData& data, const s
   }
   bool has_steps = false;
   for (const Output& output : outputs) {
-    const auto& shapes = model.spec().data.earlier.sample_shapes;
-    const bool is_guessed = output.target && !output.has_target_units;
-    const Shape stored = is_guessed ? shapes.at(output.target->name) : Shape{};
-    const std::size_t skipped = element_count(stored) > element_count(output.head.shape) ? 1 : 0;
-    output_scales_.push_back(is_guessed ? normalisation_of(*output.target, axes_from(stored, skipped))
-                                        : output.head.normalisation);
-    has_steps |= gives_values(output) && !output.target->steps.empty();
+    output_scales_.push_back(scale_of(output, model.spec().data));
+    has_steps |= gives_values(output) && output.target && !output.target->steps.empty();
   }
   has_steps |= std::ranges::any_of(model.inputs(), [](const auto& input) { return !input.field.steps.empty(); });
   has_steps ? feed_by_steps(data) : feed_by_shape();
@@ -197,6 +212,9 @@ std::size_t Rollout::forcing_of(std::size_t input, std::size_t variable, const I
     return each.beside == input && each.spec.dataset == wanted.dataset && each.spec.member == wanted.member;
   });
   if (known != forcings_.end()) return known - forcings_.begin();
+  if (!std::ranges::all_of(outputs_, gives_values)) {
+    refuse_to_read_target(model_.spec().data, field, variable_name(wanted));
+  }
   io::FieldSpec spec;
   spec.name = spec.section = field.name;
   spec.key = field.key;
@@ -231,7 +249,7 @@ void Rollout::store(std::size_t input, double raw, std::int64_t index, std::byte
   const InferenceModel::Input& taken = model_.inputs()[input];
   if (const std::optional<IdRange>& ids = taken.ids) {
     const double id = raw - static_cast<double>(taken.field.first_class);
-    if (!(id >= static_cast<double>(ids->lowest) && id < static_cast<double>(ids->rows)) || id != std::floor(id)) {
+    if (id != std::floor(id) || id < static_cast<double>(ids->lowest) || id >= static_cast<double>(ids->rows)) {
       reject("a later step of {} holds {}, which is none of {}", taken.field.key, raw, ids->meaning());
     }
     reinterpret_cast<std::int32_t*>(values)[index] = static_cast<std::int32_t>(id);

@@ -4,6 +4,7 @@
 
 #include "io/files/file_list.h"
 #include "io/formats/reader/open.h"
+#include "io/samples/column_reader.h"
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
 #include "trainer/infer/predict/clock.h"
@@ -36,6 +37,47 @@ Alignment align(const io::StoredArray& array, const io::Part& part, std::int64_t
   };
   const std::optional<std::size_t> rows = find(part.axis);
   return {rows, find(part.step_axis)};
+}
+
+// Nothing if the coordinate has any other axis.
+std::optional<Alignment> along_frames(io::ArrayFile& file, const io::StoredArray& coordinate, const io::Part& part) {
+  Alignment alignment = part.array.dimensions.empty() ? Alignment{} : align(coordinate, part, 0);
+  if (part.axis && coordinate.name == file.scale_of(part.array, *part.axis)) alignment = {0, std::nullopt};
+  const std::size_t along = (alignment.rows ? 1 : 0) + (alignment.steps ? 1 : 0);
+  return shape_of_values(coordinate).size() == along && !coordinate.is_ragged() ? std::optional(alignment)
+                                                                                : std::nullopt;
+}
+
+// Nothing unless the array has a time for each step: its own, or one that all trajectories share.
+std::optional<Alignment> along_time(const io::StoredArray& times, const io::Part& part) {
+  const Shape shape = shape_of_values(times);
+  const std::int64_t rows = part.axis ? part.array.shape[*part.axis] : 1;
+  if (times.is_ragged()) return std::nullopt;
+  if (part.step_axis && shape == Shape{rows, part.steps()}) return Alignment{0, 1};
+  const std::int64_t length = part.step_axis ? part.steps() : rows;
+  if (element_count(shape) != length) return std::nullopt;
+  if (!part.time_axis()) return Alignment{};
+  if (shape.empty() || shape[0] != length) return std::nullopt;
+  return part.step_axis ? Alignment{std::nullopt, 0} : Alignment{0, std::nullopt};
+}
+
+std::string group_of(const io::Part& part, const io::FieldSpec& spec) {
+  const std::size_t suffix = spec.dataset.size() + (spec.dataset.starts_with('/') ? 0 : 1);
+  return part.array.name.substr(0, part.array.name.size() - std::min(suffix, part.array.name.size()));
+}
+
+// The array of times that windows go by. Without windows, only an axis's own coordinate counts.
+std::optional<std::string> find_clock(io::ArrayFile& file, const io::Part& part, const io::FieldSpec& spec,
+                                      bool has_windows) {
+  const std::optional<std::size_t> axis = part.time_axis();
+  if (!has_windows) return axis ? io::find_time_coordinate(file, part.array, *axis) : std::nullopt;
+  const std::string group = spec.unit == io::SampleUnit::group ? group_of(part, spec) + "/" : "";
+  for (const std::string& name : io::clock_names(file, {.group = group, .lead = &part})) {
+    if (file.kind_of(name) != io::ArrayFile::Kind::array) continue;
+    const io::StoredArray times = file.describe(name, {}, !axis);
+    if (along_time(times, part) && (!times.record.scalar.is_text() || io::read_times(file, times))) return name;
+  }
+  return std::nullopt;
 }
 
 // With a row for each of the part's frames.
@@ -109,8 +151,8 @@ io::StoredArray describe_kept(io::ArrayFile& file, const std::string& name, cons
 
 }  // namespace
 
-SampleLabels::SampleLabels(const io::Source& source, io::FieldSpec spec)
-    : source_(source), variable_(source.variables().front()), spec_(std::move(spec)) {}
+SampleLabels::SampleLabels(const io::Source& source, io::FieldSpec spec, bool has_windows)
+    : source_(source), variable_(source.variables().front()), spec_(std::move(spec)), has_windows_(has_windows) {}
 
 Shape SampleLabels::frames() const {
   Shape frames = first_numbers(source_.rows());
@@ -125,22 +167,21 @@ void SampleLabels::find_coordinates() {
   for (const io::Part& part : variable_.parts()) {
     io::ArrayFile& file = open(part.array.file);
     std::vector<std::string> names = io::find_coordinates(file, part.array);
-    const std::optional<std::size_t> time_axis = part.time_axis();
-    const auto clock = time_axis ? io::find_time_coordinate(file, part.array, *time_axis) : std::nullopt;
-    if (clock && std::ranges::count(names, *clock) == 0) names.push_back(*clock);
+    const std::optional<std::string> clock = find_clock(file, part, spec_, has_windows_);
+    if (clock) {
+      std::erase_if(names, [&](const std::string& name) { return last_name(name) == last_name(*clock); });
+      names.push_back(*clock);
+    }
     const bool is_first = &part == &variable_.parts().front();
     if (is_first && clock) clock_name = last_name(*clock);
     std::vector<LabelArray> found;
     for (const std::string& name : names) {
-      const io::StoredArray array = file.describe(name);
-      Alignment alignment = part.array.dimensions.empty() ? Alignment{} : align(array, part, 0);
-      if (part.axis && name == file.scale_of(part.array, *part.axis)) alignment = {0, std::nullopt};
-      if (name == clock) alignment = part.step_axis ? Alignment{std::nullopt, 0} : Alignment{0, std::nullopt};
-      const std::size_t along = (alignment.rows ? 1 : 0) + (alignment.steps ? 1 : 0);
+      const io::StoredArray array = file.describe(name, {}, !part.time_axis());
+      const auto alignment = name == clock ? along_time(array, part) : along_frames(file, array, part);
       const auto known = std::ranges::find(arrays, last_name(name), &LabelArray::name);
-      if (shape_of_values(array).size() != along || array.is_ragged() || (!is_first && known == arrays.end())) continue;
+      if (!alignment || (!is_first && known == arrays.end())) continue;
       LabelArray all = is_first ? LabelArray{} : std::move(*known);
-      if (extend(all, spread(file, array, part, alignment, {}))) found.push_back(std::move(all));
+      if (extend(all, spread(file, array, part, *alignment, {}))) found.push_back(std::move(all));
     }
     arrays = std::move(found);
     if (arrays.empty()) return;
@@ -156,8 +197,8 @@ void SampleLabels::find_coordinates() {
 std::string SampleLabels::dimension() const {
   const io::Part& part = variable_.parts().front();
   const bool is_one_series = series().size() == 1 && !part.step_axis;
-  if (!is_one_series || !part.axis) return "sample";
-  if (*part.axis < part.array.dimensions.size()) return last_name(part.array.dimensions[*part.axis]);
+  if (!is_one_series) return "sample";
+  if (part.axis && *part.axis < part.array.dimensions.size()) return last_name(part.array.dimensions[*part.axis]);
   return clock_ ? clock_->name : "sample";
 }
 
@@ -172,11 +213,12 @@ std::vector<Range> SampleLabels::series() const {
   return stretches;
 }
 
-std::vector<LabelArray> SampleLabels::coordinates(bool has_windows) const {
+std::vector<LabelArray> SampleLabels::coordinates() const {
   std::vector<LabelArray> arrays;
+  arrays.reserve(by_frame_.size());
   for (const LabelArray& array : by_frame_) arrays.push_back(with_rows(array, frames()));
   const bool has_rows = spec_.unit == io::SampleUnit::row;
-  if (has_rows && !spec_.step_axis && (!has_windows || clock_)) return arrays;
+  if (has_rows && !spec_.step_axis && (source_.samples().span().size() == 1 || clock_)) return arrays;
   std::vector<std::string> files;
   std::vector<std::string> groups;
   Shape rows;
@@ -184,9 +226,8 @@ std::vector<LabelArray> SampleLabels::coordinates(bool has_windows) const {
   for (const std::int64_t frame : frames()) {
     const io::Part& part = variable_.parts()[variable_.part_of(frame)];
     const std::int64_t local = variable_.in_part(variable_.part_of(frame), frame);
-    const std::size_t suffix = spec_.dataset.size() + (spec_.dataset.starts_with('/') ? 0 : 1);
     files.push_back(part.array.file);
-    groups.push_back(part.array.name.substr(0, part.array.name.size() - std::min(suffix, part.array.name.size())));
+    groups.push_back(group_of(part, spec_));
     rows.push_back(local / part.steps());
     steps.push_back(part.step_axis ? local % part.steps() : local);
   }
@@ -235,10 +276,17 @@ LabelArray SampleLabels::keep(const io::FieldSpec& wanted, const std::vector<std
     reject("--keep copies one dataset as it is stored, but {} joins, shifts or turns its values. Name a dataset",
            wanted.key);
   }
+  const std::vector<std::string> paths = io::expand_files(files);
+  // The parts of a virtual dataset lie in its sources, where a dataset of the same name may hold something else.
+  if (const auto first = io::open_array_file(paths.front());
+      first->kind_of(spec_.dataset) == io::ArrayFile::Kind::array &&
+      first->kind_of(wanted.dataset) == io::ArrayFile::Kind::array) {
+    lies_apart |= variable_.parts().front().array.file != first->path();
+  }
   if (auto beside = lies_apart ? std::nullopt : keep_beside_input(wanted))
     return with_rows(std::move(*beside), frames());
   LabelArray all;
-  for (const std::string& path : io::expand_files(files)) {
+  for (const std::string& path : paths) {
     const std::unique_ptr<io::ArrayFile> file = io::open_array_file(path);
     const bool is_one_sample = wanted.unit == io::SampleUnit::file;
     io::Part whole{describe_kept(*file, wanted.dataset, wanted, is_one_sample), std::nullopt};

@@ -8,8 +8,8 @@ namespace tutti::predict {
 // What the files say about each sample, besides its values. The first axis of every array counts the samples.
 class SampleLabels {
  public:
-  // Goes by one input. The source must outlive it.
-  SampleLabels(const io::Source& source, io::FieldSpec spec);
+  // Goes by one input of a run, in which any field may take steps. The source must outlive it.
+  SampleLabels(const io::Source& source, io::FieldSpec spec, bool has_windows);
 
   // Those that every file has. If it rejects one that cannot be read, none is left.
   void find_coordinates();
@@ -19,7 +19,7 @@ class SampleLabels {
   [[nodiscard]] bool has_dates() const { return clock_ && clock_->values.kind == Labels::Kind::time; }
 
   // The input's coordinates along the samples, but for time. Where those do not tell, their files, groups and rows.
-  [[nodiscard]] std::vector<LabelArray> coordinates(bool has_windows) const;
+  [[nodiscard]] std::vector<LabelArray> coordinates() const;
 
   // By sample, then step. Nothing without a time coordinate, or if that does not show its step.
   [[nodiscard]] std::optional<LabelArray> times(const Shape& steps) const;
@@ -37,6 +37,7 @@ class SampleLabels {
   const io::Source& source_;
   const io::Variable& variable_;
   io::FieldSpec spec_;
+  bool has_windows_;
   std::vector<LabelArray> by_frame_;  // the coordinates
   std::optional<LabelArray> clock_;   // by frame too
 };

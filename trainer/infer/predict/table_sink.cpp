@@ -61,6 +61,7 @@ class TableSink : public Sink {
     for (const auto& [first, pieces] : held_) {
       const Range samples = pieces.front().piece.samples;
       std::vector<std::vector<std::byte>> values;
+      values.reserve(outputs_.size());
       for (const OutputArray& array : outputs_) {
         values.emplace_back(samples.size() * element_count(array.shape) * array.value_bytes);
       }
