@@ -73,6 +73,7 @@ def test_it_writes_over_no_input(tutti):
     write_arrays(tutti.folder / "a.h5", row=np.arange(4))
     for out in ("a.h5", "job.yaml"):
         attempt_preview(tutti, data_of(["row"]), out=out).assert_error(out, "inputs")
+    attempt_preview(tutti, data_of(["row"]), out="samples.zarr").assert_error("samples.zarr", "format")
     preview(tutti, data_of(["row"]))
     tutti("preview", "job.yaml", "--out", "samples.h5").assert_error("--overwrite")
     with h5py.File(tutti.folder / "a.h5") as file:
@@ -103,3 +104,16 @@ def test_the_page_draws_each_kind_of_field(tutti, browser):
         canvas.drawImage(image, 0, 0);
         return [image.naturalHeight, image.naturalWidth, ...canvas.getImageData(0, 0, 2, 1).data];"""
     assert page.run(corner) == [6, 5, 255, 0, 0, 255, 0, 0, 0, 255]
+
+
+def test_the_page_names_steps_and_variables_and_takes_them_for_no_volume(tutti, browser):
+    names = ["<b>", *"abcdefgh"]
+    write_arrays(tutti.folder / "a.h5", **{name: RANDOM(3).normal(size=(3, 9, 10)) for name in names})
+    fields = {
+        "past": {"dataset": names, "steps": [-1, 0]},
+        "point": {"dataset": names[:2], "select": ":, 0, 0", "std": 2},
+    }
+    attempt_preview(tutti, data_of([]) | {"fields": fields}, out="samples.html").assert_done()
+    page = browser.open(tutti.folder / "samples.html")
+    assert page.texts("figcaption")[:8] == [f"[step -1, {name}, :, :]" for name in names[:8]]
+    assert page.rows("table")[0][2].startswith("<b>: ")

@@ -1,5 +1,8 @@
 #include "trainer/run/destination.h"
 
+#include <algorithm>
+#include <array>
+
 #include "io/files/file.h"
 #include "io/files/file_list.h"
 #include "io/files/same_file.h"
@@ -25,6 +28,10 @@ std::vector<std::filesystem::path> files_read(const io::FileEntries& entries, co
 void prepare_destination(const std::string& out, bool overwrite, const std::vector<std::filesystem::path>& inputs) {
   const std::filesystem::path path = out;
   if (!path.has_filename()) reject("--out '{}' names no file", out);
+  constexpr std::array kOtherFormats{".zarr", ".npy", ".npz", ".parquet", ".tsv", ".xlsx", ".json", ".png", ".pdf"};
+  if (std::ranges::count(kOtherFormats, extension_of(out)) > 0) {
+    reject("--out '{}' names a format that Tutti does not write. End the name in .h5 or .nc", out);
+  }
   if (std::error_code absent; exists(symlink_status(path, absent))) {
     if (!is_regular_file(path, absent))
       reject("--out '{}' is a folder, a device or a broken link; name a new file", out);

@@ -28,13 +28,17 @@ Axes long_axes(const Shape& shape) {
 }
 
 // The axes that are drawn, and those that count channels.
-std::pair<Axes, Axes> split_axes(const Shape& shape) {
-  Axes drawn = long_axes(shape);
+std::pair<Axes, Axes> split_axes(const Layout& layout) {
+  Axes drawn = long_axes(layout.shape);
   Axes channels;
   const auto count_channels_along = [&](Axes::iterator axis) {
     channels.push_back(*axis);
     drawn.erase(axis);
   };
+  const auto has_names = [&](const Axis& axis) { return !layout.names[axis.number].empty(); };
+  while (drawn.size() > 2 && std::ranges::any_of(drawn, has_names)) {
+    count_channels_along(std::ranges::find_if(drawn, has_names));
+  }
   const bool ends_in_channels =
       drawn.size() > 2 && drawn.back().length <= 4 && drawn.front().length > drawn.back().length;
   if (ends_in_channels) count_channels_along(drawn.end() - 1);
@@ -61,28 +65,32 @@ std::string index_text(const std::vector<std::string>& indices) {
   return std::ranges::count(indices, ":") == std::ssize(indices) ? "" : "[" + join(indices) + "]";
 }
 
-Drawing draw_planes(const Shape& shape, std::span<const double> values, const std::optional<Focus>& focus) {
-  const auto [drawn, channels] = split_axes(shape);
+Drawing draw_planes(const Layout& layout, std::span<const double> values, const std::optional<Focus>& focus) {
+  const auto [drawn, channels] = split_axes(layout);
   std::int64_t count = 1;
   for (const Axis& axis : channels) count *= axis.length;
   const std::int64_t shown = std::min(count, drawn.size() == 3 ? kMostChannels / 2 : kMostChannels);
   const bool is_focused = focus && drawn.size() == 3 && std::ranges::equal(drawn, focus->volume, {}, &Axis::length);
   Drawing drawing{{}, count - shown};
   for (std::int64_t channel = 0; channel < shown; ++channel) {
-    std::vector<std::string> indices(shape.size(), "0");
+    std::vector<std::string> indices(layout.shape.size());
+    const auto pick = [&](std::size_t axis, std::int64_t place) {
+      indices[axis] = layout.names[axis].empty() ? std::to_string(place) : layout.names[axis][place];
+    };
+    for (std::size_t axis = 0; axis < indices.size(); ++axis) pick(axis, 0);
     const double* first = values.data();
     for (std::int64_t rest = channel; const Axis& axis : Axes(channels.rbegin(), channels.rend())) {
-      indices[axis.number] = std::to_string(rest % axis.length);
+      pick(axis.number, rest % axis.length);
       first += rest % axis.length * axis.stride;
       rest /= axis.length;
     }
-    for (std::size_t cut = 0; cut < (drawn.size() == 3 ? 3 : 1); ++cut) {
+    for (std::size_t cut = 0; cut < (drawn.size() == 3 ? 3U : 1U); ++cut) {
       for (const Axis& axis : drawn) indices[axis.number] = ":";
       Axes plane = drawn;
       std::int64_t offset = 0;
       if (drawn.size() == 3) {
         const std::int64_t place = is_focused ? focus->point[cut] : drawn[cut].length / 2;
-        indices[drawn[cut].number] = std::to_string(place);
+        pick(drawn[cut].number, place);
         offset = place * drawn[cut].stride;
         plane.erase(plane.begin() + static_cast<std::ptrdiff_t>(cut));
       }
@@ -98,8 +106,8 @@ Drawing draw_planes(const Shape& shape, std::span<const double> values, const st
 
 }  // namespace
 
-std::optional<Focus> find_focus(const Shape& shape, std::span<const double> labels) {
-  const Axes drawn = split_axes(shape).first;
+std::optional<Focus> find_focus(const Layout& layout, std::span<const double> labels) {
+  const Axes drawn = split_axes(layout).first;
   const auto is_set = [](double label) { return label > 0; };
   std::int64_t before = std::ranges::count_if(labels, is_set) / 2;
   const auto middle = std::ranges::find_if(labels, [&](double label) { return is_set(label) && before-- == 0; });
@@ -112,29 +120,31 @@ std::optional<Focus> find_focus(const Shape& shape, std::span<const double> labe
   return focus;
 }
 
-Drawing draw(const Shape& shape, std::span<const double> values, bool may_be_photo, const std::optional<Focus>& focus) {
-  Axes axes = long_axes(shape);
+Drawing draw(const Layout& layout, std::span<const double> values, const std::optional<Focus>& focus) {
+  Axes axes = long_axes(layout.shape);
   Panel panel;
   if (axes.size() < 2 && std::ssize(values) <= kMostNumbers) {
     panel.numbers.assign(values.begin(), values.end());
+    if (!axes.empty()) panel.names = layout.names[axes[0].number];
     return {{panel}};
   }
   if (axes.size() == 1) axes.insert(axes.begin(), {1, 0, 0});
   const auto [few, many] = std::ranges::minmax(axes, {}, &Axis::length);
   if (axes.size() == 2 && few.length <= kMostChannels && many.length >= 4 * few.length) {
     panel.kind = Panel::Kind::lines;
+    if (few.length > 1) panel.names = layout.names[few.number];
     append_plane(panel, values.data(), few, many, kMostPoints);
     return {{panel}};
   }
-  const auto [drawn, channels] = split_axes(shape);
-  if (may_be_photo && drawn.size() == 2 && channels.size() == 1 && channels[0].length == 3) {
+  const auto [drawn, channels] = split_axes(layout);
+  if (layout.may_be_photo && drawn.size() == 2 && channels.size() == 1 && channels[0].length == 3) {
     panel.kind = Panel::Kind::colours;
     for (std::int64_t colour = 0; colour < 3; ++colour) {
       append_plane(panel, values.data() + colour * channels[0].stride, drawn[0], drawn[1], kMostPixels);
     }
     return {{panel}};
   }
-  return draw_planes(shape, values, focus);
+  return draw_planes(layout, values, focus);
 }
 
 }  // namespace tutti::preview

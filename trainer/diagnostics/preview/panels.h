@@ -10,6 +10,14 @@
 // What of a sample is worth drawing, and how.
 namespace tutti::preview {
 
+// The shape of a field's samples.
+struct Layout {
+  Shape shape;
+  // For each axis, the names of its places if those are steps or variables.
+  std::vector<std::vector<std::string>> names;
+  bool may_be_photo = false;
+};
+
 struct Panel {
   enum class Kind : std::uint8_t { numbers, lines, plane, colours };
 
@@ -18,8 +26,9 @@ struct Panel {
   std::size_t channel = 0;  // panels of one channel share a scale
   std::int64_t height = 1;  // of lines, their number
   std::int64_t width = 1;
-  std::vector<float> values;    // of colours, three planes
-  std::vector<double> numbers;  // in their place, with all digits
+  std::vector<float> values;       // of colours, three planes
+  std::vector<double> numbers;     // in their place, with all digits
+  std::vector<std::string> names;  // of lines or numbers, if they have any
 };
 
 struct Drawing {
@@ -34,9 +43,9 @@ struct Focus {
 };
 
 // One of the non-zero values of a volume of labels, if it is that and has any.
-std::optional<Focus> find_focus(const Shape& shape, std::span<const double> labels);
+std::optional<Focus> find_focus(const Layout& layout, std::span<const double> labels);
 
 // Large planes and long lines are thinned out.
-Drawing draw(const Shape& shape, std::span<const double> values, bool may_be_photo, const std::optional<Focus>& focus);
+Drawing draw(const Layout& layout, std::span<const double> values, const std::optional<Focus>& focus);
 
 }  // namespace tutti::preview

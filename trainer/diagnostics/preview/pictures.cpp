@@ -89,8 +89,8 @@ std::string picture_of(const Panel& panel, const Scale& scale) {
   const auto shown = [&](std::int64_t pixels) {
     return std::max(pixels * std::max(kSide, longer) / longer, kSide / 8);
   };
-  return fmt::format(R"(<img width="{}" height="{}" alt="{}" src="data:image/bmp;base64,{}">)", shown(panel.width),
-                     shown(panel.height), panel.caption, base64(bitmap_of(panel, scale)));
+  return fmt::format(R"(<img width="{}" height="{}" alt="" src="data:image/bmp;base64,{}">)", shown(panel.width),
+                     shown(panel.height), base64(bitmap_of(panel, scale)));
 }
 
 std::string chart_of(const Panel& panel, const Scale& scale) {

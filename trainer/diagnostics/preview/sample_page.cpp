@@ -5,6 +5,7 @@
 #include "io/files/unicode.h"
 #include "io/formats/yaml/yaml.h"
 #include "runtime/base/text.h"
+#include "trainer/infer/predict/field_axes.h"
 
 namespace tutti::preview {
 namespace {
@@ -57,14 +58,28 @@ std::vector<double> widened(const DataFeed::Column& field, const std::byte* byte
   return field.type.bytes == sizeof(float) ? read(0.0F) : read(0.0);
 }
 
+Layout layout_of(const io::Field& field, const Shape& sample) {
+  Layout layout{sample, std::vector<std::vector<std::string>>(sample.size()),
+                field.numbers() == io::Field::Numbers::byte};
+  if (field.spec().is_mask() || !field.spec().is_cut()) return layout;
+  const std::vector<predict::FieldAxis> axes = predict::axes_of(field.source(), field.spec(), 0).axes;
+  for (std::size_t index = 0; axes.size() == sample.size() && index < axes.size(); ++index) {
+    const predict::FieldAxis& axis = axes[index];
+    if (axis.length() != sample[index]) continue;  // it was cropped
+    layout.names[index] = axis.labels;
+    if (axis.kind != predict::FieldAxis::Kind::steps) continue;
+    for (const std::int64_t step : axis.picks) layout.names[index].push_back(fmt::format("step {}", step));
+  }
+  return layout;
+}
+
 }  // namespace
 
 SamplePage::SamplePage(const DataFeed& feed) : feed_(feed) {
-  for (const DataFeed::Column& field : feed.columns()) {
-    const bool holds_bytes = feed.split().fields()[columns_.size()].numbers() == io::Field::Numbers::byte;
+  for (const io::Field& field : feed.split().fields()) {
     FieldColumn& column = columns_.emplace_back();
-    column.field = field;
-    column.may_be_photo = holds_bytes;
+    column.field = feed.columns()[columns_.size() - 1];
+    column.layout = layout_of(field, column.field.sample);
   }
 }
 
@@ -87,10 +102,10 @@ void SamplePage::add_sample(const std::vector<const std::byte*>& sample) {
   for (FieldColumn& column : columns_) {
     values.push_back(widened(column.field, sample[values.size()]));
     column.measure(values.back());
-    if (!focus && column.has_classes()) focus = find_focus(column.field.sample, values.back());
+    if (!focus && column.has_classes()) focus = find_focus(column.layout, values.back());
   }
   for (std::size_t index = 0; FieldColumn & column : columns_) {
-    column.drawings.push_back(draw(column.field.sample, values[index++], column.may_be_photo, focus));
+    column.drawings.push_back(draw(column.layout, values[index++], focus));
     for (const Panel& panel : column.drawings.back().panels) {
       Scale& scale = column.scales[panel.channel];
       for (const float value : panel.values) scale.include(value);
@@ -121,7 +136,9 @@ std::string SamplePage::FieldColumn::heading() const {
   const Panel& panel = drawings.front().panels.front();
   std::string legend;
   if (panel.kind == Panel::Kind::lines && panel.height > 1) {
-    for (std::int64_t line = 0; line < panel.height; ++line) legend += swatch(line + 1) + std::to_string(line) + " ";
+    for (std::int64_t line = 0; line < panel.height; ++line) {
+      legend += swatch(line + 1) + (panel.names.empty() ? std::to_string(line) : name_as_html(panel.names[line])) + " ";
+    }
   } else if (panel.kind == Panel::Kind::plane && has_classes()) {
     for (auto label = std::llround(range.low); label <= std::llround(range.high); ++label) {
       legend += swatch(label) + number(static_cast<double>(label)) + " ";
@@ -138,13 +155,17 @@ std::string SamplePage::FieldColumn::cell(const Drawing& drawing) const {
   for (const Panel& panel : drawing.panels) {
     std::vector<std::string> numbers(panel.numbers.size());
     std::ranges::transform(panel.numbers, numbers.begin(), [&](double value) { return number(value); });
+    for (std::size_t i = 0; i < std::min(numbers.size(), panel.names.size()); ++i) {
+      numbers[i].insert(0, name_as_html(panel.names[i]) + ": ");
+    }
     html += join(numbers);
     if (panel.kind == Panel::Kind::numbers) continue;
     Scale scale = scales.at(panel.channel);
     scale.has_classes = has_classes() && panel.kind == Panel::Kind::plane;
-    html += fmt::format(
-        R"(<figure title="scale: {:.4g} to {:.4g}">{}<figcaption>{}</figcaption></figure>)", scale.low, scale.high,
-        panel.kind == Panel::Kind::lines ? chart_of(panel, scale) : picture_of(panel, scale), panel.caption);
+    html +=
+        fmt::format(R"(<figure title="scale: {:.4g} to {:.4g}">{}<figcaption>{}</figcaption></figure>)", scale.low,
+                    scale.high, panel.kind == Panel::Kind::lines ? chart_of(panel, scale) : picture_of(panel, scale),
+                    name_as_html(panel.caption));
   }
   if (drawing.left_out > 0) html += fmt::format("<p>and {} more</p>", format_count(drawing.left_out));
   return html + "</div></td>";

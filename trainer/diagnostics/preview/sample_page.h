@@ -20,7 +20,7 @@ class SamplePage {
  private:
   struct FieldColumn {
     DataFeed::Column field;
-    bool may_be_photo = false;
+    Layout layout;
     std::vector<Drawing> drawings;  // by sample
     std::map<std::size_t, Scale> scales;
     Scale range;
