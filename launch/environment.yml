@@ -44,6 +44,7 @@ dependencies:
   - pillow
   - pyyaml
   - scikit-learn
+  - scipy
   - onnx
   - onnxruntime
   - tensorboard

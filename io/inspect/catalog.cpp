@@ -147,7 +147,8 @@ class Walk {
     if (kind == Kind::group) {
       const auto [first, is_new] = seen_.emplace(file_->identity_of_group(path), path);
       if (!is_new) return remark("'{}' is a link to the group '{}'", path, first->second);
-      visit_group(open_group(path + "/"));
+      const Group inner = open_group(path + "/");
+      if (text_attribute(inner.attributes, "CLASS") != "TINDEX") visit_group(inner);  // PyTables' search trees
       return;
     }
     DatasetEntry entry = describe_dataset(*file_, path);

@@ -79,6 +79,17 @@ void add_normalisation(const Role& role, bool may_transpose, bool fills, Keys& k
   }
 }
 
+// `keys` are those that locate one of them.
+void join_as_channels(const std::vector<Role>& roles, bool fills, Keys& keys) {
+  const bool are_members = !roles[0].variable->member.empty();
+  Keys names;
+  for (const Role& each : roles) names.push_back(as_yaml(are_members ? each.variable->member : each.dataset->path));
+  keys[are_members ? 1 : 0] = fmt::format("{}: [{}]", are_members ? "field" : "dataset", join(names));
+  if (!roles[0].sample_shape().empty()) keys.emplace_back(are_members ? "channel_axis: -1" : "channel_axis: 0");
+  if (fills) keys.emplace_back("fill: mean");
+  keys.insert(keys.end(), {"mean: auto", "std: auto"});
+}
+
 // The length of one of the lists of names that tutti import stores.
 std::optional<std::int64_t> stored_count(const Catalog& catalog, std::string_view name) {
   const auto found = std::ranges::find(catalog.datasets, name, &DatasetEntry::path);
@@ -89,7 +100,8 @@ std::optional<std::int64_t> stored_count(const Catalog& catalog, std::string_vie
 
 class Section {
  public:
-  Section(const Catalog& catalog, const Pairing& pairing) : catalog_(catalog), input_(pairing.input) {
+  Section(const Catalog& catalog, const Pairing& pairing)
+      : catalog_(catalog), input_(pairing.input), channels_(pairing.channels) {
     input_keys_ = locate(input_);
     if (!input_.variable->least.empty() && !input_.is_list()) patch_ = common_extent(*input_.variable);
     for (std::int64_t& side : patch_) side = std::min<std::int64_t>(side, patch_.size() > 2 ? 64 : 256);
@@ -158,6 +170,10 @@ class Section {
 
   void describe_input() {
     if (input_.is_list()) return describe_list();
+    if (!channels_.empty()) {
+      const auto lacks_values = [](const Role& each) { return may_lack_values(*each.variable); };
+      return join_as_channels(channels_, std::ranges::any_of(channels_, lacks_values), input_keys_);
+    }
     if (holds_tokens(input_)) {
       if (input_.variable->values.missing > 0) input_keys_.emplace_back("fill: 0");
       const bool is_sure = !catalog_.importer.empty() && catalog_.importer != "numpy";
@@ -206,7 +222,9 @@ class Section {
       return;
     }
     const bool is_multi_label = may_be_classes && values.are_whole && values.lowest == 0 && values.highest == 1;
-    if (!is_multi_label) {
+    if (!is_multi_label && !channels_.empty() && !input_.sample_shape().empty()) {
+      join_as_channels({target}, false, target_keys_);
+    } else if (!is_multi_label) {
       add_normalisation(target, true, false, target_keys_);
     } else if (has_channels_last(sample)) {
       add_channels_first(sample, target_keys_);
@@ -264,6 +282,7 @@ class Section {
 
   const Catalog& catalog_;
   Role input_;
+  std::vector<Role> channels_;
   Shape patch_;  // for samples that differ in size
   Keys input_keys_;
   Keys target_keys_;

@@ -95,7 +95,8 @@ void read_clock(ArrayFile& file, const std::string& path, DatasetEntry& entry) t
       variable.shape.size() != 1 || variable.shape[0] > kLongestClock || !has_few_chunks(entry)) {
     return;
   }
-  const bool is_called_time = is_name_of_time(entry.path.substr(entry.path.rfind('/') + 1));
+  const std::string name = entry.path.substr(entry.path.rfind('/') + 1);
+  const bool is_called_time = is_name_of_time(name);
   if (variable.kind == Variable::Kind::names && (variable.enum_size > 0 || !is_called_time)) return;
   const StoredArray array = file.describe(path);
   if (const std::optional<Times> times = read_times(file, array)) {
@@ -106,6 +107,7 @@ void read_clock(ArrayFile& file, const std::string& path, DatasetEntry& entry) t
   } else if (is_called_time && variable.kind != Variable::Kind::names) {
     entry.clock = {std::nullopt, read_numbers(array)};
     std::erase_if(entry.clock->ticks, [](double tick) { return !std::isfinite(tick); });
+    if (name == "t" && !std::ranges::is_sorted(entry.clock->ticks)) entry.clock.reset();  // a temperature
   }
 } catch (const InputError& error) {
   entry.problem = without_label(error.what(), file, path);

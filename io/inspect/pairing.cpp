@@ -48,6 +48,10 @@ bool is_row_index(const Role& role) {
          (values.first_column_counts || role.is_called({"id", "idx", "index", "indices", "row", "number"}));
 }
 
+bool is_bookkeeping(const Role& role) {
+  return role.is_called({"id", "index", "name", "file", "filename", "path", "time", "weight", "grid"});
+}
+
 Candidate rate(const Role& role) {
   const Variable& variable = *role.variable;
   const std::string path = role.dataset->full_path();
@@ -59,11 +63,9 @@ Candidate rate(const Role& role) {
 
   const bool says_target = is_called_target(role);
   const bool says_input = role.is_called({"x", "data", "image", "img", "input", "feature", "token", "pixel", "signal"});
-  const bool says_neither =
-      role.is_called({"id", "index", "name", "file", "filename", "path", "time", "weight", "grid"});
   double common = candidate.split == "train" ? 4 : candidate.split.empty() ? 0 : -4;
   if (role.sample_axis > 0) common -= 3;
-  if (says_neither && !says_input) common -= 5;
+  if (is_bookkeeping(role) && !says_input) common -= 5;
   if (role.sample_axis) common += std::log2(static_cast<double>(candidate.samples)) / 4;
 
   const double size = std::log2(static_cast<double>(element_count(role.sample_shape())));
@@ -112,16 +114,53 @@ bool go_together(const Candidate& input, const Candidate& target) {
          a.groups_glob == b.groups_glob;
 }
 
+bool is_side_of_map(const std::string& dimension) {
+  return has_word(dimension, {"x", "y", "lat", "lon", "latitude", "longitude"});
+}
+
+bool is_map(const DatasetEntry& dataset) { return std::ranges::count_if(dataset.dimensions, is_side_of_map) > 1; }
+
+// The lines of a map are no samples.
+bool cuts_a_map(const Role& role) {
+  return role.sample_axis && is_map(*role.dataset) && is_side_of_map(role.dataset->dimensions[*role.sample_axis]);
+}
+
+std::vector<Role> channels_beside(const Pairing& pair, const std::vector<Candidate>& candidates) {
+  const Role& input = pair.input;
+  const DatasetEntry& own = *input.dataset;
+  const bool is_column = input.sample_shape().empty();
+  const bool is_on_targets_grid =
+      is_map(own) && input.sample_shape().size() == 2 && input.variable->shape == pair.target->variable->shape;
+  const auto is_measured = [](const Role& role) {
+    return !is_bookkeeping(role) && !is_called_target(role) && !role.is_called({"token", "text", "word"}) &&
+           !role.dataset->clock && !role.variable->is_ragged && role.variable->least.empty();
+  };
+  if (!is_measured(input) || (!is_column && !is_on_targets_grid)) return {};
+  const Candidate lead = rate(input);
+  std::vector<Role> channels;
+  for (const Candidate& each : candidates) {
+    const Role& role = each.role;
+    const bool lies_beside = input.variable->member.empty() ? role.variable->member.empty() : role.dataset == &own;
+    if (lies_beside && can_be_input(each) && is_measured(role) && role.variable != pair.target->variable &&
+        std::tie(each.parent, each.split, role.sample_axis, role.variable->shape, role.dataset->dimensions) ==
+            std::tie(lead.parent, lead.split, input.sample_axis, input.variable->shape, own.dimensions)) {
+      channels.push_back(role);
+    }
+  }
+  return is_column && channels.size() == 1 ? std::vector<Role>{} : channels;
+}
+
 std::optional<Pairing> best_pair(const std::vector<Candidate>& candidates) {
   std::optional<Pairing> best;
   double best_mark = 0;
   for (const Candidate& input : candidates) {
     for (const Candidate& target : candidates) {
-      if (!can_be_input(input) || !go_together(input, target)) continue;
+      if (!can_be_input(input) || cuts_a_map(input.role) || !go_together(input, target)) continue;
       const double mark = input.as_input + target.as_target + (input.parent == target.parent ? 2 : 0);
       if (!best || mark > best_mark) std::tie(best, best_mark) = std::pair(Pairing{input.role, target.role}, mark);
     }
   }
+  if (best) best->channels = channels_beside(*best, candidates);
   return best;
 }
 

@@ -25,6 +25,8 @@ std::string as_yaml(std::string_view text) {
 }
 
 std::string pattern_of(const std::filesystem::path& path) {
+  // A shell completes a store's name with a slash.
+  if (!path.has_filename() && path.has_relative_path()) return pattern_of(path.parent_path());
   return std::filesystem::path(glob_of(path.parent_path().string())) /
          (glob_of(path.stem().string(), "*") + glob_of(path.extension().string()));
 }

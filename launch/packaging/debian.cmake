@@ -2,7 +2,7 @@
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_NAME tutti)
 set(CPACK_PACKAGE_CONTACT "Tutti's maintainers")
-set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "data-parallel trainer of neural networks on HDF5 data")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "data-parallel trainer of neural networks on HDF5, netCDF and Zarr data")
 set(CPACK_PACKAGE_DESCRIPTION "Tutti trains a model, described in a YAML file, over MPI ranks on CPUs or
 GPUs. This package holds the program, its launch scripts and its C++ library.
 To use a GPU, also install NVIDIA's CUDA libraries, cuDNN and NCCL.")

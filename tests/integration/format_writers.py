@@ -174,6 +174,7 @@ def write_weather():
     world.to_netcdf("weather3.nc", format="NETCDF3_64BIT", unlimited_dims=["time"], encoding=encoding)
     for version in (2, 3):
         world.to_zarr(f"weather{version}.zarr", zarr_format=version, encoding=encoding)
+    xr.DataArray(SMALL).to_zarr("unnamed.zarr")
     keep("weather", {name: world[name].values for name in ("t2m", "sst", "z")})
 
 
@@ -199,8 +200,12 @@ def write_times():
             expected[variable.name] = [each.isoformat() for each in cftime.num2date(counts, units, calendar)]
     Path("times.json").write_text(json.dumps(expected))
     dates = np.array(["1969-12-31T23:59:59", "NaT", "2200-01-01T06:00:00.000001"], "M8[ns]")
+    ages = np.array([1, "NaT", 3], "m8[s]")
     for version in (2, 3):
-        zarr.open_group(f"dates{version}.zarr", mode="w", zarr_format=version).create_array("when", data=dates)
+        group = zarr.open_group(f"dates{version}.zarr", mode="w", zarr_format=version)
+        group.create_array("when", data=dates)
+        group.create_array("age", data=ages)
+    xr.Dataset({"age": ("n", ages)}).to_zarr("ages.zarr")
 
 
 if __name__ == "__main__":

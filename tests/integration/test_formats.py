@@ -1,18 +1,23 @@
 """Zarr, netCDF-3 and HDF5's filters give the values that their own libraries wrote, or a message."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
+import scipy.io
 
+from faults import training
 from harness import ROOT
 from imports import section
+from jobs import job
 from previews import attempt_preview, data_of, preview
 
 WEATHER = ("weather4.nc", "weather3.nc", "weather2.zarr", "weather3.zarr")
@@ -86,6 +91,28 @@ def test_xarrays_packing_and_gaps(tutti, written, name):
         np.testing.assert_allclose(got[key], np.nan_to_num(values, nan=5), rtol=1e-6)
 
 
+@pytest.mark.parametrize("name", ["dates2.zarr", "dates3.zarr", "ages.zarr"])
+def test_a_duration_that_is_not_a_time_is_missing(tutti, written, name):
+    assert read(tutti, written / name, {"age": {"dataset": "age", "fill": 2}})["age"].tolist() == [1, 2, 3]
+
+
+def test_a_mark_is_rounded_as_the_values_were(tutti):
+    with h5py.File(tutti.folder / "a.h5", "w") as file:
+        file["x"] = np.array([1, -9999, 3], "f2")
+        file["x"].attrs["missing_value"] = -9999.0
+    assert read(tutti, "a.h5", {"x": {"dataset": "x", "fill": 2}})["x"].tolist() == [1, 2, 3]
+
+
+def test_inspect_lists_an_array_that_xarray_named(tutti, written):
+    assert section(tutti("inspect", written / "unnamed.zarr"))["input"]["dataset"] == "__xarray_dataarray_variable__"
+
+
+def test_inspect_tells_temperature_from_time(tutti):
+    with h5py.File(tutti.folder / "a.h5", "w") as file:
+        file.update({"time": np.arange(54.0), "t": FLOW[:, :, 0, 0, 0].ravel(), "p": FLOW[:, :, 0, 0, 1].ravel()})
+    assert section(tutti("inspect", "a.h5"))["fields"]["target"]["dataset"] == ["p", "t"]
+
+
 def assert_trains(tutti, text):
     shape = re.search(r"the last layer gives (\d+) values, of shape (\[.*\])", text)
     rest = f"model: [flatten, linear: {{units: {shape[1]}}}, reshape: {{shape: {shape[2]}}}]\nloss: mse\n"
@@ -141,6 +168,39 @@ def test_inspect_splits_labelled_events_by_date(tutti):
     assert (data["target"]["dataset"], str(data["validation"]["where"]["time"]["from"])) == ("label", "2018-01-01")
 
 
+def test_inspect_takes_all_the_columns_of_a_pandas_table(tutti):
+    """As PyTables stores it: with booleans of one bit, and search trees."""
+    members = {"index": h5py.h5t.STD_I64LE, "a": h5py.h5t.IEEE_F64LE, "b": h5py.h5t.IEEE_F64LE}
+    members["label"] = h5py.h5t.STD_B8LE.copy()
+    row = h5py.h5t.create(h5py.h5t.COMPOUND, 25)
+    for place, (name, member) in enumerate(members.items()):
+        row.insert(name.encode(), 8 * place, member)
+    # h5py cannot set a bit field's precision, which is the last two bytes of its description.
+    row = h5py.h5t.decode(row.encode()[:-2] + b"\x01\x00")
+    values = np.array([(n, n / 4, -n / 8, n % 2) for n in range(12)], "i8,f8,f8,u1")
+    with h5py.File(tutti.folder / "a.h5", "w") as file:
+        table = h5py.h5d.create(file.id, b"table", row, h5py.h5s.create_simple((12,)))
+        table.write(h5py.h5s.ALL, h5py.h5s.ALL, values, row)
+        file["_i_table/a/sorted"] = np.arange(12.0)
+        file["_i_table"].attrs["CLASS"] = "TINDEX"
+    result = tutti("inspect", "a.h5")
+    assert "sorted" not in result.stdout
+    assert section(result)["input"]["field"] == ["a", "b"]
+    assert preview(tutti, section(result) | {"shuffle": False})["target"].tolist() == [0, 1] * 6
+
+
+@pytest.mark.parametrize(("axes", "samples"), [(("n", "y", "x"), 9), (("y", "x"), 1)])
+def test_inspect_joins_the_bands_of_a_map(tutti, axes, samples):
+    bands = FLOW[:3, :samples, ..., 0].reshape(3, *FLOW.shape[4 - len(axes) : 4])
+    with scipy.io.netcdf_file(tutti.folder / "a.nc", "w") as file:
+        for name, length in zip(axes, bands.shape[1:], strict=True):
+            file.createDimension(name, length)
+        for name, values in zip(("nir", "red", "target"), bands, strict=True):
+            file.createVariable(name, "f8", axes)[:] = values
+    got = preview(tutti, section(tutti("inspect", "a.nc")))
+    assert (got["input"].shape, got["target"].shape) == ((samples, 2, 8, 7), (samples, 1, 8, 7))
+
+
 def test_inspect_pads_ragged_rows(tutti):
     track = np.dtype([("pt", "f4"), ("eta", "f8")])
     with h5py.File(tutti.folder / "a.h5", "w") as file:
@@ -175,7 +235,7 @@ def test_calendars_agree_with_cftime(tutti, written):
     assert dates_in(tutti("inspect", written / "times.nc")) == expected
     for version in (2, 3):
         dates = dates_in(tutti("inspect", written / f"dates{version}.zarr"))
-        assert dates == {"when": ["1969-12-31T23:59:59", "2200-01-01T06:00:00.000001"]}
+        assert dates["when"] == ["1969-12-31T23:59:59", "2200-01-01T06:00:00.000001"]
 
 
 def test_times_lose_their_rounding_errors(tutti):
@@ -210,6 +270,41 @@ def test_times_that_cannot_be_read(tutti, units, calendar, fact):
     attempt_preview(tutti, data).assert_error("a.h5", "time", fact)
 
 
+@pytest.mark.parametrize("date", ["01/02/2018", "01-02-2018", "1/2/18", "2018-032", "2018-01-011"])
+def test_a_date_in_another_order_is_refused(tutti, date):
+    with h5py.File(tutti.folder / "a.h5", "w") as file:
+        file.update({"x": np.arange(8.0), "time": np.arange(8), "other": np.arange(8)})
+        file["time"].attrs["units"], file["other"].attrs["units"] = "days since 2018-03-01", f"days since {date}"
+    for name, bound in (("time", date), ("other", "0001-01-01")):
+        data = data_of(["x"], train={"files": "a.h5", "where": {name: {"from": bound}}})
+        attempt_preview(tutti, data).assert_error("a.h5", name, date)
+
+
+def test_windows_cross_months_in_cdos_absolute_time(tutti):
+    with h5py.File(tutti.folder / "a.h5", "w") as file:
+        file.update({"x": np.arange(5.0), "time": [20180131.25, 20180131.75, 20180201.25, 20180201.75, 20180202.25]})
+        file["time"].attrs["units"] = "day as %Y%m%d.%f"
+    data = data_of([], train={"files": "a.h5", "where": {"time": {"from": "2018-01-31 18:00"}}})
+    assert preview(tutti, data | {"fields": {"x": {"dataset": "x", "steps": [0, 1]}}})["x"][:, 0].tolist() == [1, 2, 3]
+
+
+def test_windows_see_a_gap_in_wrfs_times(tutti):
+    hours = [0, 1, 2, 4, 5]
+    with scipy.io.netcdf_file(tutti.folder / "a.nc", "w") as file:
+        file.createDimension("Time", None)
+        file.createDimension("DateStrLen", 19)
+        file.createVariable("T2", "f4", ("Time",))[:] = hours
+        file.createVariable("Times", "c", ("Time", "DateStrLen"))[:] = [list(f"2018-01-01_0{n}:00:00") for n in hours]
+    assert read(tutti, "a.nc", {"x": {"dataset": "T2", "steps": [0, 1]}})["x"].tolist() == [[0, 1], [1, 2], [4, 5]]
+
+
+def test_inspect_takes_the_siblings_of_a_store_with_a_slash(tutti, written):
+    copy = copy_of(tutti, written, "weather2.zarr", "z", "time").rename(tutti.folder / "day1.zarr")
+    setting(shape=[1, 3, 4, 6])(copy / "z/.zarray")
+    setting(shape=[1])(copy / "time/.zarray")
+    assert section(tutti("inspect", "day1.zarr/"))["train"] == "day*.zarr"
+
+
 def flip_middle(path):
     content = bytearray(path.read_bytes())
     content[len(content) // 2] ^= 0x55
@@ -227,6 +322,45 @@ def break_link(path):
 
 def setting(**keys):
     return lambda path: path.write_text(json.dumps(json.loads(path.read_text()) | keys))
+
+
+# As netCDF's library and older releases of zarr-python write them.
+QUIRKS = {
+    "own-size": ("shuffle", setting(filters=[{"id": "shuffle", "elementsize": 0}])),
+    "size-as-text": ("shuffle", setting(filters=[{"id": "shuffle", "elementsize": "4"}])),
+    "folders-unsaid": ("folders", setting(dimension_separator=None)),
+    "folders-only-said": ("default", setting(dimension_separator="/")),
+}
+
+
+@pytest.mark.parametrize("name", QUIRKS)
+def test_the_metadata_of_other_writers(tutti, written, name):
+    dataset, change = QUIRKS[name]
+    copy = copy_of(tutti, written, "v2.zarr", dataset)
+    change(copy / dataset / ".zarray")
+    got = read(tutti, copy, {"x": {"dataset": dataset}})
+    np.testing.assert_array_equal(got["x"], np.load(written / "v2.zarr.npz")[dataset])
+
+
+@pytest.mark.parametrize(
+    ("dataset", "change"),
+    [("default", lambda path: path.touch()), ("shards", lambda path: path.touch()), ("default", Path.unlink)],
+    ids=["chunk", "shard", "removed"],
+)
+def test_a_chunk_that_changes_while_it_is_streamed_stops_the_job(tutti, written, dataset, change):
+    copy = copy_of(tutti, written, "v3.zarr", dataset)
+    fields = {"input": {"dataset": dataset, "select": "0"}, "target": {"dataset": dataset, "select": "1, 0:1"}}
+    data = fields | {"train": "a.zarr", "memory": "4KiB", "batch_size": 4}
+    config = job(data, model=[{"linear": {"units": 1}}], loss="mse", train={"epochs": 10**6})
+    with training(tutti, config | {"optimizer": {"type": "sgd", "lr": 1e-9}}, 1) as process:
+        change(copy / dataset / "c/0/0/0")
+        tutti.finish(process).assert_error("a.zarr", dataset, "changed")
+
+
+def test_a_chunk_from_the_future_has_not_changed(tutti, written):
+    copy = copy_of(tutti, written, "v3.zarr", "default")
+    os.utime(copy / "default/c/0/0/0", (time.time() + 3600,) * 2)
+    assert len(read(tutti, copy, {"x": {"dataset": "default"}})["x"]) == 23
 
 
 DAMAGE = {
@@ -277,6 +411,17 @@ def test_a_short_netcdf_3_file_is_refused(tutti, written):
     assert_refused(tutti, tutti.folder / "a.nc", "a", "cut short")
     tutti.write("a.nc", whole[:100])
     tutti("inspect", "a.nc").assert_error("a.nc", "header")
+
+
+def test_records_that_scipy_wrote_over_are_refused(tutti):
+    with scipy.io.netcdf_file(tutti.folder / "a.nc", "w") as file:
+        file.createDimension("n", None)
+        file.createVariable("x", "f4", ("n",))[:] = np.arange(8)
+        file.createVariable("height", "f4", ())[...] = 99
+    with scipy.io.netcdf_file(tutti.folder / "a.nc", mmap=False) as file:
+        if 99 not in file.variables["x"][:]:
+            pytest.skip("this SciPy writes such a file well")
+    attempt_preview(tutti, data_of(["x"], train="a.nc")).assert_error("a.nc", "height", "SciPy")
 
 
 def test_random_damage_to_filtered_chunks_never_crashes(tutti, written):

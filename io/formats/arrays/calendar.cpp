@@ -133,6 +133,19 @@ std::optional<Instant> month_start(const TimeUnits& units, double months) {
   return instant_of(date, units.calendar);
 }
 
+constexpr std::string_view kSpeltDates = "day as %Y%m%d.%f";
+
+struct UnitsText {
+  explicit UnitsText(const std::string& text) {
+    std::istringstream words(text);
+    std::getline(words >> unit >> since, origin);
+  }
+
+  std::string unit;
+  std::string since;
+  std::string origin;
+};
+
 // UDUNITS' spellings, in the singular.
 void set_unit(std::string unit, TimeUnits& units) {
   constexpr std::int64_t kNano = 1000;
@@ -206,10 +219,17 @@ std::optional<Instant> parse_instant(std::string_view text, Calendar calendar) {
   DateText rest(trimmed(text));
   const bool is_negative = rest.take("-");
   const bool is_compact = rest.digits() == 8;
-  const auto part = [&] { return is_compact || rest.take("-") || rest.take("/") ? rest.number(2) : 1; };
+  // A part with more digits is an error: 01/02/2018 is not the 20th of February of the year 1, at 18 o'clock.
+  const auto part = [&] {
+    if (!is_compact && !rest.take("-") && !rest.take("/")) return 1;
+    return is_compact || rest.digits() <= 2 ? rest.number(2) : -1;
+  };
+  // Nor is it clear which part of 01/02/18 is the year.
+  if (rest.digits() < 4 && text.find('/') != std::string_view::npos) return std::nullopt;
   const int year = rest.number(is_compact ? 4 : 6);
   const int month = part();
   Date date{is_negative ? (has_year_zero(calendar) ? 0 : 1) - year : year, month, part()};
+  if (rest.digits() > 0) return std::nullopt;
 
   const bool has_clock = rest.take("T") || rest.take("_");
   rest.skip_blanks();
@@ -239,8 +259,11 @@ std::optional<Instant> TimeUnits::instant_at(double count, double error) const {
   const double whole = std::floor(units);
   if (!(std::abs(whole) < kLatest)) return std::nullopt;
   const auto first = months > 0 ? month_start(*this, whole) : instant_at(static_cast<std::int64_t>(whole));
-  const auto next = months > 0 ? month_start(*this, whole + 1) : instant_at(static_cast<std::int64_t>(whole) + 1);
-  if (!first || !next) return std::nullopt;
+  if (!first) return std::nullopt;
+  const auto next = spells_dates ? *first + kDay
+                    : months > 0 ? month_start(*this, whole + 1)
+                                 : instant_at(static_cast<std::int64_t>(whole) + 1);
+  if (!next) return std::nullopt;
   const auto length = static_cast<double>(*next - *first);
   const Instant exact = *first + std::llround((units - whole) * length);
   // Writers that add up steps drift a little, and a whole count is exact.
@@ -254,33 +277,25 @@ std::optional<Instant> TimeUnits::instant_at(double count, double error) const {
 }
 
 std::optional<Instant> TimeUnits::instant_at(std::int64_t count) const {
+  if (spells_dates) {
+    return instant_of({count / 10'000, static_cast<int>(count / 100 % 100), static_cast<int>(count % 100)}, calendar);
+  }
   if (months > 0) return month_start(*this, static_cast<double>(count) * months);
   if (std::abs(static_cast<double>(count) * static_cast<double>(nanoseconds) / 1000) >= kLatest) return std::nullopt;
   const Instant instant = origin + (nanoseconds == 1 ? floor_div(count, 1000) : count * (nanoseconds / 1000));
   return std::abs(static_cast<double>(instant)) < kLatest ? std::optional(instant) : std::nullopt;
 }
 
-double TimeUnits::count_at(Instant instant) const {
-  if (months == 0) return static_cast<double>(instant - origin) / (static_cast<double>(nanoseconds) / 1000);
-  const Date from = date_of(origin, calendar);
-  const Date to = date_of(instant, calendar);
-  auto whole = static_cast<double>(12 * (to.year - from.year) + to.month - from.month);
-  if (month_start(*this, whole) > instant) --whole;
-  const Instant first = month_start(*this, whole).value_or(instant);
-  const Instant next = month_start(*this, whole + 1).value_or(first + kDay);
-  return (whole + static_cast<double>(instant - first) / static_cast<double>(next - first)) / months;
+bool has_time_units(const Attributes& attributes) {
+  const std::string text = text_attribute(attributes, "units");
+  const UnitsText words(text);
+  // What counts "since the start" is a plain number.
+  return trimmed(text) == kSpeltDates ||
+         (lower_case(words.since) == "since" && words.origin.find_first_of("0123456789") != std::string::npos);
 }
 
 std::optional<TimeUnits> time_units_of(const Attributes& attributes, const std::string& label) {
-  const std::string text = text_attribute(attributes, "units");
-  std::istringstream words(text);
-  std::string unit;
-  std::string since;
-  std::string origin;
-  std::getline(words >> unit >> since, origin);
-  // What counts "since the start" is a plain number.
-  if (lower_case(since) != "since" || origin.find_first_of("0123456789") == std::string::npos) return std::nullopt;
-
+  if (!has_time_units(attributes)) return std::nullopt;
   TimeUnits units;
   if (const std::string name = lower_case(trimmed(text_attribute(attributes, "calendar"))); !name.empty()) {
     const auto* known = std::ranges::find(kCalendars, name, [](const auto& each) { return each.first; });
@@ -292,6 +307,10 @@ std::optional<TimeUnits> time_units_of(const Attributes& attributes, const std::
     }
     units.calendar = known->second;
   }
+  const std::string text = text_attribute(attributes, "units");
+  units.spells_dates = trimmed(text) == kSpeltDates;
+  if (units.spells_dates) return units;
+  const auto [unit, since, origin] = UnitsText(text);
   set_unit(lower_case(unit), units);
   if (units.nanoseconds == 0 && units.months == 0) {
     reject("{} has the units {}, but {} is no unit of time. Correct its attribute 'units'", label, excerpt(text),

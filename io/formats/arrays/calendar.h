@@ -49,14 +49,17 @@ struct TimeUnits {
   Instant origin = 0;
   std::int64_t nanoseconds = 0;  // of one unit, or 0 if it is
   int months = 0;                // so many of the calendar's months
+  bool spells_dates = false;     // in place of those, as with CDO and ICON: 20180131.5 is noon
 
   // The roundest instant within `error` units of `count`, so that 1/24 of a day is one hour. Nothing if out of range.
   [[nodiscard]] std::optional<Instant> instant_at(double count, double error) const;
   [[nodiscard]] std::optional<Instant> instant_at(std::int64_t count) const;
-  [[nodiscard]] double count_at(Instant instant) const;
 };
 
-// Nothing unless `units` has the word "since". Rejects an unknown calendar, unit or origin; `label` names the dataset.
+// Whether `units` says that the numbers are dates.
+bool has_time_units(const Attributes& attributes);
+
+// Nothing unless it has such units. Rejects an unknown calendar, unit or origin; `label` names the dataset.
 std::optional<TimeUnits> time_units_of(const Attributes& attributes, const std::string& label);
 
 }  // namespace tutti::io

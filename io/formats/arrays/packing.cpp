@@ -1,5 +1,6 @@
 #include "io/formats/arrays/packing.h"
 
+#include <array>
 #include <cmath>
 #include <optional>
 
@@ -53,6 +54,10 @@ class PackingReader {
     for (const double scale : exactly(1, "scale_factor").values) packing_.scale = scale;
     for (const double offset : exactly(1, "add_offset").values) packing_.offset = offset;
     read_limits();
+    // NumPy's "not a time", which xarray stores without saying so.
+    if (scalar_.kind == Kind::signed_integer && scalar_.bytes == 8 && attributes_.contains("units")) {
+      packing_.missing_marks.push_back(least_of(scalar_));
+    }
     for (const char* name : {"missing_value", "_FillValue"}) {
       for (const double mark : number_attribute(attributes_, name, label_)) {
         packing_.missing_marks.push_back(as_stored(mark));
@@ -75,7 +80,11 @@ class PackingReader {
 
   // A number such as 1e20 is often given as a double, and stored as a float.
   [[nodiscard]] double as_stored(double number) const {
-    if (scalar_.kind == Kind::floating && scalar_.bytes == sizeof(float)) return static_cast<float>(number);
+    if (std::array<std::byte, sizeof(double)> stored{}; scalar_.kind == Kind::floating) {
+      store(scalar_, number, stored.data());
+      widen(scalar_, stored.data(), 0, 1, &number);
+      return number;
+    }
     return is_reinterpreted() && number < 0 && number >= -span_of(scalar_) / 2 ? number + span_of(scalar_) : number;
   }
 

@@ -1,7 +1,6 @@
 #include "io/formats/arrays/plain_file.h"
 
 #include <fcntl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -18,11 +17,11 @@ PlainFile::~PlainFile() {
   if (descriptor_ >= 0) close(descriptor_);
 }
 
-std::int64_t PlainFile::size() const {
+struct stat PlainFile::status() const {
   struct stat file {};
   if (fstat(descriptor_, &file) != 0) throw Unreadable(last_system_error());
   if (!S_ISREG(file.st_mode)) throw Unreadable("it is not a regular file");
-  return file.st_size;
+  return file;
 }
 
 void PlainFile::read(std::int64_t offset, std::span<std::byte> destination) const {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/stat.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -30,7 +32,7 @@ class PlainFile {
   explicit operator bool() const { return descriptor_ >= 0; }
 
   // These throw Unreadable.
-  [[nodiscard]] std::int64_t size() const;
+  [[nodiscard]] struct stat status() const;
   void read(std::int64_t offset, std::span<std::byte> destination) const;
 
  private:

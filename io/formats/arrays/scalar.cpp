@@ -1,10 +1,10 @@
 #include "io/formats/arrays/scalar.h"
 
-#include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <type_traits>
 
 namespace tutti::io {
 namespace {
@@ -30,15 +30,25 @@ double load(const std::byte* place) {
   return static_cast<double>(value);
 }
 
+// All of netCDF-3 comes this way. Compilers make no single instruction of a loop over the bytes.
+template <class T>
+double load_swapped(const std::byte* place) {
+  using Bits = std::conditional_t<sizeof(T) <= 4, std::uint32_t, std::uint64_t>;
+  Bits bits = 0;
+  std::memcpy(&bits, place, sizeof(T));
+  if constexpr (sizeof(T) <= 4) {
+    bits = __builtin_bswap32(bits);
+  } else {
+    bits = __builtin_bswap64(bits);
+  }
+  return load<T>(reinterpret_cast<const std::byte*>(&bits) + sizeof bits - sizeof(T));
+}
+
 template <class T>
 void widen_as(bool swapped, const std::byte* first, std::int64_t stride, std::int64_t count, double* values) {
   constexpr std::int64_t kBytes = sizeof(T);
   if (swapped) {
-    for (std::int64_t i = 0; i < count; ++i) {
-      std::array<std::byte, kBytes> bytes;
-      std::reverse_copy(first + i * stride, first + i * stride + kBytes, bytes.begin());
-      values[i] = load<T>(bytes.data());
-    }
+    for (std::int64_t i = 0; i < count; ++i) values[i] = load_swapped<T>(first + i * stride);
   } else if (stride == kBytes) {  // apart, so that it vectorises
     for (std::int64_t i = 0; i < count; ++i) values[i] = load<T>(first + i * kBytes);
   } else {

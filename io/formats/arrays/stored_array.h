@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <string>
 #include <vector>
 
@@ -29,7 +30,8 @@ struct RaggedRow {
 struct ZarrLayout {
   enum class Text : std::uint8_t { as_stored, utf32, counted };
 
-  std::string key_prefix;  // the path of a chunk's file, up to its first index
+  std::string folder;      // with a closing slash
+  std::string key_prefix;  // the rest of a chunk's path, up to its first index
   char separator = '.';
   Shape shard;  // empty if each chunk has a file of its own
   bool index_is_first = false;
@@ -38,6 +40,7 @@ struct ZarrLayout {
   Shape order;  // of the axes in a stored chunk; empty for C's
   Text text = Text::as_stored;
   std::string fill;  // the record, or the counted text, all over a chunk that was left out
+  std::chrono::system_clock::time_point described_at;  // a chunk that was written later is refused
 };
 
 // All that reading a dataset needs, as plain values: it holds no file open.
@@ -89,10 +92,10 @@ struct StoredArray {
   void for_each_member(Visit visit) {
     // Bindings of all members, so that a new one cannot be forgotten.
     auto& [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, layout, q, meaning, r, s, t] = *this;
-    auto& [za, zb, zc, zd, ze, zf, zg, zh, zi] = layout;
+    auto& [za, zb, zc, zd, ze, zf, zg, zh, zi, zj, zk] = layout;
     auto& [pa, pb, pc, pd, pe, pf] = meaning;
     [&](auto&... members) { (visit(members), ...); }(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, za, zb,
-                                                     zc, zd, ze, zf, zg, zh, zi, pa, pb, pc, pd, pe, pf);
+                                                     zc, zd, ze, zf, zg, zh, zi, zj, zk, pa, pb, pc, pd, pe, pf);
   }
 };
 

@@ -27,18 +27,27 @@ bool fletcher32_holds(const std::byte* data, std::size_t bytes) {
   return stored(bytes) == low && stored(bytes + 2) == high;
 }
 
-// Castagnoli's polynomial, which neither zlib nor libdeflate has.
+// Castagnoli's polynomial, which neither zlib nor libdeflate has. Table n is for a byte that n others follow.
 std::uint32_t crc32c_of(Bytes data) {
+  constexpr std::size_t kStep = 8;
   static constexpr auto kRemainders = [] {
-    std::array<std::uint32_t, 256> table{};
-    for (std::uint32_t byte = 0; byte < table.size(); ++byte) {
-      table[byte] = byte;
-      for (int bit = 0; bit < 8; ++bit) table[byte] = table[byte] >> 1U ^ (table[byte] & 1U) * 0x82f63b78U;
+    std::array<std::array<std::uint32_t, 256>, kStep> tables{};
+    for (std::uint32_t byte = 0; byte < 256; ++byte) {
+      std::uint32_t sum = byte;
+      for (auto& table : tables) {
+        for (int bit = 0; bit < 8; ++bit) sum = sum >> 1U ^ (sum & 1U) * 0x82f63b78U;
+        table[byte] = sum;
+      }
     }
-    return table;
+    return tables;
   }();
   std::uint32_t sum = ~0U;
-  for (const std::byte each : data) sum = sum >> 8U ^ kRemainders[(sum ^ std::to_integer<std::uint32_t>(each)) & 255U];
+  for (; data.size() >= kStep; data = data.subspan(kStep)) {
+    const std::uint64_t word = little_endian(data.first<kStep>()) ^ std::exchange(sum, 0);
+    for (std::size_t i = 0; i < kStep; ++i) sum ^= kRemainders[kStep - 1 - i][word >> 8 * i & 255U];
+  }
+  for (const std::byte each : data)
+    sum = sum >> 8U ^ kRemainders[0][(sum ^ std::to_integer<std::uint32_t>(each)) & 255U];
   return ~sum;
 }
 

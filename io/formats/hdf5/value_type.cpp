@@ -65,6 +65,10 @@ std::optional<Scalar> scalar_of(hid_t type) {
     scalar.kind = H5Tis_variable_str(type) > 0 ? Kind::text_pointer : Kind::text;
     return scalar;
   }
+  // PyTables' booleans, and so pandas'. The library converts no bit field to a number.
+  if (family == H5T_BITFIELD && bytes == 1 && H5Tget_precision(type) == 1 && H5Tget_offset(type) == 0) {
+    return Scalar{Kind::unsigned_integer, false, 1, true};
+  }
   const H5T_order_t order = H5Tget_order(type);
   if (!std::has_single_bit(bytes) || bytes > 8 || H5Tget_precision(type) != 8 * bytes || order == H5T_ORDER_VAX) {
     return std::nullopt;

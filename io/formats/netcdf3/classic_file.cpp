@@ -22,11 +22,26 @@ Header header_of(const std::string& path) {
   }
 }
 
+// SciPy puts a single number after the first record, and so on top of the second.
+void refuse_overwritten_records(const Header& header, const std::string& path) {
+  const auto records = std::ranges::find_if(header.variables, &Variable::has_records);
+  if (records == header.variables.end() || records->shape[0] < 2) return;
+  for (const Variable& each : header.variables) {
+    if (each.has_records || each.address < records->address) continue;
+    reject(
+        "'{}', dataset '{}' was written over the records of other variables, as SciPy does to a single number. Write "
+        "the file again with netCDF4, or without an unlimited dimension",
+        path, each.name);
+  }
+}
+
 std::string_view bare(std::string_view name) { return name.substr(std::min(name.find_first_not_of('/'), name.size())); }
 
 class ClassicFile : public ArrayFile {
  public:
-  explicit ClassicFile(const std::string& path) : ArrayFile(path), header_(header_of(path)) {}
+  explicit ClassicFile(const std::string& path) : ArrayFile(path), header_(header_of(path)) {
+    refuse_overwritten_records(header_, path);
+  }
 
   Kind kind_of(const std::string& name) override {
     if (bare(name).empty()) return Kind::group;

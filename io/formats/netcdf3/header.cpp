@@ -26,7 +26,7 @@ std::int64_t product(std::int64_t a, std::int64_t b) {
 
 class Parser {
  public:
-  explicit Parser(const PlainFile& file) : file_(file) { header_.file_bytes = file.size(); }
+  explicit Parser(const PlainFile& file) : file_(file) { header_.file_bytes = file.status().st_size; }
 
   Header parse() {
     const std::uint64_t version = big_endian(take(kWord).last(1));

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <sstream>
 
-#include "io/files/unicode.h"
 #include "io/formats/reader/array_reader.h"
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
@@ -81,8 +80,23 @@ std::vector<std::string> listed_coordinates(ArrayFile& file, const StoredArray& 
   return names;
 }
 
-bool counts_time(ArrayFile& file, const std::string& name) {
-  return lower_case(text_attribute(file.attributes(name), "units")).find(" since ") != std::string::npos;
+bool counts_time(ArrayFile& file, const std::string& name) { return has_time_units(file.attributes(name)); }
+
+// WRF, MPAS, Anemoi and others store dates that nothing points to. A dataset `time` is for the caller to prefer.
+std::optional<std::string> find_dates_beside(ArrayFile& file, const StoredArray& array, std::size_t axis) {
+  const std::string group = array.name.substr(0, array.name.rfind('/') + 1);
+  if (file.kind_of(group + "time") == ArrayFile::Kind::array) return std::nullopt;
+  for (const char* name : {"Times", "xtime", "times", "dates", "datetime", "timestamp", "timestamps", "valid_time"}) {
+    if (file.kind_of(group + name) != ArrayFile::Kind::array) continue;
+    const Outline outline = file.outline(group + name);
+    if (outline.members.size() != 1 || !outline.members[0].name.empty() || !outline.members[0].is_readable) continue;
+    const StoredArray dates = file.describe(group + name);
+    const bool runs_along =
+        dates.shape.size() == (dates.ends_in_letters ? 2 : 1) && dates.shape[0] == array.shape[axis] &&
+        (dates.dimensions.empty() || array.dimensions.empty() || dates.dimensions[0] == array.dimensions[axis]);
+    if (runs_along && read_times(file, dates)) return group + name;
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -134,13 +148,13 @@ std::optional<Times> read_times(ArrayFile& file, const StoredArray& array) {
   Times times{units->calendar, {}};
   for_each_value(array, [&](const std::byte* place) {
     const double count = stored_number(array, place) * array.packing.scale + array.packing.offset;
-    // The least 64-bit number is NumPy's "not a time", which xarray stores without saying so.
-    if (std::isnan(count) || count == -0x1p63) return times.instants.push_back(Times::kMissing);
+    if (std::isnan(count)) return times.instants.push_back(Times::kMissing);
     const double error = count == 0 || std::isinf(count) ? 0 : std::ldexp(1, std::ilogb(count) - digits);
     const auto instant = is_exact ? units->instant_at(integer_at(scalar, place)) : units->instant_at(count, error);
     if (!instant) {
-      reject("{}, row {}: the time {} is more than 100,000 years away. Check its units, and whether it was written",
-             array.label(), times.instants.size(), count);
+      reject(
+          "{}, row {}: the time {} is no date, or over 100,000 years away. Check its units, and whether it was written",
+          array.label(), times.instants.size(), count);
     }
     times.instants.push_back(*instant);
   });
@@ -156,7 +170,7 @@ std::optional<std::string> find_time_coordinate(ArrayFile& file, const StoredArr
       break;
     }
   }
-  if (!found) return std::nullopt;
+  if (!found) return find_dates_beside(file, array, axis);
   if (const StoredArray times = file.describe(*found); times.shape.at(0) != array.shape[axis]) {
     reject("{} has {} steps along axis {}, but its coordinate '{}' has {}. The writing may have been interrupted",
            array.label(), array.shape[axis], axis, *found, times.shape[0]);

@@ -31,7 +31,8 @@ struct Times {
 std::optional<Times> read_times(ArrayFile& file, const StoredArray& array);
 
 // The name of the array with one time for each place along an axis: the axis's own coordinates if they are dates, else
-// dates along it that the attribute `coordinates` lists, else its own coordinates, which are then plain numbers.
+// dates along it that the attribute `coordinates` lists, else its own coordinates, which are then plain numbers,
+// else dates of its length beside it, under a usual name.
 std::optional<std::string> find_time_coordinate(ArrayFile& file, const StoredArray& array, std::size_t axis);
 
 // The names of all that xarray takes for the array's coordinates: those of its axes, and then those that the attribute

@@ -10,6 +10,7 @@
 #include <iterator>
 
 #include "io/formats/codecs/checksums.h"
+#include "runtime/base/error.h"
 #include "runtime/base/text.h"
 
 namespace tutti::io::zarr {
@@ -19,14 +20,31 @@ using Text = ZarrLayout::Text;
 
 constexpr std::size_t kEntryBytes = 16;  // of a shard's index: an offset and a size
 
-// A chunk that was left out is normal. A link that leads nowhere, or an array that has gone, is not.
+// A store has too many files to watch, so each is looked at when it is read. It takes both times: an archive may bring
+// the one from the future, and chmod sets the other.
+void require_unchanged(const StoredArray& array, const struct stat& file) {
+  const auto is_later = [&](const timespec& time) {
+    return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec) >
+           array.zarr.described_at.time_since_epoch();
+  };
+  if (!is_later(file.st_mtim) || !is_later(file.st_ctim)) return;
+  reject("{} was changed while it was being read. Leave data files alone while they are in use", array.label());
+}
+
+// A chunk that was left out is normal. A link that leads nowhere, or a chunk or an array that has gone, is not.
 void require_left_out(const StoredArray& array, const std::string& path) {
   if (errno != ENOENT) throw Unreadable(last_system_error());
   struct stat entry {};
   if (lstat(path.c_str(), &entry) == 0) throw Unreadable("it is a link to a file that is missing");
   std::array<char, 4096> folder{};
-  fmt::format_to_n(folder.data(), folder.size() - 1, "{}/{}", array.file, array.name);
-  if (stat(folder.data(), &entry) != 0) throw Unreadable("the array's folder has gone");
+  path.copy(folder.data(), folder.size() - 1);
+  for (std::size_t end = path.size(); end >= array.zarr.folder.size();) {
+    end = path.rfind('/', end - 1);
+    folder.at(end) = '\0';
+    if (stat(folder.data(), &entry) == 0) return require_unchanged(array, entry);
+    if (errno != ENOENT) throw Unreadable(last_system_error());
+  }
+  throw Unreadable("the array's folder has gone");
 }
 
 template <class Size>
@@ -106,6 +124,7 @@ std::optional<std::size_t> ChunkReader::fetch(const StoredArray& array, const Bo
       ChunkDecoder::room_for(array.zarr.text == Text::counted ? kLargestChunkBytes : 2 * array.chunk_bytes());
   if (bytes == 0 || bytes > most) throw Unreadable(bytes == 0 ? "it is empty" : "a chunk has the wrong size");
   file_.read(place->begin, {decoder.make_room(bytes), bytes});
+  require_unchanged(array, file_.status());
   return bytes;
 } catch (const Unreadable& error) {
   throw naming_file(array, error);
@@ -114,7 +133,7 @@ std::optional<std::size_t> ChunkReader::fetch(const StoredArray& array, const Bo
 void ChunkReader::open_file_of(const StoredArray& array, const Box& chunk) {
   const ZarrLayout& layout = array.zarr;
   const Shape& grid = layout.shard.empty() ? array.chunk : layout.shard;
-  path_ = layout.key_prefix;
+  path_.assign(layout.folder).append(layout.key_prefix);
   for (std::size_t axis = 0; axis < grid.size(); ++axis) {
     if (axis > 0) path_ += layout.separator;
     fmt::format_to(std::back_inserter(path_), "{}", chunk[axis].begin / grid[axis]);
@@ -123,7 +142,9 @@ void ChunkReader::open_file_of(const StoredArray& array, const Box& chunk) {
   close();
   file_ = PlainFile(path_.c_str());
   if (!file_) return require_left_out(array, path_);
-  file_bytes_ = file_.size();
+  const struct stat status = file_.status();
+  require_unchanged(array, status);
+  file_bytes_ = status.st_size;
   if (layout.shard.empty()) return;
   read_index(array);
   open_path_ = path_;

@@ -13,12 +13,12 @@ namespace {
 
 using Kind = Scalar::Kind;
 
-std::string units_of_datetime(const std::string& unit) {
+std::string units_of_time(const std::string& unit, bool is_date) {
   static const std::map<std::string, const char*> names{
       {"Y", "years"},         {"M", "months"},        {"W", "weeks"},       {"D", "days"},
       {"h", "hours"},         {"m", "minutes"},       {"s", "seconds"},     {"ms", "milliseconds"},
       {"us", "microseconds"}, {"μs", "microseconds"}, {"ns", "nanoseconds"}};
-  return fmt::format("{} since 1970-01-01", names.contains(unit) ? names.at(unit) : "datetime64[" + unit + "]");
+  return (names.contains(unit) ? names.at(unit) : "[" + unit + "]") + (is_date ? " since 1970-01-01" : "");
 }
 
 // Version 3's types in NumPy's spelling, which is version 2's.
@@ -39,8 +39,7 @@ std::string numpy_spelling(const Json& type, bool is_big_endian) {
                                                         {"complex64", "c8"},
                                                         {"complex128", "c16"},
                                                         {"bytes", "O"},
-                                                        {"variable_length_bytes", "O"},
-                                                        {"numpy.timedelta64", "m8"}};
+                                                        {"variable_length_bytes", "O"}};
   std::string name = name_in(type);
   const Json& settings = settings_in(type);
   const char order = is_big_endian ? '>' : '<';
@@ -48,9 +47,10 @@ std::string numpy_spelling(const Json& type, bool is_big_endian) {
   if (plain.contains(name)) return fmt::format("{}{}", order, plain.at(name));
   if (name == "fixed_length_utf32") return fmt::format("{}U{}", order, entry(settings, "length_bytes").get<int>() / 4);
   if (name == "null_terminated_bytes") return fmt::format("|S{}", entry(settings, "length_bytes").get<int>());
-  if (name == "numpy.datetime64") {
+  if (name == "numpy.datetime64" || name == "numpy.timedelta64") {
     const int scale = entry(settings, "scale_factor");
-    return fmt::format("{}M8[{}{}]", order, scale == 1 ? "" : std::to_string(scale), name_in(entry(settings, "unit")));
+    return fmt::format("{}{}8[{}{}]", order, name == "numpy.datetime64" ? 'M' : 'm',
+                       scale == 1 ? "" : std::to_string(scale), name_in(entry(settings, "unit")));
   }
   throw Unsupported(fmt::format("has the type {}, which Tutti does not know. Store it as numbers", excerpt(name)));
 }
@@ -75,8 +75,8 @@ std::int64_t describe_leaf(const std::string& spelling, Leaf& leaf) {
                                                        : Kind::signed_integer;
     leaf.scalar = {kind, swapped && bytes > 1, bytes, family == 'b'};
   }
-  if (const std::size_t open = spelling.find('['); family == 'M' && open != std::string::npos) {
-    leaf.time_units = units_of_datetime(spelling.substr(open + 1, spelling.size() - open - 2));
+  if (const std::size_t open = spelling.find('['); (family == 'M' || family == 'm') && open != std::string::npos) {
+    leaf.time_units = units_of_time(spelling.substr(open + 1, spelling.size() - open - 2), family == 'M');
   }
   return bytes;
 }

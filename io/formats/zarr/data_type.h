@@ -21,7 +21,7 @@ struct Leaf {
   std::string name;              // as the metadata spells it
   std::optional<Scalar> scalar;  // none if it is neither a real number nor text
   ZarrLayout::Text text = ZarrLayout::Text::as_stored;
-  std::string time_units;  // CF's, for NumPy's datetime64
+  std::string time_units;  // CF's, for NumPy's datetime64 and timedelta64
   std::int64_t offset = 0;
   Shape shape;
 };

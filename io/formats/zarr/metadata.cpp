@@ -38,6 +38,13 @@ Filter arithmetic_filter(const std::string& name, const Json& settings, const Me
   return filter;
 }
 
+// netCDF's library writes 0 for the type's own size, and its older releases write numbers as text.
+unsigned shuffled_bytes(const Json& given, const DataType& type) {
+  if (given.is_null()) return 4;
+  const unsigned bytes = given.is_string() ? Json::parse(given.get<std::string>()) : given;
+  return bytes > 0 ? bytes : static_cast<unsigned>(type.bytes);
+}
+
 Filter filter_from(const std::string& name, const Json& settings, bool is_numcodecs, const Metadata& metadata) {
   static const std::map<std::string, Codec> plain{{"blosc", Codec::blosc},
                                                   {"zstd", Codec::zstd},
@@ -54,9 +61,7 @@ Filter filter_from(const std::string& name, const Json& settings, bool is_numcod
   if (const Json& format = entry(settings, "format"); name == "lzma" && (format.is_null() || format == 1)) {
     return {Codec::lzma};
   }
-  if (const Json& size = entry(settings, "elementsize"); name == "shuffle") {
-    return {Codec::shuffle, size.is_null() ? 4 : size.get<unsigned>()};
-  }
+  if (name == "shuffle") return {Codec::shuffle, shuffled_bytes(entry(settings, "elementsize"), metadata.type)};
   if (name == "delta" || name == "fixedscaleoffset" || name == "astype" || name == "quantize") {
     return arithmetic_filter(name, settings, metadata);
   }
@@ -107,7 +112,6 @@ void finish(const Json& array, const Json& codecs, Metadata& metadata) {
   if (!leaf.time_units.empty() && !metadata.type.is_structured()) {
     metadata.attributes["units"] = attribute_from(leaf.time_units);
     metadata.attributes["calendar"] = attribute_from("proleptic_gregorian");
-    metadata.attributes["missing_value"] = attribute_from(std::numeric_limits<std::int64_t>::min());
   }
 }
 

@@ -15,7 +15,7 @@ struct Metadata {
   std::vector<Filter> filters;
   std::vector<std::string> codecs;  // the names of all that change the bytes
   std::string lacking;              // the first of them that Tutti cannot undo
-  ZarrLayout layout;                // whose `key_prefix` starts from the array's folder
+  ZarrLayout layout;
   std::vector<std::string> dimensions;
   Attributes attributes;  // as netCDF would have them
 };

@@ -41,6 +41,25 @@ const Leaf& leaf_of(const DataType& type, const StoredArray& array) {
          array.member.empty() ? "" : fmt::format(" in which '{}' names no values", array.member), join(names));
 }
 
+// Several releases of zarr-python 2 state no separator, or the wrong one, and all chunks would then seem left out.
+char separator_in_use(const fs::path& folder, char stated) {
+  char found = stated;
+  std::error_code failure;
+  for (fs::directory_iterator each(folder, failure); each != fs::directory_iterator(); each.increment(failure)) {
+    const std::string name = each->path().filename();
+    if (name.starts_with('.') || name.find_first_not_of("0123456789.") != std::string::npos) continue;
+    found = name.find('.') == std::string::npos ? '/' : '.';
+    if (found == stated) break;
+  }
+  return found;
+}
+
+// Then a file server's clock is ahead, and its times cannot tell what was written after the start.
+bool is_from_the_future(const fs::path& folder) {
+  std::error_code absent;
+  return fs::last_write_time(folder, absent) > fs::file_time_type::clock::now();
+}
+
 class Store : public ArrayFile {
  public:
   explicit Store(const std::string& path) : ArrayFile(path) {}
@@ -64,8 +83,7 @@ class Store : public ArrayFile {
     for (const fs::path& child : entries_of(folder_of(group))) {
       std::error_code absent;
       const std::string name = child.filename();
-      if (!name.starts_with('.') && !name.starts_with("__") && !fs::is_regular_file(child, absent))
-        names.push_back(name);
+      if (!name.starts_with('.') && !fs::is_regular_file(child, absent)) names.push_back(name);
     }
     return names;
   }
@@ -104,7 +122,13 @@ class Store : public ArrayFile {
     check_chunk(array, array.record.bytes);
     array.filters = std::move(metadata.filters);
     array.zarr = std::move(metadata.layout);
-    array.zarr.key_prefix = folder_of(name) / array.zarr.key_prefix;
+    if (array.zarr.key_prefix.empty() && array.shape.size() > 1) {
+      array.zarr.separator = separator_in_use(folder_of(name), array.zarr.separator);
+    }
+    using Clock = std::chrono::system_clock;
+    const bool is_clock_ahead = is_from_the_future(path()) || is_from_the_future(folder_of(name));
+    array.zarr.described_at = is_clock_ahead ? Clock::time_point::max() : Clock::now();
+    array.zarr.folder = folder_of(name) / "";
     array.zarr.text = leaf.text;
     array.dimensions = metadata.dimensions;
     array.packing = packing_of(metadata.attributes, array.record.scalar, false, array.label());
@@ -123,7 +147,7 @@ class Store : public ArrayFile {
       outline.filters.push_back(codec + (codec == metadata.lacking ? " (MISSING)" : ""));
     }
     for (const Leaf& leaf : metadata.type.leaves) {
-      const std::string type = !leaf.time_units.empty() ? "datetime64" : leaf.scalar ? leaf.scalar->name() : leaf.name;
+      const std::string type = leaf.scalar && leaf.time_units.empty() ? leaf.scalar->name() : leaf.name;
       outline.members.push_back({leaf.member, type, leaf.shape, leaf.scalar.has_value()});
     }
     return outline;
