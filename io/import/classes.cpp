@@ -34,12 +34,13 @@ std::string gist_of(std::string_view name) {
   return gist;
 }
 
-}  // namespace
-
+// The same for 3 and 3.0, and for both ways to write an accent.
 std::string class_name(std::string_view label) {
   const std::optional<int> number = small_whole_number(label);
   return number ? std::to_string(*number) : composed(label);
 }
+
+}  // namespace
 
 std::vector<std::string> lookalikes_among(const std::vector<std::string>& names) {
   std::map<std::string, std::string> gists;

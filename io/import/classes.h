@@ -10,9 +10,6 @@
 
 namespace tutti::io {
 
-// The same for 3 and 3.0, and for both ways to write an accent.
-std::string class_name(std::string_view label);
-
 // Pairs of names that differ only in case, width, blanks or a closing period.
 std::vector<std::string> lookalikes_among(const std::vector<std::string>& names);
 

@@ -36,6 +36,16 @@ def test_like_keeps_the_columns_and_zeros_an_unknown_category(tutti):
     np.testing.assert_array_equal(got["features"], [[7, 0, 0, 0, 0, 0, 1], [8, 0, 0, 1, 1, 0, 0]])
 
 
+def test_categories_outlast_another_programs_spelling(tutti):
+    codes = ["90210", "01234", "True", "3.1", "3.10", "1", '"1,000"']
+    saved_again = ["90210.0", "1234", "TRUE", *codes[3:]]
+    for name, cells in (("train.csv", codes), ("test.csv", saved_again)):
+        tutti.write(name, "x,code,y\n" + "".join(f"{row},{cell},{row % 2}\n" for row, cell in enumerate(cells)))
+    got = imported(tutti, "csv", "train.csv", "--label", "y", "--categorical", "code", out="train.h5")["features"]
+    assert got.shape == (7, 8)
+    np.testing.assert_array_equal(imported(tutti, "csv", "test.csv", "--like", "train.h5")["features"], got)
+
+
 @pytest.mark.parametrize("has_header", [True, False])
 def test_files_with_other_categories_do_not_train_together(tutti, has_header):
     table = TRAIN if has_header else TRAIN.split("\n", 1)[1]

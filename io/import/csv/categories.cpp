@@ -1,6 +1,7 @@
 #include "io/import/csv/categories.h"
 
 #include <algorithm>
+#include <array>
 
 #include "io/files/file_list.h"
 #include "io/files/unicode.h"
@@ -24,6 +25,18 @@ bool is_like_a_quantity(std::string_view cell) {
   const bool has_digit = text.find_first_of("0123456789") != std::string::npos;
   return (has_digit && (text[0] < 'a' || text[0] > 'z')) || text.starts_with('#') || text.ends_with("inf") ||
          text.ends_with("infinity");
+}
+
+// One name for what programs spell in several ways: True and TRUE, or 07, 7 and 7.0. But 3.10 is not 3.1, and 1,000
+// may be a thousand.
+std::string category_name(std::string_view cell) {
+  if (const std::optional<bool> truth = parse_truth(cell)) return *truth ? "true" : "false";
+  const std::size_t sign = cell.starts_with('-') ? 1 : 0;
+  const std::size_t end = std::min(cell.find_first_not_of("0123456789", sign), cell.size());
+  constexpr std::array kNoFractions{"", ".0", ",0", ".00", ",00"};
+  if (end == sign || std::ranges::count(kNoFractions, cell.substr(end)) == 0) return composed(cell);
+  const std::size_t first = std::min(cell.find_first_not_of('0', sign), end - 1);
+  return std::string(cell.substr(0, sign)).append(cell.substr(first, end - first));
 }
 
 bool is_word(const std::string& name) { return !is_missing(name) && !parse_truth(name); }
@@ -102,7 +115,8 @@ void Categories::collect(const std::vector<std::size_t>& named) {
 bool Categories::collect_row(const CsvRow& row) {
   for (auto entry = columns_.begin(); entry != columns_.end();) {
     auto& [index, column] = *entry;
-    const bool is_new = !column.places.contains(row[index]) && column.places.emplace(class_name(row[index]), 0).second;
+    const bool is_new =
+        !column.places.contains(row[index]) && column.places.emplace(category_name(row[index]), 0).second;
     if (column.places.size() > kMostCategories) {
       reject("{}: more than {} categories, the limit. Leave a column of ids out with --ignore",
              table_.where(row, index), format_count(kMostCategories));
@@ -122,7 +136,7 @@ std::size_t Categories::count(std::size_t column) const {
 std::optional<std::size_t> Categories::place_of(const CsvRow& row, std::size_t column) {
   Column& own = columns_.at(column);
   auto found = own.places.find(row[column]);
-  if (found == own.places.end()) found = own.places.find(class_name(row[column]));
+  if (found == own.places.end()) found = own.places.find(category_name(row[column]));
   if (found != own.places.end()) return found->second;
   const std::string cell = fmt::format("{}: the category {}", table_.where(row, column), excerpt(row[column]));
   if (!import_.like()) reject("{} is new: the input changed while it was read", cell);
