@@ -88,7 +88,7 @@ void FieldReader::read_stored(std::span<const WantedRow> rows, const std::functi
 }
 
 void FieldReader::load_cut(std::int64_t row, const Patch& patch, std::byte* place) {
-  StoredSample sample = regions_->read(field_, row, patch);
+  StoredSample sample = regions_->gather(field_, row, patch);
   if (!field_.source().patch().empty()) sample.patch = &patch;
   try {
     field_.convert(sample, place);

@@ -137,7 +137,9 @@ std::optional<std::string> find_change(const Field& field, const FieldProbes& ea
   RangeReader reader(field);
   for (const Probe& probe : earlier.probes) {
     if (reader.checksum_of(probe.rows) == probe.checksum) continue;
-    return fmt::format("{} holds other values", source.parts()[source.part_of(probe.rows.begin)].array.label());
+    const std::string first = source.parts()[source.part_of(probe.rows.begin)].array.label();
+    if (source.variables().size() == 1) return fmt::format("{} holds other values", first);
+    return fmt::format("{}, or another variable of {} in that file, holds other values", first, field.spec().key);
   }
   return std::nullopt;
 }

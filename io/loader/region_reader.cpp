@@ -1,5 +1,6 @@
 #include "io/loader/region_reader.h"
 
+#include <bit>
 #include <cstring>
 
 #include "runtime/base/error.h"
@@ -58,6 +59,33 @@ void run_loops(std::span<const Loop> loops, const std::byte* first, std::int64_t
 
 std::int64_t count_before(const Region::Axis& along, std::int64_t end) {
   return std::min(along.count, ceil_div(end - along.first, along.step));
+}
+
+template <std::int64_t Bytes>
+void copy_run(const std::byte* first, const Loop& loop, std::byte* place) {
+  if (loop.from == Bytes && loop.to == 1) {
+    std::memcpy(place, first, loop.count * Bytes);
+    return;
+  }
+  for (std::int64_t i = 0; i < loop.count; ++i) std::memcpy(place + i * loop.to * Bytes, first + i * loop.from, Bytes);
+}
+
+// Whether equal bytes stand for equal numbers in both.
+bool unpack_alike(const StoredArray& a, const StoredArray& b) {
+  const auto meaning = [](const StoredArray& array) {
+    const Scalar& scalar = array.record.scalar;
+    const Packing& packing = array.packing;
+    return std::tie(scalar.kind, scalar.swapped, scalar.bytes, packing.scale, packing.offset, packing.lowest,
+                    packing.highest, array.enum_values, array.enum_names);
+  };
+  const auto bits = [](double mark) { return std::bit_cast<std::uint64_t>(mark); };  // a mark may be NaN
+  return meaning(a) == meaning(b) &&
+         std::ranges::equal(a.packing.missing_marks, b.packing.missing_marks, {}, bits, bits);
+}
+
+StoredSample at_step_0(const Source& source, std::int64_t row) {
+  const std::size_t part = source.part_of(row);
+  return {&source.parts()[part], source.variables().front().in_part(part, source.frame_of(row)), nullptr, &kNoWalk};
 }
 
 RaggedRow ragged_row_at(const std::byte* record) {
@@ -267,13 +295,36 @@ StoredSample RegionReader::read(const Field& field, std::int64_t row, const Patc
     });
   };
   for (const Region& region : regions_) for_each_run(state, region, unpack);
-  const Source& source = field.source();
-  const std::size_t part = source.part_of(row);
-  return {.part = &source.parts()[part],
-          .row = source.variables().front().in_part(part, source.frame_of(row)),
-          .first = nullptr,
-          .walk = &kNoWalk,
-          .unpacked = sample};
+  StoredSample whole = at_step_0(field.source(), row);
+  whole.unpacked = sample;
+  return whole;
+}
+
+StoredSample RegionReader::gather(const Field& field, std::int64_t row, const Patch& patch) {
+  StoredSample whole = at_step_0(field.source(), row);
+  const StoredArray& array = whole.part->array;
+  if (field.spec().pad_to > 0 || array.record.scalar.is_text()) return read(field, row, patch);
+  State& state = state_of(field);
+  const std::int64_t count = list_regions(state, row, patch);
+  const auto is_alike = [&](const Region& region) {
+    return unpack_alike(field.source().variables()[region.variable].parts()[region.part].array, array);
+  };
+  if (!std::ranges::all_of(regions_, is_alike)) return read(field, row, patch);
+
+  const std::int64_t bytes = array.record.scalar.bytes;
+  const auto copy = std::array{copy_run<1>, copy_run<2>, copy_run<4>, copy_run<8>}.at(
+      std::countr_zero(static_cast<std::uint64_t>(bytes)));
+  bool has_holes = false;
+  const auto visit = [&](const StoredSample& stored, const std::byte* first, std::int64_t place, const Loop& loop) {
+    has_holes = has_holes || stored.holes != nullptr;
+    copy(first, loop, values_.data() + place * bytes);
+  };
+  for (const Region& region : regions_) for_each_run(state, region, visit);
+  if (has_holes) return read(field, row, patch);
+  gathered_ = {1, {count}, {bytes}};
+  whole.first = values_.data();
+  whole.walk = &gathered_;
+  return whole;
 }
 
 void RegionReader::for_each_stored_run(const Field& field, std::int64_t row, const Patch& patch,

@@ -19,6 +19,9 @@ class RegionReader {
   // Unpacked and dense, without any padding, until the next call. The patch is ignored if the field has none.
   StoredSample read(const Field& field, std::int64_t row, const Patch& patch);
 
+  // The same, but still as stored if all its values have one type and packing. That is quicker to convert.
+  StoredSample gather(const Field& field, std::int64_t row, const Patch& patch);
+
   // Calls visit for each run of the sample's values as they are stored.
   void for_each_stored_run(const Field& field, std::int64_t row, const Patch& patch,
                            const std::function<void(const StoredSample&)>& visit);
@@ -63,6 +66,7 @@ class RegionReader {
   PieceCache::Key piece_key_{};
   Box box_;
   Scratch values_;
+  Walk gathered_;
 };
 
 }  // namespace tutti::io

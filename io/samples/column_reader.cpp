@@ -234,6 +234,12 @@ std::vector<double> compare_numbers(const Condition& condition, const StoredArra
   return evaluate(condition, numbers, parse, [](Exact value) { return std::isnan(value); });
 }
 
+// Neither 01/02/18, nor a number that is more likely meant in the dataset's units.
+bool starts_with_year(const std::string& date) {
+  if (number_in(date)) return date.size() == 4 || date.size() == 8;
+  return date.find_first_not_of("0123456789", 1) >= 4;
+}
+
 // A year or a month stands for all of it.
 Instant last_instant_of(const std::string& date, Instant first, Calendar calendar) {
   const bool is_month = date.size() == 7 && date[4] == '-';
@@ -246,8 +252,7 @@ Instant last_instant_of(const std::string& date, Instant first, Calendar calenda
 std::vector<double> compare_dates(const Condition& condition, const StoredArray& array, const Times& times) {
   const auto parse = [&](const std::string& text) {
     const std::optional<Instant> instant = parse_instant(text, times.calendar);
-    // A plain number is more likely meant in the dataset's units than as a year, unless it is 2018 or 20180101.
-    if (!instant || (number_in(text) && text.size() != 4 && text.size() != 8)) {
+    if (!instant || !starts_with_year(text)) {
       reject(
           "{} compares with '{}', but {} holds dates, and that is none of its calendar ({}). Write one such as "
           "2018-01-01",
@@ -302,12 +307,13 @@ void check_time_is_not_within(ArrayFile& file, const Units& units, bool has_cloc
   if (lead.axis && *lead.axis < array.dimensions.size() && is_named_time(*lead.axis)) return;
   for (std::size_t axis = 0; axis < array.shape.size(); ++axis) {
     if (axis == lead.axis || array.shape[axis] == 1 || !holds_time(axis)) continue;
+    const std::string fault = fmt::format(
+        "{} has its time along axis {}, but 'steps' would go from one stored sample to the next", array.label(), axis);
+    if (!lead.axis) reject("{}. Set 'step_axis: {}'", fault, axis);
     reject(
-        "{0} has its time along axis {1}, but 'steps' would go from one stored sample to the next. Set 'step_axis: "
-        "{2}'{3}",
-        array.label(), axis, axis - (lead.axis && *lead.axis < axis ? 1 : 0),
-        lead.axis ? fmt::format("; or if the rows are the steps, 'samples: files' and 'step_axis: {}'", *lead.axis)
-                  : "");
+        "{}. Set 'step_axis: {}' if each row is a series, or else 'sample_axis: {}'. To step through the rows all the "
+        "same, set 'samples: files' and 'step_axis: {}'",
+        fault, axis - (*lead.axis < axis ? 1 : 0), axis, *lead.axis);
   }
 }
 

@@ -5,6 +5,7 @@
 #include "io/files/file_list.h"
 #include "io/formats/reader/open.h"
 #include "io/samples/column_reader.h"
+#include "io/samples/time_gaps.h"
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
 
@@ -68,6 +69,30 @@ class FileSurvey {
   void take_lead(const FieldSpec& spec) {
     lead_ = std::move(described_);
     are_trajectories_ = spec.step_axis.has_value();
+  }
+
+  // A file may have several dimensions of time, and the last variable may follow another than the lead.
+  void check_follows_lead() {
+    const auto dimension = [](const Part& part) {
+      const std::size_t axis = part.time_axis().value_or(kMostAxes);
+      return axis < part.array.dimensions.size() ? part.array.dimensions[axis] : "";
+    };
+    if (described_.size() != 1 || lead_.size() != 1) return;
+    if (const std::string own = dimension(described_[0].part); !own.empty() && own == dimension(lead_[0].part)) return;
+    const auto units_of = [&](const Described& each) {
+      return Units{number_, each.group, each.count, &each.part, are_trajectories_};
+    };
+    if (clock_names(*file_, units_of(described_[0])) == clock_names(*file_, units_of(lead_[0]))) return;
+    const auto times_of = [&](const Described& each) {
+      ColumnPiece piece = read_clock(*file_, units_of(each));
+      piece.facts.units = std::ssize(piece.values);
+      piece.facts.spread = ColumnPiece::Spread::unit;
+      return std::vector{std::move(piece)};
+    };
+    const std::vector<ColumnPiece> leading = times_of(lead_[0]);
+    const std::vector<ColumnPiece> own = times_of(described_[0]);
+    const std::optional<RowOwners> none;
+    if (leading[0].values.size() == own[0].values.size()) check_same_times({leading, none}, {own, none});
   }
 
   // Calls read(file, units) for the file, or for each of its groups unless a dataset at its root speaks for them all.
@@ -274,8 +299,10 @@ Findings survey_share(const std::vector<FileSet>& sets, const std::vector<FieldS
           const std::int64_t count = file.add_parts(specs[field], variable, found.parts[number++]);
           if (leads) units.push_back(count);
           if (leads) file.take_lead(lead);
-          if (count == units.back() || specs[field].is_constant) continue;
-          reject_counts(label(lead.dataset), units.back(), label(variable.dataset), count);
+          if (count != units.back() && !specs[field].is_constant) {
+            reject_counts(label(lead.dataset), units.back(), label(variable.dataset), count);
+          }
+          if (!leads && clock != nullptr && count > 0 && is_timed(specs[field], specs)) file.check_follows_lead();
         }
       }
       if (clock != nullptr) file.add_column(nullptr, *clock, read_clock);

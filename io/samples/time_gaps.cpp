@@ -139,8 +139,8 @@ void check_same_times(const Column& first, const Column& second) {
     const ColumnPiece& piece = first.piece_at(anchor);
     if (!are_comparable(piece, second.piece_at(anchor))) continue;
     if (piece.facts.is_dated ? std::abs(a - b) < kSecond : static_cast<float>(a) == static_cast<float>(b)) continue;
-    reject("{} is at {}, but {} at {}. Fields from different files pair up in order, so their times must agree",
-           first.label(anchor), time_at(first, anchor), second.label(anchor), time_at(second, anchor));
+    reject("{} is at {}, but {} at {}. Variables pair up in order, so their times must agree", first.label(anchor),
+           time_at(first, anchor), second.label(anchor), time_at(second, anchor));
   }
 }
 

@@ -14,7 +14,7 @@ namespace tutti::io {
 std::vector<std::int64_t> find_gaps(const Column& clock, const std::vector<Range>& series,
                                     const std::vector<char>& pass);
 
-// Rejects fields in different files whose times do not agree.
+// Rejects variables whose times do not agree.
 void check_same_times(const Column& first, const Column& second);
 
 }  // namespace tutti::io

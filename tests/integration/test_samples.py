@@ -53,9 +53,10 @@ def test_channels_steps_and_views_in_any_storage_equal_numpy(tutti, seed):
         "c": counted(runs, steps, 4, 5) % 99,
     }
     time_axis = int(random.integers(3))
+    kinds = [(">f8", ">f8", "u1"), ("f4",) * 3, (">f8",) * 3, (">i2",) * 3][seed % 4]
     with h5py.File(tutti.folder / "a.h5", "w") as file:
-        for name, values in arrays.items():
-            stored = np.moveaxis(values, 1, 1 + time_axis).astype("u1" if name == "c" else ">f8")
+        for (name, values), kind in zip(arrays.items(), kinds, strict=True):
+            stored = np.moveaxis(values, 1, 1 + time_axis).astype(kind)
             chunks = tuple(int(random.integers(1, n + 1)) for n in stored.shape) if random.random() < 0.8 else None
             file.create_dataset(name, data=stored, chunks=chunks, compression=chunks and "gzip")
     offsets = random.choice(np.arange(-2, 4), 3).tolist()
@@ -94,6 +95,16 @@ def test_windows_cross_files_that_go_on_and_stop_at_gaps(tutti):
     section = data(FORECAST, train="part-*.h5")
     assert anchors(preview(tutti, section)) == [6, 12, 42, 48]
     assert "data.train has 4 samples; gaps in time removed 3" in attempt_preview(tutti, section).text
+
+
+def test_each_step_of_a_window_has_its_own_files_packing_and_holes(tutti):
+    for index, scale in enumerate((1, 10)):
+        with h5py.File(tutti.folder / f"part-{index}.h5", "w") as file:
+            file["time"] = np.arange(4) + 4 * index
+            file.create_dataset("u", (4,), "i2", chunks=(1,)).attrs["scale_factor"] = scale
+            file["u"][index:] = np.arange(1, 5)[index:]
+    got = preview(tutti, data({"u": {"dataset": "u", "steps": [0, 1, 2], "fill": -1}}, train="part-*.h5"))
+    assert_array_equal(got["u"], np.lib.stride_tricks.sliding_window_view([1, 2, 3, 4, -1, 20, 30, 40], 3))
 
 
 def test_windows_stay_within_files_that_have_no_time(tutti):
@@ -172,6 +183,18 @@ def test_steps_are_not_taken_across_runs_whose_time_lies_within_them(tutti):
     attempt_preview(tutti, data(FORECAST)).assert_error("a.h5", "'u'", "'step_axis: 1'")
     fields = {name: field | {"step_axis": 0} for name, field in FORECAST.items()}
     assert preview(tutti, data(fields, samples="files"))["next"][:, 0, 0].tolist() == [30, 40, 50]
+
+
+def test_variables_along_two_dimensions_of_time_must_have_the_same_times(tutti):
+    section = data({"x": {"dataset": ["u", "v"], "steps": [0, 1]}})
+    with h5py.File(tutti.folder / "a.h5", "w") as file:
+        for name, time in (("u", "time"), ("v", "time1")):
+            file.create_dataset(time, data=np.arange(4)).make_scale(time)
+            file.create_dataset(name, data=counted(4)).dims[0].attach_scale(file[time])
+    assert preview(tutti, section)["x"].shape == (3, 2, 2)
+    with h5py.File(tutti.folder / "a.h5", "r+") as file:
+        file["time1"][:] = np.arange(1, 5)
+    attempt_preview(tutti, section).assert_error("a.h5", "time1", "must agree")
 
 
 def test_a_filter_along_the_grid_is_not_taken_for_one_along_the_rows(tutti):
@@ -300,6 +323,7 @@ def test_a_label_that_lies_ahead_is_balanced_at_its_own_step(tutti, name):
         ({}, None, {"where": {"time": {"from": "2030-01-01"}}}, ["part-1.h5", "time", "leaves no sample"]),
         ({}, None, {"where": {"time": {"from": "2018-02-30"}}}, ["part-1.h5", "time", "2018-02-30"]),
         ({}, None, {"where": {"time": {"from": 12}}}, ["part-1.h5", "time", "'12'", "2018-01-01"]),
+        ({}, None, {"where": {"time": {"from": "01/02/18"}}}, ["part-1.h5", "time", "01/02/18", "2018-01-01"]),
         ({"v": np.zeros((4, 2))}, None, {"where": {"v": 0}}, ["part-1.h5", "v", "one value"]),
         ({}, None, {"where": {"absent": 0}}, ["part-1.h5", "absent"]),
         ({}, None, {"patches": {"size": [3]}}, ["part-1.h5", "u", "data.patches.size"]),
