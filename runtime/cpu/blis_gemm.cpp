@@ -1,6 +1,7 @@
 #include "runtime/cpu/blis_gemm.h"
 
 #include <blis.h>
+#include <omp.h>
 
 #include <cstdlib>
 #include <mutex>
@@ -8,7 +9,7 @@
 #include <vector>
 
 #include "runtime/cpu/epilogue.h"
-#include "runtime/cpu/threads.h"
+#include "runtime/cpu/rehearsal.h"
 
 namespace tutti::cpu {
 namespace {
@@ -65,10 +66,14 @@ void call(Routine routine, const Product<T>& p) {
   constexpr std::int64_t kLeastThreadedWork = std::int64_t{1} << 21;
   rntm_t settings;
   bli_rntm_init_from_global(&settings);
-  bli_rntm_set_num_threads(p.m * p.n * p.k < kLeastThreadedWork ? 1 : thread_count(), &settings);
-  routine(BLIS_NO_TRANSPOSE, BLIS_NO_TRANSPOSE, p.m, p.n, p.k, &alpha, const_cast<T*>(p.a.data), p.a.row_stride,
-          p.a.column_stride, const_cast<T*>(p.b.data), p.b.row_stride, p.b.column_stride, &beta, p.c, p.c_row_stride, 1,
-          nullptr, &settings);
+  const bool is_threaded = p.m * p.n * p.k >= kLeastThreadedWork;
+  bli_rntm_set_num_threads(is_threaded ? omp_get_max_threads() : 1, &settings);
+  const auto multiply = [&] {
+    routine(BLIS_NO_TRANSPOSE, BLIS_NO_TRANSPOSE, p.m, p.n, p.k, &alpha, const_cast<T*>(p.a.data), p.a.row_stride,
+            p.a.column_stride, const_cast<T*>(p.b.data), p.b.row_stride, p.b.column_stride, &beta, p.c, p.c_row_stride,
+            1, nullptr, &settings);
+  };
+  is_threaded ? Rehearsal::run_library(multiply) : multiply();
   apply_bias_and_relu(p.c, p.m, p.n, p.c_row_stride, p.bias, p.relu);
 }
 

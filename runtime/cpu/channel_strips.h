@@ -6,7 +6,7 @@
 
 #include "runtime/base/shape.h"
 #include "runtime/cpu/line_vector.h"
-#include "runtime/cpu/threads.h"
+#include "runtime/cpu/partial_sums.h"
 
 namespace tutti::cpu {
 
@@ -68,15 +68,13 @@ class ChannelStrips {
         }
       });
     });
+    add_up_parts(totals_.data(), 2 * width, part_stride_, parts);
     for (std::int64_t channel = 0; channel < channels_; ++channel) {
       double first = 0;
       double second = 0;
-      for (int part = 0; part < parts; ++part) {
-        const double* total = totals_.data() + part_stride_ * part;
-        for (std::int64_t j = channel; j < width; j += channels_) {
-          first += total[j];
-          second += total[width + j];
-        }
+      for (std::int64_t j = channel; j < width; j += channels_) {
+        first += totals_[j];
+        second += totals_[width + j];
       }
       done(channel, first, second);
     }

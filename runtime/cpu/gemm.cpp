@@ -4,19 +4,15 @@
 
 #include "runtime/cpu/blis_gemm.h"
 #include "runtime/cpu/skinny_gemm.h"
-#include "runtime/cpu/threads.h"
 #include "runtime/cpu/vectorize.h"
 
 namespace tutti::cpu {
 namespace {
 
+// BLIS's AVX-512 kernel is the slower one.
 bool needs_blis(const Product<float>& p) {
   constexpr std::int64_t kLongestSkinnySide = 512;
-  if (std::min({p.m, p.n, p.k}) <= kLongestSkinnySide) return false;
-  // BLIS's AVX-512 kernel is the slower one. But its threads share what they pack, which pays once each has little of
-  // c.
-  constexpr std::int64_t kLeastShare = 256;
-  return vector_level() != VectorLevel::avx512 || std::max(p.m, p.n) < kLeastShare * thread_count();
+  return std::min({p.m, p.n, p.k}) > kLongestSkinnySide && vector_level() != VectorLevel::avx512;
 }
 
 }  // namespace

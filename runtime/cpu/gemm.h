@@ -8,7 +8,7 @@ namespace tutti::cpu {
 
 std::size_t gemm_workspace_bytes();
 
-// Chooses between BLIS and skinny_gemm() by the sizes, the vector level and the thread count.
+// Chooses between BLIS and skinny_gemm() by the sizes and the vector level.
 void gemm(const Product<float>& product, std::byte* workspace);
 void gemm(const Product<double>& product, std::byte* workspace);
 

@@ -1,7 +1,8 @@
 #pragma once
 
+#include <cstddef>
+
 #include "runtime/cpu/matrix.h"
-#include "runtime/cpu/threads.h"
 
 // How a product is cut up for the threads and the caches.
 namespace tutti::cpu {
@@ -13,14 +14,23 @@ void for_each_block(std::int64_t count, std::int64_t most, std::int64_t grain, B
   for (std::int64_t index = 0; index < parts; ++index) body(blocked_share_of(count, grain, index, parts));
 }
 
-// body(share, part), in parallel. Threads split the longer side of c, so that each reads only its own part of the
-// larger factor.
-template <class Body>
-void for_each_share(const Product<float>& product, std::int64_t grain, Body body) {
-  const bool by_columns = product.n >= product.m;
-  parallel_ranges(by_columns ? product.n : product.m, grain, [&](Range range, int part) {
-    body(by_columns ? product.columns(range) : product.rows(range), part);
-  });
-}
+// How many ways a product's m, n and k are cut.
+struct ProductGrid {
+  std::int64_t rows = 1, columns = 1, terms = 1;
+
+  bool operator==(const ProductGrid&) const = default;
+};
+
+// The grid of at most `threads` shares whose largest is done soonest.
+ProductGrid choose_grid(std::int64_t m, std::int64_t n, std::int64_t k, std::int64_t threads);
+
+// Multiplies on the calling thread, with `scratch_bytes` of its own.
+struct SerialMultiplier {
+  void (*multiply)(const Product<float>& share, std::byte* scratch);
+  std::size_t scratch_bytes;
+
+  [[nodiscard]] std::size_t workspace_bytes() const;
+  void multiply_in_parallel(const Product<float>& product, std::byte* workspace) const;
+};
 
 }  // namespace tutti::cpu

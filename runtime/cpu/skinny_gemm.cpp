@@ -6,6 +6,7 @@
 #include "runtime/cpu/cache_size.h"
 #include "runtime/cpu/gemm_tile.h"
 #include "runtime/cpu/product_blocks.h"
+#include "runtime/cpu/thin_products.h"
 
 namespace tutti::cpu {
 namespace {
@@ -13,6 +14,8 @@ namespace {
 constexpr std::int64_t kLine = kLineValues<float>;
 constexpr std::int64_t kMostDepth = 256;
 constexpr std::int64_t kFewRows = 144;
+constexpr std::int64_t kThinRows = 4;
+constexpr std::int64_t kLeastDotLength = 64;
 constexpr std::int64_t kSlabTiles = 8;
 constexpr std::int64_t kSlabRows = kSlabTiles * kTileRows;  // whole cache lines of a transposed a
 constexpr std::int64_t kSlabTileValues = kTileRows * kMostDepth + kLine;
@@ -42,6 +45,7 @@ class Multiplier {
       : current_(scratch), next_(current_ + kBufferValues), block_(next_ + kBufferValues) {}
 
   void multiply(const Product<float>& p) {
+    if (p.m <= kThinRows && p.k >= kLeastDotLength && p.a.column_stride == 1 && p.b.row_stride == 1) return dot(p);
     if (p.m <= kFewRows && p.m < p.n && p.k * p.n > kBufferValues) return stream_b(p);
     const std::int64_t depth = std::clamp(p.k, kMostDepth / 4, kMostDepth);
     for_each_block(p.n, block_values_ / depth / kPanelWidth * kPanelWidth, kPanelWidth, [&](Range columns) {
@@ -59,6 +63,19 @@ class Multiplier {
   }
 
  private:
+  // A linear layer on a sample or two reads its weights as they lie: packing them would take most of the time.
+  static void dot(const Product<float>& p) {
+    for_each_piece({0, p.n}, kRowGroup, [&](Range columns) {
+      for_each_piece({0, p.m}, 2, [&](Range rows) {
+        const Product<float> part = p.rows(rows).columns(columns);
+        std::array<float, std::size_t{2} * kRowGroup> sums{};
+        dot_rows<kBytes, float>({part.a.data, part.m, part.a.row_stride}, {part.b.data, part.n, part.b.column_stride},
+                                p.k, [&](std::int64_t i, std::int64_t j, float sum) { sums[i * kRowGroup + j] = sum; });
+        finish_from(sums.data(), kRowGroup, part);
+      });
+    });
+  }
+
   // With few rows, fetching and packing b would take as long as multiplying if one waited for the other. So a slice of
   // b arrives while the one before it is used. Slices are long in the direction in which b lies in memory, which lets
   // the CPU's own prefetcher help.
@@ -180,17 +197,19 @@ class Multiplier {
   std::int64_t block_values_ = block_values(cache_bytes());
 };
 
-}  // namespace
-
-std::size_t skinny_gemm_workspace_bytes() {
-  return static_cast<std::size_t>(thread_count() * kThreadValues) * sizeof(float);
+void multiply_share(const Product<float>& share, std::byte* scratch) {
+  vectorized(
+      [=](auto bytes) { Multiplier<decltype(bytes)::value>(reinterpret_cast<float*>(scratch)).multiply(share); });
 }
 
+constexpr SerialMultiplier kMultiplier{multiply_share, kThreadValues * sizeof(float)};
+
+}  // namespace
+
+std::size_t skinny_gemm_workspace_bytes() { return kMultiplier.workspace_bytes(); }
+
 void skinny_gemm(const Product<float>& product, std::byte* workspace) {
-  for_each_share(product, kLine, [&](const Product<float>& share, int part) {
-    float* scratch = reinterpret_cast<float*>(workspace) + part * kThreadValues;
-    vectorized([=](auto bytes) { Multiplier<decltype(bytes)::value>(scratch).multiply(share); });
-  });
+  kMultiplier.multiply_in_parallel(product, workspace);
 }
 
 }  // namespace tutti::cpu

@@ -167,16 +167,20 @@ class Multiplier {
   std::int64_t pieces_ = 0;
 };
 
+void multiply_share(const Product<float>& share, std::byte* scratch) {
+  vectorized([&share, scratch](auto bytes) {
+    Multiplier<decltype(bytes)::value>(*reinterpret_cast<Scratch*>(scratch)).multiply(share);
+  });
+}
+
+constexpr SerialMultiplier kMultiplier{multiply_share, sizeof(Scratch)};
+
 }  // namespace
 
-std::size_t sparse_gemm_workspace_bytes() { return thread_count() * sizeof(Scratch); }
+std::size_t sparse_gemm_workspace_bytes() { return kMultiplier.workspace_bytes(); }
 
 void sparse_gemm(const Product<float>& product, std::byte* workspace) {
-  for_each_share(product, kLine, [&](const Product<float>& share, int part) {
-    vectorized([&share, scratch = reinterpret_cast<Scratch*>(workspace) + part](auto bytes) {
-      Multiplier<decltype(bytes)::value>(*scratch).multiply(share);
-    });
-  });
+  kMultiplier.multiply_in_parallel(product, workspace);
 }
 
 bool sparse_gemm_pays(std::int64_t m, std::int64_t n, std::int64_t k) {

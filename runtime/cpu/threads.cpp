@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "runtime/cpu/borrowed_threads.h"
+#include "runtime/cpu/rehearsal.h"
 
 #ifdef __x86_64__
 #include <xmmintrin.h>
@@ -69,10 +70,14 @@ BorrowedThreads::OwnersTurn::~OwnersTurn() {
   omp_set_num_threads(count_);
 }
 
-int thread_count() { return omp_get_max_threads(); }
+int thread_count() {
+  const Rehearsal* rehearsal = Rehearsal::current();
+  return rehearsal == nullptr ? omp_get_max_threads() : rehearsal->threads();
+}
 
-void detail::run_parts(int parts, void (*call)(const void* body, int part), const void* body) {
+void detail::run_parts(int parts, double largest, void (*call)(const void* body, int part), const void* body) {
   if (parts == 1) return call(body, 0);
+  if (Rehearsal* rehearsal = Rehearsal::current()) return rehearsal->run_parts(parts, largest, call, body);
     // Always the whole team: libgomp ends and restarts threads when its size changes.
 #pragma omp parallel for schedule(static, 1)
   for (int part = 0; part < parts; ++part) call(body, part);
@@ -87,7 +92,7 @@ void detail::run_pieces(std::int64_t count, std::int64_t grain, std::int64_t pie
   team_backlogs.resize(thread_count());
   Backlog* backlogs = team_backlogs.data();
   for (int part = 0; part < parts; ++part) backlogs[part].left = blocked_share_of(count, grain, part, parts);
-  parallel_ranges(parts, 1, [=](Range /*own*/, int thread) {
+  parallel_ranges(count, grain, [=](Range /*own*/, int thread) {
     for (int step = 0; step < std::min(parts, 1 + kMostHelped); ++step) {
       Range& left = backlogs[(thread + step) % parts].left;
       const auto take = [&] { return std::atomic_ref(left.begin).fetch_add(piece, std::memory_order_relaxed); };

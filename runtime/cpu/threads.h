@@ -15,7 +15,7 @@ void start_threads(int count);
 int thread_count();
 
 namespace detail {
-void run_parts(int parts, void (*call)(const void* body, int part), const void* body);
+void run_parts(int parts, double largest, void (*call)(const void* body, int part), const void* body);
 void run_pieces(std::int64_t count, std::int64_t grain, std::int64_t piece,
                 void (*call)(const void* body, Range range, int thread), const void* body);
 }  // namespace detail
@@ -37,15 +37,22 @@ inline int parts_for(std::int64_t count, std::int64_t grain) {
   return static_cast<int>(std::clamp<std::int64_t>(ceil_div(count, grain), 1, thread_count()));
 }
 
+// body(part) for each part, in parallel. There are at most thread_count(), and none has more than `largest` of the
+// work.
+template <class Body>
+void parallel_parts(int parts, double largest, const Body& body) {
+  detail::run_parts(
+      parts, largest, [](const void* closure, int part) { (*static_cast<const Body*>(closure))(part); }, &body);
+}
+
 // Cuts [0, count) at multiples of `grain` and calls body(range, part) for each part, in parallel. Gives the number of
 // parts, at most thread_count(). The cuts depend on the arguments and the thread count alone, so sums repeat bit for
 // bit.
 template <class Body>
 int parallel_ranges(std::int64_t count, std::int64_t grain, const Body& body) {
   const int parts = parts_for(count, grain);
-  const auto run_part = [&](int part) { body(blocked_share_of(count, grain, part, parts), part); };
-  detail::run_parts(
-      parts, [](const void* closure, int part) { (*static_cast<decltype(&run_part)>(closure))(part); }, &run_part);
+  const double largest = parts == 1 ? 1 : double(blocked_share_of(count, grain, 0, parts).size()) / double(count);
+  parallel_parts(parts, largest, [&](int part) { body(blocked_share_of(count, grain, part, parts), part); });
   return parts;
 }
 

@@ -32,6 +32,10 @@ class OpTimer {
   OpTimer(Device& device, std::vector<std::string> names, std::size_t most_kernels, std::size_t most_collectives,
           std::size_t most_unread);
 
+  // From now on, each kernel is launched through `watch`.
+  using Watch = std::function<void(std::size_t label, const std::function<void()>& launch)>;
+  void watch_kernels(Watch watch) { watch_ = std::move(watch); }
+
   void begin_run();
   void time(std::size_t label, Queue queue, const std::function<void()>& launch);
 
@@ -63,6 +67,7 @@ class OpTimer {
 
   bool is_host_;
   RangeMarker* marker_;
+  Watch watch_;
   std::vector<std::string> names_;
   std::vector<Run> runs_;
   std::unique_ptr<Event> now_;

@@ -13,7 +13,7 @@ import pytest
 from harness import MODULE_ON_HOST, Run, command, refuse_constant, stand_in
 from jobs import CLASSES, CONVNET, FEATURES, IMAGE, WIDE_MLP, classified, job
 from processes import wait_until
-from weights import assert_same_bits
+from weights import assert_close, assert_same_bits
 
 
 def read(run, name):
@@ -95,6 +95,28 @@ def test_profiling_changes_no_bit(tutti, sync):
     assert any(row["pass"] == "sync" and row["share"] is None for row in rows(profiled).values())
 
 
+CONVOLUTION = {"conv2d": {"channels": 32, "kernel": 3, "padding": 1, "bias": False}}
+ATTENTION = [{"linear": {"units": 96}}, "layer_norm", {"attention": {"heads": 3, "causal": True}}, "mean_over_time"]
+
+
+@pytest.mark.parametrize(
+    ("shape", "layers"),
+    [((3, 40, 40), [CONVOLUTION, "batch_norm", "tanh", CONVOLUTION, "global_avg_pool"]), ((400, 5), ATTENTION)],
+)
+def test_a_rehearsed_team_trains_the_same_weights_and_shows_each_ops_largest_part(tutti, shape, layers):
+    tutti.write_data(*classified(shape=shape))
+    config = job(model=[*layers, {"linear": {"units": CLASSES}}], optimizer={"type": "sgd", "lr": 0.01})
+    plain, rehearsed = tutti.train(config), tutti.train(config | {"profile": {"threads": 20}})
+    assert_close(rehearsed.weights, plain.weights, 1e-4)
+    profile = read(rehearsed, "ops.json")
+    parts = {key: row["largest_part"] for key, row in rows(rehearsed).items() if row["pass"] != "sync"}
+    assert parts["(loss)", "loss"] == 1  # too small to share
+    assert 1 / 20 - 1e-9 <= min(parts.values()) < 1
+    assert profile["threads"] == 20
+    assert profile["imbalance"] == pytest.approx(sum(row["imbalance"] for row in profile["layers"]))
+    assert re.search(rf"^all ops +\S+ +{profile['imbalance']:.1%}$", rehearsed.result.stdout, re.MULTILINE)
+
+
 def test_ranks_with_clocks_and_folders_of_their_own_share_one_trace(tutti):
     own_clock = ["unshare", "--time", "--fork", "--monotonic"]
     if subprocess.run(["env", *own_clock, "1", "true"], capture_output=True, check=False).returncode != 0:
@@ -169,6 +191,7 @@ def test_an_interrupted_job_leaves_its_profile(tutti):
         ("maybe", ["profile", "maybe"]),
         ({"slow_op": 5}, ["slow_op_ms"]),
         ({"slow_op_ms": 0}, ["profile.slow_op_ms"]),
+        ({"threads": 0}, ["profile.threads"]),
         ({"trace_iterations": 0}, ["profile.trace_iterations"]),
         ({"trace_from": 7}, ["profile.trace_from", "7", "6"]),
     ],

@@ -9,6 +9,8 @@
 #include "runtime/cpu/cache_size.h"
 #include "runtime/cpu/gemm.h"
 #include "runtime/cpu/packed_gemm.h"
+#include "runtime/cpu/product_blocks.h"
+#include "runtime/cpu/rehearsal.h"
 #include "runtime/cpu/skinny_gemm.h"
 #include "runtime/cpu/sparse_gemm.h"
 #include "tests/support/devices.h"
@@ -145,6 +147,30 @@ TEST_CASE("skinny_gemm crosses its blocks of rows, depth and columns") {
                                           {144, 145, 120}}};
   for_each_cpu_seed(2 * kDeviceVariants, [&](Device&, Random& random) {
     for (const Sizes sizes : kSizes) check_product<float>(cpu::skinny_gemm, random, sizes, random_form(random));
+  });
+}
+
+TEST_CASE("a few rows times transposed weights, which are not packed, match a plain product") {
+  for_each_cpu_seed(2 * kDeviceVariants, [](Device&, Random& random) {
+    for (std::int64_t m = 1; m <= 5; ++m) {
+      Form form = random_form(random);
+      form.transpose_a = false;
+      form.transpose_b = true;
+      check_product<float>(cpu::skinny_gemm, random, {m, random.between(1, 70), random.between(60, 300)}, form);
+    }
+  });
+}
+
+TEST_CASE("a large team cuts a product along whichever sides are long") {
+  CHECK(cpu::choose_grid(2048, 2048, 2048, 64) == cpu::ProductGrid{8, 8, 1});
+  CHECK(cpu::choose_grid(100'000, 16, 16, 64) == cpu::ProductGrid{64, 1, 1});
+  CHECK(cpu::choose_grid(32, 32, 1'000'000, 64) == cpu::ProductGrid{1, 1, 64});
+  CHECK(cpu::choose_grid(32, 32, 32, 64) == cpu::ProductGrid{});
+  for_each_cpu_seed(kDeviceVariants, [](Device&, Random& random) {
+    const cpu::Rehearsal team(static_cast<int>(random.pick({6, 7, 12})));
+    for (const Sizes sizes : {Sizes{150, 170, 90}, Sizes{19, 21, 5003}, Sizes{70, 37, 1500}}) {
+      check_product<float>(random.coin() ? cpu::skinny_gemm : cpu::sparse_gemm, random, sizes, random_form(random));
+    }
   });
 }
 

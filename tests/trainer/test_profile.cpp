@@ -66,7 +66,7 @@ TEST_CASE("behind a GPU's queues, profiling changes no bit, and counts what it d
     const Profiled delayed = train(run, communicator, device, kIterations);
     CHECK(delayed.weights == plain.weights);
     CHECK(count_of(delayed, Slice::Kind::op) == count_of(on_host, Slice::Kind::op));
-    CHECK(delayed.profile.op_seconds() <= delayed.profile.iteration_seconds);
+    CHECK(delayed.profile.total().seconds <= delayed.profile.iteration_seconds);
   }
 }
 

@@ -5,8 +5,8 @@ namespace tutti {
 void JobDiagnostics::on_planned(Session& session, const OpenedDevice& opened, std::vector<std::string>& notes) {
   const RunSpec& spec = session.spec();
   output_ = spec.output;
-  profiler_ = std::make_unique<JobProfiler>(session, communicator_);
   together(communicator_, [&] { examination_ = std::make_unique<doctor::Examination>(opened, session); });
+  profiler_ = std::make_unique<JobProfiler>(session, communicator_);  // which may pretend to other threads
   const doctor::Gpu& gpu = examination_->own.ranks[0].gpu;
   if (gpu.capability >= 8 && spec.precision == DType::f32 && !spec.device.gpu.tf32 && gpu.tf32_gain >= 1.1) {
     notes.push_back(

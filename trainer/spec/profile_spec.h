@@ -10,6 +10,7 @@ struct ProfileSpec {
   double slow_op_ms = 0;
   std::int64_t trace_from = 1;  // an iteration, from 1
   std::int64_t trace_iterations = 1;
+  std::optional<int> threads;  // of a team to rehearse
 };
 
 // What `--profile` stands for.

@@ -6,33 +6,42 @@
 namespace tutti::cpu {
 namespace {
 
-// Threads take whole heads. If there are threads to spare, several take turns at one head's blocks of queries.
+// Threads take whole heads, in rounds. In a last round with threads to spare, several take turns at one head's blocks
+// of queries.
 template <class T, bool kGradient>
 class AttentionKernel : public Kernel {
  public:
   explicit AttentionKernel(const ops::AttentionSizes& size)
-      : size_(size),
-        heads_(size.samples * size.heads),
-        sharers_(std::clamp<std::int64_t>(thread_count() / heads_, 1, ceil_div(size.steps, kBlock))),
-        scratch_count_(Scratch(size, kGradient).count) {}
+      : size_(size), heads_(size.samples * size.heads), scratch_count_(Scratch(size, kGradient).count) {
+    const std::int64_t left = heads_ % threads_;
+    if (left > 0) sharers_ = std::clamp<std::int64_t>(threads_ / left, 1, ceil_div(size.steps, kBlock));
+    whole_heads_ = sharers_ == 1 ? heads_ : heads_ - left;
+  }
 
   [[nodiscard]] std::size_t workspace_bytes() const override {
-    return std::min<std::int64_t>(heads_ * sharers_, thread_count()) * scratch_count_ * sizeof(T);
+    return std::min(heads_ * sharers_, threads_) * scratch_count_ * sizeof(T);
   }
 
   void run(const Operands& operands) override {
-    parallel_ranges(heads_ * sharers_, 1, [&](Range tasks, int part) {
-      const Scratch scratch = scratch_of(operands, part);
-      for (std::int64_t task = tasks.begin; task < tasks.end; ++task) {
-        run_task(operands, task, scratch);
-        if (kGradient && sharers_ == 1) store_sums(operands, task, {0, size_.steps}, part);
+    parallel_ranges(whole_heads_, 1, [&](Range heads, int part) {
+      for (std::int64_t head = heads.begin; head < heads.end; ++head) {
+        run_turns(operands, head, 0, 1, scratch_of(operands, part));
+        if (kGradient) store_sums(operands, head, {0, size_.steps}, part, 1);
       }
     });
-    if (!kGradient || sharers_ == 1) return;
-    // Each task had a thread, and so a scratch, of its own.
-    parallel_ranges(heads_ * sharers_, 1, [&](Range /*tasks*/, int task) {
-      const std::int64_t sharer = task % sharers_;
-      store_sums(operands, task / sharers_, share_of(size_.steps, sharer, sharers_), task - sharer);
+    const std::int64_t tasks = (heads_ - whole_heads_) * sharers_;  // each has a scratch of its own
+    const auto for_each_task = [&](auto body) {
+      parallel_ranges(tasks, 1, [&](Range own, int /*part*/) {
+        for (std::int64_t task = own.begin; task < own.end; ++task)
+          body(task, whole_heads_ + task / sharers_, task % sharers_);
+      });
+    };
+    for_each_task([&](std::int64_t task, std::int64_t head, std::int64_t sharer) {
+      run_turns(operands, head, sharer, sharers_, scratch_of(operands, task));
+    });
+    if (!kGradient) return;
+    for_each_task([&](std::int64_t task, std::int64_t head, std::int64_t sharer) {
+      store_sums(operands, head, share_of(size_.steps, sharer, sharers_), task - sharer, sharers_);
     });
   }
 
@@ -44,13 +53,17 @@ class AttentionKernel : public Kernel {
     return {size_, kGradient, reinterpret_cast<T*>(operands.workspace) + part * scratch_count_};
   }
 
-  void run_task(const Operands& operands, std::int64_t task, const Scratch& scratch) const {
+  // The turns go back and forth among the sharers, since under a causal mask later blocks are more work.
+  void run_turns(const Operands& operands, std::int64_t index, std::int64_t sharer, std::int64_t sharers,
+                 const Scratch& scratch) const {
     if constexpr (kGradient) {
       for (T* sums : {scratch.key_sums, scratch.value_sums}) std::fill_n(sums, size_.steps * scratch.stride, T(0));
     }
     vectorized([&](auto bytes) {
-      const AttentionHead<T, decltype(bytes)::value> head(size_, operands, task / sharers_, scratch);
-      for (std::int64_t first = task % sharers_ * kBlock; first < size_.steps; first += sharers_ * kBlock) {
+      const AttentionHead<T, decltype(bytes)::value> head(size_, operands, index, scratch);
+      for (std::int64_t turn = 0;; ++turn) {
+        const std::int64_t first = (turn * sharers + (turn % 2 == 0 ? sharer : sharers - 1 - sharer)) * kBlock;
+        if (first >= size_.steps) return;
         const Range block{first, std::min(first + kBlock, size_.steps)};
         if constexpr (kGradient) {
           head.differentiate(block);
@@ -62,7 +75,8 @@ class AttentionKernel : public Kernel {
   }
 
   // Adds up the gradients of a head's keys and values over its sharers.
-  void store_sums(const Operands& operands, std::int64_t head, Range steps, std::int64_t first_part) const {
+  void store_sums(const Operands& operands, std::int64_t head, Range steps, std::int64_t first_part,
+                  std::int64_t sharers) const {
     const Scratch scratch = scratch_of(operands, first_part);
     T* start =
         operands.out<T>(0) + head / size_.heads * size_.steps * 3 * size_.width + head % size_.heads * size_.head_width;
@@ -72,7 +86,7 @@ class AttentionKernel : public Kernel {
           const T* sums = (part == 1 ? scratch.key_sums : scratch.value_sums) + step * scratch.stride;
           T* to = start + (3 * step + part) * size_.width;
           for_lanes(0, width, [=](std::int64_t i) { to[i] = sums[i]; });
-          for (std::int64_t sharer = 1; sharer < sharers_; ++sharer) {
+          for (std::int64_t sharer = 1; sharer < sharers; ++sharer) {
             for_lanes(0, width, [=, more = sums + sharer * scratch_count_](std::int64_t i) { to[i] += more[i]; });
           }
         }
@@ -82,8 +96,10 @@ class AttentionKernel : public Kernel {
 
   ops::AttentionSizes size_;
   std::int64_t heads_;  // of all samples
-  std::int64_t sharers_;
   std::int64_t scratch_count_;
+  std::int64_t threads_ = thread_count();
+  std::int64_t sharers_ = 1;
+  std::int64_t whole_heads_ = 0;
 };
 
 template <class T, class OpType>

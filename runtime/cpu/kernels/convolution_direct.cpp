@@ -2,7 +2,7 @@
 #include <vector>
 
 #include "runtime/cpu/kernels/convolution_pieces.h"
-#include "runtime/cpu/threads.h"
+#include "runtime/cpu/partial_sums.h"
 
 // A weight gradient is the product of the patches of x, [patch, pixels], and dy, [pixels, out]. This kernel reads the
 // patches in place, from a padded copy of a small piece of x, and its vectors run along `out`. So its speed does not
@@ -62,13 +62,7 @@ class DirectWeightGradient : public Kernel {
       vectorized(
           [&](auto bytes) { sum_pieces<decltype(bytes)::value>(operands, pieces, workspace + part * part_length()); });
     });
-    parallel_ranges(sums_length_, kValuesPerThread / 8, [&](Range range, int /*part*/) {
-      for (int part = 1; part < parts; ++part) {
-        vectorized([=, other = workspace + part * part_length()](auto) {
-          for_lanes(range.begin, range.end, [&](std::int64_t i) { workspace[i] += other[i]; });
-        });
-      }
-    });
+    add_up_parts(workspace, sums_length_, part_length(), parts);
     std::int64_t width = 0;
     vectorized([&](auto bytes) { width = 2 * Simd<float, decltype(bytes)::value>::kLanes; });
     for_each_row(out_, rows_per_thread(patch_), [&, width](std::int64_t out) {

@@ -4,6 +4,7 @@
 
 #include "runtime/base/error.h"
 #include "runtime/cpu/kernels/convolution.h"
+#include "runtime/cpu/rehearsal.h"
 #include "runtime/cpu/threads.h"
 #include "runtime/math/activations.h"
 
@@ -142,9 +143,11 @@ class Sequence : public Kernel {
       for (std::size_t i = 0; i < arguments.size(); ++i) {
         memories[i].set_data_handle(arguments[i].source.address(operands));
       }
-      dnnl::error::wrap_c_api(
-          dnnl_primitive_execute(primitive.get(), stream.get(), static_cast<int>(handles.size()), handles.data()),
-          "oneDNN could not run a convolution");
+      Rehearsal::run_library([&] {
+        dnnl::error::wrap_c_api(
+            dnnl_primitive_execute(primitive.get(), stream.get(), static_cast<int>(handles.size()), handles.data()),
+            "oneDNN could not run a convolution");
+      });
     });
   }
 

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "runtime/cpu/kernel_table.h"
-#include "runtime/cpu/threads.h"
+#include "runtime/cpu/partial_sums.h"
 #include "runtime/math/half.h"
 
 namespace tutti::cpu {
@@ -51,9 +51,7 @@ class Gradient : public Kernel {
     const int parts = parallel_ranges(rows_, rows_per_thread(width_), [&](Range rows, int part) {
       vectorized([&](auto) { run_rows(operands, rows, partials + part * part_size_, totals + part * part_size_); });
     });
-    for (int part = 1; part < parts; ++part) {
-      for_lanes(0, 2 * width_, [&](std::int64_t i) { totals[i] += totals[part * part_size_ + i]; });
-    }
+    add_up_parts(totals, 2 * width_, part_size_, parts);
     for (const int output : {1, 2}) {
       T* gradient = operands.out<T>(output);
       for (std::int64_t i = 0; gradient != nullptr && i < width_; ++i) {

@@ -148,11 +148,11 @@ std::vector<OpTime> Trial::time_ops(Session& run, const Measurements& so_far) {
   train_for(kExperimentPart * seconds_, run, listeners, meter);
   const Pace& pace = examination_->own.ranks[0].pace;
   const double computing = (pace.own() - pace.etl) / pace.iteration;
+  const double op_seconds = profile.total().seconds;
   std::vector<OpTime> ops;
   for (const OpProfile& op : profile.ops) {
     if (op.pass == Pass::sync || op.calls == 0 || pace.iteration == 0) continue;
-    ops.push_back(
-        {op.op, op.layer, computing * op.seconds / profile.op_seconds(), op.pass == Pass::update, op.slow_path});
+    ops.push_back({op.op, op.layer, computing * op.seconds / op_seconds, op.pass == Pass::update, op.slow_path});
   }
   return ops;
 }

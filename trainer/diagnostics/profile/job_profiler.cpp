@@ -38,6 +38,7 @@ JobProfiler::JobProfiler(Session& run, Communicator& communicator)
       reject("{}: profile.trace_from is {}, but the run ends with iteration {}", spec.path, from,
              run.resolved().iterations);
     }
+    if (spec_->threads && !device_.traits().is_host) reject("{}: profile.threads needs `device: cpu`", spec.path);
     const std::filesystem::path folder = ops_file(output_).parent_path();
     if (std::filesystem::exists(folder) && !std::filesystem::is_directory(folder)) {
       reject("the profile goes into '{}', which is not a folder. Rename it, or choose another output folder",
@@ -45,6 +46,7 @@ JobProfiler::JobProfiler(Session& run, Communicator& communicator)
     }
   });
   peak_ = measure_peak(communicator, device_, spec.precision);
+  if (spec_->threads) rehearsal_.emplace(*spec_->threads);
 }
 
 void JobProfiler::listen(Session& run, Listeners& listeners) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "io/console/console.h"
+#include "runtime/cpu/rehearsal.h"
 #include "trainer/diagnostics/profile/summary.h"
 #include "trainer/diagnostics/profile/trace_file.h"
 #include "trainer/spec/profile_spec.h"
@@ -26,6 +27,7 @@ class JobProfiler {
   std::string output_;
   std::optional<ProfileSpec> spec_;
   Peak peak_;
+  std::optional<cpu::Rehearsal> rehearsal_;
   ClockOffset first_offset_;
   const OpProfiler* ops_ = nullptr;
   const Tracer* tracer_ = nullptr;

@@ -4,6 +4,7 @@
 #include <map>
 #include <tuple>
 
+#include "runtime/cpu/rehearsal.h"
 #include "runtime/exec/traffic.h"
 #include "runtime/ops/loss.h"
 #include "trainer/run/session.h"
@@ -54,6 +55,16 @@ OpProfiler::OpProfiler(Session& run, Device& device, std::int64_t warm_up_iterat
   for (const TimedNode& node : nodes_) names.push_back(profile_.ops[node.row].layer + ": " + profile_.ops[node.row].op);
   timer_ = std::make_unique<OpTimer>(device, std::move(names), most_kernels_, most_collectives_,
                                      device.traits().is_host ? 1 : Exchange::kMostStepsInFlight);
+  if (cpu::Rehearsal* rehearsal = cpu::Rehearsal::current()) {
+    profile_.threads = rehearsal->threads();
+    timer_->watch_kernels([this, rehearsal](std::size_t label, const std::function<void()>& launch) {
+      const cpu::Rehearsal::Work work = rehearsal->measure(launch);
+      if (warm_up_left_ > 0) return;
+      OpProfile& row = profile_.ops[nodes_[label].row];
+      row.team_seconds += work.all;
+      row.critical_seconds += work.longest;
+    });
+  }
   try {
     for (const auto& [program, first_label] : programs_) program->start_timing(*timer_, first_label);
   } catch (const std::exception&) {

@@ -34,13 +34,18 @@ void OpProfile::add(const OpProfile& other, double weight) {
   seconds += weight * other.seconds;
   flops += weight * other.flops;
   bytes += weight * other.bytes;
+  team_seconds += weight * other.team_seconds;
+  critical_seconds += weight * other.critical_seconds;
   if (other.longest.seconds > longest.seconds) longest = other.longest;
 }
 
-double Profile::op_seconds() const {
-  double seconds = 0;
-  for (const OpProfile& row : ops) seconds += row.pass == Pass::sync ? 0 : row.seconds;
-  return seconds;
+OpProfile Profile::total() const {
+  OpProfile sum;
+  sum.op = "all ops";
+  for (const OpProfile& row : ops) {
+    if (row.pass != Pass::sync) sum.add(row);
+  }
+  return sum;
 }
 
 void Profile::add(const std::vector<OpProfile>& rows, double weight) {

@@ -30,6 +30,9 @@ struct OpProfile {
   double flops = 0;
   double bytes = 0;
   Longest longest;
+  // With profile.threads: the CPU seconds of all threads' parts, and of those that could not overlap.
+  double team_seconds = 0;
+  double critical_seconds = 0;
 
   // Of the figures alone.
   void add(const OpProfile& other, double weight = 1);
@@ -42,9 +45,10 @@ struct Profile {
   double compute_seconds = 0;
   double iteration_seconds = 0;
   std::vector<OpProfile> ops;  // in the program's order
+  int threads = 0;             // of a rehearsed team
 
   // Without the collectives.
-  [[nodiscard]] double op_seconds() const;
+  [[nodiscard]] OpProfile total() const;
 
   // Adds `weight` times the figures of a rank's ops.
   void add(const std::vector<OpProfile>& rows, double weight);

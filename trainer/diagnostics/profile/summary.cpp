@@ -54,6 +54,19 @@ void add_section(std::vector<Cells>& table, const ProfileSummary& summary, const
   if (shown < rows.size()) add(fmt::format("{} more", rows.size() - shown), rest);
 }
 
+void add_balance(std::vector<Cells>& table, const ProfileSummary& summary) {
+  std::vector<OpProfile> rows = by_op(summary.profile);
+  std::ranges::sort(rows, std::greater(), [&](const OpProfile& row) { return summary.rates(row).imbalance; });
+  rows.resize(std::min(rows.size(), kMostRows / 2));
+  rows.push_back(summary.profile.total());
+  table.emplace_back();
+  table.push_back({fmt::format("op, on {} threads", summary.profile.threads), "largest part", "imbalance"});
+  for (const OpProfile& row : rows) {
+    const Rates rates = summary.rates(row);
+    table.push_back({row.op, percent(rates.largest_part), percent(rates.imbalance)});
+  }
+}
+
 void lay_out(const std::vector<Cells>& table, std::vector<std::string>& lines) {
   std::array<std::size_t, Cells().size()> widths{};
   for (const Cells& cells : table) {
@@ -78,14 +91,16 @@ Json figures(const ProfileSummary& summary, const OpProfile& row) {
           {"share", or_null(rates.share)},
           {"gflops", or_null(rates.gflops)},
           {"gb_per_s", or_null(rates.gb_per_s)},
-          {"of_peak", or_null(rates.of_peak)}};
+          {"of_peak", or_null(rates.of_peak)},
+          {"largest_part", or_null(rates.largest_part)},
+          {"imbalance", or_null(rates.imbalance)}};
 }
 
 // What a rank sends of a row.
 template <class Row>
 auto fields_of(Row& row) {
   return std::tie(row.op, row.layer, row.kind, row.pass, row.slow_path, row.calls, row.seconds, row.flops, row.bytes,
-                  row.longest.seconds, row.longest.iteration, row.longest.rank);
+                  row.longest.seconds, row.longest.iteration, row.longest.rank, row.team_seconds, row.critical_seconds);
 }
 
 // MessagePack, unlike JSON, carries any bytes in a name.
@@ -113,7 +128,7 @@ ProfileSummary summarize(Communicator& communicator, const Profile& own, Peak ow
   std::array means{own.compute_seconds, own.iteration_seconds, own_peak.flops, own_peak.bytes};
   communicator.sum(means.data(), means.size(), DType::f64);
   for (double& sum : means) sum /= place.ranks;
-  Profile mean{own.first_iteration, own.iterations, means[0], means[1], {}};
+  Profile mean{own.first_iteration, own.iterations, means[0], means[1], {}, own.threads};
   for (int rank = 0; rank < place.ranks; ++rank) {
     const std::string packed = communicator.broadcast(rank == place.rank ? pack(own.ops) : "", rank);
     if (place.rank == 0) mean.add(unpack(packed), 1.0 / place.ranks);
@@ -132,6 +147,10 @@ Rates ProfileSummary::rates(const OpProfile& row) const {
   };
   rates.gflops = rate(row.flops, peak.flops);
   rates.gb_per_s = rate(row.bytes, peak.bytes);
+  if (row.team_seconds > 0) {
+    rates.largest_part = row.critical_seconds / row.team_seconds;
+    rates.imbalance = (row.critical_seconds - row.team_seconds / profile.threads) / profile.total().critical_seconds;
+  }
   return rates;
 }
 
@@ -150,6 +169,7 @@ std::vector<std::string> ProfileSummary::table() const {
   add_section(table, *this, "layer", by_layer(profile), layer_name);
   add_section(table, *this, "op and layer", ops, full_name, kMostRows / 2);
   add_section(table, *this, "collective", collectives, full_name, kMostRows / 2);
+  if (profile.threads > 0) add_balance(table, *this);
   lay_out(table, lines);
   lines.emplace_back();
   lines.push_back(fmt::format("the ops cover {} of compute time, which is {:.2f} ms of {:.2f} ms an iteration",
@@ -197,6 +217,8 @@ std::string ProfileSummary::json() const {
                  {"peak_gflops", peak.flops / 1e9},
                  {"peak_gb_per_s", peak.bytes / 1e9},
                  {"slow_op_ms", slow_op_ms},
+                 {"threads", profile.threads > 0 ? Json(profile.threads) : Json()},
+                 {"imbalance", or_null(rates(profile.total()).imbalance)},
                  {"ops", ops},
                  {"layers", layers}};
   return all.dump(1, ' ', false, Json::error_handler_t::replace) + "\n";  // NaN becomes null

@@ -16,6 +16,10 @@ struct Rates {
   std::optional<double> gflops;
   std::optional<double> gb_per_s;
   std::optional<double> of_peak;  // the larger of the two ratios
+  // With profile.threads: the busiest thread's part of the row's work, and the part of the whole step that the team
+  // loses in this row, to uneven parts and serial work.
+  std::optional<double> largest_part;
+  std::optional<double> imbalance;
 };
 
 // The mean of a job's ranks.
@@ -25,7 +29,7 @@ struct ProfileSummary {
   Peak peak;
   double slow_op_ms = 0;
 
-  [[nodiscard]] double coverage() const { return profile.op_seconds() / profile.compute_seconds; }
+  [[nodiscard]] double coverage() const { return profile.total().seconds / profile.compute_seconds; }
   [[nodiscard]] Rates rates(const OpProfile& row) const;
 
   // For a terminal.
