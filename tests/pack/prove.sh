@@ -56,14 +56,14 @@ enter() {
   bind "$OUT" /out rw
   while read -r folder; do bind "$folder" "$folder" ro; done <"$scratch/prefixes"
   while read -r folder; do bind "$scratch/absent" "$folder" ro; done <"$scratch/hidden"
-  cp "$scratch/pack.tar.gz" "$root/tmp"
+  mkdir "$root/tmp/elsewhere"
+  tar -xf "$scratch/pack.tar.xz" -C "$root/tmp/elsewhere"
   # shellcheck disable=SC2016 # The shell in the root expands these.
   exec chroot "$root" env -i PATH=/usr/sbin:/usr/bin HOME=/tmp OUT=/out TUTTI_BENCH_PYTHON="$TUTTI_BENCH_PYTHON" bash -ec '
     . /etc/os-release && echo "Clean root: $PRETTY_NAME"
     if command -v mpirun ssh || ldconfig -p | grep -E "libmpi|libpmix|libhdf5|libhwloc|libblis|libdnnl|libgomp"; then
       echo "prove.sh: error: the root is not clean" >&2 && exit 1
     fi
-    mkdir /tmp/elsewhere && tar -xf /tmp/pack.tar.gz -C /tmp/elsewhere
     /tmp/elsewhere/tutti-pack/check --device cpu "$@"' bash "$@"
 }
 
@@ -91,7 +91,7 @@ mkdir "$scratch/absent"
 echo 'raise ModuleNotFoundError(__name__)' >"$scratch/absent/__init__.py"
 
 [[ -e $root/complete ]] || make_root
-"$project/launch/pack.sh" --build "$build" "$scratch/pack.tar.gz"
+XZ_OPT='-1 -T0' "$project/launch/pack.sh" --build "$build" "$scratch/pack.tar.xz"
 export OUT=${OUT:-$project/runs/pack-proof}
 mkdir -p "$OUT"
 unshare --mount --net --pid --fork --kill-child "$self" --enter "$scratch" "$@"

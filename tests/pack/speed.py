@@ -33,7 +33,7 @@ class Speed:
         def record(output: str) -> str:
             turn = Turn(**json.loads([line for line in output.splitlines() if line.startswith("{")][-1]))
             self.turns[workload, precision, who] = turn
-            return f"{turn.samples_per_second:,.0f} samples/s"
+            return f"{turn.samples_per_second:,.1f} samples/s"
 
         command = [sys.executable, str(ROOT / "tests/pack/turn.py"), workload, precision, who, self.device]
         command.append("tf32" if self.tf32 else "no-tf32")
@@ -51,7 +51,7 @@ class Speed:
     def row(self, workload: str, precision: str) -> str:
         turns = [self.turns.get((workload, precision, who)) for who in CONTESTANTS]
         ours, *theirs = speeds = [turn.samples_per_second if turn else None for turn in turns]
-        cells = [f"{speed:,.0f}" if speed else "" for speed in speeds]
+        cells = [f"{speed:,.1f}" if speed else "" for speed in speeds]
         cells += [f"{ours / speed:.2f}" if ours and speed else "" for speed in theirs]
         return f"| {' | '.join([workload, precision, *cells])} |"
 
