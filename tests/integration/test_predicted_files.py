@@ -238,6 +238,32 @@ def test_a_rollout_feeds_back_what_is_predicted_and_reads_the_rest(tutti):
         assert list(got["step"]) == [1, 2, 3]
 
 
+@pytest.mark.parametrize("steps", [[-1, 0], None])
+def test_in_a_rollout_land_stays_filled_but_a_passing_hole_does_not(tutti, steps):
+    sea = RANDOM(5).normal(size=(4, 3))
+    sea[:, 0] = sea[1, 1] = np.nan
+    write_arrays(tutti.folder / "a.h5", sea=sea)
+    count = len(steps or [0])
+    weight = RANDOM(6).normal(size=(3, 3 * count))
+    fields = {
+        "input": {"dataset": "sea", "fill": 7, "mean": 1, "std": 2, "shape": [3 * count], "steps": steps},
+        "target": {"dataset": "sea", "fill": 0, "steps": steps and 1},
+    }
+    model = [{"linear": {"units": 3, "bias": False}}]
+    folder = frozen_run(tutti, {"train": "a.h5"} | fields, model, {"0.weight": weight})
+
+    def roll_out(frames):
+        is_land = np.isnan(frames).all(0)
+        for _ in range(3):
+            forecast = weight @ ((np.nan_to_num(frames[-count:], nan=7).ravel() - 1) / 2)
+            frames.append(np.where(is_land, np.nan, forecast))
+            yield forecast
+
+    wanted = [list(roll_out(list(sea[first : first + count]))) for first in range(5 - count)]
+    got = predicted(tutti, folder, "--rollout", "3", "--set", "data.batch_size=2")
+    assert_allclose(got["predictions"], wanted, rtol=1e-9)
+
+
 def test_a_rollout_of_trajectories_takes_several_steps_at_a_time(tutti):
     runs = RANDOM(2).normal(size=(2, 5, 3))
     write_arrays(tutti.folder / "a.h5", u=runs, run=[70, 80])

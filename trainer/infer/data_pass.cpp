@@ -121,7 +121,7 @@ void DataPass::run_batch(const Visit& visit, std::int64_t tile) {
     }
     const std::int64_t rounds = feedback_ != nullptr ? feedback_->rounds() : 1;
     for (std::int64_t round = 0; round < rounds; ++round) {
-      if (round > 0) feedback_->advance(round, batch, *replica_);
+      if (feedback_ != nullptr) feedback_->advance(round, batch, *replica_);
       // A model that draws random numbers gets new ones in each round.
       replica_->run(samples, first_position_ + batch.positions.begin + round * draws_);
       std::vector<HeadBatch> heads;

@@ -34,7 +34,7 @@ class Feedback {
   virtual ~Feedback() = default;
 
   [[nodiscard]] virtual std::int64_t rounds() const = 0;
-  // Sets the replica's inputs for a round, from 1 on.
+  // Sets the replica's inputs for a round. They are the batch's when round 0 is asked for.
   virtual void advance(std::int64_t round, const io::Batch& batch, InferenceReplica& replica) = 0;
 };
 

@@ -1,5 +1,7 @@
 #include "trainer/infer/inference_data.h"
 
+#include <cmath>
+
 #include "io/files/file_list.h"
 #include "io/files/lookup.h"
 #include "io/files/unicode.h"
@@ -7,6 +9,7 @@
 #include "runtime/base/resources.h"
 #include "runtime/comm/solo_communicator.h"
 #include "trainer/infer/own_data.h"
+#include "trainer/run/conventions.h"
 #include "trainer/run/data_feed.h"
 #include "trainer/run/imported_files.h"
 #include "trainer/run/resolve.h"
@@ -67,6 +70,9 @@ InferenceData::InferenceData(const InferenceModel& model, const DataRequest& req
     field.mean = {0};
     field.deviation = {1};
   }
+  for (std::size_t index = 0; request.keeps_missing && index < model.inputs().size(); ++index) {
+    if (!model.inputs()[index].ids) std::ranges::fill(specs_[index].fill, NAN);
+  }
   for (const ExtraField& extra : request.extras) specs_.push_back(extra.spec);
   if (request.data.empty()) entries_ = find_validation_files(model.run(), communicator);
   together(communicator, [&] {
@@ -94,6 +100,26 @@ InferenceData::InferenceData(const InferenceModel& model, const DataRequest& req
     }
     choose_uses();
   });
+  on_first_rank(communicator, [&] { check_conventions(); });
+}
+
+// Targets that are not read still lend the predictions their coordinates and units.
+void InferenceData::check_conventions() const {
+  const Conventions conventions(model_.spec());
+  if (conventions.text().empty()) return;
+  const std::size_t own = specs_.size() - request_.extras.size();
+  conventions.check({sources_.begin(), sources_.begin() + static_cast<std::ptrdiff_t>(own)});
+  for (const io::FieldSpec& field : std::span(model_.spec().data.fields).subspan(own)) {
+    if (field.role == io::FieldRole::weight) continue;
+    std::shared_ptr<const io::Source> source;
+    try {
+      source = survey_first_file(field);
+      std::ignore = io::SampleCut(*source, field, io::frames_at(*source, field, 0));
+    } catch (const InputError&) {  // the files need not have it
+      continue;
+    }
+    conventions.check(*source, field);
+  }
 }
 
 std::vector<std::string> InferenceData::files_named_for(const std::string& field) const {

@@ -22,6 +22,7 @@ struct DataRequest {
   std::optional<std::int64_t> most_samples;
   double tile_overlap = 0;           // of patches
   bool takes_bytes = true;           // else the loader normalises all inputs
+  bool keeps_missing = false;        // inputs of values have NaN in place of their `fill`
   std::vector<ExtraField> extras{};  // NOLINT(readability-redundant-member-init): behind the inputs, without targets
 };
 
@@ -66,6 +67,7 @@ class InferenceData {
   [[nodiscard]] bool is_spread() const { return subset_.is_held_out && request_.has_targets; }
   [[nodiscard]] Range samples_of(int rank) const { return share_of(samples(), rank, communicator_.place().ranks); }
   [[nodiscard]] Range draws_of(int rank) const;
+  void check_conventions() const;
   void choose_uses();
   [[nodiscard]] io::FieldUse input_use(const io::Split& split, std::size_t index) const;
 

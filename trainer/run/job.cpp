@@ -8,6 +8,7 @@
 #include "runtime/base/text.h"
 #include "runtime/comm/same_job.h"
 #include "runtime/comm/watch.h"
+#include "trainer/run/conventions.h"
 #include "trainer/run/final_weights.h"
 #include "trainer/run/held_out.h"
 #include "trainer/run/listeners/metrics_listener.h"
@@ -90,8 +91,9 @@ class Job {
     together(communicator_, [&] { files_.check(); });
     files_.keep_streamed(session_->data().splits());
     if (spec_.sync.max_share) settle_period();
-    together(communicator_,
-             [&] { run_file_ = to_yaml(resolved_document(session_->resolved(), session_->data(), imports_)); });
+    together(communicator_, [&] {
+      run_file_ = to_yaml(resolved_document(session_->resolved(), session_->data(), imports_, conventions_));
+    });
     SavedState state(session_->plan(), session_->replica(), communicator_);
     if (start_.iteration > 0) {
       report_phase(RankPhase::reading_checkpoint);
@@ -159,11 +161,23 @@ class Job {
     session_ = std::make_unique<Session>(spec_, communicator_, *opened_.device, sources,
                                          Resumption{start_, earlier_batch_size_});
     require_same(communicator_, data_layout(session_->data()), "the size or type of the data");
+    settle_conventions(sources);
     session_->measure_data();
     require_same(communicator_, data_layout(session_->data()), "the size or type of the data");
     imports_ = check_imports(session_->data(), communicator_);
     together(communicator_, [&] { data_signature_ = io::fingerprint(session_->data().train()); });
     require_same(communicator_, data_signature_, "the training data");
+  }
+
+  // A resumed run keeps those of its first job.
+  void settle_conventions(const DataSources& sources) {
+    on_first_rank(communicator_, [&] {
+      Conventions conventions(spec_);
+      checkpoint() != nullptr ? conventions.check(sources.train) : conventions.learn(sources.train);
+      conventions.check(sources.validation);
+      conventions_ = conventions.text();
+    });
+    conventions_ = communicator_.broadcast(conventions_, 0);
   }
 
   void fit_folder() {
@@ -291,6 +305,7 @@ class Job {
   OpenedDevice opened_;
   std::unique_ptr<Session> session_;
   ImportSummaries imports_;
+  std::string conventions_;
   std::string run_file_;  // as run.yaml has it
   io::FileWatch files_;
   std::string data_signature_;

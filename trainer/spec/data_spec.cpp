@@ -125,7 +125,7 @@ void allow_data_keys(const Setting& data) {
               "shuffle_block", "shuffle_lanes", "memory",
               "threads",       "prefetch",      "sample_shapes",
               "split_rows",    "split_seed",    "imported",
-              "patches",       "sampling"});
+              "patches",       "sampling",      "conventions"});
 }
 
 DataSpec read_data(const Setting& data, std::vector<io::FieldSpec> fields, const std::vector<std::string>& names,

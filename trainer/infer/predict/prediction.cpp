@@ -197,6 +197,7 @@ PredictionReport predict_run(SavedRun run, const PredictionOptions& options, Com
   request.data = options.data;
   request.tile_overlap = options.overlap.value_or(kUsualOverlap);
   request.takes_bytes = options.rollout == 0;
+  request.keeps_missing = options.rollout > 0;
   auto data = std::make_unique<const InferenceData>(*model, request, communicator);
   std::vector<Output> outputs;
   std::unique_ptr<Rollout> rollout;

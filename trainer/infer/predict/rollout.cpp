@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstring>
+#include <numeric>
 #include <set>
 
 #include "runtime/base/error.h"
@@ -84,7 +85,13 @@ class Rollout::Places {
 
 Rollout::Rollout(const InferenceModel& model, const InferenceData& data, const std::vector<Output>& outputs,
                  std::int64_t rounds)
-    : model_(model), outputs_(outputs), rounds_(rounds), moves_(model.inputs().size()), last_(moves_.size()) {
+    : model_(model),
+      outputs_(outputs),
+      rounds_(rounds),
+      moves_(model.inputs().size()),
+      last_(moves_.size()),
+      cells_(moves_.size()),
+      was_missing_(moves_.size()) {
   if (data.sources().front()->samples().rules.patches || data.augmentation().crop_size) {
     reject(
         "--rollout needs the model to see whole samples, but it was trained on patches or crops. If it suits other "
@@ -127,16 +134,21 @@ void Rollout::feed_by_shape() {
   }
   const auto [input, output] = pairs.front();
   moves_[input].push_back({Origin::output, output, 0, 0, 0, element_count(outputs_[output].head.shape)});
+  cell_count_ = element_count(model_.inputs()[input].sample);
+  cells_[input].resize(cell_count_);
+  std::iota(cells_[input].begin(), cells_[input].end(), 0);
 }
 
 void Rollout::feed_by_steps(const InferenceData& data) {
   Places given;
+  std::map<std::string, Shape> cell_numbers;
   std::map<std::string, std::int64_t> latest;  // by variable
   for (std::size_t input = 0; input < moves_.size(); ++input) {
     const io::FieldSpec& spec = model_.inputs()[input].field;
     if (!changes_with_time(*data.sources()[input], spec)) continue;
     if (spec.pad_to > 0) reject("--rollout cannot move {} on in time, since it is padded", spec.key);
     if (!model_.inputs()[input].ids) given.add(input, *data.sources()[input], spec);
+    number_cells(input, data, cell_numbers);
     for (const io::VariableSpec& variable : spec.variables()) {
       const std::int64_t step = std::ranges::max(steps_taken(spec));
       std::int64_t& known = latest.try_emplace(variable_name(variable), step).first->second;
@@ -164,6 +176,19 @@ void Rollout::feed_by_steps(const InferenceData& data) {
   for (std::size_t input = 0; input < moves_.size(); ++input) {
     if (changes_with_time(*data.sources()[input], model_.inputs()[input].field))
       plan_input(input, data, predicted, given);
+  }
+}
+
+// `numbers` has those given so far, by variable and offset.
+void Rollout::number_cells(std::size_t input, const InferenceData& data, std::map<std::string, Shape>& numbers) {
+  const io::FieldSpec& spec = model_.inputs()[input].field;
+  std::vector<Shape*> frames;
+  for (const io::VariableSpec& variable : spec.variables()) frames.push_back(&numbers[variable_name(variable)]);
+  for (const ValueOrigin origin : origins_of(*data.sources()[input], spec)) {
+    Shape& frame = *frames[origin.variable];
+    if (frame.size() <= origin.offset) frame.resize(origin.offset + 1, -1);
+    if (frame[origin.offset] < 0) frame[origin.offset] = cell_count_++;
+    cells_[input].push_back(frame[origin.offset]);
   }
 }
 
@@ -260,11 +285,39 @@ void Rollout::store(std::size_t input, double raw, std::int64_t index, std::byte
   });
 }
 
+// Notes what is missing, and fills it in as the loader would have.
+template <class T>
+void Rollout::take_input(std::size_t input, const io::Batch& batch, InferenceReplica& replica) {
+  const InferenceModel::Input& taken = model_.inputs()[input];
+  const Normalisation& scale = taken.normalisation;
+  const std::int64_t samples = batch.positions.size();
+  const std::int64_t length = element_count(taken.sample);
+  const std::byte* first = batch.tensors[input].get();
+  last_[input].assign(first, first + replica.input(input).first(samples).size());
+  was_missing_[input].assign(samples * length, 0);
+  const bool may_lack = !taken.ids && !scale.fill.empty();
+  for (std::int64_t sample = 0, place = 0; sample < samples; ++sample) {
+    for (std::int64_t i = 0; i < length; ++i, ++place) {
+      if (may_lack && std::isnan(reinterpret_cast<const T*>(first)[place])) {
+        was_missing_[input][place] = 1;
+        store(input, scale.fill[scale.channel(i)], place, last_[input].data());
+      } else if (!cells_[input].empty()) {
+        has_value_[sample * cell_count_ + cells_[input][i]] = 1;
+      }
+    }
+  }
+}
+
 template <class T>
 void Rollout::make_input(std::size_t input, std::int64_t round, const io::Batch& batch,
                          const InferenceReplica& replica) {
   const Normalisation& own_scale = model_.inputs()[input].normalisation;
   const std::int64_t length = element_count(model_.inputs()[input].sample);
+  const auto put = [&](double raw, bool is_missing, std::int64_t place) {
+    is_missing_[input][place] = is_missing ? 1 : 0;
+    const bool is_filled = is_missing && !own_scale.fill.empty();
+    store(input, is_filled ? own_scale.fill[own_scale.channel(place % length)] : raw, place, next_[input].data());
+  };
   for (const auto& [origin, index, step, from, to, count] : moves_[input]) {
     for (std::int64_t sample = 0, place = to; sample < batch.positions.size(); ++sample, place += length) {
       if (origin == Origin::forcing) {
@@ -272,11 +325,7 @@ void Rollout::make_input(std::size_t input, std::int64_t round, const io::Batch&
         const std::int64_t frame = std::ranges::lower_bound(steps, step + round * stride_) - steps.begin();
         const double* values = reinterpret_cast<const double*>(batch.tensors[moves_.size() + index].get()) +
                                (sample * std::ssize(steps) + frame) * forcing_lengths_[index] + from;
-        for (std::int64_t i = 0; i < count; ++i) {
-          const bool is_filled = std::isnan(values[i]) && !own_scale.fill.empty();
-          store(input, is_filled ? own_scale.fill[own_scale.channel(to + i)] : values[i], place + i,
-                next_[input].data());
-        }
+        for (std::int64_t i = 0; i < count; ++i) put(values[i], std::isnan(values[i]), place + i);
         continue;
       }
       const bool is_output = origin == Origin::output;
@@ -284,24 +333,29 @@ void Rollout::make_input(std::size_t input, std::int64_t round, const io::Batch&
       const T* values =
           reinterpret_cast<const T*>((is_output ? rows.data : last_[index].data()) + sample * rows.row_bytes);
       const Normalisation& scale = is_output ? output_scales_[index] : model_.inputs()[index].normalisation;
+      const std::int64_t first = is_output ? 0 : sample * element_count(model_.inputs()[index].sample) + from;
       for (std::int64_t i = 0; i < count; ++i) {
-        store(input, scale.undo(values[from + i], from + i), place + i, next_[input].data());
+        const bool is_missing = is_output ? has_value_[sample * cell_count_ + cells_[input][to + i]] == 0
+                                          : was_missing_[index][first + i] != 0;
+        put(scale.undo(values[from + i], from + i), is_missing, place + i);
       }
     }
   }
 }
 
 void Rollout::advance(std::int64_t round, const io::Batch& batch, InferenceReplica& replica) {
-  const std::int64_t samples = batch.positions.size();
-  for (std::size_t input = 0; round == 1 && input < last_.size(); ++input) {
-    const std::byte* first = batch.tensors[input].get();
-    last_[input].assign(first, first + replica.input(input).first(samples).size());
-  }
-  next_ = last_;
-  for (std::size_t input = 0; input < last_.size(); ++input) {
-    with_float_type(model_.dtype(), [&]<class T>(T) { make_input<T>(input, round, batch, replica); });
-  }
-  std::swap(last_, next_);
+  with_float_type(model_.dtype(), [&]<class T>(T) {
+    if (round == 0) {
+      has_value_.assign(batch.positions.size() * cell_count_, 0);
+      for (std::size_t input = 0; input < last_.size(); ++input) take_input<T>(input, batch, replica);
+      return;
+    }
+    next_ = last_;
+    is_missing_ = was_missing_;
+    for (std::size_t input = 0; input < last_.size(); ++input) make_input<T>(input, round, batch, replica);
+    std::swap(last_, next_);
+    std::swap(was_missing_, is_missing_);
+  });
   for (std::size_t input = 0; input < last_.size(); ++input) std::ranges::copy(last_[input], replica.input(input).data);
 }
 

@@ -6,7 +6,8 @@
 namespace tutti::predict {
 
 // Feeds a forecast back in. Each value of the next inputs is the same variable's, at the same place, some steps later:
-// from an output or the last inputs; or from the files, if the model never predicts it.
+// from an output or the last inputs; or from the files, if the model never predicts it. What is missing at all the
+// steps of a sample, such as land in an ocean, stays missing. So the data must be read with `keeps_missing`.
 class Rollout : public Feedback {
  public:
   // Rejects a model whose outputs do not give its next inputs. The model and the outputs must outlive it.
@@ -37,6 +38,9 @@ class Rollout : public Feedback {
   void feed_by_steps(const InferenceData& data);
   void plan_input(std::size_t input, const InferenceData& data, const Places& predicted, const Places& given);
   std::size_t forcing_of(std::size_t input, std::size_t variable, const InferenceData& data);
+  void number_cells(std::size_t input, const InferenceData& data, std::map<std::string, Shape>& numbers);
+  template <class T>
+  void take_input(std::size_t input, const io::Batch& batch, InferenceReplica& replica);
   void add_move(std::size_t input, Move move);
   template <class T>
   void make_input(std::size_t input, std::int64_t round, const io::Batch& batch, const InferenceReplica& replica);
@@ -51,6 +55,12 @@ class Rollout : public Feedback {
   std::vector<ExtraField> forcings_;
   std::vector<std::int64_t> forcing_lengths_;  // of a frame
   std::vector<std::vector<std::byte>> last_, next_;
+
+  // A cell is one place of one variable, at any step.
+  std::int64_t cell_count_ = 0;
+  std::vector<Shape> cells_;     // by input, for each of its values; none for one that is never fed back
+  std::vector<char> has_value_;  // by sample and cell, at the start
+  std::vector<std::vector<char>> was_missing_, is_missing_;  // for each value of last_ and of next_
 };
 
 }  // namespace tutti::predict

@@ -43,14 +43,16 @@ void put_shuffle(const Setting& data, const io::ShuffleSettings& shuffle) {
 
 }  // namespace
 
-Value resolved_document(const ResolvedRun& run, const RunData& data, const ImportSummaries& imports) {
+Value resolved_document(const ResolvedRun& run, const RunData& data, const ImportSummaries& imports,
+                        const std::string& conventions) {
   const DataSpec& spec = run.spec->data;
   const io::Split& train = data.train();
   Value document = run.spec->document;
   const Setting section = Setting(document, "").at("data");
-  for (const char* key : {"imported", "sample_shapes", "split_rows"}) section.value().erase(key);
+  for (const char* key : {"conventions", "imported", "sample_shapes", "split_rows"}) section.value().erase(key);
 
   for (const auto& [dataset, summary] : imports) put(section.get("imported", "{}"), dataset, std::array{summary});
+  if (!conventions.empty()) std::ignore = section.get("conventions", conventions);
   if (spec.shuffle) put_shuffle(section, train.settings().shuffle);
   const Setting shapes = section.get("sample_shapes", "{}");
   for (std::size_t index = 0; index < spec.fields.size(); ++index) {

@@ -44,6 +44,7 @@ Effect effect_of(const std::string& path) {
         "data.prefetch",
         "data.memory",
         "data.threads",
+        "data.conventions",
         "data.imported",
         "data.sample_shapes",
         "data.split_rows",
@@ -104,6 +105,15 @@ void inherit(const std::string& key, Value& now, Value& earlier, Value* given, s
   }
 }
 
+// Takes whatever the present run file does not have under a key, at any depth.
+void inherit_entries(const std::string& key, Value& now, Value& earlier) {
+  inherit(key, now, earlier, nullptr);
+  Value* own = now.find(key);
+  Value* found = earlier.find(key);
+  if (found == nullptr || own->kind != Value::Kind::map || found->kind != Value::Kind::map) return;
+  for (const Value& entry : found->children) inherit_entries(entry.key, *own, *found);
+}
+
 Value* find_field(Value& data, const std::string& name) {
   Value* fields = data.find("fields");
   return (fields != nullptr ? *fields : data).find(name);
@@ -146,6 +156,7 @@ void inherit_measurements(Value& now, Value& earlier, Value& given) {
     if (Value* axis = field.find("channel_axis"); axis->where == kImpliedByModel)
       axis->text = found->find("channel_axis")->text;
   }
+  inherit_entries("conventions", data, before);
   // It keeps its held-out samples too. One that recorded its rows but no split_seed drew them with its seed.
   if (before.find("split_rows") != nullptr)
     std::ignore = Setting(before, "").get("split_seed", earlier.find("seed")->text);
