@@ -21,7 +21,7 @@ root=${here%/tests/bench}
       echo "Installing PyTorch (several GB) in $venv. To use your own, set TUTTI_BENCH_PYTHON."
       "$root/launch/install.sh" venv
       /usr/bin/python3 -m venv --clear "$venv"
-      "$python" -m pip install torch h5py pyyaml onnxruntime
+      "$python" -m pip install torch h5py pyyaml onnxruntime xarray netCDF4 zarr
       touch "$venv/installed"
     fi
   fi

@@ -1,6 +1,8 @@
 """The loaders that people write with h5py and PyTorch. They only deliver batches, and train nothing."""
 
+import copy
 import time
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -31,20 +33,23 @@ class Rows:
 
 
 def samples_per_second(path: Path, batch: int, shuffled: bool, workers: int, seconds: float) -> float:
-    rows: Any = Rows(path, None if shuffled else batch)
+    return rate_of(Rows(path, None if shuffled else batch), batch if shuffled else None, shuffled, workers, seconds)
+
+
+def rate_of(items: Any, batch: int | None, shuffled: bool, workers: int, seconds: float) -> float:
+    """Each worker opens a copy of `items`, and so does this process if there is none."""
+    warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores, which is on purpose
     loader = DataLoader(
-        rows,
-        batch_size=batch if shuffled else None,
-        shuffle=shuffled,
-        num_workers=workers,
-        persistent_workers=workers > 0,
+        copy.deepcopy(items), batch_size=batch, shuffle=shuffled, num_workers=workers, persistent_workers=workers > 0
     )
     batches = iter(loader)
-    next(batches)  # The workers have started.
-    samples, start = 0, time.perf_counter()
+    for _ in range(max(workers, 1)):  # until all have started
+        next(batches)
+    samples, count, start = 0, 0, time.perf_counter()
     while True:
         for _, labels in batches:
-            samples += len(labels)
-            if (elapsed := time.perf_counter() - start) > seconds:
+            samples, count = samples + len(labels), count + 1
+            # Workers finish their batches at about the same time, so each gets to deliver as many.
+            if (elapsed := time.perf_counter() - start) > seconds and count % max(workers, 1) == 0:
                 return samples / elapsed
         batches = iter(loader)

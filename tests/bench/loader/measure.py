@@ -1,11 +1,13 @@
-"""The loader's three measurements, each as a Markdown table. Start it through run.sh."""
+"""The loader's measurements, each as a Markdown table. Start it through run.sh."""
 
 import json
 import os
 import statistics
 import sys
 import tempfile
+import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +34,7 @@ class Outcome:
     samples: int
     peak_bytes: int
     accuracy: float
+    chunks_decoded: int
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ class Bench:
         config = yaml.safe_load((ROOT / "configs/mlp.yaml").read_text()) | sections
         config["data"] |= {"validation": None, "batch_size": BATCH} | data
         output = self.folder / "out"
-        config |= {"device": "cpu", "train": {"epochs": epochs}, "output": str(output)}
+        config |= {"device": "cpu", "train": sections.get("train", {"epochs": epochs}), "output": str(output)}
         config["log"] = {"every": 10**6, "metrics_every": 10**6}
         (self.folder / "run.yaml").write_text(yaml.safe_dump(config))
         launcher = [str(ROOT / "launch/tutti-mpirun"), f"--ranks-per-node={ranks}"]
@@ -69,6 +72,7 @@ class Bench:
             sum(end["samples"] for end in ends),
             sum(end["peak_memory_bytes"] for end in ends),
             scores[-1] if scores else 0.0,
+            sum(end["chunks_decoded"] for end in ends),
         )
 
 
@@ -123,10 +127,53 @@ def accuracy(bench: Bench) -> None:
     print(f"\nconfigs/mlp.yaml on Fashion-MNIST sorted by class, in gzip chunks of 256 rows. Epochs: {epochs}.")
 
 
+def loader_rate(data: Config, seconds: float) -> float:
+    """Of whole epochs, with the wait for the first window."""
+    sys.path.append(str(Path(os.environ.get("TUTTI") or ROOT / "build/tutti").parent / "python"))
+    import tutti
+
+    with tutti.Loader(data) as loader:
+        samples, start = 0, time.perf_counter()
+        while (elapsed := time.perf_counter() - start) < seconds:
+            samples += sum(len(batch["input"]) for batch in loader)
+        return samples / elapsed
+
+
+def samples(bench: Bench) -> None:
+    import cut_samples
+    from h5py_loader import rate_of
+
+    rounds, seconds = (1, 1.0) if bench.quick else (3, 2.0)
+    folder = ROOT / "data/cut-samples"
+    folder.mkdir(parents=True, exist_ok=True)
+    cases = {name: make(folder) for name, make in cut_samples.CASES.items()}
+    print("| Samples | Tutti | DataLoader | Workers | Ratio | Decodes of a chunk | Budget, MiB | Used, MiB |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|")
+    for name, case in cases.items():
+        budget = case.value_bytes // 10
+        data: Config = case.data | {"memory": f"{budget}B"}
+        theirs = partial(rate_of, case.usual, data["batch_size"], True, seconds=seconds)
+        workers = max((0, CORES, CORES + 1, 2 * CORES), key=partial(theirs, seconds=seconds * 0.75))
+        turns = [(loader_rate(data, seconds), theirs(workers)) for _ in range(rounds)]
+        ours, usual = map(max, zip(*turns, strict=True))
+        data["input"] = data["input"] | {"shape": case.input_shape}
+        model = PROBE | {"model": case.model, "loss": "mse"}
+        run = bench.train(data, 1, 1, **model)
+        floor = bench.train(data | {"memory": "1B", "shuffle": False}, 1, 0, train={"iterations": 20}, **model)
+        print(f"| {name} | {ours:,.0f} | {usual:,.0f} | {workers} | {ours / usual:.1f} |", end="")
+        print(f" {run.chunks_decoded / case.chunks:.2f} | {budget / 2**20:.0f} |", end="")
+        print(f" {(run.peak_bytes - floor.peak_bytes) / 2**20:.0f} |", flush=True)
+    print(
+        f"\nShuffled samples/s as tensors, best of {rounds}: tutti.Loader, and a DataLoader over xarray or h5py with "
+        "its best number of workers. The decodes and the memory are those of training a tiny model for an epoch, the "
+        "memory above a run that holds only one batch and one chunk."
+    )
+
+
 def main() -> None:
     os.sched_setaffinity(0, machine.physical_cores())
     with tempfile.TemporaryDirectory() as folder:
-        measurement = {"speed": speed, "memory": memory, "accuracy": accuracy}[sys.argv[1]]
+        measurement = {"speed": speed, "memory": memory, "accuracy": accuracy, "samples": samples}[sys.argv[1]]
         measurement(Bench(Path(folder), quick="--quick" in sys.argv))
     print(f"Hardware: {machine.processor()}; cores used: {CORES}; h5py {h5py.__version__}.")
 
