@@ -13,7 +13,7 @@ struct KernelRequest : NodeTypes {
 
 using KernelTable = KernelTableFor<KernelRequest>;
 
-// A bf16 node, as its fp32 kernel on widened copies in the workspace. It rounds where a GPU would, and is no faster.
+// A 16-bit node, as its fp32 kernel on widened copies in the workspace. It rounds where a GPU would, and is no faster.
 KernelPointer widened_kernel(const KernelTable& table, const KernelRequest& request);
 
 // One for each file in kernels/.

@@ -23,6 +23,7 @@ TensorId Graph::add_parameter(const TensorType& type, Place value, Place gradien
 
 Node& Graph::add_node(OpPointer op, std::vector<TensorId> inputs, std::vector<TensorId> outputs) {
   nodes_.push_back({std::move(op), std::move(inputs), std::move(outputs), layer_, {}});
+  nodes_.back().may_round_factors = allows_bf16_factors_;
   return nodes_.back();
 }
 

@@ -13,11 +13,12 @@ struct Node {
   OpPointer op;
   std::vector<TensorId> inputs;
   std::vector<TensorId> outputs;
-  std::string layer;           // for messages
-  std::bitset<8> accumulates;  // the outputs that are added to, not overwritten
-  bool is_aside = false;       // nothing soon waits for it, so it runs on the side queue
-  bool is_backward = false;    // a gradient rule emitted it
-  bool is_fused = false;       // fusion has changed it, so its op's gradient rule no longer holds
+  std::string layer;               // for messages
+  std::bitset<8> accumulates;      // the outputs that are added to, not overwritten
+  bool is_aside = false;           // nothing soon waits for it, so it runs on the side queue
+  bool is_backward = false;        // a gradient rule emitted it
+  bool is_fused = false;           // fusion has changed it, so its op's gradient rule no longer holds
+  bool may_round_factors = false;  // to bf16, if it is a product in fp32 and that is faster
 
   [[nodiscard]] bool adds_to(std::size_t output) const { return output < accumulates.size() && accumulates[output]; }
 
@@ -47,6 +48,9 @@ class Graph {
   // Names the layer that the next nodes belong to.
   void enter_layer(std::string name) { layer_ = std::move(name); }
 
+  // Sets may_round_factors for the next nodes.
+  void allow_bf16_factors(bool allowed) { allows_bf16_factors_ = allowed; }
+
   [[nodiscard]] const Tensor& tensor(TensorId id) const { return tensors_.at(static_cast<std::size_t>(id)); }
   [[nodiscard]] const TensorType& type(TensorId id) const { return tensor(id).type; }
   [[nodiscard]] const Shape& shape(TensorId id) const { return type(id).shape; }
@@ -65,6 +69,7 @@ class Graph {
   std::deque<Tensor> tensors_;  // a deque, so that references survive new tensors
   std::vector<Node> nodes_;
   std::string layer_;
+  bool allows_bf16_factors_ = false;
 };
 
 }  // namespace tutti

@@ -27,8 +27,10 @@ class BackwardPass : public Backward {
     for (const Node& node : last_first) {
       if (std::ranges::none_of(node.outputs, [&](TensorId id) { return gradients_.contains(id); })) continue;
       graph_.enter_layer(node.layer);
+      graph_.allow_bf16_factors(node.may_round_factors);
       node.op->differentiate(*this, node, gradient_of(node.outputs[0]));
     }
+    graph_.allow_bf16_factors(false);
   }
 
   Graph& graph() override { return graph_; }

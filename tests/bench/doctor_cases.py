@@ -123,7 +123,7 @@ def faults() -> dict[str, Case]:
         "periodic-stall": Case(("allocation",), launcher=ALONE, disturbance=stop_last_rank(0.1, 0.2)),
         "batch-2": Case(("batch-size",), flags="--set data.batch_size=2"),
         "fp64": Case(("precision",), "convnet", flags="--set precision=fp64"),
-        "bf16-on-cpu": Case(("fallback",), flags="--set precision=bf16"),
+        "fp16-on-cpu": Case(("fallback",), flags="--set precision=fp16"),
         "generic-code": Case(("backend",), variables={"TUTTI_VECTOR_LEVEL": "baseline"}),
         "eight-threads": Case(("threads",), launcher=f"mpirun -n 1 {one_core}", variables={"OMP_NUM_THREADS": "8"}),
         "idle-core": Case(("threads",), launcher="mpirun -n 1 --bind-to core"),

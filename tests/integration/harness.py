@@ -158,8 +158,8 @@ class Tutti:
         """A running process, which outlives neither the block nor the timeout."""
         variables = {name: value for name, value in os.environ.items() if not name.startswith(HIDDEN_VARIABLES)}
         variables |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
-        # Tests run on the CPU unless they ask for a GPU. None removes a variable.
-        variables |= {"CUDA_VISIBLE_DEVICES": "", **(env or {})}
+        # Tests get a GPU or bf16 units only if they ask. None removes a variable.
+        variables |= {"CUDA_VISIBLE_DEVICES": "", "TUTTI_BF16_UNITS": "none", **(env or {})}
         variables = {name: value for name, value in variables.items() if value is not None}
         options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
         hung = threading.Event()

@@ -196,9 +196,9 @@ def test_the_size_of_sample_weights_does_not_matter_in_fp16(tutti):
     assert_same_bits(trained(2.0**-40), trained(1))
 
 
-def test_two_outputs_may_be_one_tensor_in_bf16(tutti):
+def test_two_outputs_may_be_one_tensor_in_16_bits(tutti):
     model = [layer("linear", "jet", units=3, name="a"), layer("dropout", rate=0.1, name="b")]
     losses = [{"type": "cross_entropy", "output": name, "target": "flavour"} for name in "ab"]
-    run = tutti.train(jet_job({"validation": "valid.h5"}, model=model, losses=losses, precision="bf16"))
+    run = tutti.train(jet_job({"validation": "valid.h5"}, model=model, losses=losses, precision="fp16"))
     scores = run.events("validation")[-1]["losses"]
     assert scores["a"] == pytest.approx(scores["b"])

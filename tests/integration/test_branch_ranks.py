@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from harness import stand_in
 from jets import (
     ADAM,
     CALIBRATING,
@@ -84,9 +85,12 @@ def test_local_sgd_leaves_out_a_rank_with_an_empty_batch(tutti):
     assert_close(together.weights, mean_of(runs_on(tutti, config, [0], [1])), ROUNDING)
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [("bf16", 1e-2), ("fp16", 2e-3)])
-def test_mixed_precision_stays_close_to_fp32(tutti, precision, tolerance):
-    full, mixed = (tutti.train(jet_job(precision=each), ranks=2) for each in ("fp32", precision))
+@pytest.mark.parametrize(("precision", "device", "tolerance"), [("bf16", "cuda", 1e-2), ("fp16", "cpu", 2e-3)])
+def test_mixed_precision_stays_close_to_fp32(tutti, precision, device, tolerance):
+    env = stand_in(2) if device == "cuda" else None
+    full, mixed = (
+        tutti.train(jet_job(precision=each, device=device), ranks=2, env=env) for each in ("fp32", precision)
+    )
     assert_close(mixed.weights, full.weights, tolerance)
     assert mixed.column("score") != full.column("score")
 

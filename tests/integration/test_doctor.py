@@ -48,7 +48,7 @@ def test_a_sound_job_has_no_finding_and_nothing_is_written(tutti, plain, ranks):
     assert {path.name for path in tutti.folder.iterdir()} == {"job.yaml", "train.h5", "copy-of-train.h5"}
 
 
-@pytest.mark.parametrize(("precision", "check"), [("fp64", "precision"), ("bf16", "fallback")])
+@pytest.mark.parametrize(("precision", "check"), [("fp64", "precision"), ("fp16", "fallback")])
 def test_a_slow_precision_is_named_and_its_fix_can_be_pasted(tutti, plain, precision, check):
     findings = examine(tutti, plain, "--set", f"precision={precision}")
     assert beyond_placement(findings) == {check}

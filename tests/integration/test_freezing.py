@@ -69,7 +69,7 @@ SEQUENCE_BODY = [
 ]
 
 
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize("body", [IMAGE_BODY, SEQUENCE_BODY], ids=["image", "sequence"])
 def test_the_other_layers_get_the_same_gradients(tutti, body, precision):
     tutti.write_data(*classified(shape=IMAGE if body is IMAGE_BODY else (STEPS, 3)))

@@ -134,11 +134,10 @@ def test_an_nccl_collective_that_never_ends_ends_the_job(tutti):
     assert "sync.timeout" in result.stderr
 
 
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_bf16_stays_close_to_fp32_and_keeps_fp32_weights(tutti, device):
-    env = stand_in(2) if device == "cuda" else None
+def test_bf16_stays_close_to_fp32_and_keeps_fp32_weights(tutti):
+    env = stand_in(2)
     config = image_job(tutti, model=CONVNET)
-    run = tutti.train(config | {"precision": "bf16"}, ranks=2, env=env)
+    run = tutti.train(config | {"precision": "bf16", "device": "cuda"}, ranks=2, env=env)
     full = tutti.train(config, ranks=2)
     assert_same_training(run, full, 2e-3)
     assert run.column("score") != full.column("score")
@@ -152,11 +151,12 @@ def test_steps_too_small_for_bf16_still_add_up_over_ranks(tutti):
         model=[{"linear": {"units": 1, "bias": False}}],
         loss="mse",
         precision="bf16",
+        device="cuda",
         optimizer={"type": "sgd", "lr": 1e-9},
         init=tutti.write_weights({"0.weight": np.ones((1, 1), "f4")}),
         train={"iterations": 10},
     )
-    moved = 1 - tutti.train(config, ranks=2).weights["0.weight"].item()
+    moved = 1 - tutti.train(config, ranks=2, env=stand_in(2)).weights["0.weight"].item()
     assert moved == pytest.approx(10 * 1e-9 * 40_000, rel=0.01)
 
 

@@ -98,10 +98,10 @@ def test_a_step_follows_the_slope_of_the_loss(tutti, ranks, causal, bias, approx
         assert ((value - end[name]) * nudge).sum() == pytest.approx((up - down) / 2, rel=1e-6, abs=1e-14), name
 
 
-def test_bf16_learns_as_fp32_does(tutti):
+def test_fp16_learns_as_fp32_does(tutti):
     tutti.write_data(*sequences())
     config = job({"batch_size": 9}, model=block(), optimizer={"type": "adam", "lr": 0.02}, train={"iterations": 20})
-    wide, narrow = (tutti.train(config | {"precision": precision}).column("score") for precision in ("fp32", "bf16"))
+    wide, narrow = (tutti.train(config | {"precision": precision}).column("score") for precision in ("fp32", "fp16"))
     assert wide[-1] < 0.9 * wide[0]
     assert narrow == pytest.approx(wide, rel=0.02)
 

@@ -58,6 +58,18 @@ void slow_down(Measurements& m, int slow, double factor) {
   }
 }
 
+TEST_CASE("fp32 is a finding where the CPU's bf16 units would take most of the work, unless a trial gains nothing") {
+  Measurements m = even_pair();
+  m.ranks[0].bf16_share = 0.9;
+  CHECK(found(m) == "");
+  m.ranks[1].bf16_share = 0.9;
+  CHECK(found(m) == "precision");
+  m.experiments = {{"--set precision=bf16", 100, 180}};
+  CHECK(diagnose(m).at(0).gain == doctest::Approx(0.8));
+  m.experiments = {{"--set precision=bf16", 100, 102}};
+  CHECK(found(m) == "");
+}
+
 // No GPU has been recorded, so these are made up from an A100's data sheet.
 Measurements two_gpus() {
   Measurements m = even_pair();

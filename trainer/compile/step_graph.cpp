@@ -93,12 +93,14 @@ class StepBuilder {
   }
 
   std::vector<ModelValue> forward(const std::vector<TensorId>& batch) {
+    const DType activations = spec_.activation_dtype(layout_.traits.is_host);
     std::vector<TensorId> inputs(run_.model->inputs().size());
     for (std::size_t i = 0; i < inputs.size(); ++i)
-      inputs[i] = run_.fields[i].convert(graph_, batch[i], run_.model->input_dtype(spec_.precision));
-    return run_.model->forward(graph_, inputs,
-                               {stage_.is_training(), spec_.precision, graph_.control, spec_.seed,
-                                layout_.own_gradient_offset(), run_.batch_facts()});
+      inputs[i] = run_.fields[i].convert(graph_, batch[i], run_.model->input_dtype(activations));
+    return run_.model->forward(
+        graph_, inputs,
+        {stage_.is_training(), activations, graph_.control, spec_.seed, layout_.own_gradient_offset(),
+         run_.batch_facts(), false, activations != spec_.precision});
   }
 
   // Gives the loss's totals.

@@ -1,5 +1,7 @@
 #include "trainer/diagnostics/job_diagnostics.h"
 
+#include "runtime/cpu/bf16_units.h"
+
 namespace tutti {
 
 void JobDiagnostics::on_planned(Session& session, const OpenedDevice& opened, std::vector<std::string>& notes) {
@@ -7,6 +9,9 @@ void JobDiagnostics::on_planned(Session& session, const OpenedDevice& opened, st
   output_ = spec.output;
   together(communicator_, [&] { examination_ = std::make_unique<doctor::Examination>(opened, session); });
   profiler_ = std::make_unique<JobProfiler>(session, communicator_);  // which may pretend to other threads
+  if (!opened.gpu && spec.precision == DType::bf16 && cpu::bf16_units() == cpu::Bf16Units::none) {
+    notes.emplace_back("this CPU has no bf16 units, so it computes in fp32, which is faster here");
+  }
   const doctor::Gpu& gpu = examination_->own.ranks[0].gpu;
   if (gpu.capability >= 8 && spec.precision == DType::f32 && !spec.device.gpu.tf32 && gpu.tf32_gain >= 1.1) {
     notes.push_back(

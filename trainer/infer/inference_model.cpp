@@ -65,9 +65,11 @@ std::int64_t InferenceModel::least_rows() const {
   return !file || spec().model.gives_losses || file->predict.mixes_samples ? 1 : file->predict.least_batch;
 }
 
-InferenceGraph InferenceModel::graph(std::int64_t rows, std::int64_t room, const std::vector<bool>& as_bytes) const {
+InferenceGraph InferenceModel::graph(std::int64_t rows, std::int64_t room, const std::vector<bool>& as_bytes,
+                                     bool is_host) const {
   InferenceGraph result;
   Graph& graph = result.graph;
+  const DType activations = spec().activation_dtype(is_host);
   const TensorId control = graph.add_tensor(ops::StepControl::type(), {Region::exchange, 0});
   Place next{Region::exchange, round_up(sizeof(ops::StepControl), kAlignment)};
   std::vector<TensorId> values;
@@ -77,10 +79,13 @@ InferenceGraph InferenceModel::graph(std::int64_t rows, std::int64_t room, const
     for (const double deviation : input.normalisation.deviation) delivery.gain.push_back(1 / deviation);
     result.inputs.push_back(graph.add_tensor(delivery.type(rows), next));
     next.offset += round_up(delivery.type(room).bytes(), kAlignment);
-    values.push_back(delivery.convert(graph, result.inputs.back(), model_.input_dtype(spec().precision)));
+    values.push_back(delivery.convert(graph, result.inputs.back(), model_.input_dtype(activations)));
   }
-  result.outputs =
-      model_.forward(graph, values, {.precision = spec().precision, .control = control, .seed = spec().seed});
+  result.outputs = model_.forward(graph, values,
+                                  {.precision = activations,
+                                   .control = control,
+                                   .seed = spec().seed,
+                                   .rounds_factors = activations != spec().precision});
   for (std::size_t index = 0; auto& [tensor, mask, count] : result.outputs) {
     if (count != kNoTensor) {
       ops::StridedBuilder builder(graph);

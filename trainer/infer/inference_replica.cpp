@@ -45,7 +45,7 @@ InferenceReplica::InferenceReplica(const InferenceWeights& weights, Device& devi
   const std::int64_t most = *sizes.rbegin();
   PerRegion<std::size_t> bytes;
   for (const std::int64_t size : sizes) {
-    const InferenceGraph graph = weights.model().graph(size, most, as_bytes);
+    const InferenceGraph graph = weights.model().graph(size, most, as_bytes, is_host_);
     const ArenaPlan arena = plan_arena(graph.graph);
     SizedProgram& sized = programs_.try_emplace(size, graph.graph, arena, device).first->second;
     bytes[Region::arena] = std::max(bytes[Region::arena], arena.bytes);

@@ -111,6 +111,7 @@ void CapturedGraph::add_node(const io::FileNode& node) {
   Call call{node, {}, node.shape(rows_)};
   for (const std::size_t input : node.inputs) call.in.push_back(values_[input]);
   const std::size_t first_node = graph_.nodes().size();
+  graph_.allow_bf16_factors(options_.rounds_factors);  // an op that must be exact takes this back
   Strided result = build(call);
   if (result.shape != call.shape)
     reject("it gives the shape {}, not {}", to_string(result.shape), to_string(call.shape));
@@ -159,10 +160,14 @@ ops::Strided CapturedGraph::build(const Call& call) {
     }}},
     {"matmul", {2, 3, [](Self& s, const Call& c) {
       const bool is_exact = c.node.flag("exact") || c.node.kind != ValueKind::real;
+      if (is_exact) s.graph_.allow_bf16_factors(false);
       return matmul(s.builder_, c.in[0], c.in[1], c.in.size() > 2 ? std::optional(c.in[2]) : std::nullopt,
                     is_exact ? s.wide_ : s.options_.precision);
     }}},
-    {"transform", {2, 2, [](Self& s, const Call& c) { return transform(s.builder_, c.in[0], c.in[1], c.axis(), s.wide_); }}},
+    {"transform", {2, 2, [](Self& s, const Call& c) {
+      s.graph_.allow_bf16_factors(false);
+      return transform(s.builder_, c.in[0], c.in[1], c.axis(), s.wide_);
+    }}},
     {"softmax", {1, 1, [](Self& s, const Call& c) { return softmax(s.builder_, c.in[0], c.axis(), c.node.flag("safe")); }}},
     {"attention", {3, 4, [](Self& s, const Call& c) {
       return attention(s.builder_, {c.in[0], c.in[1], c.in[2], c.in.size() > 3 ? std::optional(c.in[3]) : std::nullopt,

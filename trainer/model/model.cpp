@@ -53,10 +53,17 @@ Model::Model(ModelSpec spec, std::vector<Input> inputs, ForwardOptions options)
 
 std::vector<ModelValue> Model::forward(Graph& graph, const std::vector<TensorId>& inputs,
                                        const ForwardOptions& options) const {
-  if (is_captured()) return build_from_file(graph, inputs, options, nullptr);
-  ParameterStore known = parameters_;
-  ModelBuilder builder(spec_, graph, known, options);
-  return build(builder, inputs);
+  graph.allow_bf16_factors(options.rounds_factors);
+  std::vector<ModelValue> outputs;
+  if (is_captured()) {
+    outputs = build_from_file(graph, inputs, options, nullptr);
+  } else {
+    ParameterStore known = parameters_;
+    ModelBuilder builder(spec_, graph, known, options);
+    outputs = build(builder, inputs);
+  }
+  graph.allow_bf16_factors(false);
+  return outputs;
 }
 
 std::vector<ModelValue> Model::build(ModelBuilder& builder, const std::vector<TensorId>& inputs) const {

@@ -75,7 +75,8 @@ struct ForwardOptions {
   std::uint64_t seed = 0;
   std::size_t gradient_offset = 0;  // of this rank's gradients in their region
   BatchFacts batch{};
-  bool is_new_run = false;  // what would ruin training is refused, but a stored run goes on
+  bool is_new_run = false;      // what would ruin training is refused, but a stored run goes on
+  bool rounds_factors = false;  // of products to bf16, beside activations in fp32
 };
 
 TensorId add_state_tensor(Graph& graph, const StateTensor& tensor, std::size_t gradient_offset);

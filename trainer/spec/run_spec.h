@@ -34,6 +34,7 @@ struct RunSpec {
   std::uint64_t seed = 0;
   DeviceSpec device;
   DType precision = DType::f32;
+  bool imitates_gpu = false;  // the self-test's CPU rounds wherever a GPU would
   DataSpec data;
   ModelSpec model;
   std::vector<LossSpec> losses;
@@ -55,6 +56,11 @@ struct RunSpec {
 
   [[nodiscard]] double optimizer_steps(std::int64_t iterations) const {
     return static_cast<double>(iterations) / static_cast<double>(sync.steps_alone() ? 1 : sync.every);
+  }
+
+  // Under bf16, a CPU rounds only the factors of large products. Its other kernels would gain nothing.
+  [[nodiscard]] DType activation_dtype(bool is_host) const {
+    return is_host && precision == DType::bf16 && !imitates_gpu ? DType::f32 : precision;
   }
 };
 

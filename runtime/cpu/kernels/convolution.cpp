@@ -1,5 +1,6 @@
 #include "runtime/cpu/kernels/convolution.h"
 
+#include "runtime/cpu/bf16_units.h"
 #include "runtime/cpu/channel_strips.h"
 #include "runtime/ops/bias.h"
 #include "runtime/ops/convolution.h"
@@ -15,8 +16,17 @@ bool is_best_as_linear(const ConvolutionProblem& problem) {
          std::ranges::max(problem.window.padding) == 0 && problem.groups == 1 && vector_level() == VectorLevel::avx2;
 }
 
+// The units take channels in blocks of 16.
+KernelPointer in_bf16(ConvolutionProblem problem, const KernelRequest& request) {
+  constexpr double kWinogradSpeedup = 2;
+  const bool fills_units = problem.groups == 1 && problem.x[1] % 16 == 0 && problem.y[1] % 16 == 0;
+  problem.rounds_factors = fills_units && rounds_factors(request, winograd_pays(problem) ? kWinogradSpeedup : 1);
+  return problem.rounds_factors ? onednn_convolution(problem) : nullptr;
+}
+
 KernelPointer choose_kernel(const ConvolutionProblem& problem, const KernelRequest& request) {
   const DType dtype = request.dtype();
+  if (KernelPointer rounded = in_bf16(problem, request)) return rounded;
   if (dtype == DType::f32 && is_best_as_linear(problem)) return pointwise_convolution(problem, request);
   if (dtype == DType::f32 && winograd_pays(problem)) return winograd_convolution(problem);
   if (KernelPointer depthwise = dtype == DType::f32 ? depthwise_convolution(problem) : nullptr) return depthwise;

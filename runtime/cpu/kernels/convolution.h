@@ -19,6 +19,7 @@ struct ConvolutionProblem {
   bool bias = false;
   bool relu = false;
   std::bitset<8> accumulates;
+  bool rounds_factors = false;  // to bf16, which only oneDNN does
 };
 
 // fp32 only. Null where oneDNN has nothing but its slow reference code, or a faulty kernel.

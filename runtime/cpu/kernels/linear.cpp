@@ -1,8 +1,10 @@
 #include "runtime/ops/linear.h"
 
+#include "runtime/cpu/bf16_units.h"
 #include "runtime/cpu/channel_strips.h"
 #include "runtime/cpu/gemm.h"
 #include "runtime/cpu/kernel_table.h"
+#include "runtime/cpu/kernels/bf16_product.h"
 #include "runtime/cpu/kernels/convolution.h"
 #include "runtime/cpu/sparse_gemm.h"
 #include "runtime/passes/zeros.h"
@@ -17,63 +19,56 @@ struct Sizes {
       : rows(y.count() / weight.shape[0]), in(weight.shape[1]), out(weight.shape[0]) {}
 };
 
-// For a product [m, k] times [k, n], whose left factor is the node's first input.
+// Gives the product's kernel, whose factors are the node's first two inputs.
 template <class T>
-struct Multiplier {
+KernelPointer multiplier(const KernelRequest& request, const DenseProduct& p) {
   void (*multiply)(const Product<T>&, std::byte* workspace) = gemm;
   std::size_t workspace_bytes = gemm_workspace_bytes();
-
-  Multiplier(const KernelRequest& request, std::int64_t m, std::int64_t n, std::int64_t k) {
-    if constexpr (std::is_same_v<T, float>) {
-      if (!sparse_gemm_pays(m, n, k) || !is_rectified(request.graph, request.node.inputs[0])) return;
+  if constexpr (std::is_same_v<T, float>) {
+    constexpr double kSparseSpeedup = 1.5;
+    const bool is_sparse = sparse_gemm_pays(p.m, p.n, p.k) && is_rectified(request.graph, request.node.inputs[0]);
+    if (rounds_factors(request, is_sparse ? kSparseSpeedup : 1)) {
+      if (KernelPointer rounded = bf16_product(p)) return rounded;
+    }
+    if (is_sparse) {
       multiply = sparse_gemm;
       workspace_bytes = sparse_gemm_workspace_bytes();
     }
   }
-};
+  return make_kernel([=](const Operands& operands) { multiply(p.at<T>(operands), operands.workspace); },
+                     workspace_bytes);
+}
 
 template <class T>
 KernelPointer linear(const ops::Linear& op, const KernelRequest& request) {
   const Sizes size(request.output(0), request.input(1));
-  const Multiplier<T> by(request, size.rows, size.out, size.in);
-  const auto run = [size, by, relu = op.relu](const Operands& operands) {
-    const Matrix<T> x{operands.in<T>(0), size.in};
-    const Matrix<T> weight{operands.in<T>(1), size.in};
-    T* y = operands.out<T>(0);
-    by.multiply(
-        Product<T>{size.rows, size.out, size.in, x, weight.transposed(), y, size.out, false, operands.in<T>(2), relu},
-        operands.workspace);
-  };
-  return make_kernel(run, by.workspace_bytes);
+  return multiplier<T>(request, {.m = size.rows,
+                                 .n = size.out,
+                                 .k = size.in,
+                                 .transposed_b = true,
+                                 .bias = request.node.inputs[2] != kNoTensor,
+                                 .relu = op.relu});
 }
 
 template <class T>
 KernelPointer input_gradient(const ops::LinearInputGradient& /*op*/, const KernelRequest& request) {
   const Sizes size(request.input(0), request.input(1));
-  const Multiplier<T> by(request, size.rows, size.in, size.out);
-  const auto run = [size, by, accumulates = request.node.accumulates](const Operands& operands) {
-    const Matrix<T> dy{operands.in<T>(0), size.out};
-    const Matrix<T> weight{operands.in<T>(1), size.in};
-    by.multiply(Product<T>{size.rows, size.in, size.out, dy, weight, operands.out<T>(0), size.in, accumulates[0]},
-                operands.workspace);
-  };
-  return make_kernel(run, by.workspace_bytes);
+  return multiplier<T>(request, {.m = size.rows, .n = size.in, .k = size.out, .accumulate = request.node.adds_to(0)});
 }
 
 template <class T>
 KernelPointer weight_gradient(const ops::LinearWeightGradient& /*op*/, const KernelRequest& request) {
   const Sizes size(request.input(0), request.output(0));
-  const Multiplier<T> by(request, size.out, size.in, size.rows);
-  auto run = [size, by, accumulates = request.node.accumulates,
+  KernelPointer product = multiplier<T>(
+      request,
+      {.m = size.out, .n = size.in, .k = size.rows, .transposed_a = true, .accumulate = request.node.adds_to(0)});
+  const std::size_t workspace_bytes = product->workspace_bytes();
+  auto run = [rows = size.rows, product = std::move(product), adds = request.node.adds_to(1),
               strips = ChannelStrips<T>(size.out)](const Operands& operands) mutable {
-    const Matrix<T> dy{operands.in<T>(0), size.out};
-    const Matrix<T> x{operands.in<T>(1), size.in};
-    if (T* dbias = operands.out<T>(1)) strips.sum_into(dbias, dy.data, size.rows, accumulates[1]);
-    by.multiply(
-        Product<T>{size.out, size.in, size.rows, dy.transposed(), x, operands.out<T>(0), size.in, accumulates[0]},
-        operands.workspace);
+    if (T* dbias = operands.out<T>(1)) strips.sum_into(dbias, operands.in<T>(0), rows, adds);
+    product->run(operands);
   };
-  return make_kernel(std::move(run), by.workspace_bytes);
+  return make_kernel(std::move(run), workspace_bytes);
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include "io/loader/memory_plan.h"
 #include "runtime/base/resources.h"
+#include "runtime/cpu/bf16_units.h"
 #include "runtime/cpu/host_watch.h"
 #include "runtime/cpu/threads.h"
 #include "runtime/cpu/vectorize.h"
@@ -42,6 +43,16 @@ Gpu gpu_facts(const OpenedDevice& opened, const TrainingPlan& plan) {
           .tf32_gain = estimate_tf32_gain(plan.first_graph(), opened.gpu->name)};
 }
 
+double bf16_share(const Graph& graph) {
+  double flops = 0;
+  for (const Node& node : graph.nodes()) {
+    const std::string_view op = node.op->name();
+    const bool is_product = op.starts_with("linear") || op.starts_with("convolution") || op == "matmul";
+    if (is_product && cpu::bf16_pays({graph, node})) flops += node.op->flops(graph, node);
+  }
+  return flops / std::max(graph.flops(), 1.0);
+}
+
 RankMeasurements rank_facts(const OpenedDevice& opened, const TrainingPlan& plan) {
   RankMeasurements rank;
   rank.host = host_name();
@@ -54,6 +65,7 @@ RankMeasurements rank_facts(const OpenedDevice& opened, const TrainingPlan& plan
     rank.vector_level = fact(opened, "vector_level");
     rank.best_vector_level = to_string(cpu::supported_vector_level());
     rank.threads = cpu::thread_count();
+    rank.bf16_share = bf16_share(plan.first_graph());
   }
   rank.cpus = parse_cpus(fact(opened, "cores"));
   rank.cores = one_for_each_core(rank.cpus);

@@ -19,10 +19,10 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Pace, seconds, samples, iteratio
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Gpu, name, uuid, capability, visible, tf32, tf32_gain, staged, cudnn,
                                                 total_bytes, free_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RankMeasurements, host, pid, gpu, unused_gpu, gpu_is_usable,
-                                                blis_kernel, vector_level, best_vector_level, slow_build, cpus, cores,
-                                                allotted_cores, quota, threads, budget_bytes, planned_bytes,
-                                                activation_bytes, resident_bytes, swapped_bytes, caching_seconds, pace,
-                                                use, neighbours)
+                                                blis_kernel, vector_level, best_vector_level, bf16_share, slow_build,
+                                                cpus, cores, allotted_cores, quota, threads, budget_bytes,
+                                                planned_bytes, activation_bytes, resident_bytes, swapped_bytes,
+                                                caching_seconds, pace, use, neighbours)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(DataFacts, file, label, samples, streamed, compressed, augmented,
                                                 shuffle_is_set, decodes_again, threads, memory_to_cache, probed_read,
                                                 probed_decode)

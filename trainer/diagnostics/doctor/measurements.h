@@ -55,6 +55,7 @@ struct RankMeasurements {
   std::string blis_kernel;
   std::string vector_level;
   std::string best_vector_level;
+  double bf16_share = 0;   // of the FLOPs, in products that this CPU's bf16 units would speed up
   std::string slow_build;  // "without optimisation"
 
   std::vector<int> cpus;   // ascending

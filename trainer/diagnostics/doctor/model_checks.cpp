@@ -95,10 +95,9 @@ void check_architecture(Diagnosis& d) {
 
 void check_fallback(Diagnosis& d) {
   const Measurements& m = d.m;
-  if ((m.precision == "bf16" || m.precision == "fp16") && !d.on_gpu()) {
+  if (m.precision == "fp16" && !d.on_gpu()) {
     d.add({.check = "fallback",
-           .evidence =
-               fmt::format("the CPU has no {} kernels, so every op converts its tensors to fp32 and back", m.precision),
+           .evidence = "the CPU has no fp16 kernels, so every op converts its tensors to fp32 and back",
            .fix = set("precision=fp32"),
            .likely_gain = 0.3,
            .remedy = Remedy::setting});

@@ -84,10 +84,20 @@ void check_precision(Diagnosis& d) {
     return;
   }
   const auto has_tensor_cores = [](const Rank& rank) { return rank.gpu.capability >= kAmpere; };
-  if (d.m.precision != "fp32" || !std::ranges::all_of(d.m.ranks, has_tensor_cores)) return;
-  const Gpu& gpu = d.m.ranks[0].gpu;
   const std::string fix = set("precision=bf16");
-  if (d.measured_gain(fix).value_or(1) < 0.1) return;  // too small a model for them
+  if (d.m.precision != "fp32" || d.measured_gain(fix).value_or(1) < 0.1) return;  // too small a model to gain
+  if (const double share = std::ranges::min(d.m.ranks, {}, &Rank::bf16_share).bf16_share; share >= 0.5) {
+    d.add({.check = "precision",
+           .evidence =
+               fmt::format("the run is in fp32, which leaves the CPU's bf16 units idle. They could take {:.0f}% of "
+                           "its arithmetic",
+                           100 * share),
+           .fix = fix,
+           .likely_gain = share / 2,
+           .remedy = Remedy::setting});
+  }
+  if (!std::ranges::all_of(d.m.ranks, has_tensor_cores)) return;
+  const Gpu& gpu = d.m.ranks[0].gpu;
   d.add({.check = "precision",
          .evidence = gpu.tf32
                          ? fmt::format("the run is in TF32, which has half the speed of bf16 on the {}", gpu.name)

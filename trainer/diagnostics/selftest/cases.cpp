@@ -259,6 +259,7 @@ Cases::Cases(const std::string& device, const std::vector<std::string>& override
   folder_ = folder;
   write_data(folder_ / "data.h5");
   for (Case& each : cases_) {
+    each.spec.imitates_gpu = true;
     DataSpec& data = each.spec.data;
     data.train.entries.assign(data.fields.size(), {folder_ / "data.h5"});
     data.validation = data.train;

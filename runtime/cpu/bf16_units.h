@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "runtime/device/kernel_table.h"
+
+// The instructions that multiply bf16 and add in fp32, and when to use them.
+namespace tutti::cpu {
+
+enum class Bf16Units : std::uint8_t { none, avx512, amx };
+
+std::string_view to_string(Bf16Units units);
+
+// As oneDNN finds them, unless TUTTI_BF16_UNITS or set_bf16_units says otherwise. On any CPU with AVX-512, oneDNN
+// imitates units that are not there.
+Bf16Units bf16_units();
+void set_bf16_units(Bf16Units units);
+
+// Whether a product in fp32 is done sooner by rounding its two factors first. `fp32_speedup` is what its fp32 kernel
+// gains over plain multiplying. By estimate, so that a resumed run chooses the same.
+bool bf16_pays(const NodeTypes& product, double fp32_speedup = 1);
+
+// The same, if the node allows it.
+bool rounds_factors(const NodeTypes& product, double fp32_speedup = 1);
+
+}  // namespace tutti::cpu

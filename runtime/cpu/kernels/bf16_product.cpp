@@ -1,0 +1,28 @@
+#include "runtime/cpu/kernels/bf16_product.h"
+
+#include "runtime/cpu/kernels/onednn_sequence.h"
+
+namespace tutti::cpu {
+
+KernelPointer bf16_product(const DenseProduct& p) {
+  using namespace onednn;  // NOLINT(google-build-using-namespace)
+  const auto matrices = [](std::int64_t count, std::int64_t rows, std::int64_t columns, auto type, bool transposed) {
+    return Desc({count, rows, columns}, type, transposed ? Tag::acb : Tag::abc);
+  };
+  return Sequence::make([&](Sequence& sequence) {
+    const auto desc = describe<dnnl::matmul>(
+        std::tuple(attributes(p.accumulate), matrices(p.batch, p.m, p.k, kBFloat16, p.transposed_a),
+                   matrices(p.batch, p.k, p.n, kBFloat16, p.transposed_b),
+                   p.bias ? matrices(1, 1, p.n, kFloat, false) : Desc(), matrices(p.batch, p.m, p.n, kFloat, false)));
+    if (uses(desc, "ref")) return false;
+    std::vector<Sequence::Argument> arguments{{DNNL_ARG_SRC, sequence.factor(0, p.batch * p.m * p.k, kBFloat16)},
+                                              {DNNL_ARG_WEIGHTS, sequence.factor(1, p.batch * p.k * p.n, kBFloat16)},
+                                              {DNNL_ARG_DST, output(0)}};
+    if (p.bias) arguments.push_back({DNNL_ARG_BIAS, input(2)});
+    sequence.add(desc, arguments);
+    if (p.relu) sequence.add_relu(p.batch * p.m * p.n);
+    return true;
+  });
+}
+
+}  // namespace tutti::cpu
