@@ -17,11 +17,10 @@ std::string_view to_string(Bf16Units units);
 Bf16Units bf16_units();
 void set_bf16_units(Bf16Units units);
 
-// Whether a product in fp32 is done sooner by rounding its two factors first. `fp32_speedup` is what its fp32 kernel
-// gains over plain multiplying. By estimate, so that a resumed run chooses the same.
-bool bf16_pays(const NodeTypes& product, double fp32_speedup = 1);
+// Whether the node is a product in fp32 that is done sooner by rounding its two factors first. By estimate, so that a
+// resumed run chooses the same.
+bool bf16_pays(const NodeTypes& types);
 
-// The same, if the node allows it.
-bool rounds_factors(const NodeTypes& product, double fp32_speedup = 1);
+inline bool rounds_factors(const NodeTypes& types) { return types.node.may_round_factors && bf16_pays(types); }
 
 }  // namespace tutti::cpu

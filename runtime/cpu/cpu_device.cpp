@@ -11,6 +11,7 @@
 #include "runtime/base/resources.h"
 #include "runtime/base/text.h"
 #include "runtime/comm/transport.h"
+#include "runtime/cpu/bf16_units.h"
 #include "runtime/cpu/blis_gemm.h"
 #include "runtime/cpu/kernel_table.h"
 #include "runtime/cpu/kernels/convolution.h"
@@ -53,11 +54,13 @@ class CpuDevice : public Device {
   }
 
   [[nodiscard]] std::vector<DeviceFact> facts() const override {
-    return {{"backend", "back end", "cpu"},
-            {"cores", "cores", cpus_},
-            {"threads", "threads", std::to_string(thread_count()), true},
-            {"vector_level", "vector level", std::string(to_string(level_))},
-            {"blis_kernel", "BLIS kernel", blis_kernel()}};
+    std::vector<DeviceFact> facts{{"backend", "back end", "cpu"},
+                                  {"cores", "cores", cpus_},
+                                  {"threads", "threads", std::to_string(thread_count()), true},
+                                  {"vector_level", "vector level", std::string(to_string(level_))},
+                                  {"blis_kernel", "BLIS kernel", blis_kernel()}};
+    if (units_ != Bf16Units::none) facts.push_back({"bf16_units", "bf16 units", std::string(to_string(units_))});
+    return facts;
   }
 
   [[nodiscard]] DeviceTraits traits() const override { return {.bucket_bytes = kBucketBytes}; }
@@ -106,6 +109,7 @@ class CpuDevice : public Device {
   Communicator& communicator_;
   std::string cpus_;
   VectorLevel level_ = vector_level();
+  Bf16Units units_ = bf16_units();
   KernelTable kernels_;
 };
 

@@ -9,7 +9,7 @@ from jobs import WIDE_MLP, classified, job
 from weights import assert_close, assert_same_bits
 
 UNITS, NO_UNITS = {"TUTTI_BF16_UNITS": "amx"}, {"TUTTI_BF16_UNITS": "none"}
-NOTE = "this CPU has no bf16 units"
+NOTE = "no bf16 units to use"
 needs_avx512 = pytest.mark.skipif(
     "avx512bw" not in Path("/proc/cpuinfo").read_text(), reason="oneDNN has bf16 kernels only with AVX-512"
 )
@@ -34,10 +34,19 @@ def test_with_units_it_stays_close_to_fp32_and_resumes_to_the_same_bits(tutti, c
     config |= {"precision": "bf16"}
     mixed = tutti.train(config, ranks=2, env=UNITS)
     assert NOTE not in mixed.result.stdout
+    assert mixed.event("start")["bf16_units"] == "amx"
     assert_close(mixed.weights, full.weights, 2e-3)
     assert np.abs(mixed.weights["2.weight"] - full.weights["2.weight"]).max() > 1e-6
     assert tutti.attempt(config, "--set=train.time_limit=0.001s", ranks=2, env=UNITS).status == 75
     assert_same_bits(tutti.train(config | {"output": "out"}, ranks=2, env=UNITS).weights, mixed.weights)
+
+
+@needs_avx512
+def test_the_selftest_checks_the_units(tutti):
+    rows = [line.split() for line in tutti("selftest", "--device", "cpu", env=UNITS).assert_done().stdout.splitlines()]
+    errors = {row[0]: float(row[2]) for row in rows if row[1:2] == ["bf16"] and row[0].startswith(("linear", "conv"))}
+    assert len(errors) == 6
+    assert min(errors.values()) > 1e-3  # so the factors were rounded
 
 
 @needs_avx512

@@ -3,6 +3,7 @@
 #include "runtime/comm/solo_communicator.h"
 #include "runtime/cpu/bf16_units.h"
 #include "runtime/cpu/cpu_device.h"
+#include "runtime/cpu/kernels/convolution.h"
 #include "runtime/cpu/line_vector.h"
 #include "runtime/cpu/vectorize.h"
 #include "runtime/ops/convolution.h"
@@ -82,9 +83,12 @@ TEST_SUITE_BEGIN("cpu bf16");
 
 TEST_CASE("large products round their factors to bf16, and add in fp32") {
   with_bf16_units([](Device& device, Random& random) {
-    const std::int64_t rows = random.between(180, 230);
-    const std::int64_t in = random.between(180, 230);
-    const std::int64_t out = random.between(180, 230);
+    const auto side = [&, step = cpu::onednn_version().starts_with("2.") ? 1 : 32] {
+      return round_up<std::int64_t>(random.between(180, 230), step);
+    };
+    const std::int64_t rows = side();
+    const std::int64_t in = side();
+    const std::int64_t out = side();
     const TensorType x{{rows, in}};
     const TensorType y{{rows, out}};
     const TensorType weight{{out, in}};

@@ -12,21 +12,6 @@ namespace {
 using cpu::ConvolutionProblem;
 using Pass = ConvolutionProblem::Pass;
 
-ConvolutionProblem problem_of(const Graph& graph, const Node& node, const ops::ConvolutionPass& op) {
-  const Shape& first = graph.shape(node.inputs[0]);
-  const Shape& second = graph.shape(node.inputs[1]);
-  const Shape& result = graph.shape(node.outputs[0]);
-  if (const auto* forward = node.as<ops::Convolution>()) {
-    const bool bias = node.inputs[2] != kNoTensor;
-    return {Pass::forward, first, second, result, op.window, op.groups, bias, forward->relu, node.accumulates};
-  }
-  if (node.as<ops::ConvolutionInputGradient>() != nullptr) {
-    return {Pass::input_gradient, result, second, first, op.window, op.groups, false, false, node.accumulates};
-  }
-  const bool bias = node.outputs[1] != kNoTensor;
-  return {Pass::weight_gradient, second, result, first, op.window, op.groups, bias, false, node.accumulates};
-}
-
 using Path = KernelPointer (*)(const ConvolutionProblem&, DType);
 
 // The CPU, with one path for every convolution that it takes.
@@ -37,7 +22,7 @@ class OnePathDevice : public ForwardingDevice {
   std::unique_ptr<Kernel> prepare(const Graph& graph, const Node& node) override {
     const auto* op = node.as<ops::ConvolutionPass>();
     KernelPointer kernel =
-        op == nullptr ? nullptr : path_(problem_of(graph, node, *op), graph.type(node.inputs[0]).dtype);
+        op == nullptr ? nullptr : path_(cpu::convolution_problem({graph, node}), graph.type(node.inputs[0]).dtype);
     if (!kernel) return ForwardingDevice::prepare(graph, node);
     ++taken;
     return kernel;

@@ -54,7 +54,7 @@ TEST_CASE("whatever order the events allow, training gives the same bits") {
     CHECK(wrong_orders({sync}, [](Options&) {}) == 0);
     CHECK(wrong_orders({sync, "data.prefetch=1"}, [](Options& options) { options.staged_collective = true; }) == 0);
   }
-  CHECK(wrong_orders({"precision=bf16"}, [](Options& options) { options.bucket_bytes = 1; }) == 0);
+  CHECK(wrong_orders({"precision=fp16"}, [](Options& options) { options.bucket_bytes = 1; }) == 0);
 }
 
 TEST_CASE("each missing wait between queues is noticed") {

@@ -40,10 +40,11 @@ void check_options(const PredictorOptions& options) {
   }
 }
 
-std::int64_t usual_batch(const InferenceModel& model) {
+std::int64_t usual_batch(const InferenceModel& model, const Device& device) {
   constexpr std::size_t kMostSamples = 64;
   constexpr std::size_t kMostBytes = std::size_t{256} << 20U;
-  return static_cast<std::int64_t>(std::clamp<std::size_t>(kMostBytes / replica_bytes(model, 1), 1, kMostSamples));
+  return static_cast<std::int64_t>(
+      std::clamp<std::size_t>(kMostBytes / replica_bytes(model, device, 1), 1, kMostSamples));
 }
 
 SavedRun open_for_callers(const std::string& folder, const PredictorOptions& options) {
@@ -65,7 +66,7 @@ struct LoadedModel {
         opened(open_device(alone, model.spec().device)),
         weights(model, *opened.device),
         threads(options.threads > 0 ? options.threads : std::max(1, cpu::thread_count() / options.replicas)),
-        max_batch(options.max_batch > 0 ? options.max_batch : usual_batch(model)) {
+        max_batch(options.max_batch > 0 ? options.max_batch : usual_batch(model, *opened.device)) {
     for (const std::string& note : model.run().notes) print_problem("note", note);
   }
 

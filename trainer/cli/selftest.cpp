@@ -5,9 +5,11 @@
 #include <set>
 
 #include "runtime/base/error.h"
+#include "runtime/cpu/bf16_units.h"
 #include "trainer/cli/commands.h"
 #include "trainer/diagnostics/selftest/cases.h"
 #include "trainer/diagnostics/selftest/comparisons.h"
+#include "trainer/diagnostics/selftest/rounded_case.h"
 #include "trainer/diagnostics/selftest/strided_case.h"
 #include "trainer/run/open_device.h"
 
@@ -111,6 +113,9 @@ void check_precision(Table& table, DType dtype, const selftests::Cases& cases, C
   for_each_case("ops: ", [&](const selftests::Case& each) { check_ops(each.name, each.spec); });
   try {
     check_ops("model file", selftests::strided_case(dtype));
+    if (dtype == DType::bf16 && device.traits().is_host && cpu::bf16_units() != cpu::Bf16Units::none) {
+      check_ops("bf16 units", selftests::rounded_case());
+    }
   } catch (const JobError& error) {
     table.add_error("ops: model file", dtype, error);
   }

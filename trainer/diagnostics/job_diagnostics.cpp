@@ -10,7 +10,7 @@ void JobDiagnostics::on_planned(Session& session, const OpenedDevice& opened, st
   together(communicator_, [&] { examination_ = std::make_unique<doctor::Examination>(opened, session); });
   profiler_ = std::make_unique<JobProfiler>(session, communicator_);  // which may pretend to other threads
   if (!opened.gpu && spec.precision == DType::bf16 && cpu::bf16_units() == cpu::Bf16Units::none) {
-    notes.emplace_back("this CPU has no bf16 units, so it computes in fp32, which is faster here");
+    notes.emplace_back("there are no bf16 units to use, so the CPU computes in fp32");
   }
   const doctor::Gpu& gpu = examination_->own.ranks[0].gpu;
   if (gpu.capability >= 8 && spec.precision == DType::f32 && !spec.device.gpu.tf32 && gpu.tf32_gain >= 1.1) {

@@ -26,7 +26,7 @@ std::optional<std::int64_t> given_room(const RunSpec& spec, int ranks) {
 // On the CPU, activations that stay in the cache, but enough rows for a matrix product to pay for reading its weights.
 std::int64_t fast_room(const InferenceModel& model, const Device& device) {
   constexpr std::int64_t kTileRows = 16;
-  const auto sample_bytes = static_cast<std::int64_t>(replica_bytes(model, 2 * kTileRows) / kTileRows / 2) + 1;
+  const auto sample_bytes = static_cast<std::int64_t>(replica_bytes(model, device, 2 * kTileRows) / kTileRows / 2) + 1;
   const std::int64_t threads = device.traits().is_host ? cpu::thread_count() : 64;
   const std::int64_t fewest = std::clamp<std::int64_t>(256 * kMebibyte / sample_bytes, 1, 2 * kTileRows);
   const std::int64_t most = std::clamp<std::int64_t>(128 * threads, 256, 1024);
@@ -44,8 +44,8 @@ std::int64_t choose_room(const InferenceModel& model, const Device& device, std:
   const std::size_t weights = state.parameter_bytes() + state.statistic_bytes() + state.table_bytes();
   const std::size_t budget = device.memory_budget();
   // Half is left to the kernels' workspace, and to the loader.
-  while (!given && room > 1 && weights + 2 * replica_bytes(model, room) > budget) room /= 2;
-  if (const std::size_t activations = replica_bytes(model, room); weights + activations > budget) {
+  while (!given && room > 1 && weights + 2 * replica_bytes(model, device, room) > budget) room /= 2;
+  if (const std::size_t activations = replica_bytes(model, device, room); weights + activations > budget) {
     reject("the model does not fit in {}: its weights take {}, a batch of {} takes {}, and a rank has {}{}",
            device.traits().is_host ? "memory" : "GPU memory", format_bytes(weights), room, format_bytes(activations),
            format_bytes(budget), room > 1 ? ". Lower data.batch_size" : "");

@@ -65,8 +65,8 @@ std::int64_t InferenceModel::least_rows() const {
   return !file || spec().model.gives_losses || file->predict.mixes_samples ? 1 : file->predict.least_batch;
 }
 
-InferenceGraph InferenceModel::graph(std::int64_t rows, std::int64_t room, const std::vector<bool>& as_bytes,
-                                     bool is_host) const {
+InferenceGraph InferenceModel::graph(bool is_host, std::int64_t rows, std::int64_t room,
+                                     const std::vector<bool>& as_bytes) const {
   InferenceGraph result;
   Graph& graph = result.graph;
   const DType activations = spec().activation_dtype(is_host);

@@ -46,8 +46,8 @@ class InferenceModel {
 
   // For `rows` samples, with the inputs placed as for `room`. An input whose entry in `as_bytes` is set takes raw
   // uint8 values, which the graph normalises itself.
-  [[nodiscard]] InferenceGraph graph(std::int64_t rows, std::int64_t room, const std::vector<bool>& as_bytes = {},
-                                     bool is_host = true) const;
+  [[nodiscard]] InferenceGraph graph(bool is_host, std::int64_t rows, std::int64_t room,
+                                     const std::vector<bool>& as_bytes = {}) const;
 
  private:
   SavedRun run_;

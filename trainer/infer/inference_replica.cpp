@@ -27,9 +27,9 @@ std::vector<std::int64_t> graded_rooms(std::int64_t most) {
   return rooms;
 }
 
-std::size_t replica_bytes(const InferenceModel& model, std::int64_t room) {
+std::size_t replica_bytes(const InferenceModel& model, const Device& device, std::int64_t room) {
   room = std::max(room, model.least_rows());
-  const InferenceGraph graph = model.graph(room, room);
+  const InferenceGraph graph = model.graph(device.traits().is_host, room, room);
   return plan_arena(graph.graph).bytes + exchange_bytes(graph);
 }
 
@@ -45,7 +45,7 @@ InferenceReplica::InferenceReplica(const InferenceWeights& weights, Device& devi
   const std::int64_t most = *sizes.rbegin();
   PerRegion<std::size_t> bytes;
   for (const std::int64_t size : sizes) {
-    const InferenceGraph graph = weights.model().graph(size, most, as_bytes, is_host_);
+    const InferenceGraph graph = weights.model().graph(is_host_, size, most, as_bytes);
     const ArenaPlan arena = plan_arena(graph.graph);
     SizedProgram& sized = programs_.try_emplace(size, graph.graph, arena, device).first->second;
     bytes[Region::arena] = std::max(bytes[Region::arena], arena.bytes);

@@ -11,7 +11,7 @@ namespace tutti {
 std::vector<std::int64_t> graded_rooms(std::int64_t most);
 
 // What a replica of this room allocates on its device, but for the kernels' workspace.
-std::size_t replica_bytes(const InferenceModel& model, std::int64_t room);
+std::size_t replica_bytes(const InferenceModel& model, const Device& device, std::int64_t room);
 
 // The programs and activations with which one thread runs a model. The weights and the device must outlive it.
 class InferenceReplica {

@@ -55,7 +55,7 @@ void InferenceWeights::load() {
                                                store({piece.type, piece.place}, values);
                                              }});
   if (model_.model().is_captured()) return;
-  for (const FoldedNorm& norm : model_.graph(1, 1).folds) fold(norm);
+  for (const FoldedNorm& norm : model_.graph(device_.traits().is_host, 1, 1).folds) fold(norm);
 }
 
 void InferenceWeights::fold(const FoldedNorm& norm) {

@@ -16,17 +16,15 @@ bool is_best_as_linear(const ConvolutionProblem& problem) {
          std::ranges::max(problem.window.padding) == 0 && problem.groups == 1 && vector_level() == VectorLevel::avx2;
 }
 
-// The units take channels in blocks of 16.
-KernelPointer in_bf16(ConvolutionProblem problem, const KernelRequest& request) {
-  constexpr double kWinogradSpeedup = 2;
-  const bool fills_units = problem.groups == 1 && problem.x[1] % 16 == 0 && problem.y[1] % 16 == 0;
-  problem.rounds_factors = fills_units && rounds_factors(request, winograd_pays(problem) ? kWinogradSpeedup : 1);
-  return problem.rounds_factors ? onednn_convolution(problem) : nullptr;
-}
-
-KernelPointer choose_kernel(const ConvolutionProblem& problem, const KernelRequest& request) {
+template <class Op>
+KernelPointer choose_kernel(const Op& /*op*/, const KernelRequest& request) {
   const DType dtype = request.dtype();
-  if (KernelPointer rounded = in_bf16(problem, request)) return rounded;
+  const ConvolutionProblem problem = convolution_problem(request);
+  if (rounds_factors(request)) {
+    ConvolutionProblem rounding = problem;
+    rounding.rounds_factors = true;
+    if (KernelPointer rounded = onednn_convolution(rounding)) return rounded;
+  }
   if (dtype == DType::f32 && is_best_as_linear(problem)) return pointwise_convolution(problem, request);
   if (dtype == DType::f32 && winograd_pays(problem)) return winograd_convolution(problem);
   if (KernelPointer depthwise = dtype == DType::f32 ? depthwise_convolution(problem) : nullptr) return depthwise;
@@ -35,24 +33,6 @@ KernelPointer choose_kernel(const ConvolutionProblem& problem, const KernelReque
   }
   KernelPointer kernel = dtype == DType::f32 ? onednn_convolution(problem) : nullptr;
   return kernel ? std::move(kernel) : im2col_convolution(problem, dtype);
-}
-
-KernelPointer forward(const ops::Convolution& op, const KernelRequest& r) {
-  return choose_kernel({Pass::forward, r.input(0).shape, r.input(1).shape, r.output(0).shape, op.window, op.groups,
-                        r.node.inputs[2] != kNoTensor, op.relu, r.node.accumulates},
-                       r);
-}
-
-KernelPointer input_gradient(const ops::ConvolutionInputGradient& op, const KernelRequest& r) {
-  return choose_kernel({Pass::input_gradient, r.output(0).shape, r.input(1).shape, r.input(0).shape, op.window,
-                        op.groups, false, false, r.node.accumulates},
-                       r);
-}
-
-KernelPointer weight_gradient(const ops::ConvolutionWeightGradient& op, const KernelRequest& r) {
-  return choose_kernel({Pass::weight_gradient, r.input(1).shape, r.output(0).shape, r.input(0).shape, op.window,
-                        op.groups, r.node.outputs[1] != kNoTensor, false, r.node.accumulates},
-                       r);
 }
 
 template <class T>
@@ -78,10 +58,27 @@ KernelPointer bias_gradient(const ops::BiasGradient& /*op*/, const KernelRequest
 
 }  // namespace
 
+ConvolutionProblem convolution_problem(const NodeTypes& types) {
+  const Node& node = types.node;
+  const auto& op = *node.as<ops::ConvolutionPass>();
+  const Shape& first = types.input(0).shape;
+  const Shape& second = types.input(1).shape;
+  const Shape& result = types.output(0).shape;
+  if (const auto* forward = node.as<ops::Convolution>()) {
+    const bool bias = node.inputs[2] != kNoTensor;
+    return {Pass::forward, first, second, result, op.window, op.groups, bias, forward->relu, node.accumulates};
+  }
+  if (node.as<ops::ConvolutionInputGradient>() != nullptr) {
+    return {Pass::input_gradient, result, second, first, op.window, op.groups, false, false, node.accumulates};
+  }
+  const bool bias = node.outputs[1] != kNoTensor;
+  return {Pass::weight_gradient, second, result, first, op.window, op.groups, bias, false, node.accumulates};
+}
+
 void add_convolution_kernels(KernelTable& table) {
-  table.add<ops::Convolution>(forward, forward);
-  table.add<ops::ConvolutionInputGradient>(input_gradient, input_gradient);
-  table.add<ops::ConvolutionWeightGradient>(weight_gradient, weight_gradient);
+  table.add<ops::Convolution>(choose_kernel, choose_kernel);
+  table.add<ops::ConvolutionInputGradient>(choose_kernel, choose_kernel);
+  table.add<ops::ConvolutionWeightGradient>(choose_kernel, choose_kernel);
   table.add<ops::Bias>(bias<float>, bias<double>);
   table.add<ops::BiasGradient>(bias_gradient<float>, bias_gradient<double>);
 }

@@ -22,6 +22,9 @@ struct ConvolutionProblem {
   bool rounds_factors = false;  // to bf16, which only oneDNN does
 };
 
+// Of a node whose op is a ConvolutionPass.
+ConvolutionProblem convolution_problem(const NodeTypes& types);
+
 // fp32 only. Null where oneDNN has nothing but its slow reference code, or a faulty kernel.
 KernelPointer onednn_convolution(const ConvolutionProblem& problem);
 std::string onednn_version();

@@ -25,12 +25,8 @@ KernelPointer multiplier(const KernelRequest& request, const DenseProduct& p) {
   void (*multiply)(const Product<T>&, std::byte* workspace) = gemm;
   std::size_t workspace_bytes = gemm_workspace_bytes();
   if constexpr (std::is_same_v<T, float>) {
-    constexpr double kSparseSpeedup = 1.5;
-    const bool is_sparse = sparse_gemm_pays(p.m, p.n, p.k) && is_rectified(request.graph, request.node.inputs[0]);
-    if (rounds_factors(request, is_sparse ? kSparseSpeedup : 1)) {
-      if (KernelPointer rounded = bf16_product(p)) return rounded;
-    }
-    if (is_sparse) {
+    if (KernelPointer rounded = rounds_factors(request) ? bf16_product(p) : nullptr) return rounded;
+    if (sparse_gemm_pays(p.m, p.n, p.k) && is_rectified(request.graph, request.node.inputs[0])) {
       multiply = sparse_gemm;
       workspace_bytes = sparse_gemm_workspace_bytes();
     }

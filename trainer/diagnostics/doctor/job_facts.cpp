@@ -46,9 +46,7 @@ Gpu gpu_facts(const OpenedDevice& opened, const TrainingPlan& plan) {
 double bf16_share(const Graph& graph) {
   double flops = 0;
   for (const Node& node : graph.nodes()) {
-    const std::string_view op = node.op->name();
-    const bool is_product = op.starts_with("linear") || op.starts_with("convolution") || op == "matmul";
-    if (is_product && cpu::bf16_pays({graph, node})) flops += node.op->flops(graph, node);
+    if (cpu::bf16_pays({graph, node})) flops += node.op->flops(graph, node);
   }
   return flops / std::max(graph.flops(), 1.0);
 }
