@@ -172,7 +172,8 @@ class Section {
     if (input_.is_list()) return describe_list();
     if (!channels_.empty()) {
       const auto lacks_values = [](const Role& each) { return may_lack_values(*each.variable); };
-      return join_as_channels(channels_, std::ranges::any_of(channels_, lacks_values), input_keys_);
+      join_as_channels(channels_, std::ranges::any_of(channels_, lacks_values), input_keys_);
+      return;
     }
     if (holds_tokens(input_)) {
       if (input_.variable->values.missing > 0) input_keys_.emplace_back("fill: 0");

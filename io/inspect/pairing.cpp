@@ -125,12 +125,11 @@ bool cuts_a_map(const Role& role) {
   return role.sample_axis && is_map(*role.dataset) && is_side_of_map(role.dataset->dimensions[*role.sample_axis]);
 }
 
-std::vector<Role> channels_beside(const Pairing& pair, const std::vector<Candidate>& candidates) {
-  const Role& input = pair.input;
+std::vector<Role> channels_beside(const Role& input, const Role& target, const std::vector<Candidate>& candidates) {
   const DatasetEntry& own = *input.dataset;
   const bool is_column = input.sample_shape().empty();
   const bool is_on_targets_grid =
-      is_map(own) && input.sample_shape().size() == 2 && input.variable->shape == pair.target->variable->shape;
+      is_map(own) && input.sample_shape().size() == 2 && input.variable->shape == target.variable->shape;
   const auto is_measured = [](const Role& role) {
     return !is_bookkeeping(role) && !is_called_target(role) && !role.is_called({"token", "text", "word"}) &&
            !role.dataset->clock && !role.variable->is_ragged && role.variable->least.empty();
@@ -141,7 +140,7 @@ std::vector<Role> channels_beside(const Pairing& pair, const std::vector<Candida
   for (const Candidate& each : candidates) {
     const Role& role = each.role;
     const bool lies_beside = input.variable->member.empty() ? role.variable->member.empty() : role.dataset == &own;
-    if (lies_beside && can_be_input(each) && is_measured(role) && role.variable != pair.target->variable &&
+    if (lies_beside && can_be_input(each) && is_measured(role) && role.variable != target.variable &&
         std::tie(each.parent, each.split, role.sample_axis, role.variable->shape, role.dataset->dimensions) ==
             std::tie(lead.parent, lead.split, input.sample_axis, input.variable->shape, own.dimensions)) {
       channels.push_back(role);
@@ -157,10 +156,10 @@ std::optional<Pairing> best_pair(const std::vector<Candidate>& candidates) {
     for (const Candidate& target : candidates) {
       if (!can_be_input(input) || cuts_a_map(input.role) || !go_together(input, target)) continue;
       const double mark = input.as_input + target.as_target + (input.parent == target.parent ? 2 : 0);
-      if (!best || mark > best_mark) std::tie(best, best_mark) = std::pair(Pairing{input.role, target.role}, mark);
+      if (!best || mark > best_mark) std::tie(best, best_mark) = std::pair(Pairing{input.role, target.role, {}}, mark);
     }
   }
-  if (best) best->channels = channels_beside(*best, candidates);
+  if (best && best->target) best->channels = channels_beside(best->input, *best->target, candidates);
   return best;
 }
 
@@ -214,7 +213,7 @@ std::optional<Pairing> find_pairing(const Catalog& catalog) {
   }
   std::erase_if(by_rows, [](const Candidate& each) { return !can_be_input(each) || each.role.sample_axis > 0; });
   if (by_rows.empty()) return std::nullopt;
-  return Pairing{std::ranges::max(by_rows, {}, &Candidate::as_input).role, std::nullopt};
+  return Pairing{std::ranges::max(by_rows, {}, &Candidate::as_input).role, std::nullopt, {}};
 }
 
 }  // namespace tutti::io

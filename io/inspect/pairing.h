@@ -24,7 +24,7 @@ struct Role {
 struct Pairing {
   Role input;
   std::optional<Role> target;
-  std::vector<Role> channels = {};  // if the input is one of a table's columns or of a grid's variables, all of them
+  std::vector<Role> channels;  // if the input is one of a table's columns or of a grid's variables, all of them
 };
 
 // Such as "time", "valid_time", "date" or "t-coordinate".

@@ -28,8 +28,8 @@ ReaderSize fit_readers(const std::vector<const Field*>& fields, ReaderSize wante
   return {1, std::clamp<std::int64_t>(static_cast<std::int64_t>(rows), 1, wanted.most_rows)};
 }
 
-BlockScan::BlockScan(const Field& field, const Subset& subset, int threads, std::size_t bytes)
-    : field_(field), subset_(subset) {
+BlockScan::BlockScan(const Field& field, Subset subset, int threads, std::size_t bytes)
+    : field_(field), subset_(std::move(subset)) {
   const std::int64_t rows = field.source().block_rows(kBlockBytes);
   blocks_ = field.source().blocks(rows);
   const LoaderRoom room = fit_address_space({bytes, threads});

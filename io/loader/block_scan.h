@@ -11,7 +11,7 @@ namespace tutti::io {
 class BlockScan {
  public:
   // Holds at most `bytes` in up to `threads` threads, if one thread can do with that.
-  BlockScan(const Field& field, const Subset& subset, int threads, std::size_t bytes);
+  BlockScan(const Field& field, Subset subset, int threads, std::size_t bytes);
 
   // They depend on the files alone.
   [[nodiscard]] std::int64_t blocks() const { return std::ssize(blocks_) - 1; }

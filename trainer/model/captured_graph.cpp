@@ -86,7 +86,6 @@ CapturedGraph::CapturedGraph(const io::ModelFile& file, const io::FileGraph& sou
                              Graph& graph, const Fields& fields, std::int64_t rows, const ForwardOptions& options,
                              Draws draws)
     : file_(file),
-      state_(state),
       graph_(graph),
       builder_(graph),
       fields_(fields),

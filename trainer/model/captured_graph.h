@@ -69,7 +69,6 @@ class CapturedGraph {
   Strided recurrent(const Call& call);
 
   const io::ModelFile& file_;
-  const ParameterStore& state_;
   Graph& graph_;
   ops::StridedBuilder builder_;
   const Fields& fields_;

@@ -103,7 +103,7 @@ std::optional<TimeSteps> find_time_steps(const io::Source& source, const io::Fie
       const double time = times[frame % std::ssize(times)] * seconds.value_or(1);
       const double step = time - std::exchange(last_time, time);
       const std::int64_t before = std::exchange(last_anchor, anchors.begin + frame);
-      const bool goes_on = before + 1 == last_anchor && !(spec.step_axis && frame % period == 0);
+      const bool goes_on = before + 1 == last_anchor && (!spec.step_axis || frame % period != 0);
       if (!goes_on || !std::isfinite(step) || step <= 0 || (has_windows && !begins_window(list, before))) continue;
       found.push_back({{seconds ? evened_months(step) : step, seconds.has_value()}, &part});
     }

@@ -60,7 +60,7 @@ KernelPointer bias_gradient(const ops::BiasGradient& /*op*/, const KernelRequest
 
 ConvolutionProblem convolution_problem(const NodeTypes& types) {
   const Node& node = types.node;
-  const auto& op = *node.as<ops::ConvolutionPass>();
+  const auto& op = dynamic_cast<const ops::ConvolutionPass&>(*node.op);
   const Shape& first = types.input(0).shape;
   const Shape& second = types.input(1).shape;
   const Shape& result = types.output(0).shape;

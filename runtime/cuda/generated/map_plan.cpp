@@ -14,7 +14,9 @@ constexpr std::int64_t kWarp = 32;
 constexpr std::int64_t kLargestTile = 32;
 
 // The values in a load of 16 bytes, but no more than a thread has registers for.
-std::int64_t widest_pack(DType dtype) { return std::min<std::int64_t>(16 / size_of(dtype), 8); }
+std::int64_t widest_pack(DType dtype) {
+  return std::min<std::int64_t>(16 / static_cast<std::int64_t>(size_of(dtype)), 8);
+}
 
 }  // namespace
 
