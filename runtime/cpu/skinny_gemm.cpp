@@ -63,7 +63,7 @@ class Multiplier {
   }
 
  private:
-  // A linear layer on a sample or two reads its weights as they lie: packing them would take most of the time.
+  // A linear layer on a sample or two reads its weights as they lie: too few rows would use a packed copy.
   static void dot(const Product<float>& p) {
     for_each_piece({0, p.n}, kRowGroup, [&](Range columns) {
       for_each_piece({0, p.m}, 2, [&](Range rows) {
