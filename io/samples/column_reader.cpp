@@ -225,10 +225,7 @@ std::vector<double> compare_numbers(const Condition& condition, const StoredArra
           condition.column.key, text, array.label());
     }
     if (scalar.kind != Scalar::Kind::floating || slack > 0) return std::pair(*number - slack, *number + slack);
-    std::array<std::byte, sizeof(double)> bytes{};
-    auto stored = static_cast<double>(*number);
-    store(scalar, stored, bytes.data());
-    widen(scalar, bytes.data(), 0, 1, &stored);
+    const double stored = rounded_to(scalar, static_cast<double>(*number));
     return std::pair<Exact, Exact>(stored, stored);
   };
   return evaluate(condition, numbers, parse, [](Exact value) { return std::isnan(value); });
@@ -318,6 +315,11 @@ void check_time_is_not_within(ArrayFile& file, const Units& units, bool has_cloc
 }
 
 }  // namespace
+
+std::string group_of(const Part& part, const FieldSpec& spec) {
+  const std::size_t suffix = spec.dataset.size() + (spec.dataset.starts_with('/') ? 0 : 1);
+  return part.array.name.substr(0, part.array.name.size() - std::min(suffix, part.array.name.size()));
+}
 
 std::vector<std::string> clock_names(ArrayFile& file, const Units& units) {
   const StoredArray& array = units.lead->array;

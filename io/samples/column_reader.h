@@ -27,6 +27,9 @@ ColumnPiece read_keys(ArrayFile& file, const Units& units, const ColumnSpec& col
 
 ColumnPiece read_weights(ArrayFile& file, const Units& units, const ColumnSpec& column);
 
+// The part's path without the field's dataset, and without a closing slash.
+std::string group_of(const Part& part, const FieldSpec& spec);
+
 // The datasets that may hold the lead's times, best first. They need not exist.
 std::vector<std::string> clock_names(ArrayFile& file, const Units& units);
 

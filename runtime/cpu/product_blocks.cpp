@@ -2,8 +2,7 @@
 
 #include <limits>
 
-#include "runtime/cpu/threads.h"
-#include "runtime/math/activations.h"
+#include "runtime/cpu/epilogue.h"
 
 namespace tutti::cpu {
 namespace {
@@ -38,8 +37,6 @@ void add_partials(const Product<float>& p, const float* partials, std::int64_t c
       for (std::int64_t part = 0; part < count; ++part) {
         for_lanes(0, p.n, [=, row = partials + (part * p.m + i) * p.n](std::int64_t j) { c[j] += row[j]; });
       }
-      if (p.bias != nullptr) for_lanes(0, p.n, [=](std::int64_t j) { c[j] += p.bias[j]; });
-      if (p.relu) for_lanes(0, p.n, [=](std::int64_t j) { c[j] = math::Relu::value(c[j]); });
     }
   });
 }
@@ -93,6 +90,7 @@ void SerialMultiplier::multiply_in_parallel(const Product<float>& product, std::
   if (grid.terms == 1) return;
   parallel_ranges(product.m, rows_per_thread(product.n * grid.terms),
                   [&](Range rows, int /*part*/) { add_partials(product, partials, grid.terms, rows); });
+  apply_bias_and_relu(product.c, product.m, product.n, product.c_row_stride, product.bias, product.relu);
 }
 
 }  // namespace tutti::cpu

@@ -39,7 +39,11 @@ void OpTimer::time(std::size_t label, Queue queue, const std::function<void()>& 
   Run& run = current();
   const std::size_t begin = queue == Queue::compute || is_host_ ? run.last_on_compute : record(queue);
   if (marker_ != nullptr) marker_->push_range(names_[label].c_str());
-  watch_&& queue == Queue::compute ? watch_(label, launch) : launch();
+  if (watch_ && queue == Queue::compute) {
+    watch_(label, launch);
+  } else {
+    launch();
+  }
   if (marker_ != nullptr) marker_->pop_range();
   end_compute_lap(queue == Queue::compute ? label : kLaunching);
   if (queue != Queue::compute) run.marks.push_back({label, begin, is_host_ ? run.last_on_compute : record(queue)});

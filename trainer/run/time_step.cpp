@@ -38,13 +38,10 @@ struct PartClock {
 };
 
 PartClock clock_of(const io::Part& part, const io::FieldSpec& spec) {
-  const std::string& name = part.array.name;
-  const std::size_t own = spec.dataset.size() - (spec.dataset.starts_with('/') ? 1 : 0);
-  const io::Units units{
-      .group = spec.unit == io::SampleUnit::group ? name.substr(0, name.size() - std::min(own, name.size())) : "",
-      .count = spec.step_axis && !part.step_axis ? 1 : part.rows.size(),
-      .lead = &part,
-      .are_trajectories = spec.step_axis.has_value()};
+  const io::Units units{.group = spec.unit == io::SampleUnit::group ? io::group_of(part, spec) + "/" : "",
+                        .count = spec.step_axis && !part.step_axis ? 1 : part.rows.size(),
+                        .lead = &part,
+                        .are_trajectories = spec.step_axis.has_value()};
   const std::unique_ptr<io::ArrayFile> file = io::open_array_file(part.array.file);
   io::ColumnPiece piece = io::read_clock(*file, units);
   if (piece.facts.is_dated) return {std::move(piece.values), 1.0 / io::kSecond};

@@ -1,6 +1,5 @@
 #include "io/formats/arrays/packing.h"
 
-#include <array>
 #include <cmath>
 #include <optional>
 
@@ -80,11 +79,7 @@ class PackingReader {
 
   // A number such as 1e20 is often given as a double, and stored as a float.
   [[nodiscard]] double as_stored(double number) const {
-    if (std::array<std::byte, sizeof(double)> stored{}; scalar_.kind == Kind::floating) {
-      store(scalar_, number, stored.data());
-      widen(scalar_, stored.data(), 0, 1, &number);
-      return number;
-    }
+    if (scalar_.kind == Kind::floating) return rounded_to(scalar_, number);
     return is_reinterpreted() && number < 0 && number >= -span_of(scalar_) / 2 ? number + span_of(scalar_) : number;
   }
 

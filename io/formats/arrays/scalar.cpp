@@ -125,4 +125,11 @@ std::string_view text_at(const Scalar& scalar, const std::byte* place) {
   return text.substr(0, text.find_last_not_of(' ') + 1);
 }
 
+double rounded_to(const Scalar& scalar, double number) {
+  std::array<std::byte, sizeof(double)> stored{};
+  store(scalar, number, stored.data());
+  widen(scalar, stored.data(), 0, 1, &number);
+  return number;
+}
+
 }  // namespace tutti::io

@@ -31,6 +31,9 @@ std::int64_t integer_at(const Scalar& scalar, const std::byte* place);
 void store(const Scalar& scalar, std::int64_t value, std::byte* place);
 void store(const Scalar& scalar, double value, std::byte* place);
 
+// What a floating-point type makes of the number.
+double rounded_to(const Scalar& scalar, double number);
+
 // Without its padding.
 std::string_view text_at(const Scalar& scalar, const std::byte* place);
 

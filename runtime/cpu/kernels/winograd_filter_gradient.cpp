@@ -58,34 +58,33 @@ class FilterGradient : public Kernel {
   }
 
   void transform_back(const float* filters, int parts, float* weights) const {
-    parallel_ranges(
-        gradients_.columns, rows_per_thread(parts * tiling_.points * inputs_.columns),
-        [&](Range channels, int /*part*/) {
-          vectorized([=, stack = filters_, part_stride = part_values(), accumulates = accumulates_[0]](auto bytes) {
-            using V = Simd<float, decltype(bytes)::value>;
-            for (std::int64_t out = channels.begin; out < channels.end; ++out) {
-              for (std::int64_t in = 0; in < stack.columns; in += V::kLanes) {
-                const auto load = [=](int row, int column, V& sum) {
-                  const float* from =
-                      filters + (row * Tables::kPoints + column) * stack.point_stride + out * stack.row_stride + in;
-                  sum.load(from);
-                  for (int part = 1; part < parts; ++part) {
-                    V term;
-                    term.load(from + part * part_stride);
-                    sum.lanes += term.lanes;
-                  }
-                };
-                transform<FromPoints<Tables::kFilter>, V>(load, [=](int row, int column, const V& value) {
-                  float* to = weights + ((out * kTaps + row) * kTaps + column) * stack.columns + in;
-                  V sum{};
-                  if (accumulates) sum.load(to);
-                  sum.lanes += value.lanes;
-                  sum.store(to);
-                });
+    const std::int64_t grain = rows_per_thread(parts * tiling_.points * inputs_.columns);
+    parallel_ranges(gradients_.columns, grain, [&](Range channels, int /*part*/) {
+      vectorized([=, stack = filters_, part_stride = part_values(), accumulates = accumulates_[0]](auto bytes) {
+        using V = Simd<float, decltype(bytes)::value>;
+        for (std::int64_t out = channels.begin; out < channels.end; ++out) {
+          for (std::int64_t in = 0; in < stack.columns; in += V::kLanes) {
+            const auto load = [=](int row, int column, V& sum) {
+              const float* from =
+                  filters + (row * Tables::kPoints + column) * stack.point_stride + out * stack.row_stride + in;
+              sum.load(from);
+              for (int part = 1; part < parts; ++part) {
+                V term;
+                term.load(from + part * part_stride);
+                sum.lanes += term.lanes;
               }
-            }
-          });
-        });
+            };
+            transform<FromPoints<Tables::kFilter>, V>(load, [=](int row, int column, const V& value) {
+              float* to = weights + ((out * kTaps + row) * kTaps + column) * stack.columns + in;
+              V sum{};
+              if (accumulates) sum.load(to);
+              sum.lanes += value.lanes;
+              sum.store(to);
+            });
+          }
+        }
+      });
+    });
   }
 
   Tiling tiling_;

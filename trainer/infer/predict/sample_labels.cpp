@@ -61,17 +61,12 @@ std::optional<Alignment> along_time(const io::StoredArray& times, const io::Part
   return part.step_axis ? Alignment{std::nullopt, 0} : Alignment{0, std::nullopt};
 }
 
-std::string group_of(const io::Part& part, const io::FieldSpec& spec) {
-  const std::size_t suffix = spec.dataset.size() + (spec.dataset.starts_with('/') ? 0 : 1);
-  return part.array.name.substr(0, part.array.name.size() - std::min(suffix, part.array.name.size()));
-}
-
 // The array of times that windows go by. Without windows, only an axis's own coordinate counts.
 std::optional<std::string> find_clock(io::ArrayFile& file, const io::Part& part, const io::FieldSpec& spec,
                                       bool has_windows) {
   const std::optional<std::size_t> axis = part.time_axis();
   if (!has_windows) return axis ? io::find_time_coordinate(file, part.array, *axis) : std::nullopt;
-  const std::string group = spec.unit == io::SampleUnit::group ? group_of(part, spec) + "/" : "";
+  const std::string group = spec.unit == io::SampleUnit::group ? io::group_of(part, spec) + "/" : "";
   for (const std::string& name : io::clock_names(file, {.group = group, .lead = &part})) {
     if (file.kind_of(name) != io::ArrayFile::Kind::array) continue;
     const io::StoredArray times = file.describe(name, {}, !axis);
@@ -227,7 +222,7 @@ std::vector<LabelArray> SampleLabels::coordinates() const {
     const io::Part& part = variable_.parts()[variable_.part_of(frame)];
     const std::int64_t local = variable_.in_part(variable_.part_of(frame), frame);
     files.push_back(part.array.file);
-    groups.push_back(group_of(part, spec_));
+    groups.push_back(io::group_of(part, spec_));
     rows.push_back(local / part.steps());
     steps.push_back(part.step_axis ? local % part.steps() : local);
   }
