@@ -8,12 +8,11 @@
 
 #include "runtime/base/error.h"
 #include "runtime/cpu/kernels/convolution.h"
-#include "runtime/cpu/sparse_gemm.h"
 #include "runtime/cpu/vectorize.h"
 #include "runtime/ops/convolution.h"
 #include "runtime/ops/linear.h"
 #include "runtime/ops/matmul.h"
-#include "runtime/passes/zeros.h"
+#include "runtime/ops/recurrent.h"
 
 namespace tutti::cpu {
 namespace {
@@ -39,27 +38,34 @@ Bf16Units& current_units() {
   return units;
 }
 
-// What a product's fp32 kernel gains over plain multiplying. Absent if the units cannot take the node.
-std::optional<double> fp32_speedup(const NodeTypes& types, double terms) {
-  constexpr double kWinogradSpeedup = 2;
-  constexpr double kSparseSpeedup = 1.5;
+// What a product costs with rounded factors, in the time of one multiplication in fp32.
+struct Costs {
+  double multiplication, rounding;  // the second for each value of a factor
+  double in_fp32 = 1;               // a multiplication, in the kernel that would run otherwise
+};
+
+// Absent if the units cannot take the node. AVX512-BF16's costs are measured, and AMX's follow from its peak.
+std::optional<Costs> costs_of(const NodeTypes& types) {
+  constexpr double kOwnPass = 32;  // oneDNN needs a rounded copy
+  constexpr double kWhilePacking = 4;
+  constexpr double kWinograd = 0.5;
   constexpr std::int64_t kChannelBlock = 16;
+  const bool has_amx = bf16_units() == Bf16Units::amx;
+  const Costs of_gemm = has_amx ? Costs{0.25, kOwnPass} : Costs{0.5, kWhilePacking};
   const Node& node = types.node;
   if (node.as<ops::ConvolutionPass>() != nullptr) {
     const ConvolutionProblem p = convolution_problem(types);
+    if (p.is_pointwise()) return of_gemm;
     if (p.groups > 1 || p.x[1] % kChannelBlock != 0 || p.y[1] % kChannelBlock != 0) return std::nullopt;
-    return winograd_pays(p) ? kWinogradSpeedup : 1;
+    return Costs{of_gemm.multiplication, kOwnPass, winograd_pays(p) ? kWinograd : 1};
   }
-  if (node.as<ops::MatMul>() != nullptr) return 1;
-  if (node.as<ops::Linear>() == nullptr && node.as<ops::LinearInputGradient>() == nullptr &&
-      node.as<ops::LinearWeightGradient>() == nullptr) {
-    return std::nullopt;
+  if (node.as<ops::Recurrence>() != nullptr || node.as<ops::RecurrenceGradient>() != nullptr) {
+    return has_amx ? std::nullopt : std::optional(Costs{of_gemm.multiplication, 0});  // packed once for all steps
   }
-  const std::int64_t columns = types.output(0).shape.back();
-  const bool is_sparse =
-      sparse_gemm_pays(types.output(0).count() / columns, columns, static_cast<std::int64_t>(terms)) &&
-      is_rectified(types.graph, node.inputs[0]);
-  return is_sparse ? kSparseSpeedup : 1;
+  const bool is_product = node.as<ops::MatMul>() != nullptr || node.as<ops::Linear>() != nullptr ||
+                          node.as<ops::LinearInputGradient>() != nullptr ||
+                          node.as<ops::LinearWeightGradient>() != nullptr;
+  return is_product ? std::optional(of_gemm) : std::nullopt;
 }
 
 }  // namespace
@@ -74,21 +80,15 @@ Bf16Units bf16_units() { return vector_level() == VectorLevel::avx512 ? current_
 void set_bf16_units(Bf16Units units) { current_units() = units; }
 
 bool bf16_pays(const NodeTypes& types) {
-  // In the time of a multiplication in fp32. AMX's peak is six times fp32's, and it adds 32 terms at once.
-  constexpr double kAmxCost = 0.25;
-  constexpr double kAvx512Cost = 0.5;
-  constexpr double kRoundingCost = 32;
-  constexpr double kCallCost = 1e6;
-  constexpr double kLeastTerms = 32;
+  constexpr double kCallCost = 5e5;
+  constexpr double kLeastTerms = 32;  // of a sum. With fewer, writing the results takes most of the time.
   if (bf16_units() == Bf16Units::none || types.dtype() != DType::f32) return false;
   const double multiplications = types.node.op->flops(types.graph, types.node) / 2;
-  if (multiplications < kCallCost) return false;
-  const double terms = multiplications / static_cast<double>(types.output(0).count());
-  const std::optional<double> speedup = fp32_speedup(types, terms);
-  if (!speedup || terms < kLeastTerms) return false;
-  const auto factors = static_cast<double>(types.input(0).count() + types.input(1).count());
-  const double cost = (bf16_units() == Bf16Units::amx ? kAmxCost : kAvx512Cost) * multiplications;
-  return cost + kRoundingCost * factors + kCallCost < multiplications / *speedup;
+  const std::optional<Costs> costs = multiplications > kCallCost ? costs_of(types) : std::nullopt;
+  if (!costs || multiplications < kLeastTerms * static_cast<double>(types.output(0).count())) return false;
+  const auto factors = costs->rounding > 0 ? static_cast<double>(types.input(0).count() + types.input(1).count()) : 0;
+  return costs->multiplication * multiplications + costs->rounding * factors + kCallCost <
+         costs->in_fp32 * multiplications;
 }
 
 }  // namespace tutti::cpu

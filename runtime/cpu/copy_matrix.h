@@ -50,18 +50,20 @@ void transpose_tile(V* rows) {
 
 }  // namespace detail
 
-// Copies `source` [rows, columns] into row-major order.
-template <int kBytes, class T>
-void copy_matrix(Matrix<T> source, std::int64_t rows, std::int64_t columns, T* destination, std::int64_t row_stride) {
+// Fills a row-major [rows, columns]. load(vector, row, column) reads on along the source's rows if it is row-major, and
+// else down its columns. value(row, column) serves at the edges.
+template <int kBytes, class T, class Load, class Value>
+void copy_in_vectors(bool is_row_major, std::int64_t rows, std::int64_t columns, T* destination,
+                     std::int64_t row_stride, Load load, Value value) {
   using V = Simd<T, kBytes>;
   constexpr int kLanes = V::kLanes;
   const std::int64_t whole_columns = columns - columns % kLanes;
-  const std::int64_t whole_rows = source.column_stride == 1 ? rows : rows - rows % kLanes;
-  if (source.column_stride == 1) {
+  const std::int64_t whole_rows = is_row_major ? rows : rows - rows % kLanes;
+  if (is_row_major) {
     for (std::int64_t row = 0; row < rows; ++row) {
       for (std::int64_t column = 0; column < whole_columns; column += kLanes) {
         V values;
-        values.load(source.data + row * source.row_stride + column);
+        load(values, row, column);
         values.store(destination + row * row_stride + column);
       }
     }
@@ -71,7 +73,7 @@ void copy_matrix(Matrix<T> source, std::int64_t rows, std::int64_t columns, T* d
         std::array<V, kLanes> storage;
         V* tile = storage.data();
 #pragma GCC unroll 16
-        for (int i = 0; i < kLanes; ++i) tile[i].load(source.data + (column + i) * source.column_stride + row);
+        for (int i = 0; i < kLanes; ++i) load(tile[i], row, column + i);
         detail::transpose_tile<kLanes / 2>(tile);
 #pragma GCC unroll 16
         for (int i = 0; i < kLanes; ++i) tile[i].store(destination + (row + i) * row_stride + column);
@@ -80,9 +82,20 @@ void copy_matrix(Matrix<T> source, std::int64_t rows, std::int64_t columns, T* d
   }
   for (std::int64_t row = whole_columns == columns ? whole_rows : 0; row < rows; ++row) {
     for (std::int64_t column = row < whole_rows ? whole_columns : 0; column < columns; ++column) {
-      destination[row * row_stride + column] = *source.from(row, column).data;
+      destination[row * row_stride + column] = value(row, column);
     }
   }
+}
+
+// Copies `source` [rows, columns] into row-major order.
+template <int kBytes, class T>
+void copy_matrix(Matrix<T> source, std::int64_t rows, std::int64_t columns, T* destination, std::int64_t row_stride) {
+  const bool is_row_major = source.column_stride == 1;
+  const auto load = [=](auto& values, std::int64_t i, std::int64_t j) {
+    values.load(source.data + (is_row_major ? i * source.row_stride + j : j * source.column_stride + i));
+  };
+  copy_in_vectors<kBytes>(is_row_major, rows, columns, destination, row_stride, load,
+                          [=](std::int64_t i, std::int64_t j) { return *source.from(i, j).data; });
 }
 
 }  // namespace tutti::cpu

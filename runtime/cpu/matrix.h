@@ -20,11 +20,11 @@ struct Matrix {
 };
 
 // c [m, n] = a [m, k] times b [k, n], plus c if `accumulate`, plus the bias in each row; then the ReLU.
-template <class T>
+template <class T, class Factor = T>
 struct Product {
   std::int64_t m, n, k;
-  Matrix<T> a;
-  Matrix<T> b;
+  Matrix<Factor> a;
+  Matrix<Factor> b;
   T* c;
   std::int64_t c_row_stride;
   bool accumulate;
@@ -52,6 +52,11 @@ struct Product {
             accumulate || range.begin > 0,
             is_last ? bias : nullptr,
             relu && is_last};
+  }
+  // The same result from copies of the factors, which are `depth` long.
+  template <class Copy>
+  [[nodiscard]] Product<T, Copy> of(Matrix<Copy> a_copy, Matrix<Copy> b_copy, std::int64_t depth) const {
+    return {m, n, depth, a_copy, b_copy, c, c_row_stride, accumulate, bias, relu};
   }
 };
 

@@ -5,6 +5,7 @@
 #include "runtime/cpu/cache_size.h"
 #include "runtime/cpu/gemm_tile.h"
 #include "runtime/cpu/product_blocks.h"
+#include "runtime/cpu/skinny_gemm.h"
 
 // Each row of a becomes a list of its nonzero values. A row of c, eight vectors wide, then adds up the rows of a panel
 // of b that the list names. That takes a load for each multiplication, so the panel must stay in the level 1 cache.
@@ -185,7 +186,8 @@ void sparse_gemm(const Product<float>& product, std::byte* workspace) {
 
 bool sparse_gemm_pays(std::int64_t m, std::int64_t n, std::int64_t k) {
   // Where m and k are both long, gemm() runs near the peak, and listing a transposed a costs more than it saves.
-  return vector_level() != VectorLevel::baseline && n >= 256 && k >= 32 && std::min(m, k) <= 256;
+  // With a few rows, it packs nothing.
+  return vector_level() != VectorLevel::baseline && m > kThinRows && n >= 256 && k >= 32 && std::min(m, k) <= 256;
 }
 
 }  // namespace tutti::cpu

@@ -63,18 +63,21 @@ struct ProductCase {
   }
 };
 
-// With this CPU's units, or else oneDNN's imitation of them.
+// With this CPU's units, or else an imitation of them.
 void with_bf16_units(const std::function<void(Device&, Random&)>& body) {
   if (cpu::vector_level() != cpu::VectorLevel::avx512 || std::getenv("ONEDNN_MAX_CPU_ISA") != nullptr) {
     MESSAGE("skipped: oneDNN has bf16 kernels only with AVX-512");
     return;
   }
   const cpu::Bf16Units own = cpu::bf16_units();
-  cpu::set_bf16_units(cpu::Bf16Units::amx);  // the rule under which most products are rounded
   SoloCommunicator alone;
   for (const int threads : {1, 3}) {
-    Random random(threads);
-    body(*cpu::make_device(alone, {"", threads, {}}), random);
+    for (const cpu::Bf16Units units : {cpu::Bf16Units::amx, cpu::Bf16Units::avx512}) {
+      INFO(to_string(units));
+      cpu::set_bf16_units(units);
+      Random random(threads);
+      body(*cpu::make_device(alone, {"", threads, {}}), random);
+    }
   }
   cpu::set_bf16_units(own);
 }
@@ -108,12 +111,13 @@ TEST_CASE("large products round their factors to bf16, and add in fp32") {
 
 TEST_CASE("so do convolutions with many channels") {
   with_bf16_units([](Device& device, Random& random) {
-    for (const std::int64_t stride : {1, 2}) {
-      const ops::Window window{{3, 3}, {stride, stride}, {1, 1}, {1, 1}};
-      const TensorType x{{8, 128, 14, 11}, DType::f32, Layout::channels_last};
-      const TensorType y{window.output_shape(x.shape, 96), DType::f32, Layout::channels_last};
-      const TensorType weight = ops::convolution_weight_type(x, 96, window, 1);
-      const TensorType bias{{96}};
+    for (const ops::Window& window :
+         {ops::Window{{3, 1}, {1, 1}, {1, 0}, {1, 1}}, ops::Window{{3, 3}, {2, 2}, {1, 1}, {1, 1}},
+          ops::Window{{1, 1}, {1, 1}, {0, 0}, {1, 1}}}) {
+      const TensorType x{{8, 128, 16, 12}, DType::f32, Layout::channels_last};
+      const TensorType y{window.output_shape(x.shape, 128), DType::f32, Layout::channels_last};
+      const TensorType weight = ops::convolution_weight_type(x, 128, window, 1);
+      const TensorType bias{{128}};
       const bool adds = random.coin();
       ProductCase(random, make_op<ops::Convolution>(window, 1), {x, weight, bias}, {y}, false).check(device);
       ProductCase(random, make_op<ops::ConvolutionInputGradient>(window, 1), {y, weight}, {x}, adds).check(device);
@@ -125,7 +129,7 @@ TEST_CASE("so do convolutions with many channels") {
 
 TEST_CASE("a product that rounding would slow down stays in fp32") {
   with_bf16_units([](Device& device, Random& random) {
-    ProductCase thin(random, make_op<ops::LinearInputGradient>(), {{{8, 700}}, {{700, 600}}}, {{{8, 600}}}, false);
+    ProductCase thin(random, make_op<ops::LinearInputGradient>(), {{{4, 700}}, {{700, 600}}}, {{{4, 600}}}, false);
     const std::vector<Values> exact = thin.run(device);
     thin.graph.nodes()[0].may_round_factors = true;
     CHECK(thin.run(device) == exact);

@@ -31,6 +31,7 @@ struct Form {
   std::int64_t gap;  // between rows
   bool bias, relu;
   std::int64_t zero_tenths = 0;  // of a
+  bool rounds = false;           // the factors, to bf16
 };
 
 std::size_t workspace_bytes() { return std::max(cpu::gemm_workspace_bytes(), cpu::sparse_gemm_workspace_bytes()); }
@@ -59,9 +60,11 @@ std::vector<T> check_product(void (*multiply)(const Product<T>&, std::byte*), Ra
   const Values b = random.values(k * n);
   const Values before = form.accumulate ? random.values(m * n) : Values(m * n, kNaN);
   Values expected = form.accumulate ? before : Values(m * n);
+  const Values a_factors = form.rounds ? rounded_to_bf16(a) : a;
+  const Values b_factors = form.rounds ? rounded_to_bf16(b) : b;
   for (std::int64_t i = 0; i < m; ++i) {
     for (std::int64_t l = 0; l < k; ++l) {
-      for (std::int64_t j = 0; j < n; ++j) expected[i * n + j] += a[i * k + l] * b[l * n + j];
+      for (std::int64_t j = 0; j < n; ++j) expected[i * n + j] += a_factors[i * k + l] * b_factors[l * n + j];
     }
   }
   const Values bias = random.values(n);
@@ -99,6 +102,11 @@ std::vector<T> check_product(void (*multiply)(const Product<T>&, std::byte*), Ra
 
 Form random_form(Random& random) {
   return {random.coin(), random.coin(), random.coin(), random.pick({0, 1, 19}), random.coin(), random.coin()};
+}
+
+Form rounding(Form form) {
+  form.rounds = true;
+  return form;
 }
 
 Sizes ragged_sizes(Random& random) {
@@ -174,6 +182,20 @@ TEST_CASE("a large team cuts a product along whichever sides are long") {
   });
 }
 
+TEST_CASE("bf16_gemm matches a plain product of rounded factors, across its blocks and with an odd term") {
+  for_each_cpu_seed(kDeviceVariants, [](Device&, Random& random) {
+    for (const int transposed : {0, 1, 2, 3}) {
+      for (const Sizes sizes :
+           {ragged_sizes(random), ragged_sizes(random), Sizes{101, 35, 1091}, Sizes{13, 131, 555}}) {
+        Form form = rounding(random_form(random));
+        form.transpose_a = transposed % 2 == 1;
+        form.transpose_b = transposed / 2 == 1;
+        check_product<float>(cpu::bf16_gemm, random, sizes, form);
+      }
+    }
+  });
+}
+
 TEST_CASE("sparse_gemm matches a plain product, with any share of zeros and across its blocks") {
   constexpr std::array<Sizes, 5> kSizes{{{1, 256, 97}, {131, 129, 65}, {260, 70, 193}, {3, 300, 1160}, {17, 64, 2400}}};
   for_each_cpu_seed(4 * kDeviceVariants, [&](Device&, Random& random) {
@@ -208,18 +230,20 @@ TEST_CASE("the size of the cache changes no bit of a product") {
       const Sizes sizes = transposed ? Sizes{7, 141, 2100} : Sizes{7, 1101, 270};
       check(cpu::skinny_gemm, sizes, form);
       check(cpu::sparse_gemm, sizes, form);
+      check(cpu::bf16_gemm, sizes, rounding(form));
     }
   });
   cpu::set_cache_bytes(own_cache);
 }
 
-template <class T>
+template <class T, cpu::Factors kFactors = cpu::Factors::exact>
 void pack_and_multiply(const Product<T>& product, std::byte* /*workspace*/) {
-  std::vector<T> packed(cpu::packed_values<T>(product.k, product.n), std::numeric_limits<T>::quiet_NaN());
-  cpu::pack_columns(product.b, product.k, product.n, packed.data());
+  std::vector<T> packed(cpu::packed_values<T>(cpu::packed_depth(product.k, kFactors), product.n),
+                        std::numeric_limits<T>::quiet_NaN());
+  cpu::pack_columns(product.b, product.k, product.n, packed.data(), kFactors);
   Product<T> ready = product;
   ready.b.data = packed.data();
-  cpu::packed_gemm(ready);
+  cpu::packed_gemm(ready, kFactors);
 }
 
 TEST_CASE("packed_gemm matches a plain product") {
@@ -227,6 +251,7 @@ TEST_CASE("packed_gemm matches a plain product") {
     for (const Sizes sizes : {ragged_sizes(random), Sizes{random.between(1, 20), 67, random.between(250, 530)}}) {
       check_product<float>(pack_and_multiply, random, sizes, random_form(random));
       check_product<double>(pack_and_multiply, random, sizes, random_form(random));
+      check_product<float>(pack_and_multiply<float, cpu::Factors::bf16>, random, sizes, rounding(random_form(random)));
     }
   });
 }
@@ -237,7 +262,7 @@ TEST_CASE("NaN passes through the ReLU of a product") {
     const float a = std::numeric_limits<float>::quiet_NaN();
     const std::vector<float> b(kColumns, 1);
     std::vector<std::byte> workspace(workspace_bytes());
-    for (void (*multiply)(const Product<float>&, std::byte*) : {cpu::skinny_gemm, cpu::sparse_gemm}) {
+    for (void (*multiply)(const Product<float>&, std::byte*) : {cpu::skinny_gemm, cpu::sparse_gemm, cpu::bf16_gemm}) {
       std::vector<float> c(kColumns);
       multiply({1, kColumns, 1, {&a, 1}, {b.data(), kColumns}, c.data(), kColumns, false, nullptr, true},
                workspace.data());

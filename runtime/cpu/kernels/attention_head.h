@@ -248,8 +248,8 @@ class AttentionHead {
       while (first < block.size() && of_panels[first / kPanel].end <= keys.begin + at) first += kPanel;
       if (first >= block.size()) return;
       const auto add = [&](const T* pairs, const T* rows, T* sums) {
-        Multiplier::multiply({std::min(stride, keys.size() - at), round_up(width, kPanel), block.size() - first,
-                              Matrix<T>{pairs, kBlock}.from(at, first), rows_from(rows, first),
+        Multiplier::multiply({std::min(stride, keys.size() - at), round_up<std::int64_t>(width, V::kLanes),
+                              block.size() - first, Matrix<T>{pairs, kBlock}.from(at, first), rows_from(rows, first),
                               sums + (keys.begin + at) * scratch_.stride, scratch_.stride, true});
       };
       add(scratch_.weights, scratch_.dy, scratch_.value_sums);

@@ -10,22 +10,23 @@ namespace {
 
 using Pass = ConvolutionProblem::Pass;
 
-// Measured on AVX2 only.
-bool is_best_as_linear(const ConvolutionProblem& problem) {
-  return element_count(problem.window.kernel) == 1 && element_count(problem.window.stride) == 1 &&
-         std::ranges::max(problem.window.padding) == 0 && problem.groups == 1 && vector_level() == VectorLevel::avx2;
+bool is_best_as_linear(const ConvolutionProblem& problem, const KernelRequest& request) {
+  constexpr std::int64_t kLeastChannels = 48;  // with fewer, oneDNN's AVX-512 kernels are the faster ones in fp32
+  if (!problem.is_pointwise() || vector_level() == VectorLevel::baseline) return false;
+  return vector_level() == VectorLevel::avx2 || units_for(request) != Bf16Units::none ||
+         std::min(problem.x[1], problem.y[1]) >= kLeastChannels;
 }
 
 template <class Op>
 KernelPointer choose_kernel(const Op& /*op*/, const KernelRequest& request) {
   const DType dtype = request.dtype();
   const ConvolutionProblem problem = convolution_problem(request);
-  if (rounds_factors(request)) {
+  if (dtype == DType::f32 && is_best_as_linear(problem, request)) return pointwise_convolution(problem, request);
+  if (units_for(request) != Bf16Units::none) {
     ConvolutionProblem rounding = problem;
     rounding.rounds_factors = true;
     if (KernelPointer rounded = onednn_convolution(rounding)) return rounded;
   }
-  if (dtype == DType::f32 && is_best_as_linear(problem)) return pointwise_convolution(problem, request);
   if (dtype == DType::f32 && winograd_pays(problem)) return winograd_convolution(problem);
   if (KernelPointer depthwise = dtype == DType::f32 ? depthwise_convolution(problem) : nullptr) return depthwise;
   if (problem.pass == Pass::weight_gradient && dtype == DType::f32 && direct_weight_gradient_pays(problem)) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <bitset>
 #include <string>
 
@@ -20,6 +21,11 @@ struct ConvolutionProblem {
   bool relu = false;
   std::bitset<8> accumulates;
   bool rounds_factors = false;  // to bf16, which only oneDNN does
+
+  [[nodiscard]] bool is_pointwise() const {
+    return element_count(window.kernel) == 1 && element_count(window.stride) == 1 &&
+           std::ranges::max(window.padding) == 0 && groups == 1;
+  }
 };
 
 // Of a node whose op is a ConvolutionPass.
@@ -44,7 +50,7 @@ bool winograd_pays(const ConvolutionProblem& problem);
 // fp32 only. Null unless each channel has one filter of its own.
 KernelPointer depthwise_convolution(const ConvolutionProblem& problem);
 
-// fp32 only, for a kernel of 1 with no stride, padding or groups.
+// fp32 only, and only if it is_pointwise().
 KernelPointer pointwise_convolution(const ConvolutionProblem& problem, const KernelRequest& request);
 
 // The general path, on gemm().

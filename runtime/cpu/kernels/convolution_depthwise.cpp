@@ -3,8 +3,8 @@
 #include <numeric>
 
 #include "runtime/cpu/channel_strips.h"
+#include "runtime/cpu/copy_matrix.h"
 #include "runtime/cpu/kernels/convolution.h"
-#include "runtime/cpu/simd.h"
 
 namespace tutti::cpu {
 namespace {
@@ -55,7 +55,10 @@ void for_channel_runs(std::int64_t channels, Body body) {
   };
   take(std::array<V, 8>{});
   take(std::array<V, 4>{});
+  take(std::array<V, 2>{});
   take(std::array<V, 1>{});
+  if constexpr (kBytes > 32) take(std::array<Simd<float, 32>, 1>{});
+  if constexpr (kBytes > 16) take(std::array<Simd<float, 16>, 1>{});
   take(std::array<Simd<float, sizeof(float)>, 1>{});
 }
 
@@ -99,9 +102,9 @@ class Depthwise : public Kernel {
     const std::int64_t lines = problem_.x[0] * std::ssize(reach_[0].runs) * std::ssize(reach_[1].runs);
     const std::int64_t grain = rows_per_thread(std::ssize(reach_[2].runs) * channels_);
     if (problem_.pass == Pass::weight_gradient) return find_weight_gradient(operands, lines, grain, table);
-    for (std::int64_t tap = 0; tap < taps_; ++tap) {
-      for (std::int64_t c = 0; c < channels_; ++c) table[tap * channels_ + c] = operands.in<float>(1)[c * taps_ + tap];
-    }
+    vectorized([&](auto bytes) {
+      copy_matrix<decltype(bytes)::value, float>({operands.in<float>(1), 1, taps_}, taps_, channels_, table, channels_);
+    });
     parallel_pieces(lines, grain, [&](Range range, int /*thread*/) {
       vectorized([&](auto bytes) {
         for (std::int64_t line = range.begin; line < range.end; ++line) {

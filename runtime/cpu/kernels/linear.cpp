@@ -4,8 +4,9 @@
 #include "runtime/cpu/channel_strips.h"
 #include "runtime/cpu/gemm.h"
 #include "runtime/cpu/kernel_table.h"
-#include "runtime/cpu/kernels/bf16_product.h"
+#include "runtime/cpu/kernels/amx_product.h"
 #include "runtime/cpu/kernels/convolution.h"
+#include "runtime/cpu/skinny_gemm.h"
 #include "runtime/cpu/sparse_gemm.h"
 #include "runtime/passes/zeros.h"
 
@@ -25,8 +26,10 @@ KernelPointer multiplier(const KernelRequest& request, const DenseProduct& p) {
   void (*multiply)(const Product<T>&, std::byte* workspace) = gemm;
   std::size_t workspace_bytes = gemm_workspace_bytes();
   if constexpr (std::is_same_v<T, float>) {
-    if (KernelPointer rounded = rounds_factors(request) ? bf16_product(p) : nullptr) return rounded;
-    if (sparse_gemm_pays(p.m, p.n, p.k) && is_rectified(request.graph, request.node.inputs[0])) {
+    if (KernelPointer rounded = units_for(request) == Bf16Units::amx ? amx_product(p) : nullptr) return rounded;
+    if (factors_for(request) == Factors::bf16) {
+      multiply = bf16_gemm;
+    } else if (sparse_gemm_pays(p.m, p.n, p.k) && is_rectified(request.graph, request.node.inputs[0])) {
       multiply = sparse_gemm;
       workspace_bytes = sparse_gemm_workspace_bytes();
     }

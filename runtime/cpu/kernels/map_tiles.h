@@ -76,8 +76,9 @@ T fold_run(const T* values, std::int64_t count) {
   using V = Simd<T, kBytes>;
   const auto join = [](auto a, auto b) {
     if constexpr (kCombine == math::Combine::sum) return a + b;
-    // NOLINTNEXTLINE(misc-redundant-expression): a test for NaN that vectors can take too
-    return ((kCombine == math::Combine::max ? b > a : b < a) | (b != b)) ? b : a;
+    // Two choices with different values, or GCC would join their masks, and do that lane by lane.
+    const auto extreme = (kCombine == math::Combine::max ? b > a : b < a) ? b : a;
+    return b != b ? b + b : extreme;  // NOLINT(misc-redundant-expression): a test for NaN that vectors can take too
   };
   T total = math::identity_of<T>(kCombine);
   std::int64_t done = 0;

@@ -2,8 +2,9 @@
 
 #include "runtime/cpu/bf16_units.h"
 #include "runtime/cpu/gemm.h"
-#include "runtime/cpu/kernels/bf16_product.h"
+#include "runtime/cpu/kernels/amx_product.h"
 #include "runtime/cpu/packed_gemm.h"
+#include "runtime/cpu/skinny_gemm.h"
 #include "runtime/cpu/threads.h"
 
 namespace tutti::cpu {
@@ -26,9 +27,12 @@ std::int64_t values_to_pack(const DenseProduct& products) {
 }
 
 template <class T>
-KernelPointer one_after_another(const DenseProduct& products) {
-  const auto run = [products](const Operands& operands) {
-    for (std::int64_t i = 0; i < products.batch; ++i) gemm(product_at<T>(products, operands, i), operands.workspace);
+KernelPointer one_after_another(const DenseProduct& products, Factors factors) {
+  void (*multiply)(const Product<T>&, std::byte* workspace) = gemm;
+  if constexpr (std::is_same_v<T, float>) multiply = factors == Factors::bf16 ? bf16_gemm : multiply;
+  const auto run = [=](const Operands& operands) {
+    for (std::int64_t i = 0; i < products.batch; ++i)
+      multiply(product_at<T>(products, operands, i), operands.workspace);
   };
   return make_kernel(run, gemm_workspace_bytes());
 }
@@ -45,7 +49,7 @@ void multiply_plainly(const Product<T>& p) {
 }
 
 template <class T>
-KernelPointer one_per_thread(const DenseProduct& products, std::int64_t grain) {
+KernelPointer one_per_thread(const DenseProduct& products, Factors factors, std::int64_t grain) {
   const std::int64_t stride = spaced_apart<T>(values_to_pack<T>(products));
   const auto run = [=](const Operands& operands) {
     parallel_pieces(products.batch, grain, [&](Range range, int thread) {
@@ -56,9 +60,9 @@ KernelPointer one_per_thread(const DenseProduct& products, std::int64_t grain) {
           multiply_plainly(product);
           continue;
         }
-        pack_columns(product.b, product.k, product.n, packed);
+        pack_columns(product.b, product.k, product.n, packed, factors);
         product.b.data = packed;
-        packed_gemm(product);
+        packed_gemm(product, factors);
       }
     });
   };
@@ -69,12 +73,13 @@ template <class T>
 KernelPointer matmul(const ops::MatMul& op, const KernelRequest& request) {
   const auto [batch, m, n, k] = ops::MatMulSizes(op, request.input(0).shape, request.input(1).shape);
   const DenseProduct products{batch, m, n, k, op.transposed_a, op.transposed_b, request.node.adds_to(0)};
-  if (KernelPointer rounded = rounds_factors(request) ? bf16_product(products) : nullptr) return rounded;
-  if (values_to_pack<T>(products) > kMostPackedValues) return one_after_another<T>(products);
+  if (KernelPointer rounded = units_for(request) == Bf16Units::amx ? amx_product(products) : nullptr) return rounded;
+  const Factors factors = factors_for(request);
+  if (values_to_pack<T>(products) > kMostPackedValues) return one_after_another<T>(products, factors);
   const std::int64_t work = m * n * k;
   const bool leaves_threads_idle = batch < std::min<std::int64_t>(thread_count(), work / kWorkPerThread);
-  return leaves_threads_idle ? one_after_another<T>(products)
-                             : one_per_thread<T>(products, ceil_div(kWorkPerThread, work));
+  return leaves_threads_idle ? one_after_another<T>(products, factors)
+                             : one_per_thread<T>(products, factors, ceil_div(kWorkPerThread, work));
 }
 
 }  // namespace

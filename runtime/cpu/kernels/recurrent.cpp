@@ -10,9 +10,10 @@ using ops::RecurrenceSizes;
 template <class T, class Cell>
 class Forward {
  public:
-  Forward(const RecurrenceSizes& size, Scratch<T>& scratch)
+  Forward(const RecurrenceSizes& size, Scratch<T>& scratch, Factors factors)
       : size_(size),
-        gate_values_(packed_values<T>(size.units, size.units)),
+        factors_(factors),
+        gate_values_(packed_values<T>(packed_depth(size.units, factors), size.units)),
         packed_(scratch.values(kGates * gate_values_)),
         outputs_{scratch.rows(size.samples, size.units), scratch.rows(size.samples, size.units)},
         carry_(scratch.rows(size.samples, size.units)),
@@ -27,7 +28,7 @@ class Forward {
     const Matrix<T> weight = Matrix<T>{in(Recurrence::kWeight), size_.units}.transposed();
     for (int gate = 0; gate < kGates; ++gate) {
       pack_columns(weight.from(0, gate * size_.units + share.units.begin), size_.units, share.units.size(),
-                   packed(gate, share));
+                   packed(gate, share), factors_);
     }
     clear(outputs_[0], share);
     clear(carry_, share);
@@ -47,7 +48,8 @@ class Forward {
                              sums_[share.samples.begin] + column,
                              sums_.stride,
                              false,
-                             bias == nullptr ? nullptr : bias + column});
+                             bias == nullptr ? nullptr : bias + column},
+                  factors_);
     }
     vectorized([=, this](auto) {
       for (std::int64_t sample = share.samples.begin; sample < share.samples.end; ++sample) {
@@ -66,7 +68,7 @@ class Forward {
     return operands_->out<T>(Recurrence::of_direction(operand, direction_));
   }
   [[nodiscard]] T* packed(int gate, Share share) const {
-    return packed_ + gate * gate_values_ + share.units.begin * size_.units;
+    return packed_ + gate * gate_values_ + share.units.begin * packed_depth(size_.units, factors_);
   }
 
   void apply_gates(std::int64_t sample, std::int64_t step, Range own, const T* before, T* after) const {
@@ -109,6 +111,7 @@ class Forward {
   }
 
   RecurrenceSizes size_;
+  Factors factors_;
   std::int64_t gate_values_;
   T* packed_;
   std::array<Rows<T>, 2> outputs_;  // a turn writes one while other threads still read the other
@@ -120,7 +123,8 @@ class Forward {
 template <class T>
 KernelPointer recurrence(const Recurrence& op, const KernelRequest& request) {
   const RecurrenceSizes size(request.output(Recurrence::kY), request.input(Recurrence::kWeight));
-  return math::with_cell(op.cell, [&]<class Cell>(Cell) { return pass_kernel<T, Forward<T, Cell>>(size); });
+  return math::with_cell(
+      op.cell, [&]<class Cell>(Cell) { return pass_kernel<T, Forward<T, Cell>>(size, factors_for(request)); });
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "runtime/cpu/bf16_units.h"
 #include "runtime/cpu/kernel_table.h"
 #include "runtime/cpu/packed_gemm.h"
 #include "runtime/cpu/threads.h"

@@ -9,11 +9,12 @@ using ops::RecurrenceSizes;
 template <class T, class Cell>
 class Backward {
  public:
-  Backward(const RecurrenceSizes& size, Scratch<T>& scratch, std::int64_t direction)
+  Backward(const RecurrenceSizes& size, Scratch<T>& scratch, Factors factors, std::int64_t direction)
       : size_(size),
+        factors_(factors),
         direction_(direction),
         depth_(kGates * size.units),
-        packed_(scratch.values(packed_values<T>(depth_, size.units))),
+        packed_(scratch.values(packed_values<T>(packed_depth(depth_, factors), size.units))),
         d_sums_{scratch.rows(size.samples, depth_), scratch.rows(size.samples, depth_)},
         d_output_(scratch.rows(size.samples, size.units)),
         d_cell_(scratch.rows(size.samples, size.units)) {}
@@ -25,7 +26,7 @@ class Backward {
 
   void start(Share share) const {
     pack_columns<T>({in(RecurrenceGradient::kWeight) + share.units.begin, size_.units}, depth_, share.units.size(),
-                    packed(share));
+                    packed(share), factors_);
     clear(d_output_, share);
     clear(d_cell_, share);
   }
@@ -39,7 +40,8 @@ class Backward {
                              {packed(share), 0},
                              d_output_[share.samples.begin] + share.units.begin,
                              d_output_.stride,
-                             true});
+                             true},
+                  factors_);
     }
     vectorized([=, this](auto) {
       for (std::int64_t sample = share.samples.begin; sample < share.samples.end; ++sample) {
@@ -52,7 +54,7 @@ class Backward {
   static constexpr int kGates = Cell::kGates;
 
   [[nodiscard]] const T* in(RecurrenceGradient::Input operand) const { return operands_->in<T>(operand); }
-  [[nodiscard]] T* packed(Share share) const { return packed_ + share.units.begin * depth_; }
+  [[nodiscard]] T* packed(Share share) const { return packed_ + share.units.begin * packed_depth(depth_, factors_); }
 
   void undo_gates(std::int64_t sample, std::int64_t step, Range own, T* d_sums) const {
     const std::int64_t units = size_.units;
@@ -91,6 +93,7 @@ class Backward {
   }
 
   RecurrenceSizes size_;
+  Factors factors_;
   std::int64_t direction_, depth_;
   T* packed_;
   std::array<Rows<T>, 2> d_sums_;  // a turn writes one while other threads still read the other
@@ -101,8 +104,9 @@ class Backward {
 template <class T>
 KernelPointer recurrence_gradient(const RecurrenceGradient& op, const KernelRequest& request) {
   const RecurrenceSizes size(request.input(RecurrenceGradient::kDy), request.input(RecurrenceGradient::kWeight));
-  return math::with_cell(op.cell,
-                         [&]<class Cell>(Cell) { return pass_kernel<T, Backward<T, Cell>>(size, op.direction); });
+  return math::with_cell(op.cell, [&]<class Cell>(Cell) {
+    return pass_kernel<T, Backward<T, Cell>>(size, factors_for(request), op.direction);
+  });
 }
 
 }  // namespace

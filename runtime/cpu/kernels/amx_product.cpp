@@ -1,15 +1,14 @@
-#include "runtime/cpu/kernels/bf16_product.h"
+#include "runtime/cpu/kernels/amx_product.h"
 
-#include "runtime/cpu/bf16_units.h"
 #include "runtime/cpu/kernels/onednn_sequence.h"
 
 namespace tutti::cpu {
 
-KernelPointer bf16_product(const DenseProduct& p) {
+KernelPointer amx_product(const DenseProduct& p) {
   using namespace onednn;  // NOLINT(google-build-using-namespace)
   // With a last block of fewer than 32 terms, oneDNN 3's AMX kernels can carry a NaN into other rows, or make one.
   constexpr std::int64_t kTermBlock = 32;
-  if (dnnl_version()->major >= 3 && bf16_units() == Bf16Units::amx && p.k % kTermBlock != 0) return nullptr;
+  if (dnnl_version()->major >= 3 && p.k % kTermBlock != 0) return nullptr;
   const auto matrices = [](std::int64_t count, std::int64_t rows, std::int64_t columns, auto type, bool transposed) {
     return Desc({count, rows, columns}, type, transposed ? Tag::acb : Tag::abc);
   };

@@ -6,6 +6,6 @@
 namespace tutti::cpu {
 
 // Rounds the fp32 factors to bf16, and adds in fp32. Null where oneDNN has no fast and sound kernel.
-KernelPointer bf16_product(const DenseProduct& p);
+KernelPointer amx_product(const DenseProduct& p);
 
 }  // namespace tutti::cpu
