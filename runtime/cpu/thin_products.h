@@ -34,32 +34,34 @@ T sum_of_lanes(const Simd<T, kBytes>& vector) {
   }
 }
 
-// result(i, k, the dot product of row i of a and row k of b), for an `a` of one or two rows.
-template <int kBytes, class T, class Result>
-void dot_rows(RowSpan<const T> a, RowSpan<const T> b, std::int64_t length, Result result) {
-  using V = Simd<T, kBytes>;
-  const std::int64_t whole = length - length % V::kLanes;
-  for (std::int64_t first = 0; first < b.count; first += kRowGroup) {
-    std::array<V, std::size_t{2} * kRowGroup> sums{};
+namespace detail {
+
+// A function of its own, which has the registers for all its rows and sums.
+template <int kRows, int kBytes, class T>
+void dot_group(RowSpan<const T> a, RowSpan<const T> b, std::int64_t length, T* results) {
+  compiled_for(VectorBytes<kBytes>{}, [=](auto) {
+    using V = Simd<T, kBytes>;
+    const std::int64_t whole = length - length % V::kLanes;
+    std::array<const T*, kRowGroup> rows;
+    unrolled<kRowGroup>([&](int k) { rows[k] = b.clamped(k); });
+    std::array<V, std::size_t{kRows} * kRowGroup> sums{};
     for (std::int64_t j = 0; j < whole; j += V::kLanes) {
-      unrolled<2 * kRowGroup>([&](int s) {
+      unrolled<kRows * kRowGroup>([&](int s) {
         V x;
         V y;
-        x.load(a.clamped(s % 2) + j);
-        y.load(b.clamped(first + s / 2) + j);
+        x.load(a.data + s / kRowGroup * a.stride + j);
+        y.load(rows[s % kRowGroup] + j);
         sums[s].lanes += x.lanes * y.lanes;
       });
     }
-    unrolled<2 * kRowGroup>([&](int s) {
-      if (s % 2 >= a.count || first + s / 2 >= b.count) return;
+    unrolled<kRows * kRowGroup>([&](int s) {
       T sum = sum_of_lanes(sums[s]);
-      for (std::int64_t j = whole; j < length; ++j) sum += a.clamped(s % 2)[j] * b.clamped(first + s / 2)[j];
-      result(s % 2, first + s / 2, sum);
+      for (std::int64_t j = whole; j < length; ++j)
+        sum += a.data[s / kRowGroup * a.stride + j] * rows[s % kRowGroup][j];
+      results[s] = sum;
     });
-  }
+  });
 }
-
-namespace detail {
 
 template <int kOutputs, bool kAdds, int kBytes, class T>
 void combine_group(RowSpan<T> y, RowSpan<const T> x, Matrix<T> weights, T sign, std::int64_t length) {
@@ -83,6 +85,19 @@ void combine_group(RowSpan<T> y, RowSpan<const T> x, Matrix<T> weights, T sign, 
 }
 
 }  // namespace detail
+
+// result(i, k, the dot product of row i of a and row k of b), for an `a` of one or two rows.
+template <int kBytes, class T, class Result>
+void dot_rows(RowSpan<const T> a, RowSpan<const T> b, std::int64_t length, Result result) {
+  const auto dot_group = a.count == 1 ? detail::dot_group<1, kBytes, T> : detail::dot_group<2, kBytes, T>;
+  for_each_piece({0, b.count}, kRowGroup, [&](Range group) {
+    std::array<T, std::size_t{2} * kRowGroup> sums;
+    dot_group(a, {b.clamped(group.begin), group.size(), b.stride}, length, sums.data());
+    for (int i = 0; i < a.count; ++i) {
+      for (std::int64_t k = 0; k < group.size(); ++k) result(i, group.begin + k, sums[i * kRowGroup + k]);
+    }
+  });
+}
 
 // y = sign * weights x, or if it `adds`, y plus that. The weights are [y.count, x.count].
 template <int kBytes, class T>
