@@ -17,6 +17,14 @@ namespace tutti::io {
 
 inline constexpr std::int64_t kCheckpointFormat = 1;
 
+// The state of a schedule that cuts the rate when validation stops improving.
+struct Plateau {
+  double best = std::numeric_limits<double>::quiet_NaN();
+  std::int64_t misses = 0;    // validations in a row without a gain
+  std::int64_t cooldown = 0;  // validations that are still not counted
+  std::int64_t cuts = 0;
+};
+
 // How far a run has come, at a window's end.
 struct Progress {
   std::int64_t iteration = 0;
@@ -24,6 +32,7 @@ struct Progress {
   std::int64_t best_iteration = 0;  // 0 before the first validation
   double best_value = std::numeric_limits<double>::quiet_NaN();
   std::int64_t validations_since_best = 0;
+  Plateau plateau{};
 };
 
 struct CheckpointHeader {

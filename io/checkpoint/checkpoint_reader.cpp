@@ -59,7 +59,10 @@ void CheckpointReader::open() {
         path_, format, kCheckpointFormat);
   }
   checkpoint::for_each_field(
-      header_, [&](const char* name, hid_t type, void* value) { get(file_, name, type, value); },
+      header_,
+      [&](const char* name, hid_t type, void* value) {
+        if (!checkpoint::may_be_absent(name) || H5Aexists(file_.get(), name) != 0) get(file_, name, type, value);
+      },
       [&](const char* name, std::string& value) {
         const htri_t present =
             std::strcmp(name, checkpoint::kRecord) == 0 ? H5Lexists(file_.get(), name, H5P_DEFAULT) : 1;

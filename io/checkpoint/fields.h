@@ -11,6 +11,9 @@ inline constexpr const char* kFormatAttribute = "format_version";
 inline constexpr const char* kChecksumAttribute = "crc32";
 inline constexpr const char* kRecord = "record";  // the only text that may be absent
 
+// Earlier releases did not write these attributes.
+inline bool may_be_absent(std::string_view attribute) { return attribute.starts_with("plateau_"); }
+
 inline hid_t native_type(DType dtype) { return dtype == DType::f64 ? H5T_NATIVE_DOUBLE : H5T_NATIVE_FLOAT; }
 
 // number(name, HDF5 type, address) for each attribute, and text(name, string) for each text dataset.
@@ -21,6 +24,10 @@ void for_each_field(Header& header, Number number, Text text) {
   number("best_iteration", H5T_NATIVE_INT64, &header.progress.best_iteration);
   number("best_value", H5T_NATIVE_DOUBLE, &header.progress.best_value);
   number("validations_since_best", H5T_NATIVE_INT64, &header.progress.validations_since_best);
+  number("plateau_best", H5T_NATIVE_DOUBLE, &header.progress.plateau.best);
+  number("plateau_misses", H5T_NATIVE_INT64, &header.progress.plateau.misses);
+  number("plateau_cooldown", H5T_NATIVE_INT64, &header.progress.plateau.cooldown);
+  number("plateau_cuts", H5T_NATIVE_INT64, &header.progress.plateau.cuts);
   number("finished", H5T_NATIVE_INT64, &header.finished);
   number("batch_size", H5T_NATIVE_INT64, &header.batch_size);
   number("position", H5T_NATIVE_INT64, &header.position);

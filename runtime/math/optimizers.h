@@ -9,19 +9,22 @@
 // PyTorch's update rules, for one value. A rule ignores the moments that its settings do not call for.
 namespace tutti::math {
 
-enum class OptimizerKind : std::uint8_t { sgd, adam, adamw, rmsprop };
+enum class OptimizerKind : std::uint8_t { sgd, adam, adamw, rmsprop, lamb, muon };
 
 struct OptimizerFacts {
   const char* name;
   std::array<const char*, 2> moment_names;  // PyTorch's, in the order in which the rule takes them
   bool steps_sparse_tables;
+  bool needs_whole_tensors = false;  // its step is then a graph of other ops, with Adam's moments, and no rule here
 };
 
 // In the order of the kinds.
 inline constexpr std::array kOptimizers{OptimizerFacts{"sgd", {"momentum_buffer"}, true},
                                         OptimizerFacts{"adam", {"exp_avg", "exp_avg_sq"}, true},
                                         OptimizerFacts{"adamw", {"exp_avg", "exp_avg_sq"}, true},
-                                        OptimizerFacts{"rmsprop", {"square_avg", "momentum_buffer"}, false}};
+                                        OptimizerFacts{"rmsprop", {"square_avg", "momentum_buffer"}, false},
+                                        OptimizerFacts{"lamb", {"exp_avg", "exp_avg_sq"}, false, true},
+                                        OptimizerFacts{"muon", {"exp_avg", "exp_avg_sq"}, true, true}};
 
 inline const OptimizerFacts& facts_of(OptimizerKind kind) { return kOptimizers.at(static_cast<std::size_t>(kind)); }
 
@@ -33,6 +36,12 @@ struct OptimizerSettings {
   double beta2 = 0.999;  // also rmsprop's alpha
   double eps = 1e-8;
 };
+
+// A negative one changes nothing.
+TUTTI_PORTABLE OptimizerSettings with_momentum(OptimizerSettings settings, double momentum) {
+  if (momentum >= 0) settings.momentum = settings.beta1 = momentum;
+  return settings;
+}
 
 // What changes between steps or between parameters.
 struct UpdateRates {
@@ -123,11 +132,9 @@ auto with_update_rule(const OptimizerSettings& settings, const UpdateRates& rate
       return momentum ? body(Sgd<T, true>(settings, rates)) : body(Sgd<T, false>(settings, rates));
     case OptimizerKind::rmsprop:
       return momentum ? body(RmsProp<T, true>(settings, rates)) : body(RmsProp<T, false>(settings, rates));
-    case OptimizerKind::adam:
-    case OptimizerKind::adamw:
-      break;
+    default:
+      return body(Adam<T>(settings, rates));
   }
-  return body(Adam<T>(settings, rates));
 }
 
 inline int moment_count(const OptimizerSettings& settings) {

@@ -13,9 +13,11 @@ struct StepControl {
   std::int64_t first_sample = 0;  // how many samples all ranks have drawn before this share's first
   double learning_rate = 0;
   double optimizer_step = 1;
-  double replica_weight = 1;     // this replica's part in a mean over replicas
-  std::int64_t period_step = 0;  // this step's place in its period, from 0
-  std::int64_t measures = 0;     // 1 if this step's norms will be reported
+  double replica_weight = 1;          // this replica's part in a mean over replicas
+  std::int64_t period_step = 0;       // this step's place in its period, from 0
+  std::int64_t measures = 0;          // 1 if this step's norms will be reported
+  double momentum = -1;               // unless negative, it replaces the optimizer's momentum or first beta
+  double period_optimizer_steps = 1;  // how many this period has
 
   static TensorType type() { return {{sizeof(StepControl)}, DType::u8}; }
 };

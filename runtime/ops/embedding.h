@@ -59,6 +59,7 @@ struct UpdateRows : Op {
 
   math::OptimizerSettings settings;
   double gradient_divisor = 1;
+  double rate_scale = 1;
 
   // Ranks that share a table in the host's memory each step one part of its rows.
   int part = 0;

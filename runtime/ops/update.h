@@ -10,9 +10,10 @@
 // These ops see all parameters, or a rank's part of them, as one flat tensor.
 namespace tutti::ops {
 
-struct DecaySegment {
+struct UpdateSegment {
   Range values;
   double weight_decay;
+  double rate_scale = 1;
 };
 
 // Both are squared.
@@ -34,7 +35,7 @@ struct Update : Op {
   static constexpr std::size_t kNorms = 3;  // among the outputs
 
   math::OptimizerSettings settings;
-  std::vector<DecaySegment> segments;  // they cover the tensor
+  std::vector<UpdateSegment> segments;  // they cover the tensor
   double gradient_divisor = 1;
   double clip_norm = 0;
 

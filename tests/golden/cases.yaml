@@ -257,6 +257,66 @@ cases:
     loss: mse
     train: {epochs: 3}
     optimizer: {type: adam, lr: 0.02, betas: [0.8, 0.9], eps: 0.001, weight_decay: 0.1, clip_norm: 0.5}
+  groups:
+    samples: {input: {integers: [4], below: 9}, target: {normal: [1]}}
+    model: [embedding: {rows: 9, width: 3, sparse: true}, flatten, linear: {units: 3}, layer_norm, linear: {units: 1}]
+    loss: mse
+    train: {epochs: 3}
+    optimizer:
+      type: adamw
+      lr: 0.02
+      eps: 0.001
+      weight_decay: 0.1
+      no_decay: [biases]
+      groups: [{match: ["0"], lr: 0.05}, {match: ["2", 3.weight], lr: 0.004, weight_decay: 0.5}]
+    schedule: {type: one_cycle, pct_start: 0.5, div_factor: 3, anneal_strategy: linear}
+  lamb:
+    <<: *optimizer-case
+    optimizer: {type: lamb, lr: 0.02}
+  lamb-with-options:
+    <<: *optimizer-case
+    optimizer:
+      {type: lamb, lr: 0.05, betas: [0.8, 0.9], eps: 0.001, weight_decay: 0.1, no_decay: [biases], clip_norm: 0.5,
+       groups: [{match: ["0"], lr: 0.01}]}
+    schedule: {type: one_cycle, pct_start: 0.5}
+  muon:
+    samples: {input: {normal: [2, 4, 3]}, target: *class}
+    model: [conv2d: {channels: 3, kernel: 2}, tanh, flatten, linear: {units: 2}, tanh, linear: {units: 5}, linear: {units: 3}]
+    loss: cross_entropy
+    train: {epochs: 3}
+    optimizer: {type: muon, lr: 0.02, eps: 0.001, weight_decay: 0.1, adamw_for: ["6"]}
+  muon-with-options:
+    <<: *optimizer-case
+    model: [linear: {units: 6}, layer_norm, tanh, linear: {units: 3}]
+    optimizer:
+      {type: muon, lr: 0.02, eps: 0.001, momentum: 0.8, nesterov: false, ns_steps: 3, adjust_lr_fn: original,
+       clip_norm: 0.5, groups: [{match: [0.weight], lr: 0.05, weight_decay: 0.2}]}
+
+  # Schedules, and the moving average. An epoch has two steps.
+  milestones: &schedule-case
+    <<: *optimizer-case
+    train: {epochs: 7}
+    schedule: {type: milestones, milestones: [1.5 epochs, 4 epochs], gamma: 0.3}
+  exponential:
+    <<: *schedule-case
+    schedule: {type: exponential, gamma: 0.7, step_size: 3}
+  one-cycle:
+    <<: *schedule-case
+    schedule: {type: one_cycle}
+  cosine-restarts:
+    <<: *schedule-case
+    schedule: {type: cosine_restarts, warmup: 3, period: 1.5 epochs, period_factor: 2, min_lr: 0.01}
+  warmup-stable-decay:
+    <<: *schedule-case
+    schedule: {type: wsd, warmup: 2 epochs, decay: 5, min_lr: 0.01}
+  plateau:
+    <<: *schedule-case
+    train: {epochs: 10}
+    schedule: {type: plateau, factor: 0.5, patience: 1, cooldown: 1, threshold: 0.3, min_lr: 0.02}
+  moving-average:
+    <<: *optimizer-case
+    model: [linear: {units: 3}, batch_norm, tanh, linear: {units: 3}]
+    ema: {decay: 0.8}
 
   # Named fields, branches and several losses.
   two-inputs-two-outputs:

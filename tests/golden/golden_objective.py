@@ -1,12 +1,12 @@
-"""A run file's losses and optimizer in PyTorch."""
+"""A run file's losses in PyTorch."""
 
 from collections.abc import Callable
 
 import torch
-from torch import Tensor, nn, optim
+from torch import Tensor
 from torch.nn import functional
 
-from golden_model import BATCH_NORMS, Config, Model, Value
+from golden_model import Config, Value
 
 # Each target's loss, and how much it counts in the mean's denominator: 0 if it is left out.
 Losses = tuple[Tensor, Tensor]
@@ -17,8 +17,6 @@ ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     "mae": functional.l1_loss,
     "huber": functional.huber_loss,
 }
-OPTIMIZERS = {"sgd": optim.SGD, "adam": optim.Adam, "adamw": optim.AdamW, "rmsprop": optim.RMSprop}
-NORMS = (*BATCH_NORMS.values(), nn.LayerNorm, nn.GroupNorm)
 
 
 def cross_entropy(
@@ -91,35 +89,3 @@ def named_terms(case: Config, last_layer: str) -> dict[str, Config]:
         return str(term.get("name", f"{term['output']}_{term['type']}" if shares_output else term["output"]))
 
     return {name(term): term for term in terms}
-
-
-class Optimizer:
-    """Sparse tables move by plain SGD or by SparseAdam, with neither decay nor clipping."""
-
-    def __init__(self, section: Config, model: Model) -> None:
-        options: Config = {"weight_decay": 0.0} | section
-        kind, no_decay = options.pop("type"), options.pop("no_decay", [])
-        self.clip_norm = options.pop("clip_norm", None)
-        self.dense: list[Tensor] = []
-        groups: list[Config] = []
-        tables: list[Tensor] = []
-        for module in model.modules.values():
-            for name, parameter in module.named_parameters():
-                if getattr(module, "sparse", False):
-                    tables.append(parameter)
-                elif all(parameter is not other for other in self.dense):
-                    roles = {"biases": "bias" in name, "norms": isinstance(module, NORMS)}
-                    decay = 0.0 if any(roles[role] for role in no_decay) else options["weight_decay"]
-                    groups.append({"params": [parameter], "weight_decay": decay})
-                    self.dense.append(parameter)
-        self.parts = [OPTIMIZERS[kind](groups, **options)]
-        if tables:
-            make, keys = (optim.SGD, {"lr"}) if kind == "sgd" else (optim.SparseAdam, {"lr", "betas", "eps"})
-            self.parts.append(make(tables, **{key: options[key] for key in keys & options.keys()}))
-
-    def step(self) -> None:
-        if self.clip_norm:
-            nn.utils.clip_grad_norm_(self.dense, self.clip_norm)
-        for part in self.parts:
-            part.step()
-            part.zero_grad()

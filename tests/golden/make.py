@@ -1,11 +1,11 @@
 """Trains each case of cases.yaml with PyTorch in float64, and writes golden.safetensors.
 
-Run it with a Python that has torch, numpy, safetensors and PyYAML. Under `CASE/` the file holds:
+Run it with a Python that has torch, timm, numpy, safetensors and PyYAML. Under `CASE/` the file holds:
 
     data/FIELD        the samples
     start/NAME        the initial weights
     scores            the loss of each step
-    trained/NAME      the weights after the last step
+    trained/NAME      the weights after the last step, or their moving average
     validation_loss   the loss over all samples, with the trained weights
     validation/LOSS   each of its terms
     outputs/LAYER     the trained model's outputs
@@ -20,7 +20,8 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from golden_model import Config, Model
-from golden_objective import Optimizer, mean_loss, named_terms, total_loss
+from golden_objective import mean_loss, named_terms, total_loss
+from golden_optimizer import Optimizer
 
 FOLDER = Path(__file__).parent
 SAMPLES = 7
@@ -63,14 +64,18 @@ def run_case(case: Config) -> dict[str, Tensor]:
     golden = {f"data/{name}": stored(values) for name, values in data.items()}
     golden |= {f"start/{name}": stored(tensor) for name, tensor in model.state().items()}
 
-    optimizer = Optimizer(case["optimizer"], model)
+    batches = torch.arange(SAMPLES).split(case["data"]["batch_size"])
+    optimizer = Optimizer(case, model, len(batches))
     scores = []
-    for rows in case["train"]["epochs"] * torch.arange(SAMPLES).split(case["data"]["batch_size"]):
-        values = model({name: field[rows] for name, field in data.items()}, training=True)
-        loss = total_loss(terms, values)
-        loss.backward()
-        optimizer.step()
-        scores.append(loss)
+    for _ in range(case["train"]["epochs"]):
+        for rows in batches:
+            values = model({name: field[rows] for name, field in data.items()}, training=True)
+            loss = total_loss(terms, values)
+            loss.backward()
+            optimizer.step()
+            scores.append(loss)
+        optimizer.end_epoch(total_loss(terms, model(data, training=False)).item())
+    optimizer.adopt_average()
     golden["scores"] = torch.stack(scores)
     golden |= {f"trained/{name}": tensor for name, tensor in model.state().items()}
 

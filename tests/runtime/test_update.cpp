@@ -55,7 +55,7 @@ ops::Update random_update(Random& random, const OptimizerSettings& settings, std
   const std::int64_t second_cut = random.between(first_cut, count);
   ops::Update op;
   op.settings = settings;
-  op.segments = {{{0, first_cut}, 0.1}, {{first_cut, second_cut}, 0}, {{second_cut, count}, 0.3}};
+  op.segments = {{{0, first_cut}, 0.1}, {{first_cut, second_cut}, 0, 0.25}, {{second_cut, count}, 0.3, 2}};
   op.gradient_divisor = 6;
   op.clip_norm = random.pick<double>({0, 0, 0.25 * std::sqrt(count), 1e6});  // none, one that binds, one that does not
   return op;
@@ -91,7 +91,10 @@ void check_steps(Device& device, Random& random, DType dtype, const OptimizerSet
       gradient = add_scaled(gradient, 1, part);
     }
     const double rate = 0.1 / step;
-    rig.write_control(control, {.learning_rate = rate, .optimizer_step = step});
+    OptimizerSettings now = settings;
+    const bool cycles = step == 2 && settings.kind != OptimizerKind::rmsprop && stored > 1;
+    if (cycles) now.momentum = now.beta1 = 0.6;
+    rig.write_control(control, {.learning_rate = rate, .optimizer_step = step, .momentum = cycles ? 0.6 : -1});
     rig.write(totals, {1, weight, 0, 0});
     if (op.clip_norm > 0) rig.write(squared_norm, {dot(gradient, gradient)});
     rig.run();
@@ -100,9 +103,10 @@ void check_steps(Device& device, Random& random, DType dtype, const OptimizerSet
       gradient = scaled(gradient, op.gradient_divisor / weight);
       const double norm = std::sqrt(dot(gradient, gradient));
       if (op.clip_norm > 0) gradient = scaled(gradient, std::min(1.0, op.clip_norm / (norm + 1e-6)));
-      for (const ops::DecaySegment& segment : op.segments) {
+      for (const ops::UpdateSegment& segment : op.segments) {
         for (std::int64_t i = segment.values.begin; i < segment.values.end; ++i) {
-          plain_step(settings, {rate, segment.weight_decay, step}, gradient[i], state[0][i], state[1][i], state[2][i]);
+          plain_step(now, {rate * segment.rate_scale, segment.weight_decay, step}, gradient[i], state[0][i],
+                     state[1][i], state[2][i]);
         }
       }
       ++step;

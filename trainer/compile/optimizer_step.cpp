@@ -2,26 +2,27 @@
 
 #include "runtime/ops/elementwise.h"
 #include "runtime/ops/update.h"
+#include "trainer/compile/whole_tensor_step.h"
 
 namespace tutti {
 namespace {
 
 // Covers `values` of the flat parameters, counting from its start.
-std::vector<ops::DecaySegment> decay_segments(const OptimizerSpec& spec, const ParameterStore& state, Range values) {
-  std::vector<ops::DecaySegment> segments;
-  for (const StateTensor& tensor : state.tensors()) {
+std::vector<ops::UpdateSegment> update_segments(const ReplicaLayout& layout, Range values) {
+  std::vector<ops::UpdateSegment> segments;
+  for (const StateTensor& tensor : layout.state.tensors()) {
     if (tensor.place.region != Region::parameters) continue;
     const std::size_t end_byte = tensor.place.offset + round_up(tensor.type.bytes(), kAlignment);
     const auto end =
         std::min(static_cast<std::int64_t>(end_byte / size_of(tensor.type.dtype)), values.end) - values.begin;
     const std::int64_t begin = segments.empty() ? 0 : segments.back().values.end;
     if (end <= begin) continue;
-    const bool exempt = (tensor.role.is_bias && !spec.decay_biases) || (tensor.role.is_norm && !spec.decay_norms);
-    const double decay = exempt ? 0 : spec.weight_decay;
-    if (!segments.empty() && segments.back().weight_decay == decay) {
+    const Treatment& own = layout.treatments.at(tensor.name);
+    if (!segments.empty() && segments.back().weight_decay == own.weight_decay &&
+        segments.back().rate_scale == own.rate_scale) {
       segments.back().values.end = end;
     } else {
-      segments.push_back({{begin, end}, decay});
+      segments.push_back({{begin, end}, own.weight_decay, own.rate_scale});
     }
   }
   // Padding after the last tensor.
@@ -72,7 +73,7 @@ void add_dense_update(ReplicaGraph& graph, TensorId totals, TensorId squared_nor
     moments = {moments.end, moments.end + values.size()};
     ops::Update update;
     update.settings = optimizer.rule;
-    update.segments = decay_segments(optimizer, layout.state, values);
+    update.segments = update_segments(layout, values);
     update.gradient_divisor = layout.gradient_divisor;
     update.clip_norm = optimizer.clip_norm.value_or(0);
     std::vector<TensorId> inputs{graph.control, totals, optimizer.clip_norm ? squared_norm : kNoTensor};
@@ -108,8 +109,9 @@ void add_guard(ReplicaGraph& graph, const Tensor& totals, TensorId squared_norm)
 
 void add_optimizer_step(ReplicaGraph& graph, SparseTables& tables, const Tensor& totals) {
   const ReplicaLayout& layout = graph.layout;
-  const bool needs_norm = layout.flat_bytes() > 0 &&
-                          (graph.spec.optimizer.clip_norm || graph.spec.stop.skip_non_finite || layout.loss_scale);
+  const bool by_tensors = math::facts_of(graph.spec.optimizer.rule.kind).needs_whole_tensors;
+  const bool needs_norm = layout.flat_bytes() > 0 && (by_tensors || graph.spec.optimizer.clip_norm ||
+                                                      graph.spec.stop.skip_non_finite || layout.loss_scale);
   const bool is_summed = !layout.shares_dense || layout.members() > 1;
   graph.enter_layer(kAfterModel);
   const TensorId squared_norm = needs_norm ? add_squared_norm(graph, is_summed) : kNoTensor;
@@ -117,7 +119,11 @@ void add_optimizer_step(ReplicaGraph& graph, SparseTables& tables, const Tensor&
   add_guard(graph, totals, layout.loss_scale ? kNoTensor : squared_norm);
   tables.update(for_update);
   graph.enter_layer(kAfterModel);
-  add_dense_update(graph, for_update, squared_norm, is_summed || needs_norm);
+  if (!by_tensors) {
+    add_dense_update(graph, for_update, squared_norm, is_summed || needs_norm);
+  } else if (layout.flat_bytes() > 0) {
+    add_whole_tensor_step(graph, for_update, squared_norm);
+  }
 
   // In shared memory, this sum is also where a rank learns that the others have updated their parts.
   if (layout.splits_update()) {

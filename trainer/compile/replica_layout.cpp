@@ -31,11 +31,13 @@ ReplicaLayout::ReplicaLayout(const ResolvedRun& run)
     : RankSetting(run.setting),
       dtype(master_dtype(run.spec->precision)),
       state(run.model->parameters()),
+      treatments(assign_treatments(run.spec->optimizer, state)),
       exchange(run),
       longest_period(StepPlan(run).longest_period()),
       gradient_divisor(exchange.has_lone_loss() ? run.divisor_of(run.spec->losses[0])
                                                 : static_cast<double>(run.local_batch())),
-      shares_dense(shared && run.spec->sync.compression != Compression::powersgd) {
+      shares_dense(shared && run.spec->sync.compression != Compression::powersgd &&
+                   !math::facts_of(run.spec->optimizer.rule.kind).needs_whole_tensors) {
   const SyncSpec& sync = run.spec->sync;
   is_sharded = sync.shard_optimizer && members() > 1;
   const std::int64_t line = values(kAlignment);

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "trainer/compile/exchange.h"
+#include "trainer/compile/parameter_groups.h"
 
 namespace tutti {
 
@@ -12,6 +13,7 @@ struct ReplicaLayout : RankSetting {
 
   DType dtype;  // of the parameters
   ParameterStore state;
+  std::map<std::string, Treatment> treatments;
   Exchange exchange;
   std::int64_t longest_period;
   // Gradients are those of the summed loss over this, which keeps them near the mean's size until the update.
@@ -48,6 +50,8 @@ struct ReplicaLayout : RankSetting {
 
   // With the padding.
   [[nodiscard]] std::size_t flat_bytes() const { return buckets.empty() ? 0 : bytes(buckets.front().end); }
+  // The moving average of the parameters follows them in their region, in the same order.
+  [[nodiscard]] std::size_t ema_offset() const { return flat_bytes(); }
   [[nodiscard]] std::size_t own_gradient_offset() const { return shares_dense ? place.local_rank * flat_bytes() : 0; }
   [[nodiscard]] std::size_t moment_bytes() const;
 };

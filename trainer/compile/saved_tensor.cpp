@@ -22,6 +22,12 @@ SavedTensor saved(std::string name, const TensorType& type, Place place) {
 
 std::string weights_name(const std::string& tensor) { return "weights/" + escaped(tensor); }
 
+std::string ema_name(const std::string& tensor) { return "ema/" + escaped(tensor); }
+
+std::string scored_name(const io::CheckpointReader& checkpoint, const std::string& tensor) {
+  return checkpoint.contains(ema_name(tensor)) ? ema_name(tensor) : weights_name(tensor);
+}
+
 SavedTensor optimizer_state(const StateTensor& tensor, const std::string& what, const Tensor& state) {
   return saved("optimizer/" + escaped(tensor.name) + "/" + what, state.type, state.place);
 }

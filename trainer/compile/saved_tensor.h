@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "io/checkpoint/checkpoint_file.h"
 #include "runtime/graph/parameter_store.h"
 
 namespace tutti {
@@ -21,6 +22,9 @@ struct SavedTensor : StateTensor {
 
 // Where a checkpoint holds one of the model's tensors.
 std::string weights_name(const std::string& tensor);
+std::string ema_name(const std::string& tensor);
+// Where it holds what validation has scored: the moving average, if the tensor has one.
+std::string scored_name(const io::CheckpointReader& checkpoint, const std::string& tensor);
 
 // What the optimizer or a sync strategy keeps for one of them.
 SavedTensor optimizer_state(const StateTensor& tensor, const std::string& what, const Tensor& state);

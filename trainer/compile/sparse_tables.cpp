@@ -72,6 +72,10 @@ void SparseTables::update(TensorId totals) {
   }
   for (const Table& table : tables_) {
     graph_.enter_layer(table.layer);
+    for (const StateTensor& tensor : graph_.layout.state.tensors()) {
+      if (tensor.place.region == Region::tables && tensor.place.offset == graph_.tensor(table.weight).place.offset)
+        op.rate_scale = graph_.layout.treatments.at(tensor.name).rate_scale;
+    }
     graph_.add_node(make_op<ops::UpdateRows>(op), {table.values, table.ids, graph_.control, totals},
                     {table.weight, table.moments});
   }

@@ -15,6 +15,7 @@
 #include "runtime/passes/side_queue.h"
 #include "runtime/passes/verify.h"
 #include "trainer/compile/idle_step.h"
+#include "trainer/compile/moving_average.h"
 #include "trainer/compile/optimizer_step.h"
 
 namespace tutti {
@@ -67,6 +68,7 @@ class StepBuilder {
       graph_.enter_layer(kAfterModel);
       if (spec_.stop.skip_non_finite) skip_step_if_non_finite(tables);
       sync_.add_update(graph_, tables, stage_);
+      if (spec_.ema && stage_.ends_period()) add_moving_average(graph_, *spec_.ema);
     }
     verify(graph_);
     return std::move(static_cast<Graph&>(graph_));

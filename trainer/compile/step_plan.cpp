@@ -1,6 +1,7 @@
 #include "trainer/compile/step_plan.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace tutti {
 
@@ -84,18 +85,31 @@ bool StepPlan::measures_norms(std::int64_t iteration) const {
   return is_due && ends_optimizer_step(iteration);
 }
 
-ops::StepControl StepPlan::control_for(std::int64_t iteration) const {
+ops::StepControl StepPlan::control_for(std::int64_t iteration, std::int64_t cuts) const {
   const std::int64_t step = steps_before(iteration + 1);
   const Range local_batch = run_.order.local_batch(iteration);
   const Range period = period_of(iteration);
+  const RunSteps steps{steps_before(run_.iterations), spec_.optimizer_steps(run_.order.batches_per_epoch())};
   return {.samples = local_batch.size(),
           .first_sample = local_batch.begin,
-          .learning_rate = spec_.schedule.learning_rate(
-              step - 1, {steps_before(run_.iterations), spec_.optimizer_steps(run_.order.batches_per_epoch())}),
+          .learning_rate = spec_.schedule.learning_rate(step - 1, steps, cuts),
           .optimizer_step = static_cast<double>(step),
           .replica_weight = replica_weight(period),
           .period_step = iteration - period.begin,
-          .measures = measures_norms(iteration) ? 1 : 0};
+          .measures = measures_norms(iteration) ? 1 : 0,
+          .momentum = spec_.schedule.momentum(step - 1, steps).value_or(-1),
+          .period_optimizer_steps = static_cast<double>(steps_before(period.end) - steps_before(period.begin))};
+}
+
+std::optional<std::int64_t> StepPlan::validation_due_in(Range period) const {
+  if (!run_.validation_order) return std::nullopt;
+  if (period.end == run_.iterations) return period.end;
+  const auto epoch = static_cast<double>(run_.order.batches_per_epoch());
+  const auto count_at = [&](std::int64_t done) { return std::floor(spec_.stop.validate_every.times_in(done, epoch)); };
+  for (std::int64_t done = period.end; done > period.begin; --done) {
+    if (count_at(done) > count_at(done - 1)) return done;
+  }
+  return std::nullopt;
 }
 
 // Replicas that got no sample in the period are left out of its means. Only an epoch's last batch is short, so the

@@ -31,7 +31,10 @@ class StepPlan {
   [[nodiscard]] Range period_of(std::int64_t iteration) const;
   [[nodiscard]] Stage stage_of(std::int64_t iteration) const;
   [[nodiscard]] Stage validation_stage(std::int64_t batch) const;
-  [[nodiscard]] ops::StepControl control_for(std::int64_t iteration) const;
+  // `cuts` are those that a plateau schedule has made so far.
+  [[nodiscard]] ops::StepControl control_for(std::int64_t iteration, std::int64_t cuts = 0) const;
+  // The last iteration in this period after which a validation is due, counted from 1.
+  [[nodiscard]] std::optional<std::int64_t> validation_due_in(Range period) const;
   // The optimizer steps that the iterations before this one have begun.
   [[nodiscard]] std::int64_t steps_before(std::int64_t iteration) const;
   [[nodiscard]] bool ends_optimizer_step(std::int64_t iteration) const;

@@ -30,7 +30,7 @@ TrainingPlan::TrainingPlan(ResolvedRun resolved)
     for (const Node& node : graph.nodes()) sent += sending_of(graph, node, layout, false).rank_bytes;
     stages[stage] = {std::move(graph), std::move(arena), static_cast<std::int64_t>(sent)};
   }
-  bytes[Region::parameters] = layout.flat_bytes();
+  bytes[Region::parameters] = layout.flat_bytes() + (spec().ema ? layout.ema_offset() : 0);
   bytes[Region::gradients] = layout.sharers() * layout.flat_bytes();
   bytes[Region::sync] = sync->state_bytes();
   bytes[Region::moments] = layout.moment_bytes() * static_cast<std::size_t>(math::moment_count(spec().optimizer.rule));

@@ -153,7 +153,7 @@ void SavedRun::read_weights(const ParameterStore& state, const WeightStore& dest
     for_each_piece(tensor, [&](const Piece& piece) {
       if (!destination.wants(piece)) return;
       std::vector<double> values(piece.type.count());
-      checkpoint->read(weights_name(tensor.name), tensor.type.shape, DType::f64, piece.rows, values.data());
+      checkpoint->read(scored_name(*checkpoint, tensor.name), tensor.type.shape, DType::f64, piece.rows, values.data());
       destination.store(piece, values);
     });
   }

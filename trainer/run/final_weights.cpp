@@ -41,8 +41,11 @@ void FinalWeights::write(const io::Progress& end) {
 }
 
 void FinalWeights::write_present(const std::filesystem::path& path) {
-  save_weights(session_.plan().layout.state, path,
-               [&](const StateTensor& piece) { return session_.replica().fetch(piece); });
+  const ReplicaLayout& layout = session_.plan().layout;
+  save_weights(layout.state, path, [&](StateTensor piece) {
+    if (spec_.ema && piece.place.region == Region::parameters) piece.place.offset += layout.ema_offset();
+    return session_.replica().fetch(piece);
+  });
 }
 
 void FinalWeights::write_from_checkpoint(std::int64_t iteration) {
@@ -60,8 +63,8 @@ void save_checkpoint_weights(const ParameterStore& state, const io::CheckpointRe
   save_weights(state, path, [&](const StateTensor& piece) {
     std::int64_t& done = rows_done[piece.name];
     std::vector<double> values(piece.type.count());
-    checkpoint.read(weights_name(piece.name), shapes.at(piece.name), DType::f64, {done, done + piece.type.shape[0]},
-                    values.data());
+    checkpoint.read(scored_name(checkpoint, piece.name), shapes.at(piece.name), DType::f64,
+                    {done, done + piece.type.shape[0]}, values.data());
     done = (done + piece.type.shape[0]) % shapes.at(piece.name)[0];
     return values;
   });

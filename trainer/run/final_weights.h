@@ -10,7 +10,8 @@ namespace tutti {
 void save_checkpoint_weights(const ParameterStore& state, const io::CheckpointReader& checkpoint,
                              const std::string& path);
 
-// Writes model.safetensors, on rank 0: the last weights, or under early stopping those of the best validation.
+// Writes model.safetensors, on rank 0: the last weights, or under early stopping those of the best validation. With
+// a moving average, they are that average.
 class FinalWeights {
  public:
   explicit FinalWeights(Session& session) : spec_(session.spec()), session_(session) {}

@@ -20,7 +20,9 @@ Replica::Replica(const TrainingPlan& plan, Device& device, std::byte* shared_mem
       bases_.values[region] = memory_.emplace_back(device.allocate(bytes.values[region])).get();
     }
   }
-  for (auto& [stage, program] : programs_) program.bind(bases_);
+  RegionBases for_validation = bases_;
+  if (plan.spec().ema) for_validation[Region::parameters] += plan.layout.ema_offset();
+  for (auto& [stage, program] : programs_) program.bind(stage.is_training() ? bases_ : for_validation);
 }
 
 std::size_t Replica::shared_bytes(const TrainingPlan& plan) {

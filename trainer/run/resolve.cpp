@@ -28,7 +28,9 @@ std::int64_t total_iterations(const RunSpec& spec, const io::BatchOrder& order) 
 void check_schedule(const RunSpec& spec, std::int64_t iterations, std::int64_t batches_per_epoch) {
   const RunSteps run{std::llround(spec.optimizer_steps(iterations)), spec.optimizer_steps(batches_per_epoch)};
   double step = static_cast<double>(run.all) / 2;
-  if (const auto patience = spec.stop.patience) step = std::min(step, static_cast<double>(*patience) * run.per_epoch);
+  const double between_validations =
+      spec.stop.validate_every.steps(static_cast<double>(batches_per_epoch)) * spec.optimizer_steps(1);
+  if (spec.stop.patience) step = std::min(step, static_cast<double>(*spec.stop.patience) * between_validations);
   spec.schedule.check_lasts_until(static_cast<std::int64_t>(step), run, spec.path);
 }
 
@@ -57,6 +59,10 @@ void check_model(const RunSpec& spec, const Model& model) {
       state.table_bytes() > 0 && !optimizer.steps_sparse_tables) {
     reject("{}: {} cannot step a sparse embedding; use sgd, adam or adamw, or remove 'sparse'", spec.path,
            optimizer.name);
+  }
+  if (spec.ema && state.table_bytes() > 0) {
+    reject("{}: ema would have to touch every row of a sparse embedding in each step. Remove 'ema' or 'sparse'",
+           spec.path);
   }
   std::vector<std::string> names;
   for (const LayerSummary& layer : model.layers()) names.push_back(layer.name);

@@ -83,14 +83,14 @@ void TrainingLoop::run_period(Range period) {
   progress_.optimizer_step = step_plan_.steps_before(period.end);
 
   const bool is_last = period.end == parts_.plan.run.iterations;
-  const std::int64_t epoch_length = parts_.train.order.batches_per_epoch();
-  const bool validates =
-      parts_.validation.batches != nullptr && (is_last || period.end / epoch_length > period.begin / epoch_length);
+  const std::optional<std::int64_t> due = step_plan_.validation_due_in(period);
+  const bool validates = parts_.validation.batches != nullptr && due;
   if (!validates && agreed_ == Request::go_on) return;
   drain();
   bool is_best = false;
   if (validates) {
-    end_.validation = validate(period.end);
+    end_.validation = validate(period.end, *due);
+    track_plateau(spec_, *end_.validation, progress_.plateau);
     is_best = track_best(spec_.stop, *end_.validation, progress_);
     agree(own_request({}));
   }
@@ -121,7 +121,7 @@ void TrainingLoop::submit(std::int64_t iteration) {
   }
   if (batch == nullptr) return;
   loads_[iteration % loads_.size()] = batch->seconds;
-  steps_.submit(stage, step_plan_.control_for(iteration), *batch, waits);
+  steps_.submit(stage, step_plan_.control_for(iteration, progress_.plateau.cuts), *batch, waits);
 
   // This wakes the loader, which may take the rank's only core at once.
   watch.lap();
@@ -133,7 +133,7 @@ void TrainingLoop::submit(std::int64_t iteration) {
 void TrainingLoop::report_oldest() {
   const StepResult result = steps_.finish();
   const std::int64_t iteration = reported_++;
-  const ops::StepControl control = step_plan_.control_for(iteration);
+  const ops::StepControl control = step_plan_.control_for(iteration, progress_.plateau.cuts);
   const Range period = step_plan_.period_of(iteration);
   const bool ends_period = reported_ == period.end;
   const bool ends_step = step_plan_.ends_optimizer_step(iteration);
@@ -207,7 +207,7 @@ void TrainingLoop::drain() {
   agree();
 }
 
-ValidationReport TrainingLoop::validate(std::int64_t iterations_done) {
+ValidationReport TrainingLoop::validate(std::int64_t iterations_done, std::int64_t due) {
   report_phase(RankPhase::validating, iterations_done);
   const Feed& feed = parts_.validation;
   EachLoss totals;
@@ -232,11 +232,7 @@ ValidationReport TrainingLoop::validate(std::int64_t iterations_done) {
   agree();
 
   // A period may run a little into the next epoch; the score still belongs to the one that ended.
-  const std::int64_t epoch_length = parts_.train.order.batches_per_epoch();
-  const bool is_last = iterations_done == parts_.plan.run.iterations;
-  ValidationReport report{iterations_done,
-                          is_last ? ceil_div(iterations_done, epoch_length) : iterations_done / epoch_length,
-                          feed.order.samples};
+  ValidationReport report{iterations_done, ceil_div(due, parts_.train.order.batches_per_epoch()), feed.order.samples};
   scores_.score(totals, report);
   tell_listeners([&](Listener& listener) { listener.on_validation(report); });
   return report;

@@ -54,7 +54,7 @@ class TrainingLoop {
   void check_finite(const IterationReport& report, const StepResult& result);
   void drain();
   void check_files();
-  ValidationReport validate(std::int64_t iterations_done);
+  ValidationReport validate(std::int64_t iterations_done, std::int64_t due);
   void save(bool is_best);
   void stop();
 

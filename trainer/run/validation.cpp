@@ -5,6 +5,14 @@
 #include "runtime/ops/class_counts.h"
 
 namespace tutti {
+namespace {
+
+double chosen_value(const StopSpec& spec, const ValidationReport& report) {
+  if (spec.metric == Metric::loss) return report.loss.value_or(NAN);
+  return (spec.metric == Metric::accuracy ? report.accuracy : report.mean_iou).value_or(NAN);
+}
+
+}  // namespace
 
 ValidationScores::ValidationScores(const ResolvedRun& run, Replica& replica, Communicator& communicator)
     : run_(run),
@@ -52,8 +60,7 @@ std::optional<double> ValidationScores::mean_iou() {
 
 bool track_best(const StopSpec& spec, const ValidationReport& report, io::Progress& progress) {
   const bool is_loss = spec.metric == Metric::loss;
-  const double value =
-      (is_loss ? report.loss : (spec.metric == Metric::accuracy ? report.accuracy : report.mean_iou)).value_or(NAN);
+  const double value = chosen_value(spec, report);
   const double gain = is_loss ? progress.best_value - value : value - progress.best_value;
   if (!std::isfinite(value) || (progress.best_iteration > 0 && gain <= spec.min_delta)) {
     ++progress.validations_since_best;
@@ -63,6 +70,19 @@ bool track_best(const StopSpec& spec, const ValidationReport& report, io::Progre
   progress.best_value = value;
   progress.validations_since_best = 0;
   return true;
+}
+
+void track_plateau(const RunSpec& spec, const ValidationReport& report, io::Plateau& plateau) {
+  if (spec.schedule.kind != Schedule::Kind::plateau) return;
+  const PlateauRule& rule = spec.schedule.plateau;
+  const double value = chosen_value(spec.stop, report);
+  const double gain = spec.stop.metric == Metric::loss ? plateau.best - value : value - plateau.best;
+  const bool is_better =
+      std::isfinite(value) && (std::isnan(plateau.best) || gain > rule.threshold * std::abs(plateau.best));
+  if (is_better) plateau.best = value;
+  plateau.misses = is_better || plateau.cooldown > 0 ? 0 : plateau.misses + 1;
+  if (plateau.cooldown > 0) --plateau.cooldown;
+  if (plateau.misses > rule.patience) plateau = {plateau.best, 0, rule.cooldown, plateau.cuts + 1};
 }
 
 }  // namespace tutti

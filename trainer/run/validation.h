@@ -28,6 +28,9 @@ class ValidationScores {
 // Counts a validation into the run's progress, and says whether it is the best so far.
 bool track_best(const StopSpec& spec, const ValidationReport& report, io::Progress& progress);
 
+// As PyTorch's ReduceLROnPlateau counts. Under another schedule it does nothing.
+void track_plateau(const RunSpec& spec, const ValidationReport& report, io::Plateau& plateau);
+
 inline bool is_out_of_patience(const StopSpec& spec, const io::Progress& progress) {
   return spec.patience && progress.validations_since_best >= *spec.patience;
 }

@@ -64,6 +64,10 @@ StopSpec read_stops(const Setting& train, const CheckpointSpec& checkpoint, bool
       limit->complain("needs checkpoints, or the work would be lost; remove 'checkpoint: false'");
     spec.time_limit = read_duration(*limit);
   }
+  if (const auto every = train.find("validate_every")) {
+    if (!validates) every->complain("needs data.validation");
+    spec.validate_every = read_length(*every, 1);
+  }
   const Setting metric = train.get("metric", "loss");
   spec.metric =
       metric.choice<Metric>({{"loss", Metric::loss}, {"accuracy", Metric::accuracy}, {"mean_iou", Metric::mean_iou}});

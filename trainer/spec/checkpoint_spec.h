@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "io/formats/yaml/setting.h"
+#include "trainer/spec/schedule.h"
 
 namespace tutti {
 
@@ -17,9 +17,10 @@ struct CheckpointSpec {
 
 enum class Metric : std::uint8_t { loss, accuracy, mean_iou };
 
-// What ends a run before its last iteration.
+// How a run is judged, and what ends it before its last iteration.
 struct StopSpec {
   std::optional<double> time_limit;
+  ScheduleLength validate_every{1, true};  // in iterations, or in epochs
   Metric metric = Metric::loss;
   std::optional<std::int64_t> patience;
   double min_delta = 0;

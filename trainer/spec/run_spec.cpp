@@ -67,8 +67,8 @@ std::string read_output(const Setting& run, const std::filesystem::path& run_fil
 }  // namespace
 
 void allow_run_keys(const Setting& run) {
-  run.allow({"seed", "device", "gpu", "precision", "data", "model", "loss", "losses", "optimizer", "schedule", "sync",
-             "train", "init", "freeze", "checkpoint", "log", "profile", "output"});
+  run.allow({"seed", "device", "gpu", "precision", "data", "model", "loss", "losses", "optimizer", "schedule", "ema",
+             "sync", "train", "init", "freeze", "checkpoint", "log", "profile", "output"});
 }
 
 std::uint64_t read_seed(const Setting& seed) { return seed.integer(0, std::numeric_limits<std::int64_t>::max()); }
@@ -104,11 +104,15 @@ RunSpec read_run_spec(Value document, const std::vector<std::string>& overrides,
   if (folder.empty() && run_file(beside) == path && io::is_there(record_file(beside))) copies = beside;
   read_data_model_and_losses(run, was_stored ? read_seed({*stored_seed, "seed"}) : spec.seed, copies, spec);
   spec.optimizer = read_optimizer(run.at("optimizer"));
-  spec.schedule = read_schedule(run.get("schedule", "{}"), spec.optimizer.learning_rate);
+  const Setting schedule = run.get("schedule", "{}");
+  spec.schedule = read_schedule(schedule, spec.optimizer);
+  if (spec.schedule.kind == Schedule::Kind::plateau && !spec.data.validation)
+    schedule.complain("follows the validation scores, and so needs data.validation");
+  if (const auto ema = run.find("ema")) spec.ema = read_ema(*ema);
   const Setting sync = run.get("sync", "{}");
 
   const Setting train = run.at("train");
-  train.allow({"epochs", "iterations", "time_limit", "metric", "early_stopping", "on_nan"});
+  train.allow({"epochs", "iterations", "time_limit", "validate_every", "metric", "early_stopping", "on_nan"});
   spec.length_is_epochs = train.find("epochs").has_value();
   spec.length =
       train.one_of("epochs", "iterations").integer(1, spec.length_is_epochs ? kLargestCount : kMostIterations);
@@ -123,6 +127,11 @@ RunSpec read_run_spec(Value document, const std::vector<std::string>& overrides,
   spec.stop = read_stops(train, spec.checkpoint, std::ranges::any_of(spec.losses, has_accuracy),
                          spec.data.validation.has_value());
   spec.sync = read_sync(sync, spec.precision, spec.stop.skip_non_finite);
+  if (const math::OptimizerFacts& facts = math::facts_of(spec.optimizer.rule.kind);
+      facts.needs_whole_tensors && spec.sync.shard_optimizer) {
+    sync.at("shard_optimizer")
+        .complain(fmt::format("cuts tensors apart, but {} steps each as a whole. Remove it, or use adamw", facts.name));
+  }
   spec.device.gpu.timeout_seconds = sync.get("timeout", "600").number(kPositive);
   spec.log = read_log(run.get("log", "{}"));
   spec.profile = read_profile(run);

@@ -41,6 +41,7 @@ struct RunSpec {
   bool names_outputs = false;  // else there is one, which predictions and exports call `predictions`
   OptimizerSpec optimizer;
   Schedule schedule;
+  std::optional<EmaSpec> ema;
   SyncSpec sync;
   std::int64_t length = 1;
   bool length_is_epochs = false;

@@ -139,7 +139,8 @@ KernelPointer update_rows(const ops::UpdateRows& op, const KernelRequest& reques
     const auto& control = *operands.in<ops::StepControl>(ops::UpdateRows::kControl);
     const double weight = operands.in<ops::LossTotals>(ops::UpdateRows::kTotals)->weight;
     if (weight == 0) return;
-    const math::RowRule<T> rule(op.settings, control.learning_rate, control.optimizer_step,
+    const math::RowRule<T> rule(math::with_momentum(op.settings, control.momentum),
+                                control.learning_rate * op.rate_scale, control.optimizer_step,
                                 op.gradient_divisor / weight);
     T* table = operands.out<T>(0);
     T* moments = operands.out<T>(1);

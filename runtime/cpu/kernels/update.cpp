@@ -63,11 +63,12 @@ template <class T>
 ops::UpdateNorms update_range(const ops::Update& op, T scale, Range own, bool measures, const Operands& operands) {
   const auto& control = *operands.in<ops::StepControl>(ops::Update::kControl);
   ops::UpdateNorms norms;
-  for (const ops::DecaySegment& segment : op.segments) {
+  for (const ops::UpdateSegment& segment : op.segments) {
     const Range range{std::max(own.begin, segment.values.begin), std::min(own.end, segment.values.end)};
     if (range.size() <= 0) continue;
-    const math::UpdateRates rates{control.learning_rate, segment.weight_decay, control.optimizer_step};
-    math::with_update_rule<T>(op.settings, rates, [&](auto rule) {
+    const math::UpdateRates rates{control.learning_rate * segment.rate_scale, segment.weight_decay,
+                                  control.optimizer_step};
+    math::with_update_rule<T>(math::with_momentum(op.settings, control.momentum), rates, [&](auto rule) {
       const auto apply = [&](Range values) { apply_rule(rule, scale, values, operands); };
       if (!measures) return apply(range);
       apply_and_measure<T>(range, operands, norms, std::cref(apply));

@@ -66,9 +66,10 @@ struct AddToRow {
 // Once, since it takes powers in fp64.
 template <class T>
 __global__ void work_out_rule(math::RowRule<T>* rule, math::OptimizerSettings settings, const StepControl* control,
-                              const ops::LossTotals* totals, double gradient_divisor) {
+                              const ops::LossTotals* totals, double gradient_divisor, double rate_scale) {
   if (threadIdx.x > 0) return;
-  *rule = {settings, control->learning_rate, control->optimizer_step, gradient_divisor / totals->weight};
+  *rule = {math::with_momentum(settings, control->momentum), control->learning_rate * rate_scale,
+           control->optimizer_step, gradient_divisor / totals->weight};
 }
 
 template <class T>
@@ -183,8 +184,8 @@ KernelPointer update_rows(const ops::UpdateRows& op, const KernelRequest& reques
         [=, once = launch_for(request, 1)](const Operands& operands) {
           auto* rule = reinterpret_cast<math::RowRule<T>*>(operands.workspace + sums.workspace_bytes());
           const auto* totals = operands.in<ops::LossTotals>(Op::kTotals);
-          once(work_out_rule<T>, rule, op.settings, operands.in<StepControl>(Op::kControl), totals,
-               op.gradient_divisor);
+          once(work_out_rule<T>, rule, op.settings, operands.in<StepControl>(Op::kControl), totals, op.gradient_divisor,
+               op.rate_scale);
           sums(operands, StepRow<T>{rule, totals, operands.out<T>(0), operands.out<T>(1), width});
         },
         sums.workspace_bytes() + sizeof(math::RowRule<T>));

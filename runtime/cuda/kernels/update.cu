@@ -23,13 +23,14 @@ struct ScaledRule {
 // One block for each piece. Its first thread works out the rule, which takes powers and roots in fp64.
 // `squares` is null, or gets two sums for each block: of the gradients' plain sum, and of the change.
 template <class T, class Rule>
-__global__ void apply_rule(const ops::DecaySegment* pieces, StepInputs step, Terms<T> gradients, T* weights, T* first,
+__global__ void apply_rule(const ops::UpdateSegment* pieces, StepInputs step, Terms<T> gradients, T* weights, T* first,
                            T* second, double* squares) {
   if (step.totals->weight == 0) return;
-  const ops::DecaySegment piece = pieces[blockIdx.x];
+  const ops::UpdateSegment piece = pieces[blockIdx.x];
   auto* shared = shared_memory<ScaledRule<T, Rule>>();
   if (threadIdx.x == 0) {
-    *shared = {Rule(step.settings, {step.control->learning_rate, piece.weight_decay, step.control->optimizer_step}),
+    *shared = {Rule(math::with_momentum(step.settings, step.control->momentum),
+                    {step.control->learning_rate * piece.rate_scale, piece.weight_decay, step.control->optimizer_step}),
                T(math::clipped_scale(step.gradient_divisor / step.totals->weight, step.squared_norm, step.clip_norm))};
   }
   __syncthreads();
@@ -100,11 +101,11 @@ __global__ void adapt_scale(const double* squared_norm, ops::LossTotals* for_upd
 }
 
 // Cuts the segments at each multiple of `length`.
-std::vector<ops::DecaySegment> cut(const std::vector<ops::DecaySegment>& segments, std::int64_t length) {
-  std::vector<ops::DecaySegment> pieces;
-  for (const ops::DecaySegment& segment : segments) {
+std::vector<ops::UpdateSegment> cut(const std::vector<ops::UpdateSegment>& segments, std::int64_t length) {
+  std::vector<ops::UpdateSegment> pieces;
+  for (const ops::UpdateSegment& segment : segments) {
     for (std::int64_t begin = segment.values.begin; begin < segment.values.end; begin = pieces.back().values.end) {
-      pieces.push_back({{begin, std::min(round_up(begin + 1, length), segment.values.end)}, segment.weight_decay});
+      pieces.emplace_back(segment).values = {begin, std::min(round_up(begin + 1, length), segment.values.end)};
     }
   }
   return pieces;
@@ -116,7 +117,7 @@ KernelPointer update_by(const ops::Update& op, const KernelRequest& request) {
   const std::int64_t count = request.output(0).count();
   const Launch flat = launch_for_packs<T>(request, count);
   const auto length = round_up<std::int64_t>(ceil_div<std::int64_t>(count, flat.grid.x), kBlockSize * kPackSize<T>);
-  const std::vector<ops::DecaySegment> pieces = cut(op.segments, length);
+  const std::vector<ops::UpdateSegment> pieces = cut(op.segments, length);
   const auto blocks = static_cast<unsigned>(pieces.size());
   const Launch launch{request.stream, dim3(blocks), std::max(sizeof(ScaledRule<T, Rule>), kBlockSumBytes<2>)};
   const bool gives_norms = Op::gives_norms(request.node);

@@ -92,6 +92,19 @@ model: [{linear: {units: 17}}, sigmoid, {linear: {units: 3}}]
 loss: mae
 optimizer: {type: sgd, lr: 0.05}
 )"},
+    Recipe{"lamb", kVectors, "fractions", R"(
+model: [{linear: {units: 5}}, tanh, {linear: {units: 3, bias: false}}]
+loss: mse
+optimizer: {type: lamb, lr: 0.01, eps: 0.01, weight_decay: 0.1, no_decay: [biases]}
+ema: {decay: 0.5}
+)",
+           "fp32 fp64"},
+    Recipe{"muon", kVectors, "fractions", R"(
+model: [{linear: {units: 3}}]
+loss: mse
+optimizer: {type: muon, lr: 0.01, eps: 0.01, ns_steps: 2}
+)",
+           "fp32 fp64"},
     Recipe{"binary", kVectors, "fractions", R"(
 model: [{linear: {units: 3}}]
 loss: {type: binary_cross_entropy, pos_weight: 2}

@@ -196,9 +196,8 @@ void OutputFolder::settle_changes(const RunSpec& spec, const io::BatchOrder& ord
   if (start_.iteration > iterations) {
     refuse(fmt::format("it has trained for {} iterations, and train now asks for {}", start_.iteration, iterations));
   }
-  const bool follows_length =
-      spec.schedule.kind == Schedule::Kind::linear || spec.schedule.kind == Schedule::Kind::cosine;
-  if (follows_length && iterations < earlier_length_ * (earlier_length_is_epochs_ ? order.batches_per_epoch() : 1)) {
+  if (spec.schedule.follows_run_length() &&
+      iterations < earlier_length_ * (earlier_length_is_epochs_ ? order.batches_per_epoch() : 1)) {
     std::ranges::move(std::exchange(changes_.length, {}), std::back_inserter(changes_.tuning));
   }
   if (changes_.rescores) record_.validation = {};
@@ -225,7 +224,9 @@ void OutputFolder::settle_changes(const RunSpec& spec, const io::BatchOrder& ord
   const bool lacks_best = !is_over && spec.stop.patience && start_.best_iteration > 0 &&
                           start_.best_iteration < start_.iteration && !checkpoints_.find(start_.best_iteration);
   if (!changes_.rescores && !lacks_best) return;
-  start_ = {start_.iteration, start_.optimizer_step};
+  // The rate stays where the plateaus so far have left it.
+  const io::Plateau plateau = changes_.rescores ? io::Plateau{.cuts = start_.plateau.cuts} : start_.plateau;
+  start_ = {.iteration = start_.iteration, .optimizer_step = start_.optimizer_step, .plateau = plateau};
   notes_.push_back(fmt::format("the search for the best validation starts again{}",
                                changes_.rescores ? "" : ", since its checkpoint is gone"));
 }

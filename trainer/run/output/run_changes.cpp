@@ -28,7 +28,7 @@ Effect effect_of(const std::string& path) {
   static const std::vector<Rule> rules{
       {Effect::breaking, {"data.validation.fraction", "data.validation.by"}},  // they change the training samples too
       {Effect::rescoring, {"train.metric", "data.validation", "loss.weight", "losses.*.weight"}},
-      {Effect::tuning, {"train.on_nan", "train.early_stopping.min_delta", "gpu.tf32"}},
+      {Effect::tuning, {"train.on_nan", "train.validate_every", "train.early_stopping.min_delta", "gpu.tf32"}},
       {Effect::length, {"train.epochs", "train.iterations", "train.early_stopping"}},
       {Effect::free,
        {"device",
@@ -54,7 +54,8 @@ Effect effect_of(const std::string& path) {
         "sync.shard_optimizer"}},
       {Effect::tuning,
        {"precision", "schedule", "sync", "data.augment", "optimizer.lr", "optimizer.weight_decay", "optimizer.no_decay",
-        "optimizer.clip_norm", "optimizer.betas", "optimizer.eps", "optimizer.alpha", "optimizer.nesterov"}}};
+        "optimizer.clip_norm", "optimizer.betas", "optimizer.eps", "optimizer.alpha", "optimizer.nesterov",
+        "optimizer.groups", "optimizer.layer_decay", "optimizer.adjust_lr_fn", "optimizer.ns_steps"}}};
   for (const auto& [effect, keys] : rules) {
     for (const std::string& key : keys) {
       if (NamePattern(key, "", "").matches(path)) return effect;
@@ -68,6 +69,7 @@ Effect effect_of(const std::string& path, const std::string& old, const std::str
   if (path == "train.early_stopping.min_delta" && (now == kAbsent || (old == kAbsent && std::stod(now) == 0))) {
     return Effect::length;
   }
+  if (path.starts_with("ema.")) return old == kAbsent || now == kAbsent ? Effect::breaking : Effect::tuning;
   if (path.starts_with("init.") && now == kAbsent) return Effect::free;
   // Values that an earlier release took for numbers may be known as missing now.
   const bool is_fill = NamePattern("data.*.fill", "", "").matches(path) && !path.starts_with("data.augment.");

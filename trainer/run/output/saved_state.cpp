@@ -20,6 +20,10 @@ std::vector<SavedTensor> saved_tensors(const TrainingPlan& plan) {
     list.push_back({{weights_name(tensor.name), tensor.type, tensor.place, {}, {}}});
     // A captured model's buffer may be a mask of infinities, so write_tensor lets those through.
     list.back().role.is_statistic = tensor.role.is_statistic && plan.run.model->is_captured();
+    if (spec.ema && tensor.place.region == Region::parameters) {
+      const Place place{Region::parameters, layout.ema_offset() + tensor.place.offset};
+      list.push_back({{ema_name(tensor.name), tensor.type, place, {}, {}}});
+    }
     if (tensor.place.region == Region::tables && plan.bytes[Region::table_moments] > 0) {
       list.push_back(optimizer_state(tensor, "exp_avg_and_sq", table_moments({tensor.type, tensor.place})));
     }
