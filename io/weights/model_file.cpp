@@ -188,6 +188,7 @@ void read_description(const SafetensorsReader& file, ModelFile& model) {
   model.train = graph_in(graphs, "train");
   model.predict = graph_in(graphs, "predict");
   if (model.has_loss()) model.evaluate = graph_in(graphs, "evaluate");
+  if (model.has_loss() && graphs.contains("metrics")) model.metrics = graph_in(graphs, "metrics");
   if (model.predict.outputs.empty() || (!model.has_loss() && model.train.outputs.empty())) reject("it has no output");
   if (!std::ranges::equal(model.train.losses, model.evaluate.losses, {}, &FileGraph::Named::name,
                           &FileGraph::Named::name)) {

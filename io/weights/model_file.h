@@ -77,6 +77,7 @@ struct ModelFile {
   std::size_t input_count = 0;
   std::vector<State> state;
   FileGraph train, evaluate, predict;
+  FileGraph metrics;                               // empty unless some were captured. Each is one of its `losses`
   std::map<std::string, std::uint32_t> checksums;  // by tensor
 
   // Rejects a file that is damaged, or from a later release. Its graphs are checked further as they are built.

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -80,6 +81,32 @@ def test_two_ranks_train_as_pytorch_does(tmp_path):
     assert not torch.allclose(expected.users.weight, model.users.weight)
     torch.testing.assert_close(trained, dict(expected.state_dict()), rtol=1e-4, atol=1e-5, check_dtype=False)
     model.load_state_dict(trained, strict=True)
+
+
+def test_validation_reports_captured_metrics_of_a_rollout(tmp_path):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(4, 4), nn.Dropout(0.3), nn.Tanh())
+    data = {"now": torch.randn(SAMPLES, 4), "next": torch.randn(SAMPLES, 4), "later": torch.randn(SAMPLES, 4)}
+
+    def loss(model, batch):
+        return F.mse_loss(model(batch["now"]), batch["next"])
+
+    def metrics(model, batch):
+        errors = model(model(batch["now"])) - batch["later"]
+        hits = (errors.abs() < 1) & (batch["later"] > 0)
+        return {"rmse/lead_2": errors.square().mean(1).sqrt(), "hits": (hits.sum(), (batch["later"] > 0).sum())}
+
+    tutti.capture(model, tmp_path / "m.tutti", example=data, inputs=["now"], loss=loss, metrics=metrics)
+    settings = run_file(tmp_path, data, train={"epochs": 2, "metric": "hits", "goal": "max"})
+    settings["data"]["validation"] = str(shutil.copy(tmp_path / "data.h5", tmp_path / "test.h5"))
+    run = tutti.train(settings | {"metrics": [{"type": "mae", "target": "next", "by": []}]}, ranks=2, quiet=True)
+
+    model.load_state_dict(run.state_dict())
+    with torch.no_grad():
+        each, (hits, positives) = metrics(model.eval(), data).values()
+        expected = {"mae": F.l1_loss(model(data["now"]), data["next"]), "rmse/lead_2": each.mean(), "hits": hits / positives}
+    reported = run.events("validation")[-1]["metrics"]
+    torch.testing.assert_close({name: torch.tensor(value) for name, value in reported.items()}, expected)
 
 
 def test_a_killed_run_resumes_to_the_same_bits(tmp_path):

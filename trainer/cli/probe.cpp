@@ -48,6 +48,7 @@ class Probe {
   void write(const std::string& path) {
     run(file_->predict, false);
     if (file_->has_loss()) run(file_->evaluate, false);
+    if (!file_->metrics.losses.empty()) run(file_->metrics, false);
     run(file_->train, true);
     for (const StateTensor& tensor : state_.tensors()) {
       if (tensor.place.region == Region::statistics) fetch("state." + tensor.name, tensor.place, tensor.type);

@@ -23,11 +23,17 @@ Exchange::Exchange(const ResolvedRun& run) {
   const LossSpec* counted = run.segmentation_loss();
   const std::int64_t classes = counted == nullptr ? 0 : run.model->outputs()[counted->output].classes();
   class_counts = next({{ops::CountClasses::kRows, classes}, DType::f64});
-  const bool has_tiles = run.validation_order && run.validation_order->tiles > 1;
+  const bool has_tiles = std::ranges::any_of(run.validation_orders, [](const auto& order) { return order.tiles > 1; });
   for (const LossSpec& loss : spec.losses) {
     const std::int64_t samples = has_tiles && ops::is_dice(loss.settings.kind) ? run.local_batch() : 0;
     dice_sums.push_back(next(ops::Loss::dice_sums_type(samples, run.model->outputs()[loss.output].classes())));
   }
+  const auto room = [&](const Shape& sample) { return next({concatenate({run.local_batch()}, sample), dtype}); };
+  for (const auto& [output, target, weights] : run.comparisons) {
+    compared.push_back({room(run.predictor->outputs()[output].sample), room(run.fields[target].sample),
+                        weights ? std::optional(room(run.fields[*weights].sample)) : std::nullopt});
+  }
+  while (metric_sums.size() < spec.model.captured_metrics().size()) metric_sums.push_back(next({{2}, DType::f64}));
 }
 
 Tensor Exchange::next(TensorType type) {

@@ -16,6 +16,12 @@ struct Exchange {
     Tensor all;  // covers the others
   };
 
+  // What a validation step leaves for the host's metrics, row-major and in the parameters' dtype.
+  struct Compared {
+    Tensor output, target;
+    std::optional<Tensor> weights;
+  };
+
   Tensor control;
   std::vector<Tensor> fields;
   Totals step;
@@ -24,10 +30,12 @@ struct Exchange {
   Tensor drift;       // what ops::AdoptChange measures, over all ranks
   Tensor loss_scale;  // a copy, as the step left it
   Tensor squared_norm;
-  Tensor own_norms;               // of the values that this rank updates, where that is only some
-  Tensor earlier_statistics;      // to go back to when a step is skipped
-  Tensor class_counts;            // of a validation, if there is a class for each pixel; else it has no values
-  std::vector<Tensor> dice_sums;  // for each loss; without values unless it is dice, and validation takes tiles
+  Tensor own_norms;                 // of the values that this rank updates, where that is only some
+  Tensor earlier_statistics;        // to go back to when a step is skipped
+  Tensor class_counts;              // of a validation, if there is a class for each pixel; else it has no values
+  std::vector<Tensor> dice_sums;    // for each loss; without values unless it is dice, and validation takes tiles
+  std::vector<Compared> compared;   // for each of the run's comparisons
+  std::vector<Tensor> metric_sums;  // for each captured metric, a step's sum and count
   std::size_t bytes = 0;
 
   explicit Exchange(const ResolvedRun& run);

@@ -1,5 +1,7 @@
 #include "trainer/compile/resolved_run.h"
 
+#include <algorithm>
+
 namespace tutti {
 
 const LossSpec* ResolvedRun::segmentation_loss() const {
@@ -15,7 +17,7 @@ ResolvedRun ResolvedRun::moved_to(const RankSetting& where, std::int64_t rows) c
   moved.order.rank = where.place.rank;
   moved.order.ranks = where.place.ranks;
   moved.order.samples = moved.order.batch_size = rows * where.place.ranks;
-  if (validation_order) moved.validation_order = moved.order;
+  std::ranges::fill(moved.validation_orders, moved.order);
   return moved;
 }
 

@@ -20,6 +20,21 @@ struct RankSetting {
   bool shared = false;
 };
 
+// What a metric compares. Several metrics may share one.
+struct Comparison {
+  std::size_t output = 0;  // of the predictor
+  std::size_t target = 0;  // among the fields, as are the weights
+  std::optional<std::size_t> weights;
+
+  bool operator==(const Comparison&) const = default;
+};
+
+struct ResolvedMetric {
+  std::size_t comparison = 0;
+  io::FieldSpec target;  // with what has been measured
+  Shape target_shape;    // of a sample, as the field has it
+};
+
 // A spec, with what the data, the devices and an earlier job have settled. A training plan is a function of this alone.
 struct ResolvedRun {
   std::shared_ptr<const RunSpec> spec;
@@ -27,8 +42,12 @@ struct ResolvedRun {
   std::vector<Delivery> fields;  // for each of the spec's
   RankSetting setting;
   io::BatchOrder order;
-  std::optional<io::BatchOrder> validation_order;
-  io::Progress start;  // later than 0 if the run is resumed
+  std::vector<io::BatchOrder> validation_orders;  // of data.validation, and then of each extra set
+  // For metrics: the model, or if that gives captured losses, the same model with its own outputs.
+  std::shared_ptr<const Model> predictor;
+  std::vector<Comparison> comparisons;
+  std::vector<ResolvedMetric> metrics;  // for each of the spec's, if the run validates
+  io::Progress start;                   // later than 0 if the run is resumed
   std::int64_t iterations = 0;
   std::int64_t sync_every = 1;
   bool is_period_open = false;  // `every: auto`, until steps have been timed
@@ -41,8 +60,8 @@ struct ResolvedRun {
   [[nodiscard]] ops::LossSettings settings_of(const LossSpec& loss) const {
     return loss.settings_for(model->outputs()[loss.output].sample);
   }
-  [[nodiscard]] const io::BatchOrder& order_of(bool training) const {
-    return training || !validation_order ? order : *validation_order;
+  [[nodiscard]] const io::BatchOrder& order_of(bool training, std::size_t set = 0) const {
+    return training || validation_orders.empty() ? order : validation_orders[set];
   }
   // The targets of a full local batch, or under dice or a captured loss its samples.
   [[nodiscard]] double divisor_of(const LossSpec& loss) const {

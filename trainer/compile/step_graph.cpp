@@ -15,6 +15,7 @@
 #include "runtime/passes/side_queue.h"
 #include "runtime/passes/verify.h"
 #include "trainer/compile/idle_step.h"
+#include "trainer/compile/metric_operands.h"
 #include "trainer/compile/moving_average.h"
 #include "trainer/compile/optimizer_step.h"
 
@@ -42,7 +43,9 @@ class StepBuilder {
     // 1. The forward pass, from the batch's fields to the model's outputs.
     const std::size_t model_start = graph_.nodes().size();
     const std::vector<TensorId> batch = take_batch();
-    const std::vector<ModelValue> outputs = forward(batch);
+    const std::vector<TensorId> inputs = model_inputs(batch);
+    const std::vector<ModelValue> outputs = run_.model->forward(graph_, inputs, forward_options());
+    if (!training && rows_ > 0) add_metric_operands(graph_, run_, {batch, inputs, outputs}, forward_options());
 
     // 2. Each loss, as a sum over this rank's samples and the denominator of its mean.
     std::vector<TensorId> losses(spec_.losses.size());
@@ -94,15 +97,17 @@ class StepBuilder {
     return batch;
   }
 
-  std::vector<ModelValue> forward(const std::vector<TensorId>& batch) {
+  [[nodiscard]] ForwardOptions forward_options() const {
     const DType activations = spec_.activation_dtype(layout_.traits.is_host);
+    return {stage_.is_training(),          activations,        graph_.control, spec_.seed,
+            layout_.own_gradient_offset(), run_.batch_facts(), false,          activations != spec_.precision};
+  }
+
+  std::vector<TensorId> model_inputs(const std::vector<TensorId>& batch) {
+    const DType dtype = run_.model->input_dtype(forward_options().precision);
     std::vector<TensorId> inputs(run_.model->inputs().size());
-    for (std::size_t i = 0; i < inputs.size(); ++i)
-      inputs[i] = run_.fields[i].convert(graph_, batch[i], run_.model->input_dtype(activations));
-    return run_.model->forward(
-        graph_, inputs,
-        {stage_.is_training(), activations, graph_.control, spec_.seed, layout_.own_gradient_offset(),
-         run_.batch_facts(), false, activations != spec_.precision});
+    for (std::size_t i = 0; i < inputs.size(); ++i) inputs[i] = run_.fields[i].convert(graph_, batch[i], dtype);
+    return inputs;
   }
 
   // Gives the loss's totals.
@@ -121,10 +126,13 @@ class StepBuilder {
     const auto reads_it_too = [&](const LossSpec& other) {
       return &other != &loss && outputs[other.output].tensor == value.tensor;
     };
+    const bool is_compared =
+        !stage_.is_training() && std::ranges::count(run_.comparisons, loss.output, &Comparison::output) > 0;
     if (loss.weights) operands.weights = batch[*loss.weights];
     if (loss.weights && spec_.precision == DType::f16) {
       operands.output = ops::cast(graph_, operands.output, DType::f32);  // weights may lie outside fp16's range
-    } else if (op.settings.kind == ops::LossKind::cross_entropy && std::ranges::none_of(spec_.losses, reads_it_too)) {
+    } else if (op.settings.kind == ops::LossKind::cross_entropy && !is_compared &&
+               std::ranges::none_of(spec_.losses, reads_it_too)) {
       operands.output = pad_classes(graph_, operands.output);  // for the tensor cores
     }
     if (run_.model->outputs()[loss.output].has_padding()) {
@@ -142,8 +150,9 @@ class StepBuilder {
                       {ops::cast(graph_, operands.output, layout_.dtype), operands.target, graph_.control},
                       {graph_.fixed(exchange_.class_counts)});
     }
-    if (const Tensor& sums = exchange_.dice_sums[index]; sums.type.count() > 0) {
-      op.tiles = run_.order_of(false).tiles;
+    const std::int64_t tiles = run_.order_of(false, stage_.set).tiles;
+    if (const Tensor& sums = exchange_.dice_sums[index]; sums.type.count() > 0 && tiles > 1) {
+      op.tiles = tiles;
       operands.dice_sums =
           graph_.add_tensor(ops::Loss::dice_sums_type(graph_.shape(operands.output)[0], op.classes), sums.place);
     }

@@ -24,31 +24,31 @@ Stage::Kind StepPlan::kind_of(std::int64_t iteration, Range period) const {
 }
 
 std::int64_t StepPlan::rows_of(Stage stage) const {
-  const io::BatchOrder& order = run_.order_of(stage.is_training());
+  const io::BatchOrder& order = run_.order_of(stage.is_training(), stage.set);
   if (run_.model->is_captured()) return order.local_batch(stage.is_short ? order.batches_per_epoch() - 1 : 0).size();
   if (!stage.is_short) return run_.local_batch();
   return ceil_div<std::int64_t>(order.batch(order.batches_per_epoch() - 1).size(), order.ranks);
 }
 
 // A program of its own takes time to prepare, so the last batch gets one only if that saves a hundredth of an epoch.
-Stage StepPlan::sized(Stage::Kind kind, bool is_last_batch) const {
-  const Stage shorter{kind, true};
+Stage StepPlan::sized(Stage::Kind kind, bool is_last_batch, std::size_t set) const {
+  const Stage shorter{kind, true, set};
   // A sparse table's steps in one period are kept side by side, and so need one size.
   const bool keeps_rows = shorter.is_training() && run_.sync_every > 1 && run_.model->parameters().table_bytes() > 0;
-  const io::BatchOrder& order = run_.order_of(shorter.is_training());
+  const io::BatchOrder& order = run_.order_of(shorter.is_training(), set);
   if (run_.model->is_captured()) {
-    return {kind, is_last_batch && order.batch(order.batches_per_epoch() - 1).size() < order.batch(0).size()};
+    return {kind, is_last_batch && order.batch(order.batches_per_epoch() - 1).size() < order.batch(0).size(), set};
   }
-  if (!is_last_batch || keeps_rows) return {kind};
-  return {kind, 100 * (run_.local_batch() - rows_of(shorter)) >= run_.local_batch() * order.batches_per_epoch()};
+  if (!is_last_batch || keeps_rows) return {kind, false, set};
+  return {kind, 100 * (run_.local_batch() - rows_of(shorter)) >= run_.local_batch() * order.batches_per_epoch(), set};
 }
 
 Stage StepPlan::stage_of(std::int64_t iteration) const {
   return sized(kind_of(iteration, period_of(iteration)), (iteration + 1) % run_.order.batches_per_epoch() == 0);
 }
 
-Stage StepPlan::validation_stage(std::int64_t batch) const {
-  return sized(Stage::validation, batch + 1 == run_.order_of(false).batches_per_epoch());
+Stage StepPlan::validation_stage(std::size_t set, std::int64_t batch) const {
+  return sized(Stage::validation, batch + 1 == run_.order_of(false, set).batches_per_epoch(), set);
 }
 
 std::int64_t StepPlan::longest_period() const {
@@ -58,7 +58,9 @@ std::int64_t StepPlan::longest_period() const {
 
 std::set<Stage> StepPlan::stages() const {
   std::set<Stage> stages;
-  const auto add = [&](Stage::Kind kind) { stages.insert({sized(kind, false), sized(kind, true)}); };
+  const auto add = [&](Stage::Kind kind, std::size_t set = 0) {
+    stages.insert({sized(kind, false, set), sized(kind, true, set)});
+  };
   if (after_warmup_ > run_.start.iteration) add(kind_of(0, {0, 1}));
   const std::int64_t first = spec_.sync.warmup;
   for (const std::int64_t length : {longest_period(), (run_.iterations - after_warmup_) % run_.sync_every}) {
@@ -66,7 +68,7 @@ std::set<Stage> StepPlan::stages() const {
       if (length > 0) add(kind_of(first + step, {first, first + length}));
     }
   }
-  if (run_.validation_order) add(Stage::validation);
+  for (std::size_t set = 0; set < run_.validation_orders.size(); ++set) add(Stage::validation, set);
   return stages;
 }
 
@@ -102,7 +104,7 @@ ops::StepControl StepPlan::control_for(std::int64_t iteration, std::int64_t cuts
 }
 
 std::optional<std::int64_t> StepPlan::validation_due_in(Range period) const {
-  if (!run_.validation_order) return std::nullopt;
+  if (run_.validation_orders.empty()) return std::nullopt;
   if (period.end == run_.iterations) return period.end;
   const auto epoch = static_cast<double>(run_.order.batches_per_epoch());
   const auto count_at = [&](std::int64_t done) { return std::floor(spec_.stop.validate_every.times_in(done, epoch)); };

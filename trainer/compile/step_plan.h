@@ -15,6 +15,7 @@ struct Stage {
 
   Kind kind = only;
   bool is_short = false;  // planned for an epoch's last batch
+  std::size_t set = 0;    // of a validation step, among the run's validation sets
 
   [[nodiscard]] bool is_training() const { return kind != validation; }
   [[nodiscard]] bool starts_period() const { return kind == only || kind == warmup || kind == first; }
@@ -30,7 +31,7 @@ class StepPlan {
 
   [[nodiscard]] Range period_of(std::int64_t iteration) const;
   [[nodiscard]] Stage stage_of(std::int64_t iteration) const;
-  [[nodiscard]] Stage validation_stage(std::int64_t batch) const;
+  [[nodiscard]] Stage validation_stage(std::size_t set, std::int64_t batch) const;
   // `cuts` are those that a plateau schedule has made so far.
   [[nodiscard]] ops::StepControl control_for(std::int64_t iteration, std::int64_t cuts = 0) const;
   // The last iteration in this period after which a validation is due, counted from 1.
@@ -47,7 +48,7 @@ class StepPlan {
 
  private:
   [[nodiscard]] Stage::Kind kind_of(std::int64_t iteration, Range period) const;
-  [[nodiscard]] Stage sized(Stage::Kind kind, bool is_last_batch) const;
+  [[nodiscard]] Stage sized(Stage::Kind kind, bool is_last_batch, std::size_t set = 0) const;
   [[nodiscard]] bool measures_norms(std::int64_t iteration) const;
   [[nodiscard]] double replica_weight(Range period) const;
 

@@ -40,7 +40,7 @@ TrainingPlan::TrainingPlan(ResolvedRun resolved)
   bytes[Region::table_moments] = table_moment_bytes(spec(), layout.state);
   bytes[Region::exchange] = layout.exchange.bytes;
   for (const Tensor& field : layout.exchange.fields) {
-    prefetch_bytes += field.type.bytes() * spec().data.prefetch * (run.validation_order ? 2 : 1);
+    prefetch_bytes += field.type.bytes() * spec().data.prefetch * (1 + run.validation_orders.size());
   }
 }
 

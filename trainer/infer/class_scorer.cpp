@@ -5,8 +5,8 @@
 #include "runtime/cpu/threads.h"
 #include "runtime/ops/control.h"
 #include "trainer/infer/class_counts.h"
-#include "trainer/infer/roc_auc.h"
 #include "trainer/infer/scorer.h"
+#include "trainer/run/metrics/roc_auc.h"
 
 namespace tutti {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "trainer/infer/normalisation.h"
 #include "trainer/model/model.h"
+#include "trainer/run/metrics/normalisation.h"
 #include "trainer/spec/run_spec.h"
 
 namespace tutti {

@@ -123,6 +123,7 @@ std::vector<fs::path> places_of_inputs(const SavedRun& run) {
   io::FileEntries entries = run.spec.data.train.entries;
   const auto add = [&](const io::FileEntries& more) { entries.insert(entries.end(), more.begin(), more.end()); };
   if (run.spec.data.validation) add(run.spec.data.validation->entries);
+  for (const auto& [name, files] : run.spec.data.extra_validation) add(files.entries);
   if (run.spec.initial_weights) entries.push_back({*run.spec.initial_weights});
   if (record) {
     add(record->train.files);

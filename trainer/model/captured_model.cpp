@@ -65,7 +65,7 @@ void Model::adopt_file(ForwardOptions options) {
   if (options.training) {
     const CapturedGraph::Fields fields = by_field(inputs_, values);
     options.training = false;
-    for (const io::FileGraph* other : {&file.evaluate, &file.predict}) {
+    for (const io::FileGraph* other : {&file.evaluate, &file.predict, &file.metrics}) {
       const CapturedGraph trial(file, *other, parameters_, graph, fields, rows, options);
     }
   }
@@ -74,6 +74,17 @@ void Model::adopt_file(ForwardOptions options) {
   } catch (const std::runtime_error& error) {
     reject("the model file '{}' is damaged: {}", file.path, error.what());
   }
+}
+
+std::vector<ModelValue> Model::captured_metrics(Graph& graph, const std::vector<TensorId>& inputs,
+                                                const ForwardOptions& options) const {
+  std::vector<ModelValue> results;
+  if (spec_.captured_metrics().empty()) return results;
+  const io::ModelFile& file = *spec_.file;
+  const CapturedGraph::Fields fields = by_field(inputs_, inputs);
+  CapturedGraph captured(file, file.metrics, parameters_, graph, fields, graph.shape(inputs[0])[0], options);
+  for (const io::FileGraph::Named& term : file.metrics.losses) results.push_back(captured.loss(term));
+  return results;
 }
 
 std::vector<ModelValue> Model::build_from_file(Graph& graph, const std::vector<TensorId>& inputs,

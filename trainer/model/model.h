@@ -46,6 +46,10 @@ class Model {
   std::vector<ModelValue> forward(Graph& graph, const std::vector<TensorId>& inputs,
                                   const ForwardOptions& options) const;
 
+  // In captured_model.cpp. Appends the function that was captured as `metrics`, and gives each sum with its count.
+  std::vector<ModelValue> captured_metrics(Graph& graph, const std::vector<TensorId>& inputs,
+                                           const ForwardOptions& options) const;
+
  private:
   // In captured_model.cpp.
   void adopt_file(ForwardOptions options);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "io/weights/model_file.h"
 #include "trainer/model/freezing.h"
 #include "trainer/model/layer.h"
@@ -21,6 +23,11 @@ struct ModelSpec {
 
   std::shared_ptr<const io::ModelFile> file;  // in place of layers
   bool gives_losses = false;                  // the file's own losses are the outputs, and all its fields the inputs
+
+  // What the function that was captured as `metrics` returns.
+  [[nodiscard]] std::span<const io::FileGraph::Named> captured_metrics() const {
+    return file ? std::span(file->metrics.losses) : std::span<const io::FileGraph::Named>{};
+  }
 };
 
 }  // namespace tutti

@@ -90,6 +90,7 @@ ImportSummaries check_imports(const RunData& data, Communicator& communicator) {
     add(trained, data.sources().train);
     Legends all = trained;
     add(all, data.sources().validation);
+    for (const io::Sources& extra : data.sources().extra_validation) add(all, extra);
     for (const io::FieldSpec& field : data.fields()) check_class_names(field, all);
   });
   ImportSummaries summaries;

@@ -157,6 +157,7 @@ class Job {
     });
     io::Sources all = sources.train;
     all.insert(all.end(), sources.validation.begin(), sources.validation.end());
+    for (const io::Sources& extra : sources.extra_validation) all.insert(all.end(), extra.begin(), extra.end());
     files_ = io::FileWatch(all, communicator_.place());
     session_ = std::make_unique<Session>(spec_, communicator_, *opened_.device, sources,
                                          Resumption{start_, earlier_batch_size_});
@@ -175,6 +176,7 @@ class Job {
       Conventions conventions(spec_);
       checkpoint() != nullptr ? conventions.check(sources.train) : conventions.learn(sources.train);
       conventions.check(sources.validation);
+      for (const io::Sources& extra : sources.extra_validation) conventions.check(extra);
       conventions_ = conventions.text();
     });
     conventions_ = communicator_.broadcast(conventions_, 0);

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "runtime/base/error.h"
+#include "trainer/run/metrics/comparisons.h"
 
 namespace tutti {
 namespace {
@@ -39,9 +40,10 @@ std::vector<Model::Input> model_inputs(const RunData& data) {
   for (const io::Field& field : data.train().fields()) {
     if (!field.spec().enters_model()) break;
     const Shape shape = data.train().sample_shape(inputs.size());
-    if (const io::Split& last = data.splits().back(); last.sample_shape(inputs.size()) != shape) {
+    for (const io::Split& other : data.splits()) {
+      if (other.sample_shape(inputs.size()) == shape) continue;
       reject("samples of {} have shape {}, but those of {} have shape {}. Training and validation need the same",
-             last.fields()[inputs.size()].label(), to_string(last.sample_shape(inputs.size())), field.label(),
+             other.fields()[inputs.size()].label(), to_string(other.sample_shape(inputs.size())), field.label(),
              to_string(shape));
     }
     inputs.push_back({field.spec().name, field.is_one_number() ? Shape{} : shape, std::nullopt});
@@ -221,7 +223,7 @@ ResolvedRun resolve_run(std::shared_ptr<const RunSpec> shared_spec, RunData& dat
   const RunSpec& spec = *run.spec;
   run.setting = setting;
   run.order = data.train().order();
-  if (spec.data.validation) run.validation_order = data.splits().back().order();
+  for (const io::Split& split : std::span(data.splits()).subspan(1)) run.validation_orders.push_back(split.order());
   run.start = start;
   run.iterations = total_iterations(spec, run.order);
   run.sync_every = spec.sync.every;
@@ -241,9 +243,10 @@ ResolvedRun resolve_run(std::shared_ptr<const RunSpec> shared_spec, RunData& dat
   for (const LossSpec& loss : spec.losses) {
     if (loss.has_target()) deliver_targets(loss, data, run);
   }
-  if (spec.stop.metric == Metric::mean_iou && run.segmentation_loss() == nullptr) {
+  if (spec.stop.metric.name == "mean_iou" && run.segmentation_loss() == nullptr) {
     reject("{}: train.metric is mean_iou, which needs a class for each pixel; use loss or accuracy", spec.path);
   }
+  if (spec.data.validation && !spec.metrics.empty()) resolve_metrics(run, data, model_inputs(data));
   return run;
 }
 

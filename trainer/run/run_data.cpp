@@ -79,6 +79,10 @@ DataSources survey_data(const DataSpec& data, Communicator& communicator, DataSo
   if (data.validation && data.has_validation_files() && given.validation.empty()) {
     given.validation = io::survey(data.validation->entries, data.fields, data.validation->rules, communicator);
   }
+  while (data.validation && given.extra_validation.size() < data.extra_validation.size()) {
+    const DataFiles& files = data.extra_validation[given.extra_validation.size()].second;
+    given.extra_validation.push_back(io::survey(files.entries, data.fields, files.rules, communicator));
+  }
   return given;
 }
 
@@ -130,6 +134,9 @@ void RunData::open_splits() {
   order.batch_size = train().order().largest_local_batch() * place_.ranks;
   order.shuffle = settings.is_training = false;
   splits_.emplace_back(sources, fields_, subset, order, settings);
+  for (const io::Sources& extra : sources_.extra_validation) {
+    splits_.emplace_back(extra, fields_, io::Subset{.rows = extra[0]->rows()}, order, settings);
+  }
 }
 
 bool RunData::measure(Communicator& communicator) {
@@ -163,8 +170,8 @@ bool RunData::measure(Communicator& communicator) {
 void RunData::prepare(Communicator& communicator, std::size_t spare_memory) {
   const std::size_t stated = spec_.data.loading.memory;
   auto left = static_cast<std::size_t>(communicator.minimum(static_cast<std::int64_t>(std::min(stated, spare_memory))));
-  for (io::Split& split : splits_) {
-    left -= split.prepare(communicator, split.settings().is_training ? training_memory(left) : left);
+  for (std::size_t index = 0; index < splits_.size(); ++index) {
+    left -= splits_[index].prepare(communicator, index == 0 ? training_memory(left) : left / (splits_.size() - index));
   }
 }
 

@@ -10,7 +10,8 @@ namespace tutti {
 // What a run's files hold, or what a program supplies in their place.
 struct DataSources {
   io::Sources train;
-  io::Sources validation;  // none under a fraction
+  io::Sources validation;                       // none under a fraction
+  std::vector<io::Sources> extra_validation{};  // NOLINT(readability-redundant-member-init): may be left out
 };
 
 // Collective. Finds those that are not given, and spares each rank from opening all files.
@@ -20,7 +21,7 @@ DataSources survey_data(const DataSpec& data);
 // The rows of the training files that are trained on, or those that data.validation.fraction holds out.
 io::Subset side_of_training_files(const DataSpec& data, const io::Source& source, bool is_held_out);
 
-// A run's splits: the training samples, then any for validation.
+// A run's splits: the training samples, then those of each validation set.
 class RunData {
  public:
   // Reads shapes, but no values. The spec must outlive it. A `batch_size` of all ranks replaces its own.

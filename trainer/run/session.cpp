@@ -1,7 +1,5 @@
 #include "trainer/run/session.h"
 
-#include <array>
-
 #include "io/loader/memory_plan.h"
 #include "io/weights/model_weights.h"
 #include "runtime/base/resources.h"
@@ -42,11 +40,14 @@ void Session::make_plan(ResolvedRun run) {
 
 void Session::measure_data() {
   report_phase(RankPhase::reading_data);
-  if (!data_->measure(communicator_)) return;
+  const bool has_measured = data_->measure(communicator_);
   together(communicator_, [&] {
-    ResolvedRun run = resolve_run(spec_, *data_, resolved().setting, resolved().start);
-    // Only bytes are normalised inside the graph.
-    if (run.fields != resolved().fields) make_plan(std::move(run));
+    if (has_measured) {
+      ResolvedRun run = resolve_run(spec_, *data_, resolved().setting, resolved().start);
+      // Only bytes are normalised inside the graph, and only metrics undo a normalisation.
+      if (run.fields != resolved().fields || !run.metrics.empty()) make_plan(std::move(run));
+    }
+    check_chosen_metric(resolved());
   });
 }
 
@@ -131,13 +132,13 @@ void Session::set_initial_weights() {
 
 EndReport Session::train(const Listeners& listeners, const TrainingHooks& hooks) {
   std::vector<std::unique_ptr<io::Prefetcher>> loaders;
-  std::array<Feed, 2> feeds;
+  std::vector<Feed> feeds;
   std::unique_ptr<StepQueue> steps;
   together(communicator_, [&] {
     for (io::Split& split : data_->splits()) {
       loaders.push_back(std::make_unique<io::Prefetcher>(split, spec_->data.prefetch, device_,
                                                          loaders.empty() ? resolved().start.iteration : 0));
-      feeds.at(loaders.size() - 1) = {loaders.back().get(), split.order()};
+      feeds.push_back({loaders.back().get(), split.order()});
     }
     // Training starts at a period's end, where the replicas stand at their last average.
     if (const std::optional<Place> anchor = plan_->sync->anchor()) {
@@ -146,7 +147,8 @@ EndReport Session::train(const Listeners& listeners, const TrainingHooks& hooks)
     }
     steps = std::make_unique<StepQueue>(*replica_, device_, communicator_.transport());
   });
-  EndReport end = TrainingLoop(communicator_, {*plan_, *steps, feeds[0], feeds[1], listeners}, hooks).run();
+  EndReport end =
+      TrainingLoop(communicator_, {*plan_, *steps, feeds[0], std::span(feeds).subspan(1), listeners}, hooks).run();
   loaders.clear();
   end.chunks_decoded = data_->train().chunks_decoded();
   return end;

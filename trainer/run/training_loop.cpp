@@ -84,7 +84,7 @@ void TrainingLoop::run_period(Range period) {
 
   const bool is_last = period.end == parts_.plan.run.iterations;
   const std::optional<std::int64_t> due = step_plan_.validation_due_in(period);
-  const bool validates = parts_.validation.batches != nullptr && due;
+  const bool validates = !parts_.validation.empty() && due;
   if (!validates && agreed_ == Request::go_on) return;
   drain();
   bool is_best = false;
@@ -209,33 +209,44 @@ void TrainingLoop::drain() {
 
 ValidationReport TrainingLoop::validate(std::int64_t iterations_done, std::int64_t due) {
   report_phase(RankPhase::validating, iterations_done);
-  const Feed& feed = parts_.validation;
+  // A period may run a little into the next epoch; the score still belongs to the one in which it was due.
+  ValidationReport report{iterations_done, ceil_div(due, parts_.train.order.batches_per_epoch())};
+  score_set(0, report);
+  for (std::size_t set = 1; set < parts_.validation.size(); ++set) {
+    ValidationReport extra;
+    score_set(set, extra);
+    add_extra_set(spec_.data.extra_validation[set - 1].first, extra, report);
+  }
+  tell_listeners([&](Listener& listener) { listener.on_validation(report); });
+  return report;
+}
+
+void TrainingLoop::score_set(std::size_t set, ValidationReport& report) {
+  const Feed& feed = parts_.validation[set];
+  const std::int64_t tiles = feed.order.tiles;
   EachLoss totals;
   const auto add_oldest = [&] {
     const StepResult result = steps_.finish();
     for (std::size_t i = 0; i < spec_.losses.size(); ++i) totals.at(i) += result.step_losses.at(i);
   };
-  for (std::int64_t index = 0; index < feed.order.batches_per_epoch() * feed.order.tiles; ++index) {
+  for (std::int64_t index = 0; index < feed.order.batches_per_epoch() * tiles; ++index) {
     const io::Batch* batch = nullptr;
     unless_failed([&] { batch = &feed.batches->front(); });
     if (batch == nullptr) break;
-    steps_.submit(step_plan_.validation_stage(index / feed.order.tiles),
-                  {.samples = batch->positions.size(),
-                   .first_sample = feed.order.local_batch(index / feed.order.tiles).begin,
-                   .period_step = index},
-                  *batch, {});
+    const std::int64_t samples = batch->positions.size();
+    steps_.submit(
+        step_plan_.validation_stage(set, index / tiles),
+        {.samples = samples, .first_sample = feed.order.local_batch(index / tiles).begin, .period_step = index}, *batch,
+        {});
     feed.batches->pop();
-    if (steps_.full()) add_oldest();
+    if (steps_.full() || scores_.reads_steps()) add_oldest();
+    if (scores_.reads_steps()) unless_failed([&] { scores_.read_step(samples, (index + 1) % tiles == 0); });
   }
   while (!steps_.empty()) add_oldest();
   check_files();
   agree();
-
-  // A period may run a little into the next epoch; the score still belongs to the one that ended.
-  ValidationReport report{iterations_done, ceil_div(due, parts_.train.order.batches_per_epoch()), feed.order.samples};
+  report.samples = feed.order.samples;
   scores_.score(totals, report);
-  tell_listeners([&](Listener& listener) { listener.on_validation(report); });
-  return report;
 }
 
 // The metrics reach the disk first, so that a resumed run leaves no gap in them.

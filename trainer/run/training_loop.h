@@ -34,8 +34,8 @@ class TrainingLoop {
   struct Parts {
     const TrainingPlan& plan;
     StepQueue& steps;
-    Feed train;       // from the first iteration to run
-    Feed validation;  // may be without batches
+    Feed train;                        // from the first iteration to run
+    std::span<const Feed> validation;  // for each set
     const Listeners& listeners;
   };
 
@@ -55,6 +55,7 @@ class TrainingLoop {
   void drain();
   void check_files();
   ValidationReport validate(std::int64_t iterations_done, std::int64_t due);
+  void score_set(std::size_t set, ValidationReport& report);
   void save(bool is_best);
   void stop();
 

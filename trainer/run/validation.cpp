@@ -2,14 +2,24 @@
 
 #include <cmath>
 
+#include "runtime/base/text.h"
 #include "runtime/ops/class_counts.h"
 
 namespace tutti {
 namespace {
 
+constexpr std::string_view kOneOfLosses = "loss/";
+
 double chosen_value(const StopSpec& spec, const ValidationReport& report) {
-  if (spec.metric == Metric::loss) return report.loss.value_or(NAN);
-  return (spec.metric == Metric::accuracy ? report.accuracy : report.mean_iou).value_or(NAN);
+  const std::string_view name = spec.metric.name;
+  if (name == "loss") return report.loss.value_or(NAN);
+  if (name == "accuracy") return report.accuracy.value_or(NAN);
+  if (name == "mean_iou") return report.mean_iou.value_or(NAN);
+  for (const NamedLoss& loss : report.losses()) {
+    if (name.starts_with(kOneOfLosses) && name.substr(kOneOfLosses.size()) == loss.name) return loss.mean.value_or(NAN);
+  }
+  const auto found = std::ranges::find(report.metrics, name, &NamedScore::name);
+  return found != report.metrics.end() ? found->value : NAN;
 }
 
 }  // namespace
@@ -18,7 +28,58 @@ ValidationScores::ValidationScores(const ResolvedRun& run, Replica& replica, Com
     : run_(run),
       replica_(replica),
       communicator_(communicator),
-      class_counts_(replica.exchange().class_counts.type.count()) {}
+      class_counts_(replica.exchange().class_counts.type.count()),
+      metrics_(make_metrics(run)),
+      captured_sums_(2 * replica.exchange().metric_sums.size()),
+      spoilt_batches_(run.comparisons.size()) {}
+
+void ValidationScores::read_step(std::int64_t samples, bool is_last_tile) {
+  if (samples == 0) return;
+  const Exchange& exchange = replica_.exchange();
+  for (std::size_t i = 0; i < exchange.metric_sums.size(); ++i) {
+    std::array<double, 2> sums{};
+    replica_.download(exchange.metric_sums[i].place, std::as_writable_bytes(std::span(sums)));
+    captured_sums_[2 * i] += sums[0];
+    captured_sums_[2 * i + 1] += sums[1];
+  }
+  const auto real_rows = [&](Tensor tensor) {
+    tensor.type.shape[0] = samples;
+    return replica_.fetch({"", tensor.type, tensor.place, {}, {}});
+  };
+  for (std::size_t index = 0; index < exchange.compared.size(); ++index) {
+    const auto& [output, target, weights] = exchange.compared[index];
+    ComparedBatch batch{samples, real_rows(output), real_rows(target),
+                        weights ? real_rows(*weights) : std::vector<double>{}, is_last_tile};
+    // The scores will be withheld, and NaN must not reach a sort.
+    if (!std::ranges::all_of(batch.outputs, [](double value) { return std::isfinite(value); })) {
+      ++spoilt_batches_[index];
+      std::ranges::fill(batch.outputs, 0);
+    }
+    for (std::size_t metric = 0; metric < metrics_.size(); ++metric) {
+      if (run_.metrics[metric].comparison == index) metrics_[metric]->add(batch);
+    }
+  }
+}
+
+void ValidationScores::score_metrics(std::vector<NamedScore>& scores) {
+  for (std::vector<double>* sums : {&captured_sums_, &spoilt_batches_}) {
+    if (!sums->empty()) communicator_.sum(sums->data(), std::ssize(*sums), DType::f64);
+  }
+  for (std::size_t metric = 0; metric < metrics_.size(); ++metric) {
+    const std::vector<double> values = metrics_[metric]->finish(communicator_);
+    const bool is_spoilt = spoilt_batches_[run_.metrics[metric].comparison] > 0;
+    for (std::size_t i = 0; i < values.size(); ++i)
+      scores.push_back({metrics_[metric]->names()[i], is_spoilt ? NAN : values[i], i > 0});
+  }
+  for (std::size_t i = 0; const io::FileGraph::Named& term : run_.spec->model.captured_metrics()) {
+    const double count = captured_sums_[i + 1];
+    scores.push_back(
+        {term.name, count > 0 ? captured_sums_[i] / count : NAN, term.name.find('/') != std::string::npos});
+    i += 2;
+  }
+  std::ranges::fill(captured_sums_, 0);
+  std::ranges::fill(spoilt_batches_, 0);
+}
 
 void ValidationScores::score(EachLoss totals, ValidationReport& report) {
   const std::vector<LossSpec>& losses = run_.spec->losses;
@@ -37,6 +98,7 @@ void ValidationScores::score(EachLoss totals, ValidationReport& report) {
   }
   report.named_count = losses.size() > 1 ? losses.size() : 0;
   report.mean_iou = mean_iou();
+  score_metrics(report.metrics);
 }
 
 // Over the classes that occur, as a label or as a prediction.
@@ -58,10 +120,41 @@ std::optional<double> ValidationScores::mean_iou() {
   return occurring > 0 ? std::optional(sum / occurring) : std::nullopt;
 }
 
+void add_extra_set(const std::string& name, const ValidationReport& extra, ValidationReport& report) {
+  const auto add = [&](std::string_view score, std::optional<double> value, bool is_part) {
+    if (value) report.metrics.push_back({fmt::format("{}/{}", name, score), *value, is_part});
+  };
+  add("loss", extra.loss.value_or(NAN), false);
+  for (const NamedLoss& loss : extra.losses()) add(fmt::format("{}{}", kOneOfLosses, loss.name), loss.mean, true);
+  add("accuracy", extra.accuracy, false);
+  add("perplexity", extra.perplexity, false);
+  add("mean_iou", extra.mean_iou, false);
+  for (const NamedScore& score : extra.metrics) add(score.name, score.value, score.is_part);
+}
+
+void check_chosen_metric(const ResolvedRun& run) {
+  const RunSpec& spec = *run.spec;
+  if (run.validation_orders.empty()) return;
+  std::vector<std::string> own{"loss", "accuracy"};
+  if (run.segmentation_loss() != nullptr) own.emplace_back("mean_iou");
+  for (const LossSpec& loss : spec.losses) {
+    if (spec.losses.size() > 1) own.push_back(fmt::format("{}{}", kOneOfLosses, loss.name));
+  }
+  for (const auto& metric : make_metrics(run)) own.insert(own.end(), metric->names().begin(), metric->names().end());
+  for (const io::FileGraph::Named& term : spec.model.captured_metrics()) own.push_back(term.name);
+  std::vector<std::string> names = own;
+  for (const auto& [set, files] : spec.data.extra_validation) {
+    for (const std::string& name : own) names.push_back(fmt::format("{}/{}", set, name));
+  }
+  const std::string& chosen = spec.stop.metric.name;
+  if (std::ranges::count(names, chosen) > 0) return;
+  reject("{}: train.metric is '{}', which validation does not report. Did you mean '{}'?", spec.path, chosen,
+         nearest(chosen, names));
+}
+
 bool track_best(const StopSpec& spec, const ValidationReport& report, io::Progress& progress) {
-  const bool is_loss = spec.metric == Metric::loss;
   const double value = chosen_value(spec, report);
-  const double gain = is_loss ? progress.best_value - value : value - progress.best_value;
+  const double gain = spec.metric.gain(value, progress.best_value);
   if (!std::isfinite(value) || (progress.best_iteration > 0 && gain <= spec.min_delta)) {
     ++progress.validations_since_best;
     return false;
@@ -76,7 +169,7 @@ void track_plateau(const RunSpec& spec, const ValidationReport& report, io::Plat
   if (spec.schedule.kind != Schedule::Kind::plateau) return;
   const PlateauRule& rule = spec.schedule.plateau;
   const double value = chosen_value(spec.stop, report);
-  const double gain = spec.stop.metric == Metric::loss ? plateau.best - value : value - plateau.best;
+  const double gain = spec.stop.metric.gain(value, plateau.best);
   const bool is_better =
       std::isfinite(value) && (std::isnan(plateau.best) || gain > rule.threshold * std::abs(plateau.best));
   if (is_better) plateau.best = value;

@@ -57,7 +57,7 @@ CheckpointSpec read_checkpoint(const Setting& run) {
   return spec;
 }
 
-StopSpec read_stops(const Setting& train, const CheckpointSpec& checkpoint, bool has_accuracy, bool validates) {
+StopSpec read_stops(const Setting& train, const CheckpointSpec& checkpoint, ChosenMetric metric, bool validates) {
   StopSpec spec;
   if (const auto limit = train.find("time_limit")) {
     if (!checkpoint.enabled)
@@ -68,10 +68,7 @@ StopSpec read_stops(const Setting& train, const CheckpointSpec& checkpoint, bool
     if (!validates) every->complain("needs data.validation");
     spec.validate_every = read_length(*every, 1);
   }
-  const Setting metric = train.get("metric", "loss");
-  spec.metric =
-      metric.choice<Metric>({{"loss", Metric::loss}, {"accuracy", Metric::accuracy}, {"mean_iou", Metric::mean_iou}});
-  if (spec.metric != Metric::loss && !has_accuracy) metric.complain("needs a loss over classes; use loss");
+  spec.metric = std::move(metric);
   if (const auto early = train.find("early_stopping")) {
     early->allow({"patience", "min_delta"});
     if (!validates) early->complain("needs data.validation");

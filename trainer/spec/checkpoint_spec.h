@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "trainer/spec/metric_spec.h"
 #include "trainer/spec/schedule.h"
 
 namespace tutti {
@@ -15,13 +16,11 @@ struct CheckpointSpec {
   bool keep_best = false;
 };
 
-enum class Metric : std::uint8_t { loss, accuracy, mean_iou };
-
 // How a run is judged, and what ends it before its last iteration.
 struct StopSpec {
   std::optional<double> time_limit;
   ScheduleLength validate_every{1, true};  // in iterations, or in epochs
-  Metric metric = Metric::loss;
+  ChosenMetric metric;
   std::optional<std::int64_t> patience;
   double min_delta = 0;
   bool skip_non_finite = false;
@@ -29,6 +28,6 @@ struct StopSpec {
 
 CheckpointSpec read_checkpoint(const Setting& run);
 
-StopSpec read_stops(const Setting& train, const CheckpointSpec& checkpoint, bool has_accuracy, bool validates);
+StopSpec read_stops(const Setting& train, const CheckpointSpec& checkpoint, ChosenMetric metric, bool validates);
 
 }  // namespace tutti

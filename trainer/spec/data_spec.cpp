@@ -118,14 +118,15 @@ EarlierData read_earlier_data(const Setting& data, const std::vector<std::string
 }  // namespace
 
 void allow_data_keys(const Setting& data) {
-  data.allow({"train",         "validation",    "samples",
-              "groups",        "input",         "target",
-              "fields",        "batch_size",    "batch_size_per_rank",
-              "augment",       "shuffle",       "shuffle_window",
-              "shuffle_block", "shuffle_lanes", "memory",
-              "threads",       "prefetch",      "sample_shapes",
-              "split_rows",    "split_seed",    "imported",
-              "patches",       "sampling",      "conventions"});
+  data.allow({"train",           "validation",    "samples",
+              "groups",          "input",         "target",
+              "fields",          "batch_size",    "batch_size_per_rank",
+              "augment",         "shuffle",       "shuffle_window",
+              "shuffle_block",   "shuffle_lanes", "memory",
+              "threads",         "prefetch",      "sample_shapes",
+              "split_rows",      "split_seed",    "imported",
+              "patches",         "sampling",      "conventions",
+              "extra_validation"});
 }
 
 DataSpec read_data(const Setting& data, std::vector<io::FieldSpec> fields, const std::vector<std::string>& names,
@@ -136,6 +137,16 @@ DataSpec read_data(const Setting& data, std::vector<io::FieldSpec> fields, const
   spec.train = splits.train();
   if (const auto validation = data.find("validation"))
     spec.validation = splits.validation(*validation, spec.train.rules);
+  if (const auto sets = data.find("extra_validation")) {
+    constexpr std::size_t kMostSets = 16;
+    if (!spec.validation) sets->complain("needs data.validation, which is the main set");
+    for (const Setting& set : sets->entries("{coast: coast.h5}")) {
+      const DataFiles files = splits.validation(set, spec.train.rules);
+      if (files.fraction > 0) set.complain("must name files or have a 'where'. Only data.validation can be a fraction");
+      spec.extra_validation.emplace_back(set.value().key, files);
+    }
+    if (spec.extra_validation.size() > kMostSets) sets->complain(fmt::format("has more than {} sets", kMostSets));
+  }
   const std::optional<io::PatchSpec>& patches = spec.train.rules.patches;
   for (const Setting& section : field_sections(data)) {
     const std::string& name = section.value().key;

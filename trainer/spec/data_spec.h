@@ -28,7 +28,8 @@ struct DataSpec {
   std::vector<std::string> unused_fields;  // that the run file has, and nothing reads
   DataFiles train;
   std::optional<DataFiles> validation;
-  std::uint64_t split_seed = 0;  // chooses the samples of a validation fraction
+  std::vector<std::pair<std::string, DataFiles>> extra_validation;  // by name; only beside `validation`
+  std::uint64_t split_seed = 0;                                     // chooses the samples of a validation fraction
   std::int64_t batch_size = 1;
   bool batch_is_per_rank = false;
   bool batch_is_override = false;  // it was given by --set

@@ -67,8 +67,9 @@ std::string read_output(const Setting& run, const std::filesystem::path& run_fil
 }  // namespace
 
 void allow_run_keys(const Setting& run) {
-  run.allow({"seed", "device", "gpu", "precision", "data", "model", "loss", "losses", "optimizer", "schedule", "ema",
-             "sync", "train", "init", "freeze", "checkpoint", "log", "profile", "output"});
+  run.allow({"seed",   "device",  "gpu",        "precision", "data",    "model", "loss",
+             "losses", "metrics", "optimizer",  "schedule",  "ema",     "sync",  "train",
+             "init",   "freeze",  "checkpoint", "log",       "profile", "output"});
 }
 
 std::uint64_t read_seed(const Setting& seed) { return seed.integer(0, std::numeric_limits<std::int64_t>::max()); }
@@ -112,7 +113,7 @@ RunSpec read_run_spec(Value document, const std::vector<std::string>& overrides,
   const Setting sync = run.get("sync", "{}");
 
   const Setting train = run.at("train");
-  train.allow({"epochs", "iterations", "time_limit", "validate_every", "metric", "early_stopping", "on_nan"});
+  train.allow({"epochs", "iterations", "time_limit", "validate_every", "metric", "goal", "early_stopping", "on_nan"});
   spec.length_is_epochs = train.find("epochs").has_value();
   spec.length =
       train.one_of("epochs", "iterations").integer(1, spec.length_is_epochs ? kLargestCount : kMostIterations);
@@ -123,9 +124,8 @@ RunSpec read_run_spec(Value document, const std::vector<std::string>& overrides,
   }
   if (const auto freeze = run.find("freeze")) spec.model.freezing = read_freezing(*freeze);
   spec.checkpoint = read_checkpoint(run);
-  const auto has_accuracy = [](const LossSpec& loss) { return loss.settings.has_accuracy(); };
-  spec.stop = read_stops(train, spec.checkpoint, std::ranges::any_of(spec.losses, has_accuracy),
-                         spec.data.validation.has_value());
+  spec.metrics = read_metrics(run, spec);
+  spec.stop = read_stops(train, spec.checkpoint, read_chosen_metric(train, spec), spec.data.validation.has_value());
   spec.sync = read_sync(sync, spec.precision, spec.stop.skip_non_finite);
   if (const math::OptimizerFacts& facts = math::facts_of(spec.optimizer.rule.kind);
       facts.needs_whole_tensors && spec.sync.shard_optimizer) {

@@ -38,6 +38,7 @@ struct RunSpec {
   DataSpec data;
   ModelSpec model;
   std::vector<LossSpec> losses;
+  std::vector<MetricSpec> metrics;
   bool names_outputs = false;  // else there is one, which predictions and exports call `predictions`
   OptimizerSpec optimizer;
   Schedule schedule;

@@ -53,6 +53,13 @@ struct IterationReport {
   std::span<const NamedLoss> losses{};  // NOLINT(readability-redundant-member-init): lets an initialiser leave it out
 };
 
+// A metric, one of its parts, or a score of an extra validation set: "rmse", "rmse/t2m", "coast/loss".
+struct NamedScore {
+  std::string name;
+  double value = 0;      // NaN if there is none
+  bool is_part = false;  // too fine for the console
+};
+
 // Of all ranks.
 struct ValidationReport {
   std::int64_t iteration = 0;
@@ -63,7 +70,8 @@ struct ValidationReport {
   std::optional<double> perplexity = std::nullopt;
   std::optional<double> mean_iou = std::nullopt;
   std::array<NamedLoss, ops::kMostLosses> named{};
-  std::size_t named_count = 0;  // 0 for a lone loss
+  std::size_t named_count = 0;        // 0 for a lone loss
+  std::vector<NamedScore> metrics{};  // NOLINT(readability-redundant-member-init): lets an initialiser leave it out
 
   [[nodiscard]] std::span<const NamedLoss> losses() const { return std::span(named).first(named_count); }
 };
@@ -90,7 +98,7 @@ struct EndReport {
   std::int64_t chunks_decoded = 0;  // for streamed training data, with what was read ahead
 };
 
-// Every rank has its own. Until on_end, a listener must not allocate.
+// Every rank has its own. Until on_end, a listener must not allocate, except for a validation's metrics.
 class Listener {
  public:
   virtual ~Listener() = default;

@@ -155,7 +155,12 @@ void MetricsListener::on_validation(const ValidationReport& report) {
   if (report.accuracy) event.number("accuracy", report.accuracy);
   if (report.perplexity) event.number("perplexity", report.perplexity);
   if (report.mean_iou) event.number("mean_iou", report.mean_iou);
-  file_.write(event.finish());
+  if (report.metrics.empty()) return file_.write(event.finish());
+  // These may be more than a line has room for, and their names need escaping.
+  using Json = nlohmann::ordered_json;
+  Json whole = Json::parse(event.finish());
+  for (const NamedScore& score : report.metrics) whole["metrics"][score.name] = score.value;
+  file_.write(whole.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n");
 }
 
 void MetricsListener::on_checkpoint(const CheckpointReport& report) {

@@ -30,6 +30,9 @@ void add_result(Line& line, std::string_view loss_name, const ValidationReport& 
   if (report.accuracy) line.add("; accuracy: {:.2f}%", 100 * *report.accuracy);
   if (report.perplexity) line.add("; perplexity: {:.4g}", *report.perplexity);
   if (report.mean_iou) line.add("; mean IoU: {:.2f}%", 100 * *report.mean_iou);
+  for (const NamedScore& score : report.metrics) {
+    if (!score.is_part) line.add("; {}: {:.4g}", score.name, score.value);
+  }
 }
 
 }  // namespace

@@ -1,4 +1,7 @@
 #include "trainer/run/listeners/tensorboard_listener.h"
+
+#include <cmath>
+
 #include "io/console/line.h"
 
 namespace tutti {
@@ -28,6 +31,10 @@ void TensorBoardListener::on_validation(const ValidationReport& report) {
                                  {"validation/perplexity", report.perplexity},
                                  {"validation/mean_iou", report.mean_iou}});
   write_losses(report.iteration, "validation", report.losses());
+  for (const NamedScore& score : report.metrics) {
+    if (std::isfinite(score.value))
+      file_.write(report.iteration, {{Line().add("validation/{}", score.name).view(), score.value}});
+  }
 }
 
 void TensorBoardListener::write_losses(std::int64_t step, std::string_view split, std::span<const NamedLoss> losses) {

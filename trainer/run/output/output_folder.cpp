@@ -186,7 +186,7 @@ void OutputFolder::compare_data(const RunData& data, const std::string& data_sig
   }
   if (change) refuse("data.train holds other data than its checkpoint saw: " + *change);
   if (data.splits().size() < 2) return;
-  if (const auto rewritten = find_change(data.splits().back(), record_.validation)) {
+  if (const auto rewritten = find_change(data.splits()[1], record_.validation)) {
     changes_.tuning.push_back("data.validation: " + *rewritten);
     changes_.rescores = true;
   }
@@ -237,7 +237,7 @@ void OutputFolder::record_data(const RunSpec& spec, const RunData& data) {
   record_split(record_.train, data.train(), spec.data.train);
   if (!spec.data.validation || !spec.data.has_validation_files()) return;
   record_.validation.entry = data_entry(spec, "validation");
-  record_split(record_.validation, data.splits().back(), *spec.data.validation);
+  record_split(record_.validation, data.splits()[1], *spec.data.validation);
 }
 
 void OutputFolder::claim(const std::string& settings_text) const {

@@ -27,7 +27,9 @@ struct Rule {
 Effect effect_of(const std::string& path) {
   static const std::vector<Rule> rules{
       {Effect::breaking, {"data.validation.fraction", "data.validation.by"}},  // they change the training samples too
-      {Effect::rescoring, {"train.metric", "data.validation", "loss.weight", "losses.*.weight"}},
+      {Effect::rescoring,
+       {"train.metric", "train.goal", "metrics", "data.validation", "data.extra_validation", "loss.weight",
+        "losses.*.weight"}},
       {Effect::tuning, {"train.on_nan", "train.validate_every", "train.early_stopping.min_delta", "gpu.tf32"}},
       {Effect::length, {"train.epochs", "train.iterations", "train.early_stopping"}},
       {Effect::free,

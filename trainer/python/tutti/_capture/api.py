@@ -25,6 +25,10 @@ _LOSS_MIXES = (
     "note: the loss mixes the samples of a batch, is a sum over them, or is a mean over a count that depends on the "
     "data. It sees one rank's share of the batch, as under DistributedDataParallel, so the number of ranks matters."
 )
+_METRICS_MIX = (
+    "note: a metric is no plain mean over the samples, so its value depends on the batch size and the number of ranks. "
+    "Return a value for each sample, or a pair (sum, count)."
+)
 _MASKED_MEAN = (
     "note: a mean over x[mask] is NaN if a rank's share of a batch has no such value. Return a pair (sum, count) "
     "instead."
@@ -47,12 +51,14 @@ def capture(
     example: Mapping[str, Any],
     inputs: Sequence[str],
     loss: Loss | None = None,
+    metrics: Loss | None = None,
 ) -> None:
     """Writes a PyTorch module and its loss to a model file, which a run file names as `model: {file: PATH}`.
 
     `example` is one small batch: tensors or arrays by field name, with the samples on the first axis. `inputs` names
     the fields that `model(...)` takes, in order. `loss(model, batch)` returns a mean over the batch, one value a
     sample, a pair (sum, count), or a dict of these. Without it, the run file's loss applies to the model's outputs.
+    `metrics(model, batch)` returns such a dict too. Only validation runs it, and reports the mean of each entry.
 
     The file appears only if Tutti's results agree with PyTorch's. The module is left as it was. Raises CaptureError.
     """
@@ -61,7 +67,7 @@ def capture(
         raise CaptureError(f"cannot write '{target}': it must be a file in a writable folder that exists")
     program()  # Without it there can be no check, which is better found out now.
     with plain_pytorch(), tempfile.TemporaryDirectory(prefix=".capture-", dir=target.parent) as folder:
-        task, draft = checked_task(model, example, inputs, loss), Path(folder, "model.tutti")
+        task, draft = checked_task(model, example, inputs, loss, metrics), Path(folder, "model.tutti")
         state = ModuleState(task.model)
         for name in filter(lambda name: loses_digits(task.example[name]), task.example):
             print(_LOSES_DIGITS.format(name))  # now, since it may be why the check fails
@@ -95,6 +101,7 @@ def _check(task: Task, state: ModuleState, file: ModelFile, draft: Path) -> list
     notes = {
         _SENSITIVE: any(error > TOLERANCE for check in checks for error in check.values()),
         _LOSS_MIXES: task.loss is not None and mixes_samples(task, state, file, "evaluate"),
+        _METRICS_MIX: task.metrics is not None and mixes_samples(task, state, file, "metrics"),
         _MASKED_MEAN: file.averages_a_selection,
         _OUTPUTS_MIX: outputs_mix,
         _LOCAL_NORM: any(isinstance(module, nn.SyncBatchNorm) for module in task.model.modules()),

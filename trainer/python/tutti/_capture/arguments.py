@@ -22,6 +22,13 @@ class Task:
     example: Batch
     inputs: list[str]
     loss: Loss | None
+    metrics: Loss | None = None
+
+    @property
+    def graphs(self) -> dict[str, Loss | None]:
+        """The function that each graph records, or None for the model itself."""
+        graphs = {"train": self.loss, **({"evaluate": self.loss} if self.loss else {}), "predict": None}
+        return graphs | ({"metrics": self.metrics} if self.metrics else {})
 
     @property
     def samples(self) -> int:
@@ -72,7 +79,7 @@ def _field(name: object, values: object) -> Tensor:
     return working_copy(values)
 
 
-def checked_task(model: object, example: object, inputs: object, loss: Loss | None) -> Task:
+def checked_task(model: object, example: object, inputs: object, loss: Loss | None, metrics: Loss | None = None) -> Task:
     if not isinstance(model, nn.Module):
         raise CaptureError(f"the model must be a torch.nn.Module, not {type(model).__name__}")
     if not isinstance(example, Mapping) or not example:
@@ -94,5 +101,9 @@ def checked_task(model: object, example: object, inputs: object, loss: Loss | No
         raise CaptureError(
             'loss gets the model and a batch, as in lambda model, batch: criterion(model(batch["x"]), batch["y"])'
         )
+    if metrics is not None and not callable(metrics):
+        raise CaptureError(f"metrics must be a function of the model and a batch, not {type(metrics).__name__}")
+    if metrics is not None and loss is None:
+        raise CaptureError("metrics needs a captured loss. Give `loss` too, or list metrics in the run file")
     # What torch.compile wraps has the weights under their own names.
-    return Task(getattr(model, "_orig_mod", model), fields, list(inputs), loss)
+    return Task(getattr(model, "_orig_mod", model), fields, list(inputs), loss, metrics)

@@ -52,7 +52,7 @@ def trace_model(task: Task, state: ModuleState, dense_tables: frozenset[str] = f
     trained: set[int] = set()
     layers: list[Json] = []
     work, averages = 0, False
-    for name in ("train", "evaluate", "predict") if task.loss else ("train", "predict"):
+    for name in task.graphs:
         traces = tracer.traces(name)
         if traces:
             unifier = Unifier(traces, constants)

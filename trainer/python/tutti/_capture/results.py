@@ -10,7 +10,7 @@ from ..errors import CaptureError
 from .arguments import Batch, Task
 from .problems import call_user_code
 
-_MOST_TERMS, _LONGEST_NAME = 16, 64
+_MOST_TERMS, _MOST_METRICS, _LONGEST_NAME = 16, 256, 64
 
 
 class Term(NamedTuple):
@@ -59,6 +59,12 @@ def _terms(value: object, samples: int) -> dict[str, Term]:
     return {name: _term(name, term, samples) for name, term in named.items()}
 
 
+def _metrics(value: object, samples: int) -> dict[str, Term]:
+    if not isinstance(value, Mapping) or not 0 < len(value) <= _MOST_METRICS:
+        raise CaptureError(f"metrics must return a dict of 1 to {_MOST_METRICS} values by name")
+    return {name: _term(name, term, samples) for name, term in value.items()}
+
+
 def leaves(value: Any, path: tuple[str, ...]) -> Iterator[tuple[str, Tensor]]:
     if dataclasses.is_dataclass(value) and not isinstance(value, Mapping):
         value = {member.name: getattr(value, member.name) for member in dataclasses.fields(value)}
@@ -77,7 +83,8 @@ def leaves(value: Any, path: tuple[str, ...]) -> Iterator[tuple[str, Tensor]]:
 def run(task: Task, graph: str, batch: Batch) -> Results:
     """Calls the user's code that belongs to a graph."""
     samples = len(next(iter(batch.values())))
-    if task.loss is not None and graph != "predict":
-        return Results(_terms(call_user_code(task.loss, task.model, dict(batch)), samples), {})
+    if (function := task.graphs[graph]) is not None:
+        returned = call_user_code(function, task.model, dict(batch))
+        return Results((_metrics if graph == "metrics" else _terms)(returned, samples), {})
     found = leaves(call_user_code(task.model, *(batch[name] for name in task.inputs)), ())
     return Results({}, {name: x for name, x in found if x.dim() and x.shape[0] == samples and x.numel()})

@@ -90,7 +90,7 @@ class GraphTracer:
         except TuttiError:
             raise
         except Exception as error:
-            what = "the model" if graph == "predict" or self._task.loss is None else "the loss"
+            what = "metrics" if graph == "metrics" else "the loss" if self._task.graphs[graph] else "the model"
             mode = "training" if graph == "train" else "evaluation"
             text = (
                 f"{what} fails in {mode} mode on a batch of {samples} samples on the CPU: {type(error).__name__}: "

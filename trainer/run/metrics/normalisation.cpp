@@ -1,4 +1,4 @@
-#include "trainer/infer/normalisation.h"
+#include "trainer/run/metrics/normalisation.h"
 
 #include <algorithm>
 #include <cmath>

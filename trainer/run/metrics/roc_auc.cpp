@@ -1,4 +1,4 @@
-#include "trainer/infer/roc_auc.h"
+#include "trainer/run/metrics/roc_auc.h"
 
 #include <algorithm>
 
