@@ -1,5 +1,6 @@
-# 3-D regression of the CosmoFlow kind: four cosmological parameters from particle counts at four redshifts. Each file
-# holds one sample: `full` [128, 128, 128, 4], channels last, and `unitPar` [4], from -1 to 1.
+# The CosmoFlow benchmark's network: four cosmological parameters from particle counts at four redshifts. Each file
+# holds one sample: `full` [128, 128, 128, 4], channels last, and `unitPar` [4], from -1 to 1. The slope of 0.3 is the
+# default of Keras, in which the benchmark is written. The input's scaling and the schedule are not the benchmark's.
 data:
   train: data/cosmoflow/train/*.h5
   validation: data/cosmoflow/validation/*.h5
@@ -10,28 +11,30 @@ data:
   prefetch: 4
 model:
   - conv3d: {channels: 32, kernel: 3, padding: 1}
-  - relu
+  - leaky_relu: {negative_slope: 0.3}
   - max_pool3d: {kernel: 2}
   - conv3d: {channels: 64, kernel: 3, padding: 1}
-  - relu
+  - leaky_relu: {negative_slope: 0.3}
   - max_pool3d: {kernel: 2}
   - conv3d: {channels: 128, kernel: 3, padding: 1}
-  - relu
+  - leaky_relu: {negative_slope: 0.3}
   - max_pool3d: {kernel: 2}
   - conv3d: {channels: 256, kernel: 3, padding: 1}
-  - relu
+  - leaky_relu: {negative_slope: 0.3}
   - max_pool3d: {kernel: 2}
   - conv3d: {channels: 512, kernel: 3, padding: 1}
-  - relu
+  - leaky_relu: {negative_slope: 0.3}
   - max_pool3d: {kernel: 2}
   - flatten
   - linear: {units: 128}
-  - relu
+  - leaky_relu: {negative_slope: 0.3}
   - dropout: {rate: 0.5}
   - linear: {units: 64}
-  - relu
+  - leaky_relu: {negative_slope: 0.3}
   - dropout: {rate: 0.5}
   - linear: {units: 4}
+  - tanh
+  - scale: {factor: 1.2}
 loss: mse
 optimizer: {type: sgd, lr: 0.001, momentum: 0.9}
 schedule: {type: cosine, warmup: 500}

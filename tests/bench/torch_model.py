@@ -11,6 +11,8 @@ from workload import Config, split_layer
 SAME_OPTIONS: dict[str, Callable[..., nn.Module]] = {
     "flatten": nn.Flatten,
     "relu": nn.ReLU,
+    "leaky_relu": nn.LeakyReLU,
+    "scale": lambda factor: Function(lambda x: factor * x),
     "gelu": nn.GELU,
     "silu": nn.SiLU,
     "tanh": nn.Tanh,

@@ -21,6 +21,8 @@ LAYERS: dict[str, Set[str]] = {
     **{f"{kind}_pool{axes}d": WINDOW for kind in ("max", "avg") for axes in (1, 2, 3)},
     "linear": {"units", "bias", "tied_to"},
     "gelu": {"approximate"},
+    "leaky_relu": {"negative_slope"},
+    "scale": {"factor"},
     "embedding": {"rows", "width", "sparse", "padding_id", "mask", "init_std"},
     "position_embedding": {"steps"},
     "lstm": RECURRENT,

@@ -175,6 +175,18 @@ cases:
     loss: mse
     optimizer: {type: sgd, lr: 0.05, momentum: 0.9, weight_decay: 0.1}
 
+  slopes:
+    samples: {input: {normal: [2, 4, 3]}, target: {normal: [2]}}
+    model:
+      - conv2d: {channels: 3, kernel: 2}
+      - leaky_relu: {negative_slope: 0.3}
+      - flatten
+      - linear: {units: 4}
+      - leaky_relu
+      - linear: {units: 2}
+      - scale: {factor: 1.2}
+    loss: mse
+
   # Losses.
   cross-entropy:
     samples: {input: &vector {normal: [4]}, target: &class {integers: [], below: 3}}

@@ -102,6 +102,8 @@ def without_weights(kind: str, options: Config, x: Tensor) -> Tensor:
             return x.reshape(len(x), *options["shape"])
         case "transpose":
             return x.permute(0, *map(batch_axis, options.get("axes", [1, 0])))
+        case "scale":
+            return torch.mul(x, options["factor"])
         case "dropout":
             return functional.dropout(x, options["rate"])
         case "upsample":

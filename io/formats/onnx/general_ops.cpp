@@ -7,6 +7,7 @@
 #include "runtime/ops/layer_norm.h"
 #include "runtime/ops/layout.h"
 #include "runtime/ops/linear.h"
+#include "runtime/ops/ramp.h"
 #include "runtime/ops/rearrange.h"
 
 namespace tutti {
@@ -79,6 +80,11 @@ std::optional<std::string> translate_general(Translation& onnx, const Node& node
     return values;
   };
   if (const auto* op = node.as<ops::Activation>()) return onnx.activation(op->kind, onnx.value(in[0]));
+  if (const auto* op = node.as<ops::Ramp>()) {
+    std::string y = onnx.value(in[0]);
+    if (op->below != op->above) y = onnx.add("LeakyRelu", {y}, {{"alpha", static_cast<float>(op->below / op->above)}});
+    return op->above == 1 && op->below != 1 ? y : onnx.add("Mul", {y, onnx.scalar(op->above)});
+  }
   if (node.as<ops::Linear>() != nullptr) return linear(onnx, in);
   if (node.as<ops::Sum>() != nullptr) return onnx.add(in.size() == 2 ? "Add" : "Sum", all_inputs());
   if (node.as<ops::Multiply>() != nullptr) return onnx.add("Mul", all_inputs());

@@ -100,7 +100,7 @@ ema: {decay: 0.5}
 )",
            "fp32 fp64"},
     Recipe{"muon", kVectors, "fractions", R"(
-model: [{linear: {units: 3}}]
+model: [{linear: {units: 3}}, leaky_relu, {scale: {factor: 2}}]
 loss: mse
 optimizer: {type: muon, lr: 0.01, eps: 0.01, ns_steps: 2}
 )",
