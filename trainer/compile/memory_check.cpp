@@ -22,7 +22,7 @@ std::int64_t largest_local_batch_that_fits(const TrainingPlan& plan, std::size_t
   std::int64_t fits = 0;
   for (std::int64_t too_large = plan.run.local_batch(); too_large - fits > 1;) {
     const std::int64_t rows = fits + (too_large - fits) / 2;
-    (TrainingPlan(plan.run.moved_to(plan.run.setting, rows)).device_bytes() <= budget ? fits : too_large) = rows;
+    (plan_within(plan.run.moved_to(plan.run.setting, rows), budget).device_bytes() <= budget ? fits : too_large) = rows;
   }
   return fits;
 }
@@ -37,7 +37,26 @@ std::string remedy(const TrainingPlan& plan, std::size_t budget) {
 
 }  // namespace
 
+TrainingPlan plan_within(ResolvedRun run, std::size_t budget) {
+  const RecomputeSpec& spec = run.spec->recompute;
+  if (spec.when != RecomputeSpec::When::if_needed) return TrainingPlan(std::move(run));
+  run.activation_limit = spec.activation_limit;
+  TrainingPlan plan(run);
+  const std::size_t others = plan.device_bytes() - plan.bytes[Region::arena];
+  if (plan.device_bytes() <= budget || others >= budget) return plan;
+  run.activation_limit = (budget - others) / 10 * 9;  // the kernels' workspace is still to come
+  return TrainingPlan(std::move(run));
+}
+
 void check_memory(const TrainingPlan& plan, std::size_t budget) {
+  if (const auto limit = plan.spec().recompute.activation_limit; limit && plan.bytes[Region::arena] > *limit) {
+    reject(
+        "{}: train.activation_limit is {}, but recomputation brings a rank's activations only from {} down to {}. "
+        "Raise "
+        "it, or lower the batch size",
+        plan.spec().path, format_bytes(*limit), format_bytes(plan.plain_arena_bytes),
+        format_bytes(plan.bytes[Region::arena]));
+  }
   const bool on_host = plan.layout.traits.is_host;
   if (plan.device_bytes() > budget) {
     const LayerSummary& heaviest =

@@ -50,6 +50,8 @@ struct ResolvedRun {
   io::Progress start;                   // later than 0 if the run is resumed
   std::int64_t iterations = 0;
   std::int64_t sync_every = 1;
+  // What recomputation is to bring a training step's activations down to: 0 for as far as it can. Absent for none.
+  std::optional<std::size_t> activation_limit;
   bool is_period_open = false;  // `every: auto`, until steps have been timed
 
   // The samples that a rank's tensors have room for.

@@ -12,6 +12,7 @@
 #include "runtime/passes/fuse.h"
 #include "runtime/passes/fuse_maps.h"
 #include "runtime/passes/pad_classes.h"
+#include "runtime/passes/recompute.h"
 #include "runtime/passes/side_queue.h"
 #include "runtime/passes/verify.h"
 #include "trainer/compile/idle_step.h"
@@ -34,7 +35,7 @@ class StepBuilder {
         rows_(StepPlan(run).rows_of(stage)),
         graph_(spec_, layout) {}
 
-  Graph build() && {
+  Graph build(std::optional<std::size_t> activation_limit) && {
     const bool training = stage_.is_training();
     // Gradient accumulation: all but a period's first step add to the gradients that are there.
     const bool accumulates = !spec_.sync.steps_alone() && !stage_.starts_period();
@@ -59,8 +60,10 @@ class StepBuilder {
     if (rows_ == 0) make_idle(graph_, model, losses);
     if (training) write_missing_gradients(graph_, accumulates);
 
-    // 4. Neighbouring ops become one, and on a GPU the weights' gradients go to a second stream.
+    // 4. Neighbouring ops become one, activations that there is no room for are recomputed, and on a GPU the weights'
+    // gradients go to a second stream.
     fuse(graph_, {.is_host = layout_.traits.is_host});
+    if (training && activation_limit) recompute_activations(graph_, *activation_limit);
     if (layout_.traits.overlaps_kernels) set_nodes_aside(graph_);
 
     // 5. The update. By default (sync/gradient_averaging.cpp), each bucket of gradients is summed over the ranks as
@@ -220,8 +223,9 @@ class StepBuilder {
 
 }  // namespace
 
-Graph step_graph(const ResolvedRun& run, const ReplicaLayout& layout, const SyncStrategy& sync, Stage stage) {
-  return StepBuilder(run, layout, sync, stage).build();
+Graph step_graph(const ResolvedRun& run, const ReplicaLayout& layout, const SyncStrategy& sync, Stage stage,
+                 std::optional<std::size_t> activation_limit) {
+  return StepBuilder(run, layout, sync, stage).build(activation_limit);
 }
 
 }  // namespace tutti

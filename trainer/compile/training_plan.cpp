@@ -22,8 +22,20 @@ std::size_t bytes_used(const Graph& graph, Region region) {
 TrainingPlan::TrainingPlan(ResolvedRun resolved)
     : run(std::move(resolved)), layout(run), sync(SyncStrategy::choose(spec().sync, layout)) {
   for (const Stage stage : StepPlan(run).stages()) {
-    Graph graph = step_graph(run, layout, *sync, stage);
+    Graph graph = step_graph(run, layout, *sync, stage, std::nullopt);
     ArenaPlan arena = plan_arena(graph);
+    plain_arena_bytes = std::max(plain_arena_bytes, arena.bytes);
+    // The pass counts the bytes in use, and the arena also has gaps between them. So it may have to aim lower.
+    for (const double aim : {1.0, 0.9, 0.75, 0.0}) {
+      if (!stage.is_training() || !run.activation_limit || arena.bytes <= *run.activation_limit) break;
+      if (*run.activation_limit == 0 && aim > 0) continue;
+      Graph leaner = step_graph(run, layout, *sync, stage,
+                                static_cast<std::size_t>(aim * static_cast<double>(*run.activation_limit)));
+      if (ArenaPlan smaller = plan_arena(leaner); smaller.bytes < arena.bytes) {
+        graph = std::move(leaner);
+        arena = std::move(smaller);
+      }
+    }
     bytes[Region::arena] = std::max(bytes[Region::arena], arena.bytes);
     bytes[Region::touched] = std::max(bytes[Region::touched], bytes_used(graph, Region::touched));
     double sent = 0;

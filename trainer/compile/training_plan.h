@@ -23,6 +23,7 @@ struct TrainingPlan {
   std::map<Stage, PlannedGraph> stages;  // those that the run needs
   PerRegion<std::size_t> bytes;          // all but the workspace, which depends on the device's kernels
   std::size_t prefetch_bytes = 0;        // on the host
+  std::size_t plain_arena_bytes = 0;     // what the arena would take without recomputation
 
   [[nodiscard]] const RunSpec& spec() const { return *run.spec; }
   // A training step on a full batch that starts a period.

@@ -56,6 +56,10 @@ void announce(const Console& console, const RunSpec& spec, const OpenedDevice& o
   if (const std::int64_t frozen = session.plan().layout.state.frozen_count()) {
     console.print(fmt::format("note: {} of the parameters are frozen", format_count(frozen)));
   }
+  if (const TrainingPlan& plan = session.plan(); plan.bytes[Region::arena] < plan.plain_arena_bytes) {
+    console.print(fmt::format("note: activations are recomputed in the backward pass, and take {} a rank instead of {}",
+                              format_bytes(plan.bytes[Region::arena]), format_bytes(plan.plain_arena_bytes)));
+  }
   const io::BatchOrder& order = session.data().train().order();
   console.print(
       fmt::format("training: {} parameters; {}; {} samples; batch size: {}; ranks: {}; {} iterations; output: {}",

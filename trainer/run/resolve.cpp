@@ -228,6 +228,7 @@ ResolvedRun resolve_run(std::shared_ptr<const RunSpec> shared_spec, RunData& dat
   run.iterations = total_iterations(spec, run.order);
   run.sync_every = spec.sync.every;
   run.is_period_open = spec.sync.max_share.has_value();
+  run.activation_limit = spec.recompute.when == RecomputeSpec::When::always ? 0 : spec.recompute.activation_limit;
   const bool is_new_run = start.iteration == 0;
   if (is_new_run) check_schedule(spec, run.iterations, run.order.batches_per_epoch());
 

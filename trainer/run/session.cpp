@@ -34,7 +34,7 @@ Session::Session(RunSpec spec, Communicator& communicator, Device& device, DataS
 }
 
 void Session::make_plan(ResolvedRun run) {
-  plan_ = std::make_unique<const TrainingPlan>(std::move(run));
+  plan_ = std::make_unique<const TrainingPlan>(plan_within(std::move(run), budget_));
   check_memory(*plan_, budget_);
 }
 

@@ -48,6 +48,18 @@ void read_data_model_and_losses(const Setting& run, std::uint64_t data_seed, con
       read_data(data, read_fields(data, model, outline, spec.precision, spec.losses), model.field_names, data_seed);
 }
 
+RecomputeSpec read_recompute(const Setting& train) {
+  using When = RecomputeSpec::When;
+  RecomputeSpec spec;
+  if (const auto when = train.find("recompute"))
+    spec.when = when->choice<When>({{"auto", When::if_needed}, {"always", When::always}, {"never", When::never}});
+  if (const auto limit = train.find("activation_limit")) {
+    if (spec.when != When::if_needed) limit->complain("is only for 'recompute: auto'");
+    spec.activation_limit = limit->bytes();
+  }
+  return spec;
+}
+
 LogSpec read_log(const Setting& log) {
   log.allow({"every", "metrics_every", "progress", "tensorboard"});
   return {log.get("every", "100").integer(1), log.get("metrics_every", "1").integer(1),
@@ -113,7 +125,9 @@ RunSpec read_run_spec(Value document, const std::vector<std::string>& overrides,
   const Setting sync = run.get("sync", "{}");
 
   const Setting train = run.at("train");
-  train.allow({"epochs", "iterations", "time_limit", "validate_every", "metric", "goal", "early_stopping", "on_nan"});
+  train.allow({"epochs", "iterations", "time_limit", "validate_every", "metric", "goal", "early_stopping", "on_nan",
+               "recompute", "activation_limit"});
+  spec.recompute = read_recompute(train);
   spec.length_is_epochs = train.find("epochs").has_value();
   spec.length =
       train.one_of("epochs", "iterations").integer(1, spec.length_is_epochs ? kLargestCount : kMostIterations);

@@ -20,6 +20,14 @@ namespace tutti {
 
 enum class ProgressStyle : std::uint8_t { automatic, bar, lines };
 
+// Whether the backward pass works activations out again, instead of keeping them.
+struct RecomputeSpec {
+  enum class When : std::uint8_t { never, if_needed, always };
+
+  When when = When::if_needed;
+  std::optional<std::size_t> activation_limit;  // bytes on each rank
+};
+
 struct LogSpec {
   std::int64_t every = 1;
   std::int64_t metrics_every = 1;
@@ -50,6 +58,7 @@ struct RunSpec {
   WeightRules weight_rules;
   CheckpointSpec checkpoint;
   StopSpec stop;
+  RecomputeSpec recompute;
   LogSpec log;
   std::optional<ProfileSpec> profile;
   std::string output;
