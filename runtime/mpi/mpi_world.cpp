@@ -25,9 +25,11 @@ namespace {
 // Keeps counts within an int, and bounds the temporary copy that MPI makes.
 constexpr std::int64_t kValuesPerMessage = std::int64_t{1} << 22;
 
+// As an int, since an MPI that was built without C++ has no such datatypes.
 bool true_on_all(bool holds, MPI_Comm ranks) {
-  MPI_Allreduce(MPI_IN_PLACE, &holds, 1, MPI_CXX_BOOL, MPI_LAND, ranks);
-  return holds;
+  int flag = holds ? 1 : 0;
+  MPI_Allreduce(MPI_IN_PLACE, &flag, 1, MPI_INT, MPI_LAND, ranks);
+  return flag != 0;
 }
 
 // Some builds of UCX serve one thread only, and Open MPI then falls back to a slower network.
