@@ -2,6 +2,8 @@
 
 #include <hwloc.h>
 #include <omp.h>
+#include <pthread.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <cmath>
@@ -30,17 +32,24 @@ Topology load_topology() {
   return topology;
 }
 
+// None unless OpenMP binds its threads.
+std::vector<int> cpus_of_places() {
+  std::vector<int> cpus;
+  for (int place = 0; place < omp_get_num_places(); ++place) {
+    const std::size_t first = cpus.size();
+    cpus.resize(first + static_cast<std::size_t>(omp_get_place_num_procs(place)));
+    omp_get_place_proc_ids(place, cpus.data() + first);
+  }
+  return cpus;
+}
+
 std::string own_cpus(hwloc_topology_t topology) {
   const Bitmap mask = empty_bitmap();
   if (hwloc_get_cpubind(topology, mask.get(), HWLOC_CPUBIND_THREAD) != 0) {
     hwloc_bitmap_copy(mask.get(), hwloc_topology_get_allowed_cpuset(topology));
   }
   // Under OMP_PROC_BIND, this thread has already been narrowed to the first of the places.
-  for (int place = 0; place < omp_get_num_places(); ++place) {
-    std::vector<int> cpus(static_cast<std::size_t>(omp_get_place_num_procs(place)));
-    omp_get_place_proc_ids(place, cpus.data());
-    for (const int cpu : cpus) hwloc_bitmap_set(mask.get(), static_cast<unsigned>(cpu));
-  }
+  for (const int cpu : cpus_of_places()) hwloc_bitmap_set(mask.get(), static_cast<unsigned>(cpu));
   std::string text(static_cast<std::size_t>(hwloc_bitmap_list_snprintf(nullptr, 0, mask.get())), ' ');
   hwloc_bitmap_list_snprintf(text.data(), text.size() + 1, mask.get());
   return text;
@@ -100,6 +109,19 @@ std::vector<std::string> placement_notes(const NodeCores& node, int threads) {
                     threads, used, used == 1 ? "" : "s"));
   }
   return notes;
+}
+
+void give_new_threads_all_places() {
+  const std::vector<int> cpus = cpus_of_places();
+  if (cpus.empty()) return;
+  std::vector<cpu_set_t> mask(static_cast<std::size_t>(std::ranges::max(cpus) / CPU_SETSIZE) + 1);
+  const std::size_t bytes = mask.size() * sizeof(cpu_set_t);
+  for (const int cpu : cpus) CPU_SET_S(cpu, bytes, mask.data());
+  pthread_attr_t attributes;
+  if (pthread_getattr_default_np(&attributes) != 0) return;
+  const std::unique_ptr<pthread_attr_t, int (*)(pthread_attr_t*)> owner(&attributes, pthread_attr_destroy);
+  pthread_attr_setaffinity_np(&attributes, bytes, mask.data());
+  pthread_setattr_default_np(&attributes);
 }
 
 Placement find_placement(Communicator& communicator) {

@@ -29,6 +29,10 @@ int fair_threads(const NodeCores& node, int local_rank);
 // `threads` is the sum over the node's ranks.
 std::vector<std::string> placement_notes(const NodeCores& node, int threads);
 
+// Under OMP_PROC_BIND the main thread starts on the first place, and the loader's and MPI's threads would inherit that.
+// From this call on, new threads outside the OpenMP team get all the places.
+void give_new_threads_all_places();
+
 // Collective. OMP_NUM_THREADS overrides the fair share.
 Placement find_placement(Communicator& communicator);
 

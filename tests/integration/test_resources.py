@@ -111,3 +111,13 @@ def test_waiting_for_a_delayed_rank_counts_as_sync(tutti, shared_memory):
     assert stalled["sync_ms"] > pause_ms / 2
     assert stalled["wait_ms"] + stalled["transfer_ms"] == pytest.approx(stalled["sync_ms"], abs=0.01)
     assert stalled["compute_ms"] + stalled["etl_ms"] < pause_ms / 2
+
+
+@needs_two_cores
+def test_binding_the_compute_threads_leaves_the_others_the_whole_mask(tutti):
+    tutti.write_job(job(train={"iterations": 10**7}, output="out"))
+    with tutti.start(command("train", "job.yaml", wrapper=pinned(2)), {"OMP_PROC_BIND": "true"}) as process:
+        assert any(line.startswith(b"[rank 0] ETL") for line in process.stdout), process.stderr.read()
+        masks = [os.sched_getaffinity(int(task.name)) for task in Path(f"/proc/{process.pid}/task").iterdir()]
+    assert len(masks) > 2
+    assert sorted(sorted(mask) for mask in masks if mask != set(CPUS[:2])) == [[CPUS[0]], [CPUS[1]]]

@@ -10,6 +10,7 @@
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
 #include "runtime/comm/solo_communicator.h"
+#include "runtime/cpu/placement.h"
 #include "runtime/exec/roofline.h"
 #include "runtime/mpi/mpi_world.h"
 #include "trainer/cli/commands.h"
@@ -210,6 +211,7 @@ int run(Communicator& communicator, int argc, char** argv) {
 
 int main(int argc, char** argv) {
   tutti::fill_closed_streams();
+  tutti::cpu::give_new_threads_all_places();
   // Without a launcher there is one rank, and starting MPI for it would only cost time.
   // The launcher's variables reach `feed` only because it is a child of one of its ranks.
   const bool is_child = argc > 1 && std::string_view(argv[1]) == "feed";
