@@ -2,7 +2,6 @@
 
 from unittest import mock
 
-import torch
 from timm.optim import Lamb
 from torch import Tensor, nn, optim
 from torch.optim import lr_scheduler, swa_utils
@@ -18,7 +17,9 @@ def is_under(name: str, layers: list[str]) -> bool:
     return any(f"{name}.".startswith(f"{layer}.") for layer in layers)
 
 
-def scheduler(section: Config, optimizer: optim.Optimizer, steps: int, steps_per_epoch: int) -> lr_scheduler.LRScheduler:
+def scheduler(
+    section: Config, optimizer: optim.Optimizer, steps: int, steps_per_epoch: int
+) -> lr_scheduler.LRScheduler:
     def length(value: int | str) -> int:
         return value if isinstance(value, int) else round(float(value.split()[0]) * steps_per_epoch)
 
@@ -37,7 +38,9 @@ def scheduler(section: Config, optimizer: optim.Optimizer, steps: int, steps_per
     warmup, floor = length(options["warmup"]), options["min_lr"]
     rise = lr_scheduler.LinearLR(optimizer, 1 / warmup, total_iters=warmup - 1)
     if kind == "cosine_restarts":
-        waves = lr_scheduler.CosineAnnealingWarmRestarts(optimizer, length(options["period"]), options["period_factor"], floor)
+        waves = lr_scheduler.CosineAnnealingWarmRestarts(
+            optimizer, length(options["period"]), options["period_factor"], floor
+        )
         return lr_scheduler.SequentialLR(optimizer, [rise, waves], [warmup])
     decay = length(options["decay"])
     fall = lr_scheduler.LinearLR(optimizer, 1.0, floor / optimizer.defaults["lr"], decay)
@@ -89,7 +92,9 @@ class Optimizer:
         self.parameters = nn.ParameterList(self.dense)
         self.average = None
         if "ema" in case:
-            self.average = swa_utils.AveragedModel(self.parameters, avg_fn=swa_utils.get_ema_avg_fn(case["ema"]["decay"]))
+            self.average = swa_utils.AveragedModel(
+                self.parameters, avg_fn=swa_utils.get_ema_avg_fn(case["ema"]["decay"])
+            )
 
     def step(self) -> None:
         if self.clip_norm:

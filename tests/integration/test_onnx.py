@@ -83,6 +83,8 @@ MODELS = {
         [
             layer("repeat", times=2, layers=[layer("linear", units=7), "gelu", "dropout"]),
             layer("residual", layers=["tanh", "layer_norm"], shortcut=[layer("linear", units=7, bias=False)]),
+            layer("leaky_relu", negative_slope=0.3),
+            layer("scale", factor=1.2),
             layer("sequential", layers=[layer("gelu", approximate="tanh"), "sigmoid"]),
         ],
     ),

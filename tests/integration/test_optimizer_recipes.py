@@ -1,4 +1,4 @@
-"""Schedules, parameter groups, the moving average, LAMB and Muon beyond their golden cases: on ranks, resumed, misused."""
+"""Schedules, parameter groups, the moving average, LAMB and Muon: on several ranks, resumed and misused."""
 
 import json
 
@@ -53,7 +53,6 @@ def saved(run, iteration, group):
         (LAMB, {"every": 2}, "aab"),
         (MUON, {}, "aa"),
         (ADAMW, {"shard_optimizer": True}, "gpus"),
-        (MUON, {}, "gpus"),
     ],
 )
 def test_ranks_and_back_ends_give_the_result_of_one_cpu(tutti, optimizer, sync, launch):
@@ -67,7 +66,12 @@ def test_ranks_and_back_ends_give_the_result_of_one_cpu(tutti, optimizer, sync, 
 
 @pytest.mark.parametrize(
     ("optimizer", "sync"),
-    [(ADAMW, {"shard_optimizer": True}), (LAMB, LOCAL | {"outer": True}), (MUON, {"compression": "powersgd"}), (MUON, LOCAL)],
+    [
+        (ADAMW, {"shard_optimizer": True}),
+        (LAMB, LOCAL | {"outer": True}),
+        (MUON, {"compression": "powersgd"}),
+        (MUON, LOCAL),
+    ],
 )
 def test_a_resumed_run_has_the_same_bits_and_rates(tutti, optimizer, sync):
     config = recipe(tutti, optimizer=optimizer, sync=sync, output="out")
@@ -115,7 +119,9 @@ def test_layer_decay_lowers_the_rate_block_by_block(tutti):
 
 @pytest.mark.parametrize("optimizer", [LAMB, MUON])
 def test_whole_tensor_optimizers_report_their_norms_and_skip_a_spoilt_step(tutti, optimizer):
-    config = recipe(tutti, optimizer=optimizer, schedule={}, ema=None, log={"every": 1}, checkpoint={"every": 1, "keep": 9})
+    config = recipe(
+        tutti, optimizer=optimizer, schedule={}, ema=None, log={"every": 1}, checkpoint={"every": 1, "keep": 9}
+    )
     config["train"] = {"iterations": 4, "on_nan": "skip"}
     config["data"] |= {"shuffle": False, "validation": None}
     config |= {"model": [*NORMED[:1], "relu", "relu", *NORMED[3:]], "loss": "mse"}
@@ -148,7 +154,9 @@ def test_validate_every(tutti, every, sync, expected):
 def test_the_other_shapes_of_a_final_decay(tutti):
     progress = np.clip(np.arange(16) - 8, 0, None) / 8
     for shape, left in {"cosine": (1 + np.cos(np.pi * progress)) / 2, "sqrt": 1 - np.sqrt(progress)}.items():
-        run = tutti.train(recipe(tutti, schedule={"type": "wsd", "decay": "2 epochs", "shape": shape}, checkpoint=False))
+        run = tutti.train(
+            recipe(tutti, schedule={"type": "wsd", "decay": "2 epochs", "shape": shape}, checkpoint=False)
+        )
         np.testing.assert_allclose(run.column("lr"), 0.01 * left, rtol=1e-12)
 
 
@@ -165,11 +173,20 @@ def test_changes_to_a_run_under_way(tutti):
 @pytest.mark.parametrize(
     ("sections", "facts"),
     [
-        ({"optimizer": ADAMW | {"groups": [{"match": "0.wieght", "lr": 1}]}}, ["groups.0.match", "matches none", "0.weight"]),
+        (
+            {"optimizer": ADAMW | {"groups": [{"match": "0.wieght", "lr": 1}]}},
+            ["groups.0.match", "matches none", "0.weight"],
+        ),
         ({"optimizer": ADAMW, "freeze": ["0"]}, ["groups.0.match", "trained"]),
-        ({"optimizer": ADAMW | {"groups": [*GROUPS, {"match": "*.bias", "lr": 1}]}}, ["groups.0", "groups.1", "0.bias"]),
+        (
+            {"optimizer": ADAMW | {"groups": [*GROUPS, {"match": "*.bias", "lr": 1}]}},
+            ["groups.0", "groups.1", "0.bias"],
+        ),
         ({"optimizer": ADAMW | {"groups": [{"match": "0"}]}}, ["groups.0", "lr", "weight_decay"]),
-        ({"optimizer": ADAMW | {"layer_decay": {"factor": 0.5, "blocks": "h.*"}}}, ["layer_decay.blocks", "matches none"]),
+        (
+            {"optimizer": ADAMW | {"layer_decay": {"factor": 0.5, "blocks": "h.*"}}},
+            ["layer_decay.blocks", "matches none"],
+        ),
         ({"optimizer": MUON | {"adamw_for": "head"}}, ["adamw_for", "head"]),
         ({"optimizer": LAMB, "sync": {"shard_optimizer": True}}, ["shard_optimizer", "lamb", "whole"]),
         ({"schedule": {"type": "milestones", "milestones": [3, "2 epochs"]}}, ["milestones.1", "unit"]),

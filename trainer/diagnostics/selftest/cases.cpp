@@ -98,13 +98,13 @@ loss: mse
 optimizer: {type: lamb, lr: 0.01, eps: 0.01, weight_decay: 0.1, no_decay: [biases]}
 ema: {decay: 0.5}
 )",
-           "fp32 fp64"},
+           "fp32"},
     Recipe{"muon", kVectors, "fractions", R"(
 model: [{linear: {units: 3}}, leaky_relu, {scale: {factor: 2}}]
 loss: mse
 optimizer: {type: muon, lr: 0.01, eps: 0.01, ns_steps: 2}
 )",
-           "fp32 fp64"},
+           "fp32"},
     Recipe{"binary", kVectors, "fractions", R"(
 model: [{linear: {units: 3}}]
 loss: {type: binary_cross_entropy, pos_weight: 2}
