@@ -20,7 +20,12 @@ def residual(*layers):
 CONV = {"conv2d": {"channels": 16, "kernel": 3, "padding": 1}}
 DROPOUT = {"dropout": {"rate": 0.2}}
 HEAD = {"linear": {"units": 3}}
-RESNET = [CONV, repeated(residual(CONV, "batch_norm", "relu", DROPOUT, CONV, {"batch_norm": {"sync": True}}), "relu"), "global_avg_pool", HEAD]
+RESNET = [
+    CONV,
+    repeated(residual(CONV, "batch_norm", "relu", DROPOUT, CONV, {"batch_norm": {"sync": True}}), "relu"),
+    "global_avg_pool",
+    HEAD,
+]
 TRANSFORMER = [
     {"linear": {"units": 16}},
     repeated(
