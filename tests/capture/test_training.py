@@ -104,7 +104,11 @@ def test_validation_reports_captured_metrics_of_a_rollout(tmp_path):
     model.load_state_dict(run.state_dict())
     with torch.no_grad():
         each, (hits, positives) = metrics(model.eval(), data).values()
-        expected = {"mae": F.l1_loss(model(data["now"]), data["next"]), "rmse/lead_2": each.mean(), "hits": hits / positives}
+        expected = {
+            "mae": F.l1_loss(model(data["now"]), data["next"]),
+            "rmse/lead_2": each.mean(),
+            "hits": hits / positives,
+        }
     reported = run.events("validation")[-1]["metrics"]
     torch.testing.assert_close({name: torch.tensor(value) for name, value in reported.items()}, expected)
 

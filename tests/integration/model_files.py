@@ -115,13 +115,15 @@ class ModelFile:
         return weights.join(header, payload)
 
 
-def model_file(outputs, loss=None, training_loss=None, updates=(), others=()):
+def model_file(outputs, loss=None, training_loss=None, updates=(), others=(), metrics=None):
     """A loss is a sum and a count. The inputs are the outputs' fields. `others` are states that no node reads."""
     training_loss = training_loss or loss
     graphs = {"predict": graph(outputs), "train": graph(outputs, updates=updates)}
     if loss:
         graphs["evaluate"] = graph(losses={"error": loss})
         graphs["train"] = graph(losses={"error": training_loss}, updates=updates)
+    if metrics:
+        graphs["metrics"] = graph(losses=metrics)
     leaves = in_order([*outputs.values(), *(loss or ()), *(training_loss or ()), *dict(updates).values(), *others])
 
     def entries(op):

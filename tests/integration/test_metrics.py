@@ -7,7 +7,7 @@ from sklearn import metrics as sk
 
 from harness import stand_in
 from jobs import classified, job
-from model_files import N, field, full, graph, model_file, node, state, total
+from model_files import N, field, full, model_file, node, state, total
 from test_checkpoints import go_back_to
 from weights import assert_same_bits
 
@@ -41,7 +41,12 @@ def weather(tutti, name, frames, seed):
 def forecast(tutti, **sections):
     weather(tutti, "train.h5", 14, 0)
     both = {"dataset": ["t2m", "z500"], "mean": "auto", "std": "auto"}
-    data = {"validation": "test.h5", "input": both | {"steps": [-1, 0]}, "target": both | {"steps": [1, 3]}, "batch_size": 4}
+    data = {
+        "validation": "test.h5",
+        "input": both | {"steps": [-1, 0]},
+        "target": both | {"steps": [1, 3]},
+        "batch_size": 4,
+    }
     model = ["flatten", {"linear": {"units": 120}}, {"reshape": {"shape": [2, 2, *GRID]}}]
     data["input"]["channel_axis"] = data["target"]["channel_axis"] = 1
     return job(data, model=model, loss="mse", precision="fp64", **sections)
@@ -50,7 +55,9 @@ def forecast(tutti, **sections):
 @pytest.mark.parametrize("launch", ["ranks", "gpu"])
 def test_errors_by_variable_and_lead_time_in_the_files_units_with_area_weights(tutti, launch):
     options = {"by": ["variable", "lead_time"], "latitudes": [80, -40]}
-    metrics = [{"type": kind} | options for kind in ("rmse", "mae", "relative_l2")] + [{"type": "rmse", "name": "plain"}]
+    metrics = [{"type": kind} | options for kind in ("rmse", "mae", "relative_l2")] + [
+        {"type": "rmse", "name": "plain"}
+    ]
     frames = weather(tutti, "test.h5", 13, 1)
     run = tutti.train(forecast(tutti, metrics=metrics), **({"ranks": 3} if launch == "ranks" else {"env": stand_in()}))
     truth = np.stack([frames[2:-2], frames[4:]], 1)
@@ -92,7 +99,11 @@ def test_dice_and_iou_are_means_over_samples_of_the_classes_that_each_has(tutti,
     masks = (images + random.normal(size=images.shape)).argmax(1)
     masks[:3][masks[:3] == 2], masks[5], masks[:, 0, 0] = 0, 0, 255
     write(tutti, "train.h5", features=images, labels=masks)
-    data = {"validation": "train.h5", "augment": augment, "target": {"dataset": "labels", "classes": ["air", "a/b", 'c"']}}
+    data = {
+        "validation": "train.h5",
+        "augment": augment,
+        "target": {"dataset": "labels", "classes": ["air", "a/b", 'c"']},
+    }
     metrics = [{"type": "dice", "include_background": False}, "iou"]
     config = job(data, model=PIXELWISE, loss={"type": "dice", "ignore_class": 255}, metrics=metrics, precision="fp64")
     run = tutti.train(config, ranks=2)
@@ -103,7 +114,9 @@ def test_dice_and_iou_are_means_over_samples_of_the_classes_that_each_has(tutti,
         table = np.ma.masked_invalid(
             [[score(true == c, given == c) if c in true else np.nan for c in classes] for true, given in pairs]
         )
-        expected |= {name: table.mean(1).mean()} | {f"{name}/{names[c]}": table[:, i].mean() for i, c in enumerate(classes)}
+        expected |= {name: table.mean(1).mean()} | {
+            f"{name}/{names[c]}": table[:, i].mean() for i, c in enumerate(classes)
+        }
     assert last(run) == pytest.approx(expected, rel=1e-12)
 
 
@@ -114,9 +127,13 @@ def test_roc_auc_of_each_class_with_ties(tutti, loss):
     truth = np.eye(3)[labels] if loss == "cross_entropy" else (classified(41, (3,), seed=1)[0] > 0).astype(float)
     tutti.write_data(features, labels if loss == "cross_entropy" else truth)
     model = [{"linear": {"units": 3}}]
-    run = tutti.train(job({"validation": "train.h5"}, model=model, loss=loss, metrics=["roc_auc"], precision="fp64"), ranks=2)
+    run = tutti.train(
+        job({"validation": "train.h5"}, model=model, loss=loss, metrics=["roc_auc"], precision="fp64"), ranks=2
+    )
     areas = sk.roc_auc_score(truth, predicted(tutti, run, "train.h5", "--probabilities").round(12), average=None)
-    assert last(run) == pytest.approx({"roc_auc": areas.mean()} | {f"roc_auc/{c}": areas[c] for c in range(3)}, rel=1e-12)
+    assert last(run) == pytest.approx(
+        {"roc_auc": areas.mean()} | {f"roc_auc/{c}": areas[c] for c in range(3)}, rel=1e-12
+    )
 
 
 def test_an_extra_set_scores_as_the_main_one_would_and_can_choose_the_best(tutti):
@@ -131,10 +148,15 @@ def test_an_extra_set_scores_as_the_main_one_would_and_can_choose_the_best(tutti
     for event, other in zip(run.events("validation"), alone.events("validation"), strict=True):
         scores = event["metrics"]
         assert (scores["again/loss"], scores["again/rmse"]) == (event["loss"], scores["rmse"])
-        assert (scores["coast/loss"], scores["coast/rmse/t2m"]) == pytest.approx((other["loss"], other["metrics"]["rmse/t2m"]))
+        assert (scores["coast/loss"], scores["coast/rmse/t2m"]) == pytest.approx(
+            (other["loss"], other["metrics"]["rmse/t2m"])
+        )
     best = min(run.events("validation"), key=lambda event: event["metrics"]["coast/rmse/z500"])
     with h5py.File(run.output / "best-checkpoint.h5") as file:
-        assert (file.attrs["iteration"], file.attrs["best_value"]) == (best["iteration"], best["metrics"]["coast/rmse/z500"])
+        assert (file.attrs["iteration"], file.attrs["best_value"]) == (
+            best["iteration"],
+            best["metrics"]["coast/rmse/z500"],
+        )
     expected, events = run.weights, run.events("validation")
     go_back_to(tutti, 6)
     run = tutti.train(config, ranks=2)
@@ -148,8 +170,8 @@ def captured(tutti, **sections):
     x, y = field("x", [2]), field("y", [2])
     guess = node("multiply", x, state("gain", np.array([0.5, -0.2], np.float32)))
     error = node("subtract", guess, y)
-    file = model_file({"predictions": guess}, (total(node("multiply", error, error)), full(2 * N)))
-    file.description["graphs"]["metrics"] = graph(losses={"bias": (total(error), full(2 * N))})
+    loss, bias = (total(node("multiply", error, error)), full(2 * N)), (total(error), full(2 * N))
+    file = model_file({"predictions": guess}, loss, metrics={"bias": bias})
     tutti.write("model.tutti", file.encode())
     fields = {"x": {"dataset": "features"}, "y": {"dataset": "labels", "mean": [5, 0], "std": [2, 3]}}
     data = {"train": "train.h5", "validation": "train.h5", "fields": fields, "batch_size": 8}
@@ -187,6 +209,7 @@ def test_a_captured_model_has_its_own_metrics_and_tuttis(tutti):
         (["metrics=[rmse]", "data.validation=null"], ["metrics", "data.validation"]),
         (["data.extra_validation={loss: test.h5}"], ["extra_validation.loss", "another name"]),
         (["data.extra_validation={a: {fraction: 0.1}}"], ["extra_validation.a", "fraction"]),
+        (["data.extra_validation={seen: train.h5}", "train.metric=seen/loss"], ["seen", "data.train"]),
         (["data.extra_validation={a: gone.h5}"], ["gone.h5"]),
     ],
 )

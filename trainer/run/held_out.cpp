@@ -97,6 +97,15 @@ std::string validation_of(const Value& document) {
 void check_held_out(const RunSpec& spec, const DataSources& sources, const std::string& resumed_run_file,
                     std::vector<std::string>& notes) {
   if (!spec.data.validation) return;
+  for (std::size_t set = 0; set < sources.extra_validation.size(); ++set) {
+    const std::string& name = spec.data.extra_validation[set].first;
+    if (spec.stop.metric.name.starts_with(name + "/") &&
+        find_leak({sources.train, sources.extra_validation[set]}, spec.data.fields.size())) {
+      reject(
+          "{}: train.metric follows the set '{}', which holds samples that data.train holds too. Leave them out of one",
+          spec.path, name);
+    }
+  }
   const std::optional<std::string> leak = find_leak(sources, spec.data.fields.size());
   if (!leak) return;
   if (resumed_run_file.empty() ||

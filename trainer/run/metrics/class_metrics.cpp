@@ -55,7 +55,8 @@ class ClassReader {
 
  private:
   bool read_label(double label) {
-    if (!(label >= 0 && label < static_cast<double>(classes_)) || static_cast<std::int64_t>(label) == ignored_)
+    if (std::isnan(label) || label < 0 || label >= static_cast<double>(classes_) ||
+        static_cast<std::int64_t>(label) == ignored_)
       return false;
     std::ranges::fill(truths_, 0);
     truths_[static_cast<std::size_t>(label)] = 1;
@@ -64,7 +65,7 @@ class ClassReader {
 
   bool read_truths(const double* targets) {
     for (std::int64_t c = 0; c < classes_; ++c) truths_[c] = targets[c * stride_];
-    const auto is_missing = [](double truth) { return !(truth >= 0 && truth <= 1); };
+    const auto is_missing = [](double truth) { return std::isnan(truth) || truth < 0 || truth > 1; };
     if (is_exclusive_) {
       return std::ranges::none_of(truths_, is_missing) &&
              read_label(static_cast<double>(std::ranges::max_element(truths_) - truths_.begin()));

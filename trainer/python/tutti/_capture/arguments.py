@@ -79,7 +79,9 @@ def _field(name: object, values: object) -> Tensor:
     return working_copy(values)
 
 
-def checked_task(model: object, example: object, inputs: object, loss: Loss | None, metrics: Loss | None = None) -> Task:
+def checked_task(
+    model: object, example: object, inputs: object, loss: Loss | None, metrics: Loss | None = None
+) -> Task:
     if not isinstance(model, nn.Module):
         raise CaptureError(f"the model must be a torch.nn.Module, not {type(model).__name__}")
     if not isinstance(example, Mapping) or not example:
