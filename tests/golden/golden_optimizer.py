@@ -61,7 +61,7 @@ class Optimizer:
         self.matrices: list[tuple[Tensor, Tensor]] = []
         for layer, module in model.modules.items():
             for name, parameter in module.named_parameters():
-                own = next((group for group in groups if is_under(f"{layer}.{name}", group["match"])), {})
+                own: Config = next((group for group in groups if is_under(f"{layer}.{name}", group["match"])), {})
                 group = {"params": [parameter]} | {key: value for key, value in own.items() if key != "match"}
                 if getattr(module, "sparse", False):
                     tables.append(group)
