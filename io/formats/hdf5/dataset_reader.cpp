@@ -50,11 +50,19 @@ std::size_t DatasetReader::stored_bytes_of(const Box& chunk) const {
   return H5Dget_chunk_storage_size(dataset_.get(), origin_of(*array_, chunk).data(), &bytes) < 0 ? 0 : bytes;
 }
 
-std::optional<std::uint32_t> DatasetReader::read_stored_chunk(const Box& chunk, std::byte* destination) const {
+std::optional<std::uint32_t> DatasetReader::read_stored_chunk(const Box& chunk,
+                                                              std::span<std::byte> destination) const {
   const Lock lock;
   std::uint32_t skipped = 0;
+  const Extents origin = origin_of(*array_, chunk);
+#if H5_VERSION_GE(2, 0, 0)
+  std::size_t bytes = destination.size();
   const herr_t status =
-      H5Dread_chunk(dataset_.get(), H5P_DEFAULT, origin_of(*array_, chunk).data(), &skipped, destination);
+      H5Dread_chunk2(dataset_.get(), H5P_DEFAULT, origin.data(), &skipped, destination.data(), &bytes);
+  if (bytes != destination.size()) return std::nullopt;
+#else
+  const herr_t status = H5Dread_chunk(dataset_.get(), H5P_DEFAULT, origin.data(), &skipped, destination.data());
+#endif
   return status < 0 ? std::nullopt : std::optional(skipped);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 
 #include "io/formats/arrays/box.h"
 #include "io/formats/hdf5/library.h"
@@ -18,7 +19,7 @@ class DatasetReader {
   [[nodiscard]] std::size_t stored_bytes_of(const Box& chunk) const;
 
   // Gives the filters that were skipped, or nothing if it fails.
-  std::optional<std::uint32_t> read_stored_chunk(const Box& chunk, std::byte* destination) const;
+  std::optional<std::uint32_t> read_stored_chunk(const Box& chunk, std::span<std::byte> destination) const;
 
   // Through the library's filters and conversions. What lies beyond the dataset is zeros. Throws Unreadable.
   void read(const Box& in_memory, std::byte* destination) const;

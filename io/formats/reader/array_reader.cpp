@@ -181,7 +181,7 @@ void ArrayReader::load_hdf5_chunk(const Box& chunk, const Box& in_memory) {
     const hdf5::Lock lock;
     stored_bytes = hdf5_.stored_bytes_of(chunk);
     if (stored_bytes > 0 && stored_bytes <= ChunkDecoder::room_for(chunk_bytes)) {
-      skipped = hdf5_.read_stored_chunk(chunk, memory);
+      skipped = hdf5_.read_stored_chunk(chunk, {memory, stored_bytes});
     }
   }
   // The library knows the fill value of a chunk that was never written, and what is wrong with any other.
