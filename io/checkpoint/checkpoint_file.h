@@ -22,7 +22,7 @@ struct Plateau {
   double best = std::numeric_limits<double>::quiet_NaN();
   std::int64_t misses = 0;    // validations in a row without a gain
   std::int64_t cooldown = 0;  // validations that are still not counted
-  std::int64_t cuts = 0;
+  double scale = 1;           // the share of the optimizer's rate that the cuts have left
 };
 
 // How far a run has come, at a window's end.

@@ -27,7 +27,7 @@ void for_each_field(Header& header, Number number, Text text) {
   number("plateau_best", H5T_NATIVE_DOUBLE, &header.progress.plateau.best);
   number("plateau_misses", H5T_NATIVE_INT64, &header.progress.plateau.misses);
   number("plateau_cooldown", H5T_NATIVE_INT64, &header.progress.plateau.cooldown);
-  number("plateau_cuts", H5T_NATIVE_INT64, &header.progress.plateau.cuts);
+  number("plateau_scale", H5T_NATIVE_DOUBLE, &header.progress.plateau.scale);
   number("finished", H5T_NATIVE_INT64, &header.finished);
   number("batch_size", H5T_NATIVE_INT64, &header.batch_size);
   number("position", H5T_NATIVE_INT64, &header.position);

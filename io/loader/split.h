@@ -29,6 +29,12 @@ class Split : public BatchSource {
   // The same batches, in less memory.
   void limit_batch_to_samples() { order_.batch_size = std::min(order_.batch_size, order_.samples); }
 
+  // Before prepare(). Appends a field that has another's values, cut alike, but marks those that no score may count.
+  void add_target_copy(std::size_t field, DType dtype) {
+    fields_.push_back(fields_[field].as_target(dtype));
+    augmenter_.add_target_copy(field);
+  }
+
   [[nodiscard]] const BatchOrder& order() const { return order_; }
   [[nodiscard]] const Subset& subset() const { return draws_->subset(); }
   [[nodiscard]] const Draws& draws() const { return *draws_; }

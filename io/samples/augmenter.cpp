@@ -161,6 +161,13 @@ void Augmenter::find_images(const std::vector<Field>& fields, const Field& image
   if (!is_training_ && settings_.tiles && has_target_image) tiling_.emplace(size, crop);
 }
 
+void Augmenter::add_target_copy(std::size_t field) {
+  Plan plan = fields_[field];
+  plan.is_target = true;
+  plan.is_input = plan.changes_values = false;
+  fields_.push_back(std::move(plan));
+}
+
 void Augmenter::prepare(const std::vector<Field>& fields) {
   for (std::size_t index = 0; index < fields.size(); ++index) {
     Plan& plan = fields_[index];

@@ -24,6 +24,9 @@ class Augmenter {
   // Such a field must be delivered as floats.
   [[nodiscard]] bool changes_values(std::size_t field) const { return fields_[field].changes_values; }
 
+  // For one more field, which moves as this one does. The tiling stays as it is.
+  void add_target_copy(std::size_t field);
+
   // Needed before the rest, once the fields have their use.
   void prepare(const std::vector<Field>& fields);
 

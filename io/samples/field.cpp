@@ -79,6 +79,15 @@ Field::Field(std::shared_ptr<const Source> source, FieldSpec spec)
   for (const std::string& name : spec_.class_names) class_of_name_.emplace(name, class_of_name_.size());
 }
 
+Field Field::as_target(DType dtype) const {
+  Field copy = *this;
+  copy.spec_.role = FieldRole::target;
+  copy.spec_.is_scored = !spec_.is_mask();  // whose zeros are values
+  copy.spec_.padding.reset();
+  copy.use_ = {dtype, spec_.one_hot ? channels_ : 0};
+  return copy;
+}
+
 Shape Field::delivered_shape() const {
   const Shape& patch = source_->patch();
   const Shape whole = is_scalar() ? Shape{1} : view_.shape();

@@ -51,6 +51,9 @@ class Field {
   [[nodiscard]] const FieldUse& use() const { return use_; }
   void set_use(const FieldUse& use) { use_ = use; }
 
+  // The same values in the role of a loss's target. The dtype is i32 under one_hot, and else a float's.
+  [[nodiscard]] Field as_target(DType dtype) const;
+
   // Rejects a value that the model cannot use. Any number of threads may call it.
   void convert(const StoredSample& sample, std::byte* destination) const;
 

@@ -8,6 +8,7 @@ import subprocess
 import time
 
 import h5py
+import pytest
 import torch
 import torch.nn.functional as F
 import yaml
@@ -137,3 +138,26 @@ def test_a_killed_run_resumes_to_the_same_bits(tmp_path):
     assert not (tmp_path / "out/model.safetensors").exists()
     run = tutti.train(tmp_path / "run.yaml", quiet=True)
     torch.testing.assert_close(run.state_dict(), unbroken, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("metric", "is_noted"),
+    [
+        (lambda errors: errors.square().mean().sqrt(), True),
+        (lambda errors: errors.abs().max(), True),
+        (lambda errors: errors.mean(), False),
+        (lambda errors: errors.square().mean(1).sqrt(), False),
+        (lambda errors: ((errors * (errors > 0)).sum(), (errors > 0).sum()), False),
+    ],
+)
+def test_a_metric_that_is_no_plain_mean_is_noted(tmp_path, capsys, metric, is_noted):
+    torch.manual_seed(0)
+    tutti.capture(
+        nn.Linear(8, 300),
+        tmp_path / "m.tutti",
+        example={"x": torch.randn(4, 8), "y": torch.randn(4, 300)},
+        inputs=["x"],
+        loss=lambda model, batch: F.mse_loss(model(batch["x"]), batch["y"]),
+        metrics=lambda model, batch: {"own": metric(model(batch["x"]) - batch["y"])},
+    )
+    assert ("no plain mean" in capsys.readouterr().out) == is_noted

@@ -7,7 +7,7 @@ from sklearn import metrics as sk
 
 from harness import stand_in
 from jobs import classified, job
-from model_files import N, field, full, model_file, node, state, total
+from model_files import N, field, full, model_file, node, state, total, view
 from test_checkpoints import go_back_to
 from weights import assert_same_bits
 
@@ -222,3 +222,136 @@ def test_a_metric_must_suit_its_output(tutti):
     tutti.write_data(*classified())
     for metric, fact in (("rmse", "each output value"), ("dice", "each pixel")):
         tutti.attempt(job({"validation": "train.h5"}, metrics=[metric])).assert_error("metrics.0", fact, "[3]")
+
+
+def test_only_a_change_to_what_is_chosen_restarts_the_search_for_the_best(tutti):
+    tutti.write_data(*classified())
+    for seed, name in enumerate(("a.h5", "b.h5"), 1):
+        tutti.write_data(*classified(seed=seed), name)
+    auc, other = {"type": "roc_auc"}, {"type": "roc_auc", "name": "other"}
+    config = job({"validation": "a.h5"}, output="out", metrics=[auc], train={"epochs": 1, "metric": "roc_auc"})
+    tutti.train(config)
+
+    def restarts(section, **changes):
+        (config[section] if section else config).update(changes)
+        config["train"]["epochs"] += 1
+        return "search for the best" in tutti.train(config, "--resume").result.stdout
+
+    assert not restarts(None, metrics=[other, auc])
+    assert "already finished" in tutti.attempt(config | {"metrics": [auc, other]}).assert_done().stdout
+    assert not restarts("data", extra_validation={"e": "b.h5"})
+    assert not restarts(None, loss={"type": "cross_entropy", "weight": 2})
+    assert restarts(None, metrics=[other, auc | {"exclusive": False}])
+    assert restarts("train", metric="e/loss")
+    assert not restarts("data", validation="b.h5", extra_validation={"e": "b.h5", "e.2": "a.h5"})
+    assert not restarts(None, metrics=[auc])
+    assert restarts("data", extra_validation={"e": "a.h5"})
+    assert restarts(None, loss="cross_entropy")
+
+
+def test_a_new_metric_does_not_revive_a_run_that_stopped_early(tutti):
+    tutti.write_data(*classified())
+    train = {"epochs": 9, "early_stopping": {"patience": 1, "min_delta": 9}}
+    config = job({"validation": "train.h5"}, output="out", train=train)
+    tutti.train(config)
+    tutti.attempt(config | {"metrics": ["roc_auc"]}, "--resume").assert_error("finished", "roc_auc")
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp64"])
+def test_relative_l2_leaves_out_a_normalised_target_of_zeros(tutti, precision):
+    features, targets = classified(16)[0], 3 * np.abs(classified(16, (3,), seed=1)[0])
+    targets[0] = 0
+    tutti.write_data(features, targets)
+    tutti.write_data(features[1:], targets[1:], "rest.h5")
+    target = {"dataset": "labels", "mean": [2.3, 1.7, 0.9], "std": [1.9, 0.7, 3.1]}
+    data = {"validation": "train.h5", "extra_validation": {"rest": "rest.h5"}, "target": target}
+    scores = last(tutti.train(job(data, loss="mse", metrics=["relative_l2"], precision=precision)))
+    for name in ("relative_l2", "relative_l2/0", "relative_l2/1", "relative_l2/2"):
+        assert scores[name] == pytest.approx(scores[f"rest/{name}"], rel=1e-5)
+
+
+@pytest.mark.parametrize(("channels", "axis"), [(1, None), (2, 0), (2, -1), (2, "none")])
+def test_the_class_axis_of_two_axes_is_asked_for_unless_one_has_length_1(tutti, channels, axis):
+    truth = (classified(30, (channels, 4), seed=1)[0] > 0).astype(float)
+    tutti.write_data(classified(30, (2, 4))[0], truth)
+    model = [{"conv1d": {"channels": channels, "kernel": 1}}]
+    config = job({"validation": "train.h5"}, model=model, loss="binary_cross_entropy", metrics=["roc_auc"])
+    if axis is not None:
+        tutti.attempt(config).assert_error("metrics.0", "class_axis", "[2, 4]")
+        config["metrics"] = [{"type": "roc_auc", "class_axis": axis}]
+    run = tutti.train(config)
+    guess = predicted(tutti, run, "train.h5")
+    columns = {0: lambda x: x.swapaxes(1, 2).reshape(-1, 2), -1: lambda x: x.reshape(-1, 4)}.get(axis, np.ravel)
+    assert last(run)["roc_auc"] == pytest.approx(sk.roc_auc_score(columns(truth), columns(guess)))
+
+
+def scaled_copy(tutti, shape, metrics, data=(), labels=None, **target):
+    """A captured model that halves its input, and never learns. Its loss need not suit class labels."""
+    x, y = field("x", shape), labels or field("y", shape)
+    guess = node("multiply", x, view(state("gain", np.array([0.5], np.float32)), [1] * (len(shape) + 1)))
+    loss = node("add", total(guess), total(y))
+    tutti.write("model.tutti", model_file({"predictions": guess}, (loss, full(N))).encode())
+    fields = {"x": {"dataset": "features"}, "y": {"dataset": "labels"} | target}
+    data = {"train": "train.h5", "validation": "train.h5", "fields": fields, "batch_size": 4} | dict(data)
+    sections = {"optimizer": {"type": "sgd", "lr": 0}, "train": {"epochs": 1}, "metrics": metrics}
+    return {"model": {"file": "model.tutti"}, "data": data} | sections
+
+
+@pytest.mark.parametrize("shape", [(5, 7), (3, 5, 7)])
+def test_a_captured_mask_needs_its_class_axis(tutti, shape):
+    logits, masks = classified(6, shape)[0], classified(6, shape, seed=1)[0] > 0
+    tutti.write_data(logits, masks.astype(float))
+    config = scaled_copy(tutti, shape, [{"type": "dice", "exclusive": False}])
+    tutti.attempt(config).assert_error("metrics.0", "class_axis")
+    run = tutti.train(config | {"metrics": [{"type": "dice", "class_axis": "none"}]})
+    scores = [sk.f1_score(true.ravel(), given.ravel() > 0) for true, given in zip(masks, logits, strict=True)]
+    assert last(run) == pytest.approx({"dice": np.mean(scores)})
+
+
+TILED = [{"augment": {"crop": {"size": [4, 4]}}}, {"patches": {"size": [4, 4]}}]
+
+
+@pytest.mark.parametrize(
+    ("data", "launch"),
+    [({}, {}), (TILED[0], {"ranks": 2}), (TILED[1], {"env": stand_in()}), (TILED[0] | {"memory": "1KiB"}, {})],
+)
+def test_a_captured_losss_field_counts_without_its_fill_and_once_in_tiles(tutti, data, launch):
+    features, targets = classified(9, (1, *GRID))[0], classified(9, (1, *GRID), seed=1)[0]
+    targets[::2, :, 1:3] = np.nan
+    tutti.write_data(features, targets)
+    run = tutti.train(scaled_copy(tutti, (1, 4, 4) if data else (1, *GRID), ["mae"], data, fill=-9), **launch)
+    assert last(run)["mae"] == pytest.approx(np.nanmean(np.abs(features / 2 - targets)), rel=1e-5)
+
+
+@pytest.mark.parametrize("one_hot", [False, True])
+def test_a_captured_losss_missing_labels_do_not_count_as_their_fill(tutti, one_hot):
+    logits, labels = classified(30, (3,))
+    stored, known = np.eye(3)[labels] if one_hot else labels.astype(float), np.arange(30) % 4 > 0
+    stored[~known] = np.nan
+    tutti.write_data(logits, stored)
+    metrics = [{"type": "roc_auc", "exclusive": False}]
+    run = tutti.train(scaled_copy(tutti, (3,), metrics, labels=field("y", dtype="int"), fill=0, one_hot=one_hot))
+    assert last(run)["roc_auc"] == pytest.approx(sk.roc_auc_score(np.eye(3)[labels][known], logits[known]))
+
+
+@pytest.mark.parametrize("data", TILED)
+def test_an_input_as_the_target_counts_once_in_tiles(tutti, data):
+    images = np.random.default_rng(0).integers(256, size=(7, 3, *GRID), dtype=np.uint8)
+    tutti.write_data(images, np.zeros(images.shape))
+    data = data | {"validation": "train.h5", "input": {"dataset": "features", "std": 64}}
+    config = job(data, model=PIXELWISE, loss="mse", metrics=[{"type": "mae", "target": "input"}])
+    run = tutti.train(config)
+    expected = np.abs(64 * predicted(tutti, run, "train.h5") - images).mean()
+    assert last(run)["mae"] == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_null_metric_is_reported_and_counts_for_no_patience(tutti):
+    features, labels = classified()
+    tutti.write_data(features, labels)
+    tutti.write_data(features, labels % 2, "two.h5")
+    train = {"epochs": 4, "metric": "roc_auc/2", "early_stopping": {"patience": 1}}
+    schedule = {"type": "plateau", "patience": 0}
+    config = job({"validation": "two.h5"}, metrics=["roc_auc"], schedule=schedule, train=train)
+    run = tutti.train(config, ranks=2)
+    assert run.result.stderr.count("train.metric 'roc_auc/2' is null") == 1
+    assert run.column("lr") == [0.1] * 12

@@ -202,3 +202,12 @@ def test_changes_to_a_run_under_way(tutti):
 )
 def test_mistakes(tutti, sections, facts):
     tutti.attempt(recipe(tutti) | sections).assert_error(*facts)
+
+
+def test_a_resumed_plateau_goes_on_from_the_rate_that_it_has_reached(tutti):
+    schedule = {"type": "plateau", "patience": 0, "threshold": 0.9, "min_lr": 0.002}
+    config = recipe(tutti, schedule=schedule, output="out")
+    assert tutti.train(config).column("lr")[-1] == pytest.approx(0.002)
+    config["schedule"] |= {"min_lr": 0, "factor": 0.5}
+    run = tutti.train(config, "--resume", "--set", "train.iterations=20")
+    assert run.column("lr")[-4:] == pytest.approx([0.002, 0.002, 0.001, 0.001])

@@ -29,6 +29,13 @@ struct Comparison {
   bool operator==(const Comparison&) const = default;
 };
 
+// An input or an operand has no mark for what is missing, padding or another tile's. If a metric compares one,
+// validation reads it once more as a target. That copy follows the batch's other fields, and stays on the host.
+struct TargetCopy {
+  std::size_t field = 0;
+  DType dtype = DType::f32;
+};
+
 struct ResolvedMetric {
   std::size_t comparison = 0;
   io::FieldSpec target;  // with what has been measured
@@ -46,6 +53,7 @@ struct ResolvedRun {
   // For metrics: the model, or if that gives captured losses, the same model with its own outputs.
   std::shared_ptr<const Model> predictor;
   std::vector<Comparison> comparisons;
+  std::vector<TargetCopy> target_copies;
   std::vector<ResolvedMetric> metrics;  // for each of the spec's, if the run validates
   io::Progress start;                   // later than 0 if the run is resumed
   std::int64_t iterations = 0;

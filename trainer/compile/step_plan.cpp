@@ -87,14 +87,14 @@ bool StepPlan::measures_norms(std::int64_t iteration) const {
   return is_due && ends_optimizer_step(iteration);
 }
 
-ops::StepControl StepPlan::control_for(std::int64_t iteration, std::int64_t cuts) const {
+ops::StepControl StepPlan::control_for(std::int64_t iteration, double plateau_scale) const {
   const std::int64_t step = steps_before(iteration + 1);
   const Range local_batch = run_.order.local_batch(iteration);
   const Range period = period_of(iteration);
   const RunSteps steps{steps_before(run_.iterations), spec_.optimizer_steps(run_.order.batches_per_epoch())};
   return {.samples = local_batch.size(),
           .first_sample = local_batch.begin,
-          .learning_rate = spec_.schedule.learning_rate(step - 1, steps, cuts),
+          .learning_rate = spec_.schedule.learning_rate(step - 1, steps, plateau_scale),
           .optimizer_step = static_cast<double>(step),
           .replica_weight = replica_weight(period),
           .period_step = iteration - period.begin,

@@ -32,8 +32,8 @@ class StepPlan {
   [[nodiscard]] Range period_of(std::int64_t iteration) const;
   [[nodiscard]] Stage stage_of(std::int64_t iteration) const;
   [[nodiscard]] Stage validation_stage(std::size_t set, std::int64_t batch) const;
-  // `cuts` are those that a plateau schedule has made so far.
-  [[nodiscard]] ops::StepControl control_for(std::int64_t iteration, std::int64_t cuts = 0) const;
+  // `plateau_scale` is the share of the rate that a plateau schedule has left so far.
+  [[nodiscard]] ops::StepControl control_for(std::int64_t iteration, double plateau_scale = 1) const;
   // The last iteration in this period after which a validation is due, counted from 1.
   [[nodiscard]] std::optional<std::int64_t> validation_due_in(Range period) const;
   // The optimizer steps that the iterations before this one have begun.

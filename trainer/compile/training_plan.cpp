@@ -54,6 +54,10 @@ TrainingPlan::TrainingPlan(ResolvedRun resolved)
   for (const Tensor& field : layout.exchange.fields) {
     prefetch_bytes += field.type.bytes() * spec().data.prefetch * (1 + run.validation_orders.size());
   }
+  for (const auto& [field, dtype] : run.target_copies) {
+    const auto values = static_cast<std::size_t>(layout.exchange.fields[field].type.count());
+    prefetch_bytes += values * size_of(dtype) * spec().data.prefetch * run.validation_orders.size();
+  }
 }
 
 std::size_t TrainingPlan::rank_bytes(Region region) const {

@@ -55,6 +55,9 @@ void Session::prepare() {
   share_memory();
   make_replica();
   report_phase(RankPhase::reading_data);
+  for (io::Split& split : std::span(data_->splits()).subspan(1)) {
+    for (const auto& [field, dtype] : resolved().target_copies) split.add_target_copy(field, dtype);
+  }
   const Stopwatch caching;
   // Aligned to huge pages, a batch may take twice its size in address space.
   data_->prepare(communicator_, io::fit_address_space({available_memory() / 4 * 3}, 2 * plan_->prefetch_bytes).bytes);

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <utility>
 
+#include "io/console/console.h"
 #include "runtime/base/stopwatch.h"
 #include "runtime/comm/watch.h"
 #include "trainer/run/non_finite.h"
@@ -121,7 +122,7 @@ void TrainingLoop::submit(std::int64_t iteration) {
   }
   if (batch == nullptr) return;
   loads_[iteration % loads_.size()] = batch->seconds;
-  steps_.submit(stage, step_plan_.control_for(iteration, progress_.plateau.cuts), *batch, waits);
+  steps_.submit(stage, step_plan_.control_for(iteration, progress_.plateau.scale), *batch, waits);
 
   // This wakes the loader, which may take the rank's only core at once.
   watch.lap();
@@ -133,7 +134,7 @@ void TrainingLoop::submit(std::int64_t iteration) {
 void TrainingLoop::report_oldest() {
   const StepResult result = steps_.finish();
   const std::int64_t iteration = reported_++;
-  const ops::StepControl control = step_plan_.control_for(iteration, progress_.plateau.cuts);
+  const ops::StepControl control = step_plan_.control_for(iteration, progress_.plateau.scale);
   const Range period = step_plan_.period_of(iteration);
   const bool ends_period = reported_ == period.end;
   const bool ends_step = step_plan_.ends_optimizer_step(iteration);
@@ -218,6 +219,17 @@ ValidationReport TrainingLoop::validate(std::int64_t iterations_done, std::int64
     add_extra_set(spec_.data.extra_validation[set - 1].first, extra, report);
   }
   tell_listeners([&](Listener& listener) { listener.on_validation(report); });
+  if (lacks_chosen_metric(spec_.stop, report) && !std::exchange(has_lacked_metric_, true) &&
+      parts_.train.order.rank == 0) {
+    print_problem(
+        "warning",
+        fmt::format(
+            "train.metric '{}' is null after iteration {}. The set has no target that "
+            "counts for it, as when a class is absent, or an output is not finite. Such a validation cannot be the "
+            "best, and "
+            "counts neither for early stopping nor for a plateau. Choose another metric or set if it stays null",
+            spec_.stop.metric.name, iterations_done));
+  }
   return report;
 }
 
@@ -238,9 +250,12 @@ void TrainingLoop::score_set(std::size_t set, ValidationReport& report) {
         step_plan_.validation_stage(set, index / tiles),
         {.samples = samples, .first_sample = feed.order.local_batch(index / tiles).begin, .period_step = index}, *batch,
         {});
+    if (scores_.reads_steps()) {
+      add_oldest();
+      unless_failed([&] { scores_.read_step(*batch, (index + 1) % tiles == 0); });
+    }
     feed.batches->pop();
-    if (steps_.full() || scores_.reads_steps()) add_oldest();
-    if (scores_.reads_steps()) unless_failed([&] { scores_.read_step(samples, (index + 1) % tiles == 0); });
+    if (steps_.full()) add_oldest();
   }
   while (!steps_.empty()) add_oldest();
   check_files();

@@ -82,6 +82,7 @@ class TrainingLoop {
   Request agreed_ = Request::go_on;  // for the current period's end
   const char* stop_reason_ = nullptr;
   std::exception_ptr failure_;
+  bool has_lacked_metric_ = false;
   std::int64_t diverged_at_ = 0;
   std::int64_t skipped_in_a_row_ = 0;
   double hand_back_seconds_ = 0;

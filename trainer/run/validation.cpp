@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "runtime/base/text.h"
+#include "runtime/math/losses.h"
 #include "runtime/ops/class_counts.h"
 
 namespace tutti {
@@ -22,6 +23,19 @@ double chosen_value(const StopSpec& spec, const ValidationReport& report) {
   return found != report.metrics.end() ? found->value : NAN;
 }
 
+// Takes over what a field's copy in the role of a target marks as missing.
+void mark_missing(const std::byte* copy, DType dtype, std::vector<double>& targets) {
+  for (std::size_t i = 0; dtype == DType::i32 && i < targets.size(); ++i) {
+    if (reinterpret_cast<const std::int32_t*>(copy)[i] == math::kNoLabel) targets[i] = NAN;
+  }
+  if (dtype == DType::i32) return;
+  with_float_type(dtype, [&]<class T>(T) {
+    for (std::size_t i = 0; i < targets.size(); ++i) {
+      if (std::isnan(reinterpret_cast<const T*>(copy)[i])) targets[i] = NAN;
+    }
+  });
+}
+
 }  // namespace
 
 ValidationScores::ValidationScores(const ResolvedRun& run, Replica& replica, Communicator& communicator)
@@ -33,7 +47,8 @@ ValidationScores::ValidationScores(const ResolvedRun& run, Replica& replica, Com
       captured_sums_(2 * replica.exchange().metric_sums.size()),
       spoilt_batches_(run.comparisons.size()) {}
 
-void ValidationScores::read_step(std::int64_t samples, bool is_last_tile) {
+void ValidationScores::read_step(const io::Batch& delivered, bool is_last_tile) {
+  const std::int64_t samples = delivered.positions.size();
   if (samples == 0) return;
   const Exchange& exchange = replica_.exchange();
   for (std::size_t i = 0; i < exchange.metric_sums.size(); ++i) {
@@ -50,6 +65,11 @@ void ValidationScores::read_step(std::int64_t samples, bool is_last_tile) {
     const auto& [output, target, weights] = exchange.compared[index];
     ComparedBatch batch{samples, real_rows(output), real_rows(target),
                         weights ? real_rows(*weights) : std::vector<double>{}, is_last_tile};
+    const auto copy = std::ranges::find(run_.target_copies, run_.comparisons[index].target, &TargetCopy::field);
+    if (copy != run_.target_copies.end()) {
+      const std::size_t place = run_.fields.size() + static_cast<std::size_t>(copy - run_.target_copies.begin());
+      mark_missing(delivered.tensors[place].get(), copy->dtype, batch.targets);
+    }
     // The scores will be withheld, and NaN must not reach a sort.
     if (!std::ranges::all_of(batch.outputs, [](double value) { return std::isfinite(value); })) {
       ++spoilt_batches_[index];
@@ -152,7 +172,12 @@ void check_chosen_metric(const ResolvedRun& run) {
          nearest(chosen, names));
 }
 
+bool lacks_chosen_metric(const StopSpec& spec, const ValidationReport& report) {
+  return !std::isfinite(chosen_value(spec, report)) && std::isfinite(report.loss.value_or(0));
+}
+
 bool track_best(const StopSpec& spec, const ValidationReport& report, io::Progress& progress) {
+  if (lacks_chosen_metric(spec, report)) return false;
   const double value = chosen_value(spec, report);
   const double gain = spec.metric.gain(value, progress.best_value);
   if (!std::isfinite(value) || (progress.best_iteration > 0 && gain <= spec.min_delta)) {
@@ -166,7 +191,7 @@ bool track_best(const StopSpec& spec, const ValidationReport& report, io::Progre
 }
 
 void track_plateau(const RunSpec& spec, const ValidationReport& report, io::Plateau& plateau) {
-  if (spec.schedule.kind != Schedule::Kind::plateau) return;
+  if (spec.schedule.kind != Schedule::Kind::plateau || lacks_chosen_metric(spec.stop, report)) return;
   const PlateauRule& rule = spec.schedule.plateau;
   const double value = chosen_value(spec.stop, report);
   const double gain = spec.stop.metric.gain(value, plateau.best);
@@ -175,7 +200,9 @@ void track_plateau(const RunSpec& spec, const ValidationReport& report, io::Plat
   if (is_better) plateau.best = value;
   plateau.misses = is_better || plateau.cooldown > 0 ? 0 : plateau.misses + 1;
   if (plateau.cooldown > 0) --plateau.cooldown;
-  if (plateau.misses > rule.patience) plateau = {plateau.best, 0, rule.cooldown, plateau.cuts + 1};
+  if (plateau.misses > rule.patience) plateau = {plateau.best, 0, rule.cooldown, plateau.scale * spec.schedule.gamma};
+  // A cut that min_lr hides would take effect once a later job lowers that.
+  if (spec.schedule.peak > 0) plateau.scale = std::max(plateau.scale, spec.schedule.floor / spec.schedule.peak);
 }
 
 }  // namespace tutti

@@ -16,7 +16,7 @@ class ValidationScores {
 
   // If so, read_step() must follow each step, before the next overwrites what it has left.
   [[nodiscard]] bool reads_steps() const { return !metrics_.empty() || !captured_sums_.empty(); }
-  void read_step(std::int64_t samples, bool is_last_tile);
+  void read_step(const io::Batch& delivered, bool is_last_tile);
 
   // Collective. Takes this rank's totals, and fills in the report's scores.
   void score(EachLoss totals, ValidationReport& report);
@@ -40,6 +40,10 @@ void add_extra_set(const std::string& name, const ValidationReport& extra, Valid
 // Rejects a train.metric that validation will not report. The names of classes are known only once the data is
 // measured.
 void check_chosen_metric(const ResolvedRun& run);
+
+// Whether train.metric is null although the loss has not diverged. Such a validation says nothing about progress, so
+// the two below pass over it.
+bool lacks_chosen_metric(const StopSpec& spec, const ValidationReport& report);
 
 // Counts a validation into the run's progress, and says whether it is the best so far.
 bool track_best(const StopSpec& spec, const ValidationReport& report, io::Progress& progress);

@@ -38,7 +38,7 @@ MetricSpec read_metric(const Setting& setting) {
   using enum MetricSpec::Kind;
   setting.value().expand_scalar("type");
   setting.allow({"type", "name", "output", "target", "by", "variable_axis", "weights", "latitudes", "latitude_axis",
-                 "include_background", "exclusive"});
+                 "include_background", "exclusive", "class_axis"});
   MetricSpec metric;
   const Setting type = setting.at("type");
   metric.kind = type.choice<MetricSpec::Kind>(
@@ -52,12 +52,16 @@ MetricSpec read_metric(const Setting& setting) {
     return metric;
   }
   if (metric.kind == roc_auc) {
-    setting.allow({"type", "name", "output", "target", "exclusive"});
+    setting.allow({"type", "name", "output", "target", "class_axis", "exclusive"});
   } else {
-    setting.allow({"type", "name", "output", "target", "exclusive", "include_background"});
+    setting.allow({"type", "name", "output", "target", "class_axis", "exclusive", "include_background"});
     metric.includes_background = setting.get("include_background", "true").boolean();
   }
   if (const auto exclusive = setting.find("exclusive")) metric.is_exclusive = exclusive->boolean();
+  if (const auto axis = setting.find("class_axis")) {
+    using Axis = MetricSpec::ClassAxis;
+    metric.class_axis = axis->choice<Axis>({{"0", Axis::first}, {"-1", Axis::last}, {"none", Axis::none}});
+  }
   return metric;
 }
 

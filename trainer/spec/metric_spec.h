@@ -11,6 +11,7 @@ namespace tutti {
 // A score that validation works out from one of the model's outputs and a field.
 struct MetricSpec {
   enum class Kind : std::uint8_t { rmse, mae, relative_l2, dice, iou, roc_auc };
+  enum class ClassAxis : std::uint8_t { first, last, none };
 
   Kind kind = Kind::rmse;
   std::string name;
@@ -28,6 +29,7 @@ struct MetricSpec {
   // Over classes.
   bool includes_background = true;
   std::optional<bool> is_exclusive;
+  std::optional<ClassAxis> class_axis;  // of the output's samples
 
   [[nodiscard]] bool is_error() const { return kind <= Kind::relative_l2; }
 };

@@ -104,10 +104,10 @@ ScheduleLength read_length(const Setting& setting, std::int64_t least) {
   return {epochs, true};
 }
 
-double Schedule::learning_rate(std::int64_t step, RunSteps run, std::int64_t cuts) const {
+double Schedule::learning_rate(std::int64_t step, RunSteps run, double plateau_scale) const {
   double rate = peak * decay_at(*this, step, run);
   if (kind == Kind::plateau) {
-    rate = std::max(floor, peak * std::pow(gamma, static_cast<double>(cuts)));
+    rate = std::max(floor, peak * plateau_scale);
   } else if (kind == Kind::one_cycle) {
     rate = along_cycle(*this, step, run, cycle.first_rate, peak, floor);
   } else if (follows_run_length() || kind == Kind::cosine_restarts) {

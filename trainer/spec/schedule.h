@@ -70,8 +70,8 @@ struct Schedule {
   OneCycle cycle;
   PlateauRule plateau;
 
-  // For optimizer step `step`, from 0, after this many cuts on a plateau.
-  [[nodiscard]] double learning_rate(std::int64_t step, RunSteps run, std::int64_t cuts = 0) const;
+  // For optimizer step `step`, from 0. `plateau_scale` is the share of the peak that the cuts have left.
+  [[nodiscard]] double learning_rate(std::int64_t step, RunSteps run, double plateau_scale = 1) const;
   // Absent if the optimizer keeps its own.
   [[nodiscard]] std::optional<double> momentum(std::int64_t step, RunSteps run) const;
 

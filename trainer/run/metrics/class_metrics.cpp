@@ -10,6 +10,52 @@
 namespace tutti {
 namespace {
 
+using ClassAxis = MetricSpec::ClassAxis;
+
+Shape long_extents(Shape shape) {
+  std::erase(shape, 1);
+  return shape;
+}
+
+// With a class for each position, the target lacks the output's axis of classes.
+std::optional<ClassAxis> axis_that_labels_lack(const MetricSetting& setting) {
+  const Shape& shape = setting.output().sample;
+  const Shape target = long_extents(setting.resolved.target_shape);
+  const auto fits = [&](const Shape& rest) {
+    return long_extents(rest) == target || (target.size() == 1 && element_count(rest) == target[0]);
+  };
+  const bool fits_first = fits(axes_from(shape, 1));
+  if (fits_first != fits(Shape(shape.begin(), shape.end() - 1))) return fits_first ? ClassAxis::first : ClassAxis::last;
+  // If neither fits, the shapes are rejected later.
+  if (!fits_first || shape.size() > 2) return ClassAxis::first;
+  // Tutti's own losses take [steps, classes].
+  return setting.resolved.target.is_target() ? std::optional(ClassAxis::last) : std::nullopt;
+}
+
+// With a target for each output value, only the output's shape can tell.
+std::optional<ClassAxis> axis_of_channels(const MetricSetting& setting) {
+  const Shape& shape = setting.output().sample;
+  if (shape.front() == 1 || (shape.size() == 2 && shape.back() == 1)) return ClassAxis::none;
+  if (shape.size() == 2 || shape.back() == 1) return std::nullopt;
+  // Layers give images [C, H, W], but a captured model may as well give one mask of [D, H, W].
+  const bool may_be_volume =
+      shape.size() == 3 && setting.run.model->is_captured() && !setting.spec.is_exclusive.value_or(false);
+  return may_be_volume ? std::nullopt : std::optional(ClassAxis::first);
+}
+
+ClassAxis class_axis(const MetricSetting& setting) {
+  const Shape& shape = setting.output().sample;
+  if (element_count(shape) == 1) return ClassAxis::none;
+  if (setting.spec.class_axis) return *setting.spec.class_axis;
+  if (shape.size() == 1) return ClassAxis::last;
+  const bool has_labels = element_count(setting.resolved.target_shape) != element_count(shape);
+  if (const auto axis = has_labels ? axis_that_labels_lack(setting) : axis_of_channels(setting)) return *axis;
+  reject(
+      "{} cannot tell which axis of the output's shape {} holds the classes. Set its class_axis to 0 for the first, "
+      "-1 for the last, or none for a single mask",
+      setting.spec.label, to_string(shape));
+}
+
 // Reads a sample as positions, each with a logit and a truth for each class.
 class ClassReader {
  public:
@@ -17,11 +63,9 @@ class ClassReader {
     const Shape& shape = setting.output().sample;
     const std::int64_t targets = element_count(setting.resolved.target_shape);
     const bool is_captured = setting.run.spec->model.gives_losses;
-    // Tutti's own losses take [steps, classes], and PyTorch's [classes, steps].
-    const bool is_first =
-        shape.size() > 2 || (is_captured && shape.size() == 2 && (targets == shape[1] || targets == length_));
-    classes_ = is_first ? shape.front() : shape.back();
-    stride_ = is_first ? length_ / classes_ : 1;
+    const ClassAxis axis = class_axis(setting);
+    if (axis != ClassAxis::none) classes_ = axis == ClassAxis::first ? shape.front() : shape.back();
+    stride_ = axis == ClassAxis::first ? length_ / classes_ : 1;
     has_labels_ = classes_ > 1 && targets == length_ / classes_;
     if (!has_labels_ && targets != length_)
       setting.reject_shapes("a class for each position, or a 0 or 1 for each output value");
@@ -104,7 +148,8 @@ class OverlapMetric final : public MeanMetric {
       : reader_(setting),
         is_dice_(setting.spec.kind == MetricSpec::Kind::dice),
         first_(setting.spec.includes_background || reader_.classes() == 1 ? 0 : 1) {
-    if (reader_.positions() == 1) setting.reject_shapes("a class for each pixel or time step");
+    if (reader_.positions() == 1)
+      setting.reject_shapes("a class for each pixel or time step, or 'class_axis: none' for a single mask");
     names_ = names_by_class(setting, first_, reader_.classes());
   }
 

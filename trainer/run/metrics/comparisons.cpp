@@ -55,6 +55,15 @@ std::size_t compared_target(const RunSpec& spec, const MetricSpec& metric, std::
   return field_named(spec, metric, operands[0]);
 }
 
+void copy_if_unmarked(ResolvedRun& run, std::size_t index) {
+  const DataSpec& data = run.spec->data;
+  const io::FieldSpec& field = data.fields[index];
+  const bool has_gaps =
+      !field.fill.empty() || field.pad_to > 0 || data.loading.augmentation.crop_size || data.train.rules.patches;
+  if (field.is_target() || !has_gaps || std::ranges::count(run.target_copies, index, &TargetCopy::field) > 0) return;
+  run.target_copies.push_back({index, field.one_hot ? DType::i32 : master_dtype(run.spec->precision)});
+}
+
 }  // namespace
 
 void resolve_metrics(ResolvedRun& run, const RunData& data, std::vector<Model::Input> inputs) {
@@ -69,6 +78,7 @@ void resolve_metrics(ResolvedRun& run, const RunData& data, std::vector<Model::I
   for (const MetricSpec& metric : spec.metrics) {
     Comparison own{compared_output(run, metric), 0, std::nullopt};
     own.target = compared_target(spec, metric, own.output);
+    copy_if_unmarked(run, own.target);
     if (!metric.weights.empty()) own.weights = field_named(spec, metric, metric.weights);
     const auto index = static_cast<std::size_t>(std::ranges::find(run.comparisons, own) - run.comparisons.begin());
     if (index == run.comparisons.size()) run.comparisons.push_back(own);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numbers>
 #include <set>
 
@@ -137,12 +138,20 @@ void check_compared_shapes(const MetricSetting& setting) {
   }
 }
 
+// Undoing a normalisation leaves this share of the mean where the files have 0.
+double rounding_of_targets(const RunSpec& spec) {
+  constexpr double kRoundings = 4;
+  return kRoundings * (master_dtype(spec.precision) == DType::f64 ? std::numeric_limits<double>::epsilon()
+                                                                  : double{std::numeric_limits<float>::epsilon()});
+}
+
 class ErrorMetric final : public MeanMetric {
  public:
   explicit ErrorMetric(const MetricSetting& setting)
       : kind_(setting.spec.kind),
         length_(element_count(setting.resolved.target_shape)),
         units_(normalisation_of(setting.resolved.target, setting.resolved.target_shape)),
+        rounding_(rounding_of_targets(*setting.run.spec)),
         variables_(variable_axis(setting)) {
     constexpr std::int64_t kMostCells = 4096;
     const std::vector<std::string> leads = setting.spec.by_lead_time ? lead_names(setting) : std::vector<std::string>{};
@@ -216,7 +225,8 @@ class ErrorMetric final : public MeanMetric {
         if (std::isnan(targets[i])) continue;
         const double weight = weight_count == 0 ? area : area * batch.weights[sample * weight_count + i % weight_count];
         const double error = (outputs[i] - targets[i]) * deviation;
-        const double truth = targets[i] * deviation + mean;
+        const double undone = targets[i] * deviation + mean;
+        const double truth = std::abs(undone) <= rounding_ * std::abs(mean) ? 0 : undone;
         sums.error += weight * (kind_ == MetricSpec::Kind::mae ? std::abs(error) : error * error);
         sums.base += kind_ == MetricSpec::Kind::relative_l2 ? weight * truth * truth : weight;
       }
@@ -244,6 +254,7 @@ class ErrorMetric final : public MeanMetric {
   MetricSpec::Kind kind_;
   std::int64_t length_;  // of a sample
   Normalisation units_;
+  double rounding_;
   SampleAxis variables_, leads_, rows_;
   std::vector<double> areas_{1};  // by row
   std::vector<Part> parts_;       // by name

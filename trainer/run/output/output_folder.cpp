@@ -188,7 +188,7 @@ void OutputFolder::compare_data(const RunData& data, const std::string& data_sig
   if (data.splits().size() < 2) return;
   if (const auto rewritten = find_change(data.splits()[1], record_.validation)) {
     changes_.tuning.push_back("data.validation: " + *rewritten);
-    changes_.rescores = true;
+    changes_.note_other_validation();
   }
 }
 
@@ -200,7 +200,7 @@ void OutputFolder::settle_changes(const RunSpec& spec, const io::BatchOrder& ord
       iterations < earlier_length_ * (earlier_length_is_epochs_ ? order.batches_per_epoch() : 1)) {
     std::ranges::move(std::exchange(changes_.length, {}), std::back_inserter(changes_.tuning));
   }
-  if (changes_.rescores) record_.validation = {};
+  if (changes_.has_other_validation) record_.validation = {};
   const bool is_over = start_.iteration == iterations || (!changes_.rescores && is_out_of_patience(spec.stop, start_));
   if (!changes_.tuning.empty()) {
     const std::string changes = first_few(changes_.tuning);
@@ -225,7 +225,7 @@ void OutputFolder::settle_changes(const RunSpec& spec, const io::BatchOrder& ord
                           start_.best_iteration < start_.iteration && !checkpoints_.find(start_.best_iteration);
   if (!changes_.rescores && !lacks_best) return;
   // The rate stays where the plateaus so far have left it.
-  const io::Plateau plateau = changes_.rescores ? io::Plateau{.cuts = start_.plateau.cuts} : start_.plateau;
+  const io::Plateau plateau = changes_.rescores ? io::Plateau{.scale = start_.plateau.scale} : start_.plateau;
   start_ = {.iteration = start_.iteration, .optimizer_step = start_.optimizer_step, .plateau = plateau};
   notes_.push_back(fmt::format("the search for the best validation starts again{}",
                                changes_.rescores ? "" : ", since its checkpoint is gone"));

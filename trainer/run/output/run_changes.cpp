@@ -16,7 +16,7 @@ using Leaves = std::map<std::string, std::string>;
 
 constexpr const char* kAbsent = "(none)";
 // What it means to change a key.
-enum class Effect : std::uint8_t { free, length, tuning, rescoring, breaking };
+enum class Effect : std::uint8_t { free, length, tuning, breaking };
 
 struct Rule {
   Effect effect;
@@ -27,7 +27,7 @@ struct Rule {
 Effect effect_of(const std::string& path) {
   static const std::vector<Rule> rules{
       {Effect::breaking, {"data.validation.fraction", "data.validation.by"}},  // they change the training samples too
-      {Effect::rescoring,
+      {Effect::tuning,
        {"train.metric", "train.goal", "metrics", "data.validation", "data.extra_validation", "loss.weight",
         "losses.*.weight"}},
       {Effect::tuning, {"train.on_nan", "train.validate_every", "train.early_stopping.min_delta", "gpu.tf32"}},
@@ -87,10 +87,55 @@ void collect(const Value& value, const std::string& path, Leaves& leaves) {
   }
 }
 
+// With the metrics as a map by name, since their order means nothing.
+Value with_named_metrics(Value document) {
+  Value* metrics = document.find("metrics");
+  if (metrics == nullptr || metrics->kind != Value::Kind::list) return document;
+  metrics->kind = Value::Kind::map;
+  for (Value& metric : metrics->children) {
+    const Value* name = metric.find("name");
+    metric.key = (name != nullptr && name->kind == Value::Kind::scalar ? name : metric.find("type"))->text;
+    metric.erase("name");
+  }
+  return document;
+}
+
 Leaves leaves_of(const Value& document) {
   Leaves leaves;
-  collect(document, "", leaves);
+  collect(with_named_metrics(document), "", leaves);
   return leaves;
+}
+
+const Value* child_of(const Value* map, std::string_view key) { return map == nullptr ? nullptr : map->find(key); }
+
+// What train.metric names.
+struct Choice {
+  Leaves settings;  // all that its value depends on, but for data.validation
+  bool is_of_main_set = true;
+};
+
+Choice choice_of(const Value& given) {
+  const Value document = with_named_metrics(given);
+  const Value* chosen = child_of(document.find("train"), "metric");
+  std::string name = chosen != nullptr ? chosen->text : "loss";
+  Choice choice;
+  choice.settings["name"] = name;
+  const auto head = [&] { return name.substr(0, name.find('/')); };
+  if (const Value* set = child_of(child_of(document.find("data"), "extra_validation"), head())) {
+    collect(*set, "set", choice.settings);
+    choice.is_of_main_set = false;
+    name.erase(0, set->key.size() + 1);
+  }
+  if (const Value* metric = child_of(document.find("metrics"), head())) {
+    for (const Value& option : metric->children) {
+      if (option.key != "by") collect(option, "metric." + option.key, choice.settings);  // which only adds parts
+    }
+  } else if (name == "loss") {
+    for (const auto& [path, text] : leaves_of(given)) {
+      if (path == "loss.weight" || NamePattern("losses.*.weight", "", "").matches(path)) choice.settings[path] = text;
+    }
+  }
+  return choice;
 }
 
 // Takes a key from the earlier job if both its run file and the present one leave that to the data.
@@ -130,12 +175,17 @@ RunChanges compare_runs(const Value& earlier, const Value& now, bool knows_valid
   Leaves after = leaves_of(now);
   for (const auto& [path, text] : before) after.try_emplace(path, kAbsent);
   RunChanges changes;
+  const Choice choice = choice_of(now);
+  changes.follows_validation = choice.is_of_main_set;
+  changes.rescores = choice.settings != choice_of(earlier).settings;
   for (const auto& [path, text] : after) {
     const std::string& old = before.try_emplace(path, kAbsent).first->second;
     if (old == text || (knows_validation && path.starts_with("data.validation"))) continue;
     const Effect effect = effect_of(path, old, text);
     if (effect == Effect::free) continue;
-    changes.rescores |= effect == Effect::rescoring;
+    if (path.starts_with("data.validation")) changes.note_other_validation();
+    // Where a goal may be left out, it can only repeat what is known.
+    changes.rescores |= path == "train.goal" && old != kAbsent && text != kAbsent;
     (effect == Effect::breaking ? changes.breaking : (effect == Effect::length ? changes.length : changes.tuning))
         .push_back(fmt::format("{}: {} -> {}", path, old, text));
   }

@@ -16,7 +16,7 @@ from .arguments import Loss, Task, checked_task, loses_digits
 from .batch_sizes import check_large_batch, find_least_batches
 from .check import TOLERANCE, compare
 from .environment import plain_pytorch
-from .mixing import mixes_samples
+from .mixing import metrics_mix_samples, mixes_samples
 from .model_file import ModelFile, trace_model
 from .module_state import ModuleState
 from .tracing import SIZES
@@ -101,7 +101,7 @@ def _check(task: Task, state: ModuleState, file: ModelFile, draft: Path) -> list
     notes = {
         _SENSITIVE: any(error > TOLERANCE for check in checks for error in check.values()),
         _LOSS_MIXES: task.loss is not None and mixes_samples(task, state, file, "evaluate"),
-        _METRICS_MIX: task.metrics is not None and mixes_samples(task, state, file, "metrics"),
+        _METRICS_MIX: task.metrics is not None and metrics_mix_samples(task, state, file),
         _MASKED_MEAN: file.averages_a_selection,
         _OUTPUTS_MIX: outputs_mix,
         _LOCAL_NORM: any(isinstance(module, nn.SyncBatchNorm) for module in task.model.modules()),
