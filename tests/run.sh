@@ -46,6 +46,7 @@ fetch_tools() {
   tests/fetch-slurm.sh || echo "run.sh: Slurm could not be fetched, so its tests will be skipped"
   tests/fetch-python-tools.sh || echo "run.sh: the tools from PyPI could not be fetched, so their tests will be skipped"
   tests/fetch-format-writers.sh || echo "run.sh: zarr and xarray could not be fetched, so their tests will be skipped"
+  tests/fetch-trackers.sh || echo "run.sh: MLflow and W&B could not be fetched, so their tests will be skipped"
   [[ ${TUTTI_TORCH_PYTHON:-} ]] || tests/fetch-torch.sh
 }
 

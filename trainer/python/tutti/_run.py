@@ -15,6 +15,7 @@ from tutti._process import execute
 from tutti._samples import Samples, data_flags
 from tutti._settings import PathLike, Settings, as_argument, set_flags
 from tutti.errors import TuttiError
+from tutti.track._mirror import Mirror, require_run
 
 if TYPE_CHECKING:
     import torch
@@ -59,6 +60,11 @@ class Run:
             raise TuttiError(f"the run in '{self.folder}' has no metrics of rank {rank}")
         *lines, _ = path.read_bytes().split(b"\n")  # a running job may be in the middle of the last
         return [event for event in map(json.loads, lines) if kind in (None, event["event"])]
+
+    def track(self, tracker: str) -> None:
+        """Sends the settings and the curves so far to "mlflow" or "wandb". Another call adds what is new."""
+        require_run(self.folder)
+        Mirror(tracker, self.folder).update(close=True)
 
     def state_dict(self, checkpoint: PathLike | None = None) -> "dict[str, torch.Tensor]":
         """The final weights, or those of a checkpoint, for `model.load_state_dict`."""

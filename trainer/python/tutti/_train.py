@@ -13,6 +13,8 @@ from tutti._process import execute, show, shows_bar
 from tutti._run import Run
 from tutti._settings import PathLike, Settings, as_argument, as_yaml, set_flags
 from tutti.errors import ProgramError, TuttiError
+from tutti.track._live import tracking
+from tutti.track._trackers import tracker_named
 
 
 def _output_named_in(run_file: bytes) -> str | None:
@@ -23,8 +25,13 @@ def _output_named_in(run_file: bytes) -> str | None:
         raise TuttiError(
             "training has finished, but PyYAML cannot read the run file to find its output. Use tutti.Run(FOLDER)"
         ) from error
-    sections = document.value if document else []
+    sections = document.value if isinstance(document, yaml.MappingNode) else []
     return next((node.value for key, node in sections if key.value == "output" and "null" not in node.tag), None)
+
+
+def _output_folder(path: str, run_file: bytes, changes: Settings | None) -> Path:
+    output = changes["output"] if changes and "output" in changes else _output_named_in(run_file)
+    return Path("runs", Path(path).stem) if output is None else Path(str(output))
 
 
 def train(
@@ -37,6 +44,7 @@ def train(
     hostfile: PathLike | None = None,
     mpirun: str | Sequence[str] = (),
     quiet: bool = False,
+    track: str | Sequence[str] = (),
 ) -> Run:
     """Trains the run that a run file or a dict describes, or resumes it, and returns its output folder.
 
@@ -50,12 +58,16 @@ def train(
         resume: Go on with that run even under changes that alter its result.
         mpirun: More options for mpirun.
         quiet: Show no progress, only warnings.
+        track: "mlflow", "wandb" or both, to send the run there while it trains.
 
     Raises:
         ProgramError: With Tutti's message, if it refuses the run or fails.
         Interrupted: If a time limit or a signal stops the run with a checkpoint.
     """
     placement = Placement(ranks, hostfile, mpirun)
+    trackers = [track] if isinstance(track, str) else list(dict.fromkeys(track))
+    for tracker in trackers:
+        tracker_named(tracker)
     flags = [*set_flags(set), *["--overwrite"] * overwrite, *["--resume"] * resume]
     with contextlib.ExitStack() as stack:
         if isinstance(run, Mapping):
@@ -66,11 +78,13 @@ def train(
         run_file = b""
         with contextlib.suppress(OSError):  # which Tutti will report
             run_file = Path(path).read_bytes()
+        if trackers:
+            with contextlib.suppress(TuttiError):  # Tutti has the better message for a broken run file
+                stack.enter_context(tracking(trackers, _output_folder(path, run_file, set), overwrite=overwrite))
         try:
             execute(placement, ["train", path, *flags], len if quiet else show, bar=not quiet and shows_bar())
         except ProgramError as error:
             if isinstance(run, Mapping):  # the user never saw that file
                 error.args = (re.sub(rf"{re.escape(path)}(:\d+)*: ", "", str(error)),)
             raise
-    output = set["output"] if set and "output" in set else _output_named_in(run_file)
-    return Run(Path("runs", Path(path).stem) if output is None else str(output))
+    return Run(_output_folder(path, run_file, set))

@@ -1,0 +1,1 @@
+"""Sends a run's settings and curves to MLflow or Weights & Biases. See docs/tracking.md."""
