@@ -2,6 +2,7 @@
 # Trains on CPU nodes, one rank a socket, and requeues itself until the run has finished.
 #
 #   sbatch --nodes=4 --time=12:00:00 launch/slurm/cpu.sbatch RUN.yaml [--set KEY=VALUE]...
+#   sbatch --array=0-5 --time=12:00:00 launch/slurm/cpu.sbatch FOLDER    # what `tutti sweep` wrote
 #
 #SBATCH --job-name=tutti
 #SBATCH --output=tutti-%j.log

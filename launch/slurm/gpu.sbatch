@@ -2,6 +2,7 @@
 # Trains on GPU nodes, one rank a GPU, and requeues itself until the run has finished.
 #
 #   sbatch --nodes=2 --gpus-per-node=4 --time=12:00:00 launch/slurm/gpu.sbatch RUN.yaml [--set KEY=VALUE]...
+#   sbatch --array=0-5 --time=12:00:00 launch/slurm/gpu.sbatch FOLDER    # what `tutti sweep` wrote
 #
 #SBATCH --job-name=tutti
 #SBATCH --output=tutti-%j.log

@@ -9,7 +9,7 @@ import pytest
 
 from harness import ERROR_PREFIX, PROGRAM, ROOT, Result, Run
 from jobs import classified, job
-from private_slurm import NODES, Slurm, why_slurm_cannot_start
+from private_slurm import NODES, Job, Slurm, why_slurm_cannot_start
 from test_gpu import stand_in
 
 CPU_SCRIPT = ROOT / "launch/slurm/cpu.sbatch"
@@ -97,6 +97,32 @@ def test_a_signalled_job_requeues_itself_and_ends_with_the_unbroken_runs_bits(sl
     starts = [expected.event("start", rank) for rank in range(4)]
     assert [start["host"] for start in starts] == [NODES[0], NODES[0], NODES[1], NODES[1]]
     assert starts[0]["cores"] != starts[1]["cores"]
+
+
+def test_a_sweep_is_an_array_whose_tasks_requeue_one_by_one(slurm, tutti):
+    prepare(tutti)
+    tutti("sweep", "job.yaml", "--vary", "optimizer.lr=0.5,0.25").assert_done()
+    # The last task has the id of the whole array. It is interrupted once, while the first is still running.
+    script = f"""#!/bin/sh
+    if [ "$SLURM_ARRAY_TASK_ID" = 1 ] && mkdir interrupted 2>/dev/null; then echo stopping; exit 75; fi
+    while [ ! -e go ]; do sleep 0.1; done
+    exec {shlex.quote(str(PROGRAM))} "$@"
+    """
+    options = ["--array=0-1", "--ntasks-per-node=1", CPU_SCRIPT, "out"]
+    array = slurm.submit(tutti.folder, *options, env=as_program(tutti, script))
+    first, last = (Job(slurm, tutti.folder, f"{array.number}_{task}") for task in (0, 1))
+    last.wait_until(lambda: last.facts()["Restarts"] == "1")
+    tutti.write("go", "")
+    assert (first.end(), last.end()) == (("COMPLETED", 0, 0), ("COMPLETED", 0, 1))
+    assert [finished_run(tutti, f"out/{name}").column("lr")[0] for name in ("0-lr=0.5", "1-lr=0.25")] == [0.5, 0.25]
+
+
+@pytest.mark.parametrize(("options", "message"), [([], "with --array"), (["--array=7"], "has no run 7")])
+def test_a_sweep_needs_the_numbers_of_its_runs(slurm, tutti, options, message):
+    (tutti.folder / "out").mkdir()
+    submitted = slurm.submit(tutti.folder, *options, CPU_SCRIPT, "out")
+    assert submitted.end() == ("FAILED", 2, 0), submitted.log
+    assert message in submitted.log
 
 
 def test_a_cancelled_job_checkpoints_and_stays_cancelled(slurm, tutti):

@@ -16,6 +16,9 @@ struct RunArguments {
 
 Outcome train(Communicator& communicator, const RunArguments& arguments, EarlierRun choice);
 
+// Writes a run file for each combination of the values in `variations`.
+void write_sweep(Communicator& communicator, const RunArguments& arguments, const std::vector<std::string>& variations);
+
 struct SummaryOptions {
   std::optional<int> ranks;
   std::string gpu;  // one of known_gpus(), to estimate a step on

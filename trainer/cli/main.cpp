@@ -87,6 +87,15 @@ Outcome run_command(Communicator& communicator, int argc, char** argv) {
   command->add_flag_callback(
       "--profile", [&run] { run.overrides.emplace_back(kProfileOverride); }, "Time each op, and write a trace");
 
+  std::vector<std::string> variations;
+  command = add_command("sweep", "Write a run file for each combination of settings, for a Slurm job array",
+                        [&] { write_sweep(communicator, run, variations); });
+  add_run_arguments(*command, run);
+  command->add_option("--vary", variations, "A key and its values, as in optimizer.lr=0.1,0.01")
+      ->type_name("KEY=A,B")
+      ->allow_extra_args(false)
+      ->required();
+
   SummaryOptions shown;
   command = add_command("summary", "Show layers, shapes, FLOPs and planned memory",
                         [&] { summary(communicator, run, shown); });
