@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 #include <libdeflate.h>
 
+#include <cfloat>
+#include <cmath>
 #include <map>
 
 #include "io/loader/field_reader.h"
@@ -14,9 +16,16 @@ constexpr std::int64_t kProbedBytes = 64 << 20;
 constexpr std::int64_t kMostProbes = 4096;
 constexpr std::int64_t kOpeningBytes = kProbedBytes / kMostProbes;  // what opening a dataset costs as much as
 
-std::uint32_t extend(std::uint32_t checksum, const Field& field, FieldReader& reader, std::span<const WantedRow> rows) {
+std::uint32_t extend(std::uint32_t checksum, const Field& field, FieldReader& reader, std::span<const WantedRow> rows,
+                     bool flushes = false) {
+  std::vector<double> flushed;
   const auto add = [&](const StoredSample& sample, std::int64_t /*slot*/) {
     field.for_each_stretch(sample, [&](std::span<const double> values, std::int64_t /*first*/) {
+      if (flushes) {
+        flushed.assign(values.begin(), values.end());
+        for (double& value : flushed) value = std::abs(value) < FLT_MIN ? std::copysign(0.0, value) : value;
+        values = flushed;
+      }
       checksum = libdeflate_crc32(checksum, values.data(), values.size_bytes());
     });
   };
@@ -36,12 +45,12 @@ class RangeReader {
  public:
   explicit RangeReader(const Field& field) : field_(field), step_(step_of(field.source())), reader_(field, step_) {}
 
-  std::uint32_t checksum_of(Range range) {
+  std::uint32_t checksum_of(Range range, bool flushes = false) {
     std::uint32_t checksum = 0;
     for (std::int64_t row = range.begin; row < range.end;) {
       rows_.clear();
       while (row < range.end && std::ssize(rows_) < step_) rows_.push_back({row++, 0});
-      checksum = extend(checksum, field_, reader_, rows_);
+      checksum = extend(checksum, field_, reader_, rows_, flushes);
     }
     return checksum;
   }
@@ -136,7 +145,9 @@ std::optional<std::string> find_change(const Field& field, const FieldProbes& ea
   if (source.supplier() != nullptr) return std::nullopt;
   RangeReader reader(field);
   for (const Probe& probe : earlier.probes) {
-    if (reader.checksum_of(probe.rows) == probe.checksum) continue;
+    // A thread that trains has read subnormal floats as zeros, and this one may not.
+    if (reader.checksum_of(probe.rows) == probe.checksum || reader.checksum_of(probe.rows, true) == probe.checksum)
+      continue;
     const std::string first = source.parts()[source.part_of(probe.rows.begin)].array.label();
     if (source.variables().size() == 1) return fmt::format("{} holds other values", first);
     return fmt::format("{}, or another variable of {} in that file, holds other values", first, field.spec().key);

@@ -200,6 +200,14 @@ def test_the_validation_files_are_found_from_another_directory(tutti):
     Tutti(tutti.folder / "runs")("evaluate", "moved").assert_error("copy-of-train.h5", "--data")
 
 
+def test_subnormal_values_do_not_pass_for_changed_data(tutti):
+    features, labels = classified()
+    features[:, 0] = np.where(features[:, 0] > 0, 1e-41, -1e-43)  # as in the tails of a Gaussian
+    tutti.write_data(features.astype("f4"), labels)
+    run = tutti.train(job({"validation": "train.h5"}))
+    assert evaluate(tutti, run.output)["loss"] == close(run.column("loss", "validation")[-1], 1e-5)
+
+
 def test_the_table_shows_imported_class_names_as_text(tutti):
     names = ["\x1b[2Jcat", "größer", 'say "{}"']
     quoted = [name.replace('"', '""') for name in names]
