@@ -18,6 +18,7 @@ Status = Literal["running", "finished", "interrupted", "failed"]
 TRAINING = {"averaged_score": "loss", "losses": "loss", "lr": "learning_rate"}
 TRAINING |= {key: key for key in ("gradient_norm", "update_norm", "drift", "loss_scale")}
 TIMES = ("iteration_ms", "etl_ms", "compute_ms", "sync_ms", "wait_ms")
+VALIDATION_MAPS = {"losses": "validation/loss", "metrics": "validation"}
 NO_SCORES = ("iteration", "epoch", "samples")
 # A job rewrites its lock every second.
 SECONDS_OF_SILENCE = 60
@@ -152,10 +153,9 @@ class History:
 
     def _take_validation(self, event: Event) -> None:
         self._has_validated = True
-        prefix = f"validation/{event['set']}" if "set" in event else "validation"
         for key, value in event.items():
             if key not in NO_SCORES:
-                self._latest.update(_numbers(f"{prefix}/{'loss' if key == 'losses' else key}", value))
+                self._latest.update(_numbers(VALIDATION_MAPS.get(key, f"validation/{key}"), value))
 
     def _samples_until(self, step: int) -> int:
         """An epoch's last batch may be smaller."""
