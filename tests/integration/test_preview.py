@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from browser import chromium
 from previews import attempt_preview, data_of, preview, write_arrays
 
 RANDOM = np.random.default_rng
@@ -78,12 +77,6 @@ def test_it_writes_over_no_input(tutti):
     tutti("preview", "job.yaml", "--out", "samples.h5").assert_error("--overwrite")
     with h5py.File(tutti.folder / "a.h5") as file:
         assert list(file["row"]) == [0, 1, 2, 3]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as opened:
-        yield opened
 
 
 def test_the_page_draws_each_kind_of_field(tutti, browser):

@@ -10,33 +10,12 @@ import h5py
 import numpy as np
 import pytest
 
-from browser import chromium
 from faults import long_job, training, wait_for
 from harness import ROOT, Tutti
 from jobs import CLASSES, classified, job
+from pages import HOSTILE, PAGE_DATA, number, page_data
 
-HOSTILE = "</script><img src=x onerror=alert(1)><!--\"'&lt;\u2028{{data}}${x}\\"
 LOSS_CHART = "#learning svg rect"
-PAGE_DATA = re.compile(r'<script id="data"[^>]*>(.*?)</script>')
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as opened:
-        yield opened
-
-
-@pytest.fixture
-def show(tutti, browser):
-    """Reports on a folder, and opens the page."""
-
-    def report(folder="out", *flags, **view):
-        tutti("report", folder, *flags).assert_done()
-        page = browser.open(tutti.folder / folder / "report.html", **view)
-        assert not re.search(r"undefined|null|Infinity|NaN(?! or infinity)", page.text("main > :not(#setup)"))
-        return page
-
-    return report
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +50,7 @@ def write_metrics(tutti, rank, ranks, iterations, **fields):
 
 def data_of(tutti):
     tutti("report", "out", "--no-evaluate").assert_done()
-    return json.loads(PAGE_DATA.search((tutti.folder / "out" / "report.html").read_text())[1])
+    return page_data(tutti.folder / "out" / "report.html")
 
 
 def add_losses(tutti, losses_of):
@@ -82,10 +61,6 @@ def add_losses(tutti, losses_of):
     metrics(tutti).write_text("".join(json.dumps(event) + "\n" for event in events))
 
 
-def number(text):
-    return float(re.search(r"-?[\d,.]+(e[-+]\d+)?", text)[0].replace(",", ""))
-
-
 def tiles(page):
     return dict(zip(page.texts(".tiles .soft"), page.texts(".tiles b"), strict=True))
 
@@ -94,7 +69,8 @@ def test_a_finished_run(run, show):
     page = show()
     last = run.events("validation")[-1]
     assert page.text("h1") == "out"
-    assert f"Finished 12 iterations (4 epochs). Validation accuracy is {last['accuracy']:.1%}." in page.text("#verdict")
+    scores = f"Validation loss is {last['loss']:#.4g} and accuracy is {last['accuracy']:.1%}."
+    assert f"Finished 12 iterations (4 epochs). {scores}" in page.text("#verdict")
     assert {"Loss", "Accuracy", "Learning rate", "Throughput", "Confusion matrix"} <= set(page.texts("h3"))
     speed = 1000 * 80 / sum(run.column("iteration_ms"))
     assert number(tiles(page)["Samples per second"]) == pytest.approx(speed, rel=1e-3)

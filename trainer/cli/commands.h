@@ -63,8 +63,8 @@ struct FeedOptions {
 void feed_batches(Communicator& communicator, const RunArguments& arguments, const FeedOptions& options);
 
 struct ReportArguments {
-  std::string output;  // the run's folder
-  std::string out;     // the page; empty for report_file()
+  std::vector<std::string> outputs;  // the run's folder, or several to compare
+  std::string out;                   // the page; empty for the usual place
   bool evaluates = true;
 };
 

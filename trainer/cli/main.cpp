@@ -175,11 +175,12 @@ Outcome run_command(Communicator& communicator, int argc, char** argv) {
   command->add_option("file", file, "An HDF5 or netCDF file, or a Zarr store")->required();
 
   ReportArguments page;
-  command =
-      add_command("report", "Write a web page on a finished or running job", [&] { write_report(communicator, page); });
-  command->add_option("output", page.output, "The run's output folder")->required();
-  command->add_option("--out", page.out, "The page (default: OUTPUT/report.html)")->type_name("FILE.html");
-  command->add_flag("!--no-evaluate", page.evaluates, "Do not score the validation set for a confusion matrix");
+  command = add_command("report", "Write a web page on a run, or one that compares several",
+                        [&] { write_report(communicator, page); });
+  command->add_option("output", page.outputs, "The output folder of each run")->required();
+  command->add_option("--out", page.out, "The page (default: OUTPUT/report.html, or comparison.html)")
+      ->type_name("FILE.html");
+  command->add_flag("!--no-evaluate", page.evaluates, "Read neither the weights nor the data");
 
   together(communicator, [&] {
     if (!parse(app, argc, argv, communicator.place().rank)) return;

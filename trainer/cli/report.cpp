@@ -1,6 +1,5 @@
 #include "io/checkpoint/run_files.h"
 #include "io/files/file.h"
-#include "io/files/folder_lock.h"
 #include "io/files/lookup.h"
 #include "io/files/unicode.h"
 #include "runtime/base/error.h"
@@ -15,7 +14,8 @@ namespace {
 namespace fs = std::filesystem;
 
 fs::path destination_of(const ReportArguments& arguments) {
-  const fs::path path = arguments.out.empty() ? report_file(arguments.output) : fs::path(arguments.out);
+  const fs::path usual = arguments.outputs.size() == 1 ? report_file(arguments.outputs[0]) : "comparison.html";
+  const fs::path path = arguments.out.empty() ? usual : fs::path(arguments.out);
   if (path.extension() != ".html" && path.extension() != ".htm")
     reject("--out '{}' must end in .html", io::printable(path.string()));
   if (std::error_code absent; fs::is_directory(path, absent))
@@ -35,34 +35,32 @@ io::OutputFile create(const io::PendingFile& pending, const fs::path& destinatio
   }
 }
 
-void add_evaluation(PageContent& content) {
+Page page_of_run(ReportedRun run, bool evaluates) {
+  PageContent content{std::move(run), {}, {}};
   try {
-    const Evaluation evaluation = score_for_report(content.output);
-    content.evaluation = to_json(evaluation);
-    content.available_samples = evaluation.available_samples;
+    if (evaluates) content.scores = score_for_report(content.run.output);
   } catch (const std::exception& error) {
     content.why_not_evaluated = error.what();
     fmt::print("note: the validation set was not scored: {}\n", io::printable(error.what()));
   }
+  return make_page(content);
 }
 
 void write_page(const ReportArguments& arguments) {
   const fs::path destination = destination_of(arguments);
-  PageContent content;
-  content.output = arguments.output;
-  // First, so that a job which ends meanwhile does not seem to have died.
-  content.is_running = io::FolderLock::is_held(content.output);
-  content.history = read_history(content.output);
+  std::vector<ReportedRun> runs(arguments.outputs.begin(), arguments.outputs.end());
 
   io::PendingFile pending(destination);
   const io::RemoveOnSignal remover(pending.path());
   io::OutputFile file = create(pending, destination);
-  if (arguments.evaluates) add_evaluation(content);
-  const Page page = make_page(content);
+  const Page page = runs.size() == 1 ? page_of_run(std::move(runs[0]), arguments.evaluates) : make_comparison(runs);
   file.write(page.html);
   file.flush();
   pending.commit(is_report(destination));
   for (const std::string& note : page.notes) fmt::print("note: {}\n", io::printable(note));
+  for (const LearningFinding& finding : page.findings) {
+    fmt::print("finding: {}. {}\n", io::printable(finding.title), io::printable(finding.evidence));
+  }
   fmt::print("wrote '{}' ({})\n", io::printable(destination.string()), format_bytes(page.html.size()));
 }
 

@@ -113,6 +113,7 @@ void DataPass::run(const Visit& visit, const std::function<void(double)>& end_ro
 // NOLINTBEGIN(bugprone-unchecked-optional-access): a rank that has batches has a prefetcher and a replica
 void DataPass::run_batch(const Visit& visit, std::int64_t tile) {
   const io::Batch& batch = prefetcher_->front();
+  batch_ = &batch;
   const std::int64_t samples = batch.positions.size();
   if (samples > 0) {
     for (std::size_t index = 0; index < model_.inputs().size(); ++index) {

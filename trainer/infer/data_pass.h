@@ -55,6 +55,10 @@ class DataPass {
 
   [[nodiscard]] const std::vector<std::string>& notes() const { return opened_.notes; }
 
+  // During a visit: where the batch comes from, and all its fields.
+  [[nodiscard]] const io::Split& split() const { return *split_; }
+  [[nodiscard]] const io::Batch& batch() const { return *batch_; }
+
  private:
   void run_batch(const Visit& visit, std::int64_t tile);
   HeadBatch batch_of(const Head& head, const io::Batch& batch);
@@ -72,6 +76,7 @@ class DataPass {
   std::optional<InferenceReplica> replica_;
   std::unique_ptr<io::Split> split_;
   std::optional<io::Prefetcher> prefetcher_;
+  const io::Batch* batch_ = nullptr;
 };
 
 }  // namespace tutti

@@ -59,7 +59,8 @@ void feed_scorers(const Scorers& scorers, const InferenceModel& model, const Inf
   const bool keeps = options.roc_auc && has_room_for_outputs(model, data, communicator);
   std::vector<KeptBatch> kept;
   pass.run(
-      [&](std::span<const HeadBatch> batches, std::int64_t /*tile*/) {
+      [&](std::span<const HeadBatch> batches, std::int64_t tile) {
+        if (options.on_batch) options.on_batch(pass, batches, tile);
         for (std::size_t i = 0; i < batches.size(); ++i) {
           const auto& [samples, outputs, targets, weights, is_last_tile, first, round] = batches[i];
           if (!math::all_finite(outputs, model.dtype())) {

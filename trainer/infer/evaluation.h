@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -9,6 +10,9 @@
 
 // Each figure is scikit-learn's of the same name. docs/inference.md defines them.
 namespace tutti {
+
+class DataPass;
+struct HeadBatch;
 
 // NOLINTBEGIN(readability-redundant-member-init): lets an initialiser leave them out
 struct EvaluationOptions {
@@ -18,6 +22,8 @@ struct EvaluationOptions {
   bool roc_auc = true;                         // may take a second pass over the data
   std::optional<std::int64_t> most_samples{};  // spread evenly over the files; a validation fraction is taken whole
   std::function<void(double)> on_progress = [](double /*fraction_of_a_pass*/) {};
+  // Sees each of this rank's batches once, as DataPass::Visit does.
+  std::function<void(const DataPass&, std::span<const HeadBatch>, std::int64_t tile)> on_batch{};
 };
 // NOLINTEND(readability-redundant-member-init)
 

@@ -6,7 +6,7 @@
 namespace tutti {
 namespace {
 
-constexpr std::size_t kLongestLine = 64 << 10;
+constexpr std::size_t kLongestLine = 1 << 20;  // a validation may have thousands of metrics
 
 class Scanner {
  public:

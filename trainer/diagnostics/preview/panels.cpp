@@ -4,6 +4,7 @@
 
 #include "runtime/base/range.h"
 #include "runtime/base/text.h"
+#include "trainer/infer/predict/field_axes.h"
 
 namespace tutti::preview {
 namespace {
@@ -105,6 +106,21 @@ Drawing draw_planes(const Layout& layout, std::span<const double> values, const 
 }
 
 }  // namespace
+
+Layout layout_of(const io::Field& field, const Shape& sample) {
+  Layout layout{sample, std::vector<std::vector<std::string>>(sample.size()),
+                field.numbers() == io::Field::Numbers::byte};
+  if (field.spec().is_mask() || !field.spec().is_cut()) return layout;
+  const std::vector<predict::FieldAxis> axes = predict::axes_of(field.source(), field.spec(), 0).axes;
+  for (std::size_t index = 0; axes.size() == sample.size() && index < axes.size(); ++index) {
+    const predict::FieldAxis& axis = axes[index];
+    if (axis.length() != sample[index]) continue;  // it was cropped
+    layout.names[index] = axis.labels;
+    if (axis.kind != predict::FieldAxis::Kind::steps) continue;
+    for (const std::int64_t step : axis.picks) layout.names[index].push_back(fmt::format("step {}", step));
+  }
+  return layout;
+}
 
 std::optional<Focus> find_focus(const Layout& layout, std::span<const double> labels) {
   const Axes drawn = split_axes(layout).first;

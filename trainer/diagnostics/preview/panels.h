@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/base/shape.h"
+#include "io/samples/field.h"
 
 // What of a sample is worth drawing, and how.
 namespace tutti::preview {
@@ -17,6 +17,9 @@ struct Layout {
   std::vector<std::vector<std::string>> names;
   bool may_be_photo = false;
 };
+
+// `sample` is the shape in which it is delivered.
+Layout layout_of(const io::Field& field, const Shape& sample);
 
 struct Panel {
   enum class Kind : std::uint8_t { numbers, lines, plane, colours };

@@ -67,9 +67,13 @@ std::string bitmap_of(const Panel& panel, const Scale& scale) {
   return file;
 }
 
+std::string as_css(Colour colour) { return fmt::format("#{:02x}{:02x}{:02x}", colour[0], colour[1], colour[2]); }
+
+}  // namespace
+
 std::string base64(std::string bytes) {
   constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  bytes.resize(round_up<std::size_t>(bytes.size(), 3));  // a bitmap may have bytes to spare
+  bytes.resize(round_up<std::size_t>(bytes.size(), 3));
   std::string text;
   for (std::size_t i = 0; i < bytes.size(); i += 3) {
     std::uint32_t bits = 0;
@@ -78,10 +82,6 @@ std::string base64(std::string bytes) {
   }
   return text;
 }
-
-std::string as_css(Colour colour) { return fmt::format("#{:02x}{:02x}{:02x}", colour[0], colour[1], colour[2]); }
-
-}  // namespace
 
 std::string picture_of(const Panel& panel, const Scale& scale) {
   constexpr std::int64_t kSide = 128;

@@ -21,6 +21,9 @@ struct Scale {
   [[nodiscard]] double fraction(double value) const { return high > low ? (value - low) / (high - low) : 0.5; }
 };
 
+// Filled up with zero bytes, for readers that know the length.
+std::string base64(std::string bytes);
+
 std::string picture_of(const Panel& panel, const Scale& scale);
 std::string chart_of(const Panel& panel, const Scale& scale);
 

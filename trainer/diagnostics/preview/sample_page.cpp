@@ -5,7 +5,6 @@
 #include "io/files/unicode.h"
 #include "io/formats/yaml/yaml.h"
 #include "runtime/base/text.h"
-#include "trainer/infer/predict/field_axes.h"
 
 namespace tutti::preview {
 namespace {
@@ -56,21 +55,6 @@ std::vector<double> widened(const DataFeed::Column& field, const std::byte* byte
   };
   if (holds_integers(field)) return field.type.bytes == 1 ? read(std::uint8_t{}) : read(std::int64_t{});
   return field.type.bytes == sizeof(float) ? read(0.0F) : read(0.0);
-}
-
-Layout layout_of(const io::Field& field, const Shape& sample) {
-  Layout layout{sample, std::vector<std::vector<std::string>>(sample.size()),
-                field.numbers() == io::Field::Numbers::byte};
-  if (field.spec().is_mask() || !field.spec().is_cut()) return layout;
-  const std::vector<predict::FieldAxis> axes = predict::axes_of(field.source(), field.spec(), 0).axes;
-  for (std::size_t index = 0; axes.size() == sample.size() && index < axes.size(); ++index) {
-    const predict::FieldAxis& axis = axes[index];
-    if (axis.length() != sample[index]) continue;  // it was cropped
-    layout.names[index] = axis.labels;
-    if (axis.kind != predict::FieldAxis::Kind::steps) continue;
-    for (const std::int64_t step : axis.picks) layout.names[index].push_back(fmt::format("step {}", step));
-  }
-  return layout;
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <charconv>
+#include <nlohmann/json.hpp>
 
 #include "io/files/lookup.h"
 #include "io/files/unicode.h"
@@ -21,7 +22,8 @@ constexpr std::int64_t kStretches = 16;
 constexpr std::int64_t kEdgeBytes = 4 << 10;
 constexpr std::size_t kMostTimedPoints = 128;  // times are noisy, and read better as longer means
 constexpr std::size_t kMostResumes = 200;
-constexpr std::size_t kMostLossCurves = 64;  // a run has up to 16 losses, but a damaged file may name any number
+// Of losses, of other scores, and of the scores' parts.
+constexpr std::array<std::size_t, 3> kMostNamedCurves{64, 300, 500};
 
 using RankValues = std::array<double, kRankFields.size()>;
 
@@ -61,10 +63,19 @@ RankValues add_iteration(RankHistory& rank, const MetricsEvent& event) {
   return values;
 }
 
+constexpr std::array<std::string_view, 6> kNoScores{"event", "iteration", "epoch", "samples", "losses", "metrics"};
+
+std::string unescaped(std::string_view name) {
+  if (name.find('\\') == std::string_view::npos) return std::string(name);
+  const auto text = nlohmann::json::parse(fmt::format("\"{}\"", name), nullptr, false);
+  return text.is_string() ? text.get<std::string>() : std::string(name);
+}
+
 // Takes one rank's events in order.
 class CurveReader {
  public:
-  explicit CurveReader(RunHistory& history) : history_(history), rank_(history.ranks.emplace_back()) {
+  CurveReader(RunHistory& history, std::string wanted)
+      : history_(history), wanted_(std::move(wanted)), rank_(history.ranks.emplace_back()) {
     for (const char* key : {"score", "averaged_score", "lr", "gradient_norm", "update_norm", "drift"})
       plain_.emplace_back(key, &history.curves[key]);
     for (const char* key : {"samples_per_second", "iteration_ms", "etl_ms", "compute_ms", "wait_ms", "transfer_ms"})
@@ -140,32 +151,43 @@ class CurveReader {
         is_finite = false;
     }
     if (!is_finite && history_.non_finite++ == 0) history_.first_non_finite = iteration;
-    take_losses(event, iteration, "loss/");
+    if (!is_finite) history_.last_non_finite = iteration;
+    take_map("loss/", event.text("losses"), iteration);
   }
 
   void take_validation(const MetricsEvent& event, std::int64_t iteration) {
-    for (const std::string key : {"loss", "accuracy", "perplexity", "mean_iou"})
-      history_.curves["validation_" + key].add(iteration, event.number(key));
+    for (const auto& [key, value] : event.fields()) {
+      if (std::ranges::count(kNoScores, key) == 0) take_score("validation_" + unescaped(key), value, iteration);
+    }
+    take_map("validation_loss/", event.text("losses"), iteration);
+    take_map("validation_", event.text("metrics"), iteration);
     history_.last_validation_is_finite = std::isfinite(event.number("loss"));
     history_.epoch = std::max(history_.epoch, event.count("epoch"));
-    take_losses(event, iteration, "validation_loss/");
   }
 
-  void take_losses(const MetricsEvent& event, std::int64_t iteration, std::string_view prefix) {
-    if (!losses_.parse(event.text("losses"))) return;
-    for (const auto& [name, value] : losses_.fields()) {
-      const std::string key = std::string(prefix).append(name);
-      if (!history_.curves.contains(key) && ++loss_names_ > kMostLossCurves) continue;
-      history_.curves[key].add(iteration, losses_.number(name));
+  void take_map(const std::string& prefix, std::string_view text, std::int64_t iteration) {
+    if (!map_.parse(text)) return;
+    for (const auto& [name, value] : map_.fields()) take_score(prefix + unescaped(name), value, iteration);
+  }
+
+  void take_score(const std::string& curve, std::string_view text, std::int64_t iteration) {
+    double value = NAN;
+    std::from_chars(text.data(), text.data() + text.size(), value);
+    if (!history_.curves.contains(curve) && curve != wanted_) {
+      const std::size_t kind =
+          curve.find("loss/") != std::string::npos ? 0 : (curve.find('/') == std::string::npos ? 1 : 2);
+      if (++named_curves_.at(kind) > kMostNamedCurves.at(kind)) return;
     }
+    history_.curves[curve].add(iteration, value);
   }
 
   RunHistory& history_;
+  std::string wanted_;
   RankHistory& rank_;
   std::vector<std::pair<std::string_view, Series*>> plain_;
   std::vector<Series*> timed_;
-  MetricsEvent losses_;
-  std::size_t loss_names_ = 0;
+  MetricsEvent map_;
+  std::array<std::size_t, kMostNamedCurves.size()> named_curves_{};
   io::BatchOrder order_{.samples = 0};
   std::int64_t job_ = 0;
   std::int64_t last_event_ = 0;
@@ -220,14 +242,25 @@ RankHistory read_rank(RunHistory& history, const fs::path& path, std::int64_t jo
 
 }  // namespace
 
-RunHistory read_history(const fs::path& output) {
+std::span<const Series::Point> RunHistory::points(const std::string& curve) const {
+  const auto found = curves.find(curve);
+  return found == curves.end() ? std::span<const Series::Point>() : found->second.points();
+}
+
+std::string RunHistory::training_loss() const {
+  constexpr std::size_t kFewestPoints = 10;
+  return points("averaged_score").size() >= std::min(kFewestPoints, points("score").size()) ? "averaged_score"
+                                                                                            : "score";
+}
+
+RunHistory read_history(const fs::path& output, const std::string& wanted_curve) {
   std::map<std::int64_t, fs::path> files = metrics_files(output);
   RunHistory history;
   std::int64_t job = 0;
   for (const auto& [rank, path] : files) {
     RunHistory candidate;
     candidate.curve_rank = rank;
-    CurveReader curves(candidate);
+    CurveReader curves(candidate, wanted_curve);
     MetricsReader reader(path);
     while (const MetricsEvent* event = reader.next()) curves.take(*event);
     candidate.damaged_lines = history.damaged_lines + reader.damaged_lines();

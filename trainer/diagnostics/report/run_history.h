@@ -3,6 +3,7 @@
 #include <array>
 #include <filesystem>
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -26,7 +27,7 @@ struct RankHistory {
 // What the metrics files say, in memory that does not grow with the run's length.
 struct RunHistory {
   // The curves come from the lowest rank that has events, which is rank 0 unless its file is lost. One of several
-  // losses has `loss/NAME` and `validation_loss/NAME`, with the name still in JSON's escapes.
+  // losses has `loss/NAME`. Each score of a validation has `validation_NAME`, with its name as in train.metric.
   std::int64_t curve_rank = 0;
   std::map<std::string, Series> curves;
 
@@ -38,6 +39,7 @@ struct RunHistory {
   std::vector<std::int64_t> resumed_from;
   std::int64_t non_finite = 0;  // iterations that met NaN or infinity
   std::int64_t first_non_finite = 0;
+  std::int64_t last_non_finite = 0;
   bool last_validation_is_finite = true;
 
   std::int64_t rank_count = 0;
@@ -45,9 +47,15 @@ struct RunHistory {
   std::vector<RankHistory> ranks;
   bool ranks_are_sampled = false;
   std::int64_t damaged_lines = 0;
+
+  // None if there is no such curve.
+  [[nodiscard]] std::span<const Series::Point> points(const std::string& curve) const;
+  // The curve of all ranks' loss, unless they average too seldom for one.
+  [[nodiscard]] std::string training_loss() const;
 };
 
 // Reads one rank's file whole, and of the others at most 128 MiB in all or 256 KiB each. Rejects a folder without any.
-RunHistory read_history(const std::filesystem::path& output);
+// Of very many curves it keeps the first, and the wanted one.
+RunHistory read_history(const std::filesystem::path& output, const std::string& wanted_curve);
 
 }  // namespace tutti

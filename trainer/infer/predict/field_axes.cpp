@@ -148,6 +148,11 @@ FieldAxes axes_of(const io::Source& source, const io::FieldSpec& spec, std::int6
   return {axes, grid_of(frames).part};
 }
 
+std::string variable_name(const io::VariableSpec& variable) {
+  const std::string path = variable.dataset.substr(variable.dataset.starts_with('/') ? 1 : 0);
+  return variable.member.empty() ? path : path + "." + variable.member;
+}
+
 std::vector<ValueOrigin> origins_of(const io::Source& source, const io::FieldSpec& spec) {
   const std::vector<PickedFrame> frames = frames_of(source, spec, 0);
   const std::size_t steps = steps_taken(spec).size();

@@ -36,6 +36,9 @@ struct ValueOrigin {
 // For each value of a sample, before any padding.
 std::vector<ValueOrigin> origins_of(const io::Source& source, const io::FieldSpec& spec);
 
+// Equal for the fields that read the same dataset and member.
+std::string variable_name(const io::VariableSpec& variable);
+
 // The field's steps, or just 0.
 Shape steps_taken(const io::FieldSpec& spec);
 

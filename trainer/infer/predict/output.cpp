@@ -13,8 +13,26 @@ Shape without_ones(Shape shape) {
   return shape;
 }
 
-// A captured loss does not say what it compares an output with. That is taken to be the field of the output's name or
-// its shape, if only one can be meant; or of several steps of one variable, the first.
+std::optional<std::size_t> find_patch_axis(const Output& output, const io::Source& source) {
+  const std::optional<io::PatchSpec>& patches = source.samples().rules.patches;
+  if (!patches) return std::nullopt;
+  const Shape& shape = output.layout.shape();
+  const auto found = std::ranges::find_end(shape, patches->size);
+  if (!found.empty()) return found.begin() - shape.begin();
+  const auto is_one_tile = [&](const auto& entry) {
+    return entry.second == io::last_extents(patches->size, patches->size.size());
+  };
+  if (without_ones(shape).size() > 1 && !std::ranges::all_of(source.samples().extents, is_one_tile)) {
+    reject(
+        "'{}' has shape {} for a patch of {}, so its tiles can be neither put together nor averaged. Choose an output "
+        "or a layer with the patch's size, or a flat one",
+        output.head.name, to_string(shape), to_string(patches->size));
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
 std::optional<io::FieldSpec> likely_target(const RunSpec& spec, const Head& head) {
   std::vector<io::FieldSpec> candidates;
   for (io::FieldSpec field : spec.data.fields) {
@@ -44,26 +62,6 @@ std::optional<io::FieldSpec> likely_target(const RunSpec& spec, const Head& head
   if (candidates.empty() || !std::all_of(candidates.begin() + 1, candidates.end(), follows_first)) return std::nullopt;
   return candidates[0];
 }
-
-std::optional<std::size_t> find_patch_axis(const Output& output, const io::Source& source) {
-  const std::optional<io::PatchSpec>& patches = source.samples().rules.patches;
-  if (!patches) return std::nullopt;
-  const Shape& shape = output.layout.shape();
-  const auto found = std::ranges::find_end(shape, patches->size);
-  if (!found.empty()) return found.begin() - shape.begin();
-  const auto is_one_tile = [&](const auto& entry) {
-    return entry.second == io::last_extents(patches->size, patches->size.size());
-  };
-  if (without_ones(shape).size() > 1 && !std::ranges::all_of(source.samples().extents, is_one_tile)) {
-    reject(
-        "'{}' has shape {} for a patch of {}, so its tiles can be neither put together nor averaged. Choose an output "
-        "or a layer with the patch's size, or a flat one",
-        output.head.name, to_string(shape), to_string(patches->size));
-  }
-  return std::nullopt;
-}
-
-}  // namespace
 
 Shape Output::whole_shape(const io::Source& source, std::int64_t sample) const {
   Shape shape = layout.shape();

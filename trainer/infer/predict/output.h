@@ -20,6 +20,10 @@ struct Output {
   [[nodiscard]] std::size_t value_bytes() const { return size_of(head.prediction_dtype()); }
 };
 
+// A captured loss does not say what it compares an output with. That is taken to be the field of the output's name or
+// its shape, if only one can be meant; or of several steps of one variable, the first.
+std::optional<io::FieldSpec> likely_target(const RunSpec& spec, const Head& head);
+
 // The model's last `layers` outputs; or if that is 0, all. Rejects one whose tiles cannot be put together.
 std::vector<Output> outputs_to_write(const InferenceModel& model, const InferenceData& data, std::size_t layers);
 

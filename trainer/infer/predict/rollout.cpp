@@ -11,11 +11,6 @@
 namespace tutti::predict {
 namespace {
 
-std::string variable_name(const io::VariableSpec& variable) {
-  const std::string path = variable.dataset.substr(variable.dataset.starts_with('/') ? 1 : 0);
-  return variable.member.empty() ? path : path + "." + variable.member;
-}
-
 bool gives_values(const Output& output) { return output.target && !output.target->holds_classes; }
 
 // Under a captured loss, an output is in the normalised units of what it is compared with.

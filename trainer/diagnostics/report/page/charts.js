@@ -63,7 +63,7 @@ function frame(width, across, up, xLabel, yLabel) {
     ]),
     svg("path", { d: `M${left},${bottom}H${right}`, stroke: paint("grey") }),
     label(xLabel, { x: (left + right) / 2, y: HEIGHT - 2 }),
-    label(yLabel, { transform: `translate(7,${(top + bottom) / 2}) rotate(-90)` }));
+    label(yLabel.length > 26 ? `${yLabel.slice(0, 25)}…` : yLabel, { transform: `translate(7,${(top + bottom) / 2}) rotate(-90)` }));
   const area = svg("rect", { x: left, y: top, width: Math.max(0, right - left), height: bottom - top, fill: "transparent" });
   return { node, area, x, y, upright: value => `M${x(value)},${top}V${bottom}` };
 }
@@ -76,6 +76,14 @@ function plot(draw) {
   holder.redraw = () => holder.replaceChildren(draw(holder.clientWidth || 340));
   plots.push(holder);
   return holder;
+}
+
+function show(title, made, parts) {
+  document.title = `${title} – Tutti report`;
+  fill(document.querySelector("main"), {}, [parts, html("footer.note", `Made by tutti report on ${made}. The page is a snapshot, and needs no network.`)]);
+  const drawPlots = () => plots.forEach(holder => holder.redraw());
+  addEventListener("resize", drawPlots);
+  drawPlots();
 }
 
 const middle = point => (point.first + point.last) / 2;
@@ -94,7 +102,7 @@ function drawLine({ points, color, dots, band }, { x, y }) {
 }
 
 // A line is {label, color, points, dots, band}. `marks` are {iteration, color}. Null if there is nothing to draw.
-function lineChart({ title, unit, lines, end, marks, fromZero = false, log = false }) {
+function lineChart({ title, unit, lines, end, marks, across = "iteration", fromZero = false, log = false }) {
   lines = lines.filter(line => line.points.length > 0);
   if (lines.length === 0) return null;
   const values = lines.flatMap(line => line.points.map(point => point.mean));
@@ -105,7 +113,7 @@ function lineChart({ title, unit, lines, end, marks, fromZero = false, log = fal
     const up = useLog.checked
       ? logAxis(Math.min(...positive), Math.max(...positive))
       : linearAxis(Math.min(...values, fromZero ? 0 : Infinity), Math.max(...values));
-    const axes = frame(width, countingAxis(0, end, width - MARGIN.left), up, "iteration", unit);
+    const axes = frame(width, countingAxis(0, end, width - MARGIN.left), up, across, unit);
     const cursor = svg("g", { "pointer-events": "none" });
     explainOnHover(axes.area, place => {
       const found = lines.map(line => nearest(line.points, place * end));
@@ -114,7 +122,7 @@ function lineChart({ title, unit, lines, end, marks, fromZero = false, log = fal
       fill(cursor, {}, found.map((point, index) =>
         svg("circle", { cx: axes.x(middle(point)), cy: axes.y(point.mean), r: 4, fill: paint(lines[index].color), stroke: paint("card") })));
       const span = point => (point.first === point.last ? count(point.first) : `${count(point.first)}–${count(point.last)}`);
-      return [`Iteration ${span(here)}`, ...found.map((point, index) => [
+      return [`${capitalised(across)} ${span(here)}`, ...found.map((point, index) => [
         key(lines[index].color, `${lines[index].label}: ${figure(point.mean)}`),
         point.low < point.high && html("span.soft", ` (${figure(point.low)} to ${figure(point.high)})`),
         span(point) !== span(here) && html("span.soft", ` at ${span(point)}`),

@@ -5,6 +5,7 @@ const orDash = format => value => (isNumber(value) && isNumber(1000 * value) ? f
 const count = orDash(value => Math.round(value).toLocaleString("en-US"));
 const percent = orDash(value => `${(100 * value).toFixed(1)}%`);
 const plural = (number, noun, nouns = `${noun}s`) => `${count(number)} ${number === 1 ? noun : nouns}`;
+const capitalised = text => text.charAt(0).toUpperCase() + text.slice(1);
 const sum = values => values.reduce((total, value) => total + value, 0);
 
 const figure = orDash(value => {

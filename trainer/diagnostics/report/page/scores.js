@@ -1,4 +1,4 @@
-// How the weights do on the validation set: the confusion matrix, and where they err most.
+// How the weights do on the validation set: their scores, the confusion matrix, and where they err most.
 
 const MOST_CLASSES_IN_A_TABLE = 30;
 
@@ -58,6 +58,8 @@ function matrixCard({ matrix, class_count: classCount }) {
 function classCards(scores) {
   const name = ["Class", row => row.name, "text"];
   const rates = ["precision", "recall"].map(field => [field[0].toUpperCase() + field.slice(1), row => percent(row[field])]);
+  const overlaps = scores.kind !== "mask" ? [["F1", row => row.f1.toFixed(3)]]
+    : [["Dice", row => row.f1.toFixed(3)], ["IoU", row => (row.f1 / (2 - row.f1)).toFixed(3)]];
   const confusions = [
     ["True", pair => pair.label, "text"],
     ["Predicted", pair => pair.prediction, "text"],
@@ -67,8 +69,9 @@ function classCards(scores) {
   return [
     scores.matrix && matrixCard(scores),
     html("div.stack",
-      card("Weakest classes", null,
-        table([name, ["Targets", row => count(row.support)], ...rates, ["F1", row => row.f1.toFixed(3)]], scores.weakest, 5)),
+      card("Scores by class, the weakest first", null,
+        table([name, ["Targets", row => count(row.support)], ...rates, ...overlaps], scores.weakest, 6),
+        scores.kind === "mask" && note("Over the pixels of all samples together.")),
       scores.confused.length > 0 && card("Commonest mistakes", null, table(confusions, scores.confused, 5))),
   ];
 }
@@ -90,10 +93,15 @@ function scoresSections(scores) {
   const samples = scores.samples < scores.available_samples
     ? `${count(scores.samples)} of the ${count(scores.available_samples)} samples`
     : plural(scores.samples, "sample");
-  const classes = ofLoss => ofLoss.weakest && html("div.grid", classCards(ofLoss));
+  const details = ofLoss => [
+    ofLoss.guess && note(`A captured loss does not say what it compares. The output '${ofLoss.guess.output}' is taken as it is for a prediction of the field '${ofLoss.guess.field}'.`),
+    ofLoss.why_no_outputs ? note(`The captured model's outputs are not shown: ${ofLoss.why_no_outputs}.`) : null,
+    html("div.stack", ofLoss.weakest && html("div.grid", classCards(ofLoss)), residualCards(ofLoss), exampleCards(ofLoss)),
+  ];
+  const hasFigures = Object.keys(scores.losses).length === 0 || "loss" in scores;
   return [
-    section("scores", heading, html("p", `${weights}, on ${samples}: ${figuresOf(scores)}. The data is from ${scores.data}.`), classes(scores)),
+    section("scores", heading, html("p", `${weights}, on ${samples}${hasFigures ? `: ${figuresOf(scores)}` : ""}. The data is from ${scores.data}.`), details(scores)),
     Object.entries(scores.losses).map(([name, ofLoss], index) =>
-      section(`scores-${index}`, `Validation of ${name}`, html("p", `On the same samples: ${figuresOf(ofLoss)}.`), classes(ofLoss))),
+      section(`scores-${index}`, `Validation of ${name}`, html("p", `On the same samples: ${figuresOf(ofLoss)}.`), details(ofLoss))),
   ];
 }

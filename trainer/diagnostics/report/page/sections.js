@@ -1,17 +1,12 @@
 // The page, from top to bottom.
 
 const MOST_RANKS_IN_A_TABLE = 16;
+const MOST_METRIC_CHARTS = 8;
 
 const run = JSON.parse(document.getElementById("data").textContent);
 const hasEnded = run.status !== "running" && run.status !== "unfinished";
 
-function curve(name, factor = 1) {
-  const points = (run.curves[name]?.points ?? []).filter(point => point.every(isNumber));
-  return points
-    .map(([first, last, mean, low = mean, high = mean]) => ({ first, last, mean: factor * mean, low: factor * low, high: factor * high }))
-    .sort((a, b) => a.first - b.first);
-}
-
+const curve = (name, factor) => pointsOf(run, name, factor);
 const latest = name => run.curves[name]?.latest;
 const overall = name => run.curves[name]?.mean;
 const overRanks = value => sum(run.ranks.map(rank => value(rank) || 0));
@@ -23,34 +18,36 @@ const PHASES = [
   ["green", "Transfer", rank => Math.max(0, rank.sync_ms - rank.wait_ms), "transfer_ms"],
 ];
 
-// The loss of all ranks is known only where they average, which may be too seldom for a curve.
-const showsAveraged = curve("averaged_score").length >= Math.min(10, curve("score").length);
-const trainingLoss = showsAveraged ? "averaged_score" : "score";
+const trainingLoss = run.training_loss;
+const showsAveraged = trainingLoss === "averaged_score";
+// The chosen metric comes first.
+const headlines = [...new Set([run.lead?.curve, "validation_loss", "validation_accuracy"])].filter(name => isNumber(latest(name)));
 
 function verdict() {
   const planned = run.start.planned_iterations;
   const reached = `iteration ${count(run.iteration)}${planned ? ` of ${count(planned)}` : ""}`;
   const length = `${plural(run.iteration, "iteration")}${run.epoch ? ` (${plural(run.epoch, "epoch")})` : ""}`;
   const secondsLeft = ((planned - run.iteration) * overall("iteration_ms")) / 1000;
-  const [tone, badge, sentence] = {
-    complete: ["good", "Finished", `Finished ${length}`],
-    stopped_early: ["good", "Stopped early", `Stopped early at ${reached}, as validation no longer improved`],
-    interrupted: ["warn", "Interrupted", `Interrupted at ${reached}, with a checkpoint to go on from`],
-    running: ["busy", "Running", `Running: at ${reached}${secondsLeft > 0 ? `, with about ${duration(secondsLeft)} of steps left` : ""}`],
-    unfinished: ["bad", "Unfinished", `The metrics stop at ${reached}: the job failed or was killed, or its files are cut short`],
+  const sentence = {
+    complete: `Finished ${length}`,
+    stopped_early: `Stopped early at ${reached}, as validation no longer improved`,
+    interrupted: `Interrupted at ${reached}, with a checkpoint to go on from`,
+    running: `Running: at ${reached}${secondsLeft > 0 ? `, with about ${duration(secondsLeft)} of steps left` : ""}`,
+    unfinished: `The metrics stop at ${reached}: the job failed or was killed, or its files are cut short`,
   }[run.status];
-  const accuracy = latest("validation_accuracy");
+  const scores = headlines.map(name => `${metricName(name)} is ${metricFormat(name)(latest(name))}`);
   const result = !run.last_validation_is_finite ? " The last validation loss is not a finite number."
-    : isNumber(accuracy) ? ` Validation accuracy is ${percent(accuracy)}.`
-    : isNumber(latest("validation_loss")) && ` Validation loss is ${figure(latest("validation_loss"))}.`;
+    : scores.length > 0 && ` Validation ${new Intl.ListFormat("en").format(scores)}.`;
+  const doubts = run.learning_findings.map(finding =>
+    [" ", having({ href: "#learning-findings", class: "bad" }, html("a", finding.title)), "."]);
   const top = run.findings?.[0];
   const speed = top
     ? [" ", having({ href: "#findings", class: "warn" }, html("a", `${plural(run.findings.length, "finding")} on speed`)),
        `, led by ${top.check}${top.gain > 0 ? ` (${gainText(top.gain)} if fixed)` : ""}.`]
-    : hasEnded && run.findings && " The doctor's checks found nothing to fix.";
+    : hasEnded && run.findings && " The checks of its speed found nothing to fix.";
   return [
-    html("div.row", html("h1", run.name), html(`span.badge.${tone}`, badge)),
-    having({ id: "verdict" }, html("p", `${sentence}.`, result, speed)),
+    html("div.row", html("h1", run.name), statusBadge(run.status)),
+    having({ id: "verdict" }, html("p", `${sentence}.`, result, doubts, speed)),
     run.non_finite > 0 &&
       html("p.bad", `${plural(run.non_finite, "iteration")} met NaN or infinity, first at iteration ${count(run.first_non_finite)}.`),
   ];
@@ -61,19 +58,19 @@ const gainText = gain => (gain >= 1 ? `about ${(1 + gain).toFixed(1)} times as f
 function tiles() {
   const tile = (label, value, format, remark) =>
     isNumber(value) && html("div.card", html("span.soft", label), html("b", format(value)), html("span.note", remark));
-  const scored = (label, name, format, field) => {
-    const sign = field === "high" ? 1 : -1;
-    const best = curve(name).reduce((a, b) => (!a || sign * b[field] > sign * a[field] ? b : a), null);
+  const scored = name => {
+    const format = metricFormat(name);
+    const [field, sign] = name === "validation_loss" ? ["low", -1] : ["high", 1];
+    const point = curve(name).reduce((a, b) => (!a || sign * b[field] > sign * a[field] ? b : a), null);
+    const best = name === run.lead?.curve ? run.lead : point && { ...point, best: point[field] };
     if (!best) return null;
-    const where = `${best.first === best.last ? "at" : "near"} iteration ${count(middle(best))}`;
-    const isBest = format(best[field]) === format(latest(name));
-    return tile(label, latest(name), format, isBest ? "the best of the run" : `best: ${format(best[field])} ${where}`);
+    const remark = format(best.best) === format(latest(name)) ? "the best of the run" : `best: ${format(best.best)} ${whereIs(best)}`;
+    return tile(`Validation ${metricName(name)}`, latest(name), format, remark);
   };
   const share = value => overRanks(value) / overRanks(rank => rank.iteration_ms);
   const recent = curve(trainingLoss).filter(point => point.last >= 0.95 * run.curves[trainingLoss].points.at(-1)[1]);
   return html("div.tiles",
-    scored("Validation accuracy", "validation_accuracy", percent, "high"),
-    scored("Validation loss", "validation_loss", figure, "low") ||
+    headlines.length > 0 ? headlines.map(scored) :
       tile("Training loss", sum(recent.map(point => point.mean)) / recent.length, figure, "over the last 5%"),
     tile("Samples per second", overall("samples_per_second"), figure, `on ${plural(run.rank_count, "rank")}`),
     tile("Time in steps", (overall("iteration_ms") * run.iteration) / 1000, duration, `${figure(overall("iteration_ms"))} ms an iteration`),
@@ -88,10 +85,13 @@ const findingCard = finding => card(
 
 function findingsSection() {
   const state = !run.findings ? "None are recorded." : run.findings.length === 0 && "None.";
-  return section("findings", "Findings", html("div.stack", run.findings?.map(findingCard)),
+  return section("findings", "Findings on speed", html("div.stack", run.findings?.map(findingCard)),
     note(state, run.findings && !hasEnded && " Some checks run only when a job ends.",
       " ", html("code", "tutti doctor RUN.yaml"), " makes a fuller trial, and tries the fixes."));
 }
+
+const learningFindingsSection = () => run.learning_findings.length > 0 && section("learning-findings", "Findings on learning",
+  html("div.stack", run.learning_findings.map(({ title, evidence, advice }) => card(title, null, html("p", evidence), html("p.soft", advice)))));
 
 function chart(title, unit, lines, options = {}) {
   const marks = run.resumed_from.map(iteration => ({ iteration, color: "grey" }));
@@ -99,20 +99,36 @@ function chart(title, unit, lines, options = {}) {
   return lineChart({ title, unit, lines, end: Math.max(1, run.iteration), marks, ...options });
 }
 
+const scoreNames = Object.keys(run.curves).filter(name => name.startsWith("validation_")).map(name => name.slice("validation_".length));
+// Each further validation set has a loss under its name.
+const extraSets = scoreNames.map(name => name.match(/^([^/]+)\/loss$/s)?.[1]).filter(set => set && set !== "loss");
+
+function validationLines(name) {
+  const factor = metricFormat(name) === percent ? 100 : 1;
+  return [["validation", name], ...extraSets.map(set => [set, `${set}/${name}`])].map(([label, path], index) =>
+    ({ label, color: LINE_COLORS[1 + (index % (LINE_COLORS.length - 1))], points: curve(`validation_${path}`, factor), dots: true }));
+}
+
+function metricChart(name) {
+  const label = metricName(name);
+  return chart(capitalised(label), metricFormat(name) === percent ? "percent" : label, validationLines(name));
+}
+
 function learningSection() {
-  const validation = (label, name, factor, color = "orange") => ({ label, color, points: curve(name, factor), dots: true });
   const single = (label, name, color) => [{ label, color, points: curve(name) }];
   const lossChart = (title, label, training, validated) => {
     const means = curve(training).map(point => point.mean);
-    return chart(title, "loss", [{ label, color: "blue", points: curve(training), band: true }, validation("validation", validated)],
+    return chart(title, "loss", [{ label, color: "blue", points: curve(training), band: true }, ...validationLines(validated)],
       { log: Math.min(...means) > 0 && Math.max(...means) > 8 * Math.min(...means) });
   };
   const lossNames = [...new Set(Object.keys(run.curves).map(name => name.match(/^(?:validation_)?loss\/(.+)$/s)?.[1]).filter(Boolean))];
+  const chosen = run.lead?.curve.slice("validation_".length) ?? "loss";
+  const others = scoreNames.filter(name => !name.includes("/") && name !== "loss" && name !== chosen);
   const charts = [
-    lossChart("Loss", showsAveraged ? "training" : `training, rank ${run.curve_rank}`, trainingLoss, "validation_loss"),
-    ...lossNames.map(name => lossChart(`Loss: ${name}`, "training", `loss/${name}`, `validation_loss/${name}`)),
-    chart("Accuracy", "percent", [validation("validation", "validation_accuracy", 100), validation("mean IoU", "validation_mean_iou", 100, "green")]),
-    chart("Perplexity", "perplexity", [validation("validation", "validation_perplexity")]),
+    chosen !== "loss" && metricChart(chosen),
+    lossChart("Loss", showsAveraged ? "training" : `training, rank ${run.curve_rank}`, trainingLoss, "loss"),
+    ...lossNames.map(name => lossChart(`Loss: ${name}`, "training", `loss/${name}`, `loss/${name}`)),
+    ...others.slice(0, MOST_METRIC_CHARTS).map(metricChart),
     chart("Learning rate", "learning rate", single("rate", "lr", "green"), { fromZero: true }),
     chart("Norms", "L2 norm", [...single("gradient", "gradient_norm", "blue"), ...single("update", "update_norm", "purple")], { log: true }),
     chart("Drift between replicas", "relative distance", single("at each average", "drift", "purple"), { fromZero: true }),
@@ -123,6 +139,30 @@ function learningSection() {
       lossNames.length > 0 && "Each named loss is shown without its weight. ",
       isMerged && "Lines are means over stretches of iterations, and bands span their extremes. ",
       run.resumed_from.length > 0 && "Dashed grey lines show where a job resumed."));
+}
+
+// Scores by variable, class or lead time, and on further sets.
+function metricsSection() {
+  const names = scoreNames.filter(name => !extraSets.includes(name.split("/")[0]));
+  if (extraSets.length === 0 && names.length <= MOST_METRIC_CHARTS && names.every(name => !name.includes("/") || name.startsWith("loss/"))) return null;
+  const leads = new Map();
+  for (const name of names) {
+    const [, group, lead] = name.match(/^(.+)\/lead_(\d+)$/s) ?? [];
+    if (group) leads.set(group, [...(leads.get(group) ?? []), +lead].sort((a, b) => a - b));
+  }
+  const sets = [["validation", ""], ...extraSets.map(set => [set, `${set}/`])];
+  const byLead = ([group, steps]) => lineChart({
+    title: `${capitalised(metricName(group))} by lead time`, unit: metricName(group), across: "lead time", end: steps.at(-1), marks: [], fromZero: true,
+    lines: sets.map(([label, prefix], index) => ({
+      label, color: LINE_COLORS[1 + (index % (LINE_COLORS.length - 1))], dots: true,
+      points: steps.map(step => ({ first: step, last: step, mean: latest(`validation_${prefix}${group}/lead_${step}`) })).filter(point => isNumber(point.mean)),
+    })),
+  });
+  const columns = sets.map(([label, prefix]) => [label, name => metricFormat(name)(latest(`validation_${prefix}${name}`))]);
+  names.sort((a, b) => a.split("/").length - b.split("/").length || a.localeCompare(b, "en", { numeric: true }));
+  return section("metrics", "Metrics at the latest validation", html("div.grid",
+    card("All metrics", null, table([["Metric", metricName, "text"], ...columns], names, 8)),
+    [...leads].slice(0, MOST_METRIC_CHARTS).map(byLead)));
 }
 
 function ranksCard() {
@@ -202,19 +242,16 @@ function setupSection() {
     run.run_file ? html("details", html("summary", "Run file"), html("pre", run.run_file)) : null));
 }
 
-document.title = `${run.name} – Tutti report`;
 const hasFindings = run.findings?.length > 0;
-fill(document.querySelector("main"), {}, [
+show(run.name, run.made, [
   html("header", verdict(), run.notes.map(text => html("p.warn", `Note: ${text}.`)), tiles()),
-  hasFindings && findingsSection(),
+  learningFindingsSection(),
   learningSection(),
-  speedSection(),
+  metricsSection(),
   scoresSections(run.scores),
+  hasFindings && findingsSection(),
+  speedSection(),
   opsSection(run.profile),
   !hasFindings && findingsSection(),
   setupSection(),
-  html("footer.note", `Made by tutti report on ${run.made}. The page is a snapshot, and needs no network.`),
 ]);
-const drawPlots = () => plots.forEach(holder => holder.redraw());
-addEventListener("resize", drawPlots);
-drawPlots();
