@@ -118,7 +118,9 @@ def test_a_mask_is_drawn_with_its_mistakes(tutti, show, loss):
     tutti.write_data(images, masks if channels == 2 else masks[:, None])
     model = [{"conv2d": {"channels": channels, "kernel": 1}}]
     optimizer = {"type": "adam", "lr": 0.3}
-    tutti.train(job({"validation": "train.h5"}, model=model, loss=loss, optimizer=optimizer, train={"epochs": 8}, output="out"))
+    tutti.train(
+        job({"validation": "train.h5"}, model=model, loss=loss, optimizer=optimizer, train={"epochs": 8}, output="out")
+    )
     logits = predictions(tutti)["predictions"]
     predicted = logits.argmax(1) if channels == 2 else logits[:, 0] > 0
     page = show()
@@ -136,6 +138,19 @@ def test_a_mask_is_drawn_with_its_mistakes(tutti, show, loss):
     (foreground,) = [row for row in page.rows("#scores .stack .stack > :first-child") if row[0] == "1"]
     assert foreground[-2:] == [f"{2 * both / (both + either):.3f}", f"{both / either:.3f}"]
     assert findings(page) == []
+
+
+@pytest.mark.parametrize("shape", [(2, 3), (40,), (3, 60), (60, 3), (3, 5, 6), (9, 4, 5), (2, 2, 9, 4, 5)], ids=str)
+def test_values_of_any_shape_are_drawn_even_if_some_are_missing(tutti, show, shape):
+    features, _ = classified(6, shape)
+    tutti.write_data(features, np.where(features > 1, np.nan, 2 * features))
+    data = {"validation": "train.h5", "target": {"dataset": "labels", "fill": 0}}
+    model = ["flatten", {"linear": {"units": int(np.prod(shape))}}, {"reshape": {"shape": shape}}]
+    tutti.train(job(data, model=model, loss="mse", output="out"))
+    assert len(show().texts(".example")) == 3
+    errors = predictions(tutti)["predictions"] - np.where(features > 1, np.nan, 2 * features)
+    worst = np.sqrt(np.nanmean(errors.reshape(6, -1) ** 2, 1)).max()
+    assert scores_of(tutti)["worst"][0]["error"] == pytest.approx(worst, rel=1e-4)
 
 
 def test_patches_of_volumes_are_cut_through_their_foreground(tutti, show):

@@ -42,12 +42,18 @@ CURVES = {
     "healthy": ({}, []),
     "a negative loss": ({"training": FALLING - 5, "validation": FALLING - 5}, []),
     "one bad validation": ({"validation": FALLING + (STEPS == 400)}, []),
-    "noise near zero": ({"training": noisy(1e-6 + np.exp(-STEPS / 9), 0), "validation": 1e-9 * STEPS + np.exp(-STEPS / 9)}, []),
+    "noise near zero": (
+        {"training": noisy(1e-6 + np.exp(-STEPS / 9), 0), "validation": 1e-9 * STEPS + np.exp(-STEPS / 9)},
+        [],
+    ),
     "a cosine": ({"rate": 1 + np.cos(np.pi * STEPS / 400)}, []),
     "a warm-up": ({"rate": (STEPS / 400) ** 6}, []),
     "a spike that heals": ({"training": FALLING + 900 * (STEPS == 50)}, []),
     "overfitting": ({"validation": FALLING + STEPS / 400}, [OVERFITTING]),
-    "a climb": ({"training": noisy(FALLING + (STEPS / 300) ** 4, 1), "validation": FALLING + (STEPS / 300) ** 4}, [HIGH]),
+    "a climb": (
+        {"training": noisy(FALLING + (STEPS / 300) ** 4, 1), "validation": FALLING + (STEPS / 300) ** 4},
+        [HIGH],
+    ),
     "an explosion": ({"training": 2.3 + 900 * (STEPS == 3), "validation": 2.3}, [HIGH]),
     "a rate that dies": ({"rate": 0.1 * 0.9**STEPS}, [DEAD]),
     "no rate": ({"rate": 0.0}, [DEAD]),
@@ -98,7 +104,9 @@ def test_the_page_leads_with_accuracy_if_that_is_chosen(tutti, show):
 def test_any_metric_can_lead_and_all_are_shown(tutti, show, train, best):
     def metrics(step):
         peak = 0.5 - abs(step - 200) / 1000
-        parts = {f"rmse/t2m/lead_{lead}": 10 * lead for lead in (1, 2, 3)} | {f"rmse/{index}": 1 for index in range(600)}
+        parts = {f"rmse/t2m/lead_{lead}": 10 * lead for lead in (1, 2, 3)} | {
+            f"rmse/{index}": 1 for index in range(600)
+        }
         parts |= {"rmse/t2m": abs(step - 100), f"coast/overlap/{HOSTILE}": peak}
         return {"rmse": 3, "skill": peak, "coast/loss": 7, "coast/rmse": 4} | parts
 

@@ -89,7 +89,10 @@ def add_metrics_of_the_user(run):
     events = run.events()
     for event in events:
         if event["event"] == "validation":
-            event |= {"losses": {NAME: 7, NAME.replace("<", ">"): 8, "plain": 9}, "metrics": {"novel": 0.5, "gone": None}}
+            event |= {
+                "losses": {NAME: 7, NAME.replace("<", ">"): 8, "plain": 9},
+                "metrics": {"novel": 0.5, "gone": None},
+            }
     path.write_text("".join(json.dumps(event) + "\n" for event in events) + '[damaged\n{"event": "iter')
 
 

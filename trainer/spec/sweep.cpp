@@ -89,7 +89,7 @@ Sweep plan_sweep(const std::string& path, const std::vector<std::string>& overri
     for (std::size_t period = count; const auto& [key, values] : grid) {
       period /= values.size();
       const std::string& value = values[index / period % values.size()];
-      apply_override(document, key + "=" + value);
+      apply_override(document, fmt::format("{}={}", key, value));
       name += "-" + folder_word(key, value);
     }
     sweep.folder = read_run_spec(document, {}).output;

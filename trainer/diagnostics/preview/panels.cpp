@@ -136,10 +136,12 @@ std::optional<Focus> find_focus(const Layout& layout, std::span<const double> la
   return focus;
 }
 
+bool is_listed(const Shape& sample) { return long_axes(sample).size() < 2 && element_count(sample) <= kMostNumbers; }
+
 Drawing draw(const Layout& layout, std::span<const double> values, const std::optional<Focus>& focus) {
   Axes axes = long_axes(layout.shape);
   Panel panel;
-  if (axes.size() < 2 && std::ssize(values) <= kMostNumbers) {
+  if (is_listed(layout.shape)) {
     panel.numbers.assign(values.begin(), values.end());
     if (!axes.empty()) panel.names = layout.names[axes[0].number];
     return {{panel}};

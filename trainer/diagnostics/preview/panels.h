@@ -48,6 +48,9 @@ struct Focus {
 // One of the non-zero values of a volume of labels, if it is that and has any.
 std::optional<Focus> find_focus(const Layout& layout, std::span<const double> labels);
 
+// Whether it is drawn as a list of numbers.
+bool is_listed(const Shape& sample);
+
 // Large planes and long lines are thinned out.
 Drawing draw(const Layout& layout, std::span<const double> values, const std::optional<Focus>& focus);
 

@@ -45,7 +45,7 @@ void require_distinct_and_begun(const std::vector<ReportedRun>& runs) {
 Yardstick common_yardstick(const Runs& all) {
   Runs runs = all;
   std::erase_if(runs, [](const ReportedRun* run) { return run->history.points("validation_loss").empty(); });
-  const Yardstick loss{runs.empty() ? all[0]->history.training_loss() : "validation_loss", false};
+  Yardstick loss{runs.empty() ? all[0]->history.training_loss() : "validation_loss", false};
   if (runs.empty()) runs = all;
   const auto odd_one = std::ranges::find_if(runs, [&](const ReportedRun* run) {
     return loss_types(run) != loss_types(runs[0]) && !loss_types(run).empty() && !loss_types(runs[0]).empty();

@@ -12,7 +12,6 @@ using OutputKind = OutputFacts::Kind;
 constexpr std::size_t kWorstInAList = 8;
 constexpr std::size_t kWorstPictured = 2;
 constexpr std::int64_t kCandidatesForTypical = 15;
-constexpr std::int64_t kMostValuesInAList = 12;
 
 OutputKind kind_of(const Head& head, const Shape& target) {
   if (!head.loss.settings.has_accuracy()) return OutputKind::values;
@@ -32,7 +31,6 @@ OutputStudy::OutputStudy(const InferenceModel& model, const Head& head, const io
       head_(head),
       split_(split),
       layout_(preview::layout_of(split.fields()[head.loss.target], split.sample_shape(head.loss.target))),
-      outputs_(element_count(head.shape)),
       truth_(element_count(layout_.shape)),
       prediction_(truth_.size()) {
   layout_.may_be_photo = false;
@@ -60,16 +58,17 @@ double OutputStudy::input_at(const io::Batch& batch, std::size_t input, std::int
   });
 }
 
-double OutputStudy::take_values(const io::Batch& batch, const HeadBatch& outputs, std::int64_t row) {
-  std::ranges::copy(row_in<double>(outputs.targets, row, truth_.size()), truth_.begin());
+template <class T>
+double OutputStudy::take_values(std::span<const T> outputs, std::span<const double> targets, const io::Batch& batch,
+                                std::int64_t row) {
+  std::ranges::copy(targets, truth_.begin());
   double count = 0;
   double squares = 0;
   for (std::int64_t index = 0; index < std::ssize(truth_); ++index) {
-    prediction_[index] = head_.normalisation.undo(outputs_[index], index);
+    prediction_[index] = head_.normalisation.undo(outputs[index], index);
     if (std::isnan(truth_[index])) continue;
-    const double error = facts_.errors_are_normalised
-                             ? outputs_[index] - head_.normalisation.apply(truth_[index], index)
-                             : prediction_[index] - truth_[index];
+    const double error = facts_.errors_are_normalised ? outputs[index] - head_.normalisation.apply(truth_[index], index)
+                                                      : prediction_[index] - truth_[index];
     ++count;
     squares += error * error;
     holds_only_bits_ &= truth_[index] == 0 || truth_[index] == 1;
@@ -83,13 +82,13 @@ double OutputStudy::take_values(const io::Batch& batch, const HeadBatch& outputs
   return badness_;
 }
 
-double OutputStudy::take_labels(const HeadBatch& outputs, std::int64_t row) {
+template <class T>
+double OutputStudy::take_labels(std::span<const T> outputs, std::span<const std::int32_t> labels) {
   const ClassAxis axis = head_.class_axis();
   double count = 0;
   double wrong = 0;
-  for (std::int64_t position = 0;
-       const std::int32_t label : row_in<std::int32_t>(outputs.targets, row, truth_.size())) {
-    const double* logits = outputs_.data() + axis.offset(position);
+  for (std::int64_t position = 0; const std::int32_t label : labels) {
+    const T* logits = outputs.data() + axis.offset(position);
     std::int64_t winner = 0;
     for (std::int64_t each = 1; each < axis.length; ++each) {
       if (logits[each * axis.stride] > logits[winner * axis.stride]) winner = each;
@@ -102,28 +101,29 @@ double OutputStudy::take_labels(const HeadBatch& outputs, std::int64_t row) {
   }
   badness_ = wrong / count;
   if (facts_.kind != OutputKind::label || count == 0) return badness_;
-  const double top = std::ranges::max(outputs_);
+  const double top = std::ranges::max(outputs);
   double odds = 0;
-  for (const double logit : outputs_) odds += std::exp(logit - top);
-  const double loss = std::log(odds) + top - outputs_[static_cast<std::size_t>(truth_[0])];
+  for (const double logit : outputs) odds += std::exp(logit - top);
+  const double loss = std::log(odds) + top - outputs[static_cast<std::size_t>(truth_[0])];
   badness_ = wrong * loss;
   return -std::expm1(-loss);
 }
 
-double OutputStudy::take_yes_or_no(const HeadBatch& outputs, std::int64_t row) {
+template <class T>
+double OutputStudy::take_yes_or_no(std::span<const T> outputs, std::span<const double> targets) {
   double count = 0;
   double wrong = 0;
-  for (std::size_t index = 0; const double target : row_in<double>(outputs.targets, row, truth_.size())) {
+  for (std::size_t index = 0; const double target : targets) {
     truth_[index] = std::isnan(target) ? NAN : static_cast<double>(target > 0.5);
-    prediction_[index] = outputs_[index] > 0 ? 1 : 0;
+    prediction_[index] = outputs[index] > 0 ? 1 : 0;
     count += std::isnan(target) ? 0 : 1;
     wrong += std::abs(truth_[index] - prediction_[index]) == 1 ? 1 : 0;
     ++index;
   }
   badness_ = wrong / count;
   if (facts_.kind != OutputKind::label || count == 0) return badness_;
-  badness_ = wrong * std::abs(outputs_[0]);
-  return 1 / (1 + std::exp(truth_[0] == 1 ? outputs_[0] : -outputs_[0]));
+  badness_ = wrong * std::abs(outputs[0]);
+  return 1 / (1 + std::exp(truth_[0] == 1 ? outputs[0] : -outputs[0]));
 }
 
 std::string OutputStudy::place_of(std::int64_t draw, std::int64_t tile) const {
@@ -158,16 +158,18 @@ Example OutputStudy::draw_example(const io::Batch& batch, std::int64_t row) cons
 
 void OutputStudy::add(const io::Batch& batch, const HeadBatch& outputs, std::int64_t tile) {
   const bool is_pictured =
-      facts_.kind == OutputKind::mask || (facts_.kind == OutputKind::values && std::ssize(truth_) > kMostValuesInAList);
+      facts_.kind == OutputKind::mask || (facts_.kind == OutputKind::values && !preview::is_listed(layout_.shape));
   const std::size_t room = is_pictured ? kWorstPictured : kWorstInAList;
   const std::int64_t period = ceil_div(split_.order().samples * split_.order().tiles, kCandidatesForTypical);
   for (std::int64_t row = 0; row < outputs.samples; ++row) {
-    with_float_type(head_.dtype, [&]<class T>(T) {
-      std::ranges::copy(row_in<T>(outputs.outputs, row, outputs_.size()), outputs_.begin());
+    const double error = with_float_type(head_.dtype, [&]<class T>(T) {
+      const std::span own = row_in<T>(outputs.outputs, row, element_count(head_.shape));
+      if (ops::takes_labels(head_.loss.settings.kind)) {
+        return take_labels(own, row_in<std::int32_t>(outputs.targets, row, truth_.size()));
+      }
+      const std::span targets = row_in<double>(outputs.targets, row, truth_.size());
+      return facts_.kind == OutputKind::values ? take_values(own, targets, batch, row) : take_yes_or_no(own, targets);
     });
-    const double error = facts_.kind == OutputKind::values             ? take_values(batch, outputs, row)
-                         : ops::takes_labels(head_.loss.settings.kind) ? take_labels(outputs, row)
-                                                                       : take_yes_or_no(outputs, row);
     if (std::isnan(error)) continue;
     const bool is_candidate = is_pictured && seen_++ % period == 0;
     const bool is_among_worst = badness_ > (worst_.size() < room ? 0 : worst_.back().first);

@@ -40,9 +40,13 @@ class OutputStudy {
 
  private:
   // Each fills in the sample's truth and prediction, and gives its error, or NaN if none of its targets counts.
-  double take_values(const io::Batch& batch, const HeadBatch& outputs, std::int64_t row);
-  double take_labels(const HeadBatch& outputs, std::int64_t row);
-  double take_yes_or_no(const HeadBatch& outputs, std::int64_t row);
+  template <class T>
+  double take_values(std::span<const T> outputs, std::span<const double> targets, const io::Batch& batch,
+                     std::int64_t row);
+  template <class T>
+  double take_labels(std::span<const T> outputs, std::span<const std::int32_t> labels);
+  template <class T>
+  double take_yes_or_no(std::span<const T> outputs, std::span<const double> targets);
 
   [[nodiscard]] double input_at(const io::Batch& batch, std::size_t input, std::int64_t row, std::int64_t index) const;
   [[nodiscard]] std::string place_of(std::int64_t draw, std::int64_t tile) const;
@@ -62,7 +66,7 @@ class OutputStudy {
   bool holds_only_bits_ = true;
   bool strays_from_bits_ = false;
   // Of the sample in hand.
-  std::vector<double> outputs_, truth_, prediction_, last_;
+  std::vector<double> truth_, prediction_, last_;
   double badness_ = 0;
 };
 

@@ -26,6 +26,6 @@ struct Page {
 Page make_page(const PageContent& content);
 
 // Rejects runs that have no score in common.
-Page make_comparison(const std::vector<ReportedRun>& runs);
+Page make_comparison(const std::vector<ReportedRun>& given);
 
 }  // namespace tutti

@@ -49,7 +49,9 @@ class Residuals {
     double count = 0, mean = 0, spread = 0;
   };
 
-  [[nodiscard]] std::size_t quantity_of(std::size_t index) const { return index / stride_ % sums_.size(); }
+  [[nodiscard]] std::size_t quantity_of(std::size_t index) const {
+    return sums_.size() > 1 ? index / stride_ % sums_.size() : 0;
+  }
 
   std::size_t stride_ = 1;
   std::vector<Sums> sums_;
