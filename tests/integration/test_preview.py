@@ -2,7 +2,6 @@
 
 import h5py
 import numpy as np
-import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from previews import attempt_preview, data_of, preview, write_arrays

@@ -19,6 +19,7 @@
 #include "trainer/cli/inference_flags.h"
 #include "trainer/cli/sample_flags.h"
 #include "trainer/spec/profile_spec.h"
+#include "trainer/spec/schema.h"
 
 namespace tutti {
 namespace {
@@ -136,6 +137,9 @@ Outcome run_command(Communicator& communicator, int argc, char** argv) {
   command->add_flag("--json", doctor.as_json, "Print the findings as JSON, and nothing else");
   command->add_option("--seconds", doctor.seconds, "About how long the trial takes (default: 10)")
       ->check(CLI::Range(0.01, 86400.0));
+
+  add_command("schema", "Print a JSON Schema of run files, for editors",
+              [&] { on_first_rank(communicator, [] { fmt::print("{}", run_file_schema()); }); });
 
   add_command("devices", "List the back ends, libraries and cores found",
               [&] { devices(communicator, mpi_version()); });

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "io/formats/yaml/lookalikes.h"
+#include "io/formats/yaml/reading_log.h"
 #include "io/formats/yaml/yaml.h"
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
@@ -61,6 +62,7 @@ void Setting::complain(const std::string& complaint) const {
 }
 
 void Setting::expected(const std::string& what) const {
+  ReadingLog::note(Question::Kind::refusal, *this);
   const std::array<std::string, 4> found{
       "empty", "'" + shortened(value_->text) + "'" + hint_for_lookalike(value_->text), "a list", "a map"};
   complain(fmt::format("must be {}, but is {}", what, found.at(static_cast<std::size_t>(value_->kind))));
@@ -71,6 +73,7 @@ Setting Setting::child(Value& value, const std::string& name) const {
 }
 
 void Setting::allow(const std::vector<std::string>& keys) const {
+  ReadingLog::note(Question::Kind::keys, *this, {}, keys);
   if (value_->kind == Value::Kind::null) value_->kind = Value::Kind::map;
   if (value_->kind != Value::Kind::map) expected("a map with keys from {" + join(keys) + "}");
   for (const Value& entry : value_->children) {
@@ -83,17 +86,21 @@ void Setting::allow(const std::vector<std::string>& keys) const {
 }
 
 std::optional<Setting> Setting::find(const std::string& key) const {
+  ReadingLog::note(Question::Kind::child, *this, key);
   Value* entry = value_->find(key);
   return entry == nullptr || entry->kind == Value::Kind::null ? std::nullopt : std::optional(child(*entry, key));
 }
 
 Setting Setting::at(const std::string& key) const {
   Value* entry = value_->find(key);
-  if (entry == nullptr) complain(fmt::format("needs the key '{}'; add it", key));
-  return child(*entry, key);
+  ReadingLog::note(Question::Kind::child, *this, key);
+  if (entry != nullptr) return child(*entry, key);
+  ReadingLog::note(Question::Kind::missing, *this, key);
+  complain(fmt::format("needs the key '{}'; add it", key));
 }
 
 Setting Setting::get(const std::string& key, const std::string& default_yaml) const {
+  ReadingLog::note(Question::Kind::fallback, *this, default_yaml, {key});
   if (const auto present = find(key)) return *present;
   value_->erase(key);
   Value& entry = value_->children.emplace_back(parse_yaml_value(default_yaml, value_->where));
@@ -112,13 +119,18 @@ std::vector<Setting> Setting::items() const {
   if (value_->kind != Value::Kind::list) expected("a list");
   std::vector<Setting> items;
   for (Value& item : value_->children) items.push_back(child(item, std::to_string(items.size())));
+  if (!items.empty()) ReadingLog::note(Question::Kind::child, *this, "0");
   return items;
 }
 
 std::vector<Setting> Setting::entries(const std::string& example) const {
   if (value_->kind != Value::Kind::map) complain("must be a map, as in " + example);
+  ReadingLog::note(Question::Kind::own_keys, *this);
   std::vector<Setting> entries;
-  for (Value& entry : value_->children) entries.push_back(child(entry, entry.key));
+  for (Value& entry : value_->children) {
+    ReadingLog::note(Question::Kind::child, *this, entry.key);
+    entries.push_back(child(entry, entry.key));
+  }
   return entries;
 }
 
@@ -129,6 +141,7 @@ std::vector<Setting> Setting::one_or_more() const {
 }
 
 std::string Setting::text() const {
+  ReadingLog::note(Question::Kind::text, *this);
   if (value_->kind != Value::Kind::scalar || value_->text.empty() || value_->text.find('\0') != std::string::npos) {
     expected("a text");
   }
@@ -143,6 +156,7 @@ std::vector<std::string> Setting::texts() const {
 }
 
 bool Setting::boolean() const {
+  ReadingLog::note(Question::Kind::boolean, *this);
   const std::optional<bool> truth = value_->kind == Value::Kind::scalar ? parse_boolean(value_->text) : std::nullopt;
   if (!truth) expected("true or false");
   value_->text = *truth ? "true" : "false";
@@ -150,6 +164,7 @@ bool Setting::boolean() const {
 }
 
 double Setting::number(const Bounds& bounds) const {
+  ReadingLog::note(Question::Kind::number, *this, {}, {}, bounds);
   const double number = parse_number<double>(*value_).value_or(std::nan(""));
   const bool above = number > bounds.low || (bounds.low_allowed && number == bounds.low);
   const bool below = number < bounds.high || (bounds.high_allowed && number == bounds.high);
@@ -159,6 +174,9 @@ double Setting::number(const Bounds& bounds) const {
 }
 
 std::int64_t Setting::integer(std::int64_t least, std::int64_t most) const {
+  // Other limits often follow from other keys.
+  ReadingLog::note(Question::Kind::number, *this, {}, {},
+                   {least == 0 || least == 1 ? static_cast<double>(least) : -kUnbounded, kUnbounded, true, false, ""});
   std::optional<std::int64_t> number = parse_number<std::int64_t>(*value_);
   // 1e6 is a whole number. 1.000 is not taken for one: it may mean a thousand.
   const std::optional<double> real = parse_number<double>(*value_);
@@ -174,6 +192,7 @@ std::int64_t Setting::integer(std::int64_t least, std::int64_t most) const {
 }
 
 std::size_t Setting::bytes() const {
+  ReadingLog::note(Question::Kind::text, *this);
   // The unit is required: to some a bare 10 means bytes, and to others GiB.
   constexpr std::array<std::pair<std::string_view, double>, 9> kUnits{{{"KiB", 0x1p10},
                                                                        {"MiB", 0x1p20},
@@ -209,6 +228,7 @@ std::vector<std::int64_t> Setting::integers(std::int64_t least) const {
 }
 
 std::size_t Setting::index_in(const std::vector<std::string>& names) const {
+  ReadingLog::note(Question::Kind::choice, *this, value_->text, names);
   if (value_->kind != Value::Kind::scalar) expected("one of " + join(names));
   const auto name = std::ranges::find(names, value_->text);
   if (name == names.end()) {
