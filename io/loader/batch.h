@@ -31,6 +31,7 @@ struct LoadCost {
 struct Batch {
   Range positions;                    // of its samples, counted through all epochs
   std::vector<DeviceMemory> tensors;  // one for each field, padded with zeros to the largest share
+  std::vector<std::int64_t> wholes;   // in validation under patches, the sample that each row is a tile of
   LoadSeconds seconds;
 };
 

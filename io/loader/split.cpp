@@ -79,6 +79,9 @@ void Split::fill(std::int64_t index, Batch& batch) {
   const std::uint64_t stream =
       math::stream_key(order_.seed, math::Stream::augmentation, index / order_.batches_per_epoch());
   if (tile == 0) share_ = store_->acquire(index);
+  batch.wholes.resize(draws_->are_tiles() ? share_.size() : 0);
+  for (std::size_t row = 0; row < batch.wholes.size(); ++row)
+    batch.wholes[row] = draws_->sample_of(share_[row].draw, 0);
   const Stopwatch watch;
   for (std::size_t field = 0; field < fields_.size(); ++field) {
     const std::size_t bytes = augmenter_.sample_bytes(field);

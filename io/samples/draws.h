@@ -21,6 +21,7 @@ class Draws {
 
   [[nodiscard]] const Subset& subset() const { return subset_; }
   [[nodiscard]] std::int64_t count() const { return first_draw(subset_.samples()); }
+  [[nodiscard]] bool are_tiles() const { return !first_tiles_.empty(); }
 
   [[nodiscard]] std::int64_t sample_of(std::int64_t draw, std::int64_t epoch) const {
     if (!cumulative_.empty() || !first_tiles_.empty()) return search(draw, epoch);

@@ -345,6 +345,24 @@ def test_an_input_as_the_target_counts_once_in_tiles(tutti, data):
     assert last(run)["mae"] == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.parametrize(("ranks", "memory"), [(1, "1GiB"), (3, "1GiB"), (2, "1KiB")])
+def test_under_patches_a_samples_score_covers_all_its_tiles(tutti, ranks, memory):
+    images = classified(7, (3, *GRID))[0]
+    masks = (images + classified(7, (3, *GRID), seed=1)[0]).argmax(1)
+    write(tutti, "train.h5", features=images, labels=masks, values=images * np.arange(1, GRID[1] + 1) ** 2)
+    data = {"validation": "train.h5", "patches": {"size": [2, 4]}, "batch_size": 5, "memory": memory}
+    run = tutti.train(job(data, model=PIXELWISE, metrics=["dice"]), ranks=ranks)
+    pairs = zip(masks, predicted(tutti, run, "train.h5").argmax(1), strict=True)
+    scores = [sk.f1_score(true.ravel(), given.ravel(), average="macro") for true, given in pairs]
+    assert last(run)["dice"] == pytest.approx(np.mean(scores))
+
+    data |= {"target": {"dataset": "values"}}
+    run = tutti.train(job(data, model=PIXELWISE, loss="mse", metrics=["relative_l2"]), ranks=ranks)
+    values = (images * np.arange(1, GRID[1] + 1) ** 2).reshape(7, -1)
+    errors = np.linalg.norm(predicted(tutti, run, "train.h5").reshape(7, -1) - values, axis=1)
+    assert last(run)["relative_l2"] == pytest.approx(np.mean(errors / np.linalg.norm(values, axis=1)), rel=1e-5)
+
+
 def test_a_null_metric_is_reported_and_counts_for_no_patience(tutti):
     features, labels = classified()
     tutti.write_data(features, labels)

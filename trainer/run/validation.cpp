@@ -63,8 +63,9 @@ void ValidationScores::read_step(const io::Batch& delivered, bool is_last_tile) 
   };
   for (std::size_t index = 0; index < exchange.compared.size(); ++index) {
     const auto& [output, target, weights] = exchange.compared[index];
-    ComparedBatch batch{samples, real_rows(output), real_rows(target),
-                        weights ? real_rows(*weights) : std::vector<double>{}, is_last_tile};
+    ComparedBatch batch{samples,           real_rows(output),
+                        real_rows(target), weights ? real_rows(*weights) : std::vector<double>{},
+                        is_last_tile,      delivered.wholes};
     const auto copy = std::ranges::find(run_.target_copies, run_.comparisons[index].target, &TargetCopy::field);
     if (copy != run_.target_copies.end()) {
       const std::size_t place = run_.fields.size() + static_cast<std::size_t>(copy - run_.target_copies.begin());

@@ -55,6 +55,8 @@ class Twin:
         scores = []
         for image, label in self.validation:
             logits = torch.cat([model(part) for part in self.tiles(image).split(4)])
-            classes = logits.max(1, keepdim=True).indices, self.tiles(label)
+            # Stacked along the depth, a scan's tiles are one sample again.
+            tiled = logits.max(1, keepdim=True).indices, self.tiles(label)
+            classes = (each.reshape(1, 1, -1, *self.size[1:]) for each in tiled)
             scores.append(compute_dice(*(one_hot(each, logits.shape[1]) for each in classes), include_background=False))
         return float(torch.cat(scores).nanmean(1).nanmean())

@@ -153,34 +153,31 @@ class OverlapMetric final : public MeanMetric {
     names_ = names_by_class(setting, first_, reader_.classes());
   }
 
-  void add(const ComparedBatch& batch) override {
-    const std::int64_t classes = reader_.classes();
-    counts_.resize(batch.samples * classes);
-    for (std::int64_t sample = 0; sample < batch.samples; ++sample) {
-      const std::span own(&counts_[sample * classes], classes);
-      reader_.for_each_position(batch, sample, [&](std::span<const double> logits, std::span<const double> truths) {
-        const std::int64_t top = std::ranges::max_element(logits) - logits.begin();
-        for (std::int64_t c = 0; c < classes; ++c) {
-          if (std::isnan(truths[c])) continue;
-          const double predicted = (reader_.is_exclusive() ? c == top : logits[c] > 0) ? 1 : 0;
-          own[c] = {own[c].both + predicted * truths[c], own[c].predicted + predicted, own[c].labelled + truths[c]};
-        }
-      });
-      if (batch.is_last_tile) count_sample(own);
-    }
-    if (batch.is_last_tile) counts_.clear();
+ private:
+  enum Count : std::uint8_t { kBoth, kPredicted, kLabelled, kCounts };  // for each class
+
+  [[nodiscard]] std::int64_t sums_per_sample() const override { return reader_.classes() * kCounts; }
+
+  void add_tile(const ComparedBatch& batch, std::int64_t row, double* sums) override {
+    reader_.for_each_position(batch, row, [&](std::span<const double> logits, std::span<const double> truths) {
+      const std::int64_t top = std::ranges::max_element(logits) - logits.begin();
+      for (std::int64_t c = 0; c < reader_.classes(); ++c) {
+        if (std::isnan(truths[c])) continue;
+        const double predicted = (reader_.is_exclusive() ? c == top : logits[c] > 0) ? 1 : 0;
+        sums[c * kCounts + kBoth] += predicted * truths[c];
+        sums[c * kCounts + kPredicted] += predicted;
+        sums[c * kCounts + kLabelled] += truths[c];
+      }
+    });
   }
 
- private:
-  struct Counts {
-    double both = 0, predicted = 0, labelled = 0;
-  };
-
-  void count_sample(std::span<const Counts> counts) {
+  void count_sample(const double* sums) override {
     double sum = 0;
     double present = 0;
-    for (std::int64_t c = first_; c < std::ssize(counts); ++c) {
-      const auto [both, predicted, labelled] = counts[c];
+    for (std::int64_t c = first_; c < reader_.classes(); ++c) {
+      const double both = sums[c * kCounts + kBoth];
+      const double predicted = sums[c * kCounts + kPredicted];
+      const double labelled = sums[c * kCounts + kLabelled];
       if (labelled == 0) continue;
       const double score = is_dice_ ? 2 * both / (predicted + labelled) : both / (predicted + labelled - both);
       if (names_.size() > 1) count(1 + c - first_, score, 1);
@@ -193,7 +190,6 @@ class OverlapMetric final : public MeanMetric {
   ClassReader reader_;
   bool is_dice_;
   std::int64_t first_;
-  std::vector<Counts> counts_;  // [samples, classes], over the tiles so far
 };
 
 // Each class against the rest. It keeps all scores, so that one pass gives the exact area.

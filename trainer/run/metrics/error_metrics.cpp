@@ -165,15 +165,6 @@ class ErrorMetric final : public MeanMetric {
     list_parts(setting, leads);
   }
 
-  void add(const ComparedBatch& batch) override {
-    sums_.resize(batch.samples * cells());
-    for (std::int64_t sample = 0; sample < batch.samples; ++sample) {
-      add_values(batch, sample);
-      if (batch.is_last_tile) count_parts(sample);
-    }
-    if (batch.is_last_tile) sums_.clear();
-  }
-
   std::vector<double> finish(Communicator& communicator) override {
     std::vector<double> values = MeanMetric::finish(communicator);
     for (double& value : values) value = kind_ == MetricSpec::Kind::rmse ? std::sqrt(value) : value;
@@ -181,15 +172,17 @@ class ErrorMetric final : public MeanMetric {
   }
 
  private:
-  // Each is weighted. Under the relative L2 error, `base` has the targets' squares, and else it has 1 for each.
-  struct Sums {
-    double error = 0, base = 0;
-  };
+  // For each variable and lead time, both weighted. Under the relative L2 error, the base has the targets' squares, and
+  // else it has 1 for each.
+  enum Sum : std::uint8_t { kError, kBase, kSums };
+
   struct Part {
     Range variables, leads;
   };
 
   [[nodiscard]] std::int64_t cells() const { return variables_.length * leads_.length; }
+  [[nodiscard]] std::int64_t sums_per_sample() const override { return cells() * kSums; }
+  [[nodiscard]] bool needs_whole_samples() const override { return kind_ == MetricSpec::Kind::relative_l2; }
 
   void list_parts(const MetricSetting& setting, const std::vector<std::string>& leads) {
     const auto add_with_leads = [&](const std::string& name, Range variables) {
@@ -209,7 +202,7 @@ class ErrorMetric final : public MeanMetric {
     }
   }
 
-  void add_values(const ComparedBatch& batch, std::int64_t sample) {
+  void add_tile(const ComparedBatch& batch, std::int64_t sample, double* sums) override {
     const double* outputs = &batch.outputs[sample * length_];
     const double* targets = &batch.targets[sample * length_];
     const std::int64_t weight_count = std::ssize(batch.weights) / batch.samples;
@@ -217,7 +210,7 @@ class ErrorMetric final : public MeanMetric {
     const std::int64_t stretch = std::min({length_, variables_.stride, leads_.stride, rows_.stride,
                                            units_.mean.size() > 1 ? units_.channel_length : length_});
     for (std::int64_t start = 0; start < length_; start += stretch) {
-      Sums& sums = sums_[sample * cells() + variables_.index_of(start) * leads_.length + leads_.index_of(start)];
+      double* cell = sums + (variables_.index_of(start) * leads_.length + leads_.index_of(start)) * kSums;
       const double area = areas_[rows_.index_of(start)];
       const double mean = units_.mean[units_.channel(start)];
       const double deviation = units_.deviation[units_.channel(start)];
@@ -227,26 +220,28 @@ class ErrorMetric final : public MeanMetric {
         const double error = (outputs[i] - targets[i]) * deviation;
         const double undone = targets[i] * deviation + mean;
         const double truth = std::abs(undone) <= rounding_ * std::abs(mean) ? 0 : undone;
-        sums.error += weight * (kind_ == MetricSpec::Kind::mae ? std::abs(error) : error * error);
-        sums.base += kind_ == MetricSpec::Kind::relative_l2 ? weight * truth * truth : weight;
+        cell[kError] += weight * (kind_ == MetricSpec::Kind::mae ? std::abs(error) : error * error);
+        cell[kBase] += kind_ == MetricSpec::Kind::relative_l2 ? weight * truth * truth : weight;
       }
     }
   }
 
-  void count_parts(std::int64_t sample) {
+  void count_sample(const double* sums) override {
     for (std::size_t index = 0; index < parts_.size(); ++index) {
       const auto& [variables, leads] = parts_[index];
-      Sums total;
+      double error = 0;
+      double base = 0;
       for (std::int64_t variable = variables.begin; variable < variables.end; ++variable) {
         for (std::int64_t lead = leads.begin; lead < leads.end; ++lead) {
-          const Sums& own = sums_[sample * cells() + variable * leads_.length + lead];
-          total = {total.error + own.error, total.base + own.base};
+          const double* cell = sums + (variable * leads_.length + lead) * kSums;
+          error += cell[kError];
+          base += cell[kBase];
         }
       }
       if (kind_ != MetricSpec::Kind::relative_l2) {
-        count(index, total.error, total.base);
-      } else if (total.base > 0) {
-        count(index, std::sqrt(total.error / total.base), 1);
+        count(index, error, base);
+      } else if (base > 0) {
+        count(index, std::sqrt(error / base), 1);
       }
     }
   }
@@ -258,7 +253,6 @@ class ErrorMetric final : public MeanMetric {
   SampleAxis variables_, leads_, rows_;
   std::vector<double> areas_{1};  // by row
   std::vector<Part> parts_;       // by name
-  std::vector<Sums> sums_;        // [samples, variables, leads], over the tiles so far
 };
 
 }  // namespace

@@ -12,6 +12,8 @@ struct ComparedBatch {
   std::int64_t samples = 0;
   std::vector<double> outputs, targets, weights;
   bool is_last_tile = true;  // else more crops of the same samples follow
+  // Under patches, the stored sample that each of these is a tile of. Its other tiles may be on any rank.
+  std::span<const std::int64_t> wholes;
 };
 
 // Adds up a validation set's batches on the host. docs/validation.md defines each kind.
@@ -31,16 +33,25 @@ class Metric {
   std::vector<std::string> names_;
 };
 
-// A metric that is a quotient of two sums for each name.
+// A metric that gathers some sums for each sample, over all its tiles, and is a quotient of two totals for each name.
 class MeanMetric : public Metric {
  public:
+  void add(const ComparedBatch& batch) final;
   std::vector<double> finish(Communicator& communicator) override;
 
  protected:
+  [[nodiscard]] virtual std::int64_t sums_per_sample() const = 0;
+  // Else a tile may as well count as a sample, and no table of all samples is kept.
+  [[nodiscard]] virtual bool needs_whole_samples() const { return true; }
+
+  virtual void add_tile(const ComparedBatch& batch, std::int64_t row, double* sums) = 0;
+  virtual void count_sample(const double* sums) = 0;
+
   void count(std::size_t name, double numerator, double denominator);
 
  private:
-  std::vector<double> sums_;
+  std::vector<double> open_sums_;  // of the samples that more tiles may add to
+  std::vector<double> totals_;
 };
 
 // All that one metric is made from.
