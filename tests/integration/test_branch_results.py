@@ -23,6 +23,7 @@ from jets import (
     write,
     write_jet_files,
 )
+from pages import PAGE_DATA
 from trained import evaluate, softmax
 from weights import assert_close
 
@@ -109,6 +110,18 @@ def test_an_exported_model_has_named_inputs_and_outputs(tutti):
     outputs = session.run(names, {name: jets()[name].astype("f4") for name in ("jet", "image")})
     del expected["predictions"]
     assert_close(dict(zip(names, outputs, strict=True)), expected, 1e-5)
+
+
+def test_the_report_has_the_scores_of_each_loss_with_its_own_classes(tutti):
+    run = tutti.train(jet_job({"validation": "train.h5"}))
+    tutti("report", run.output, "--out", "report.html").assert_done()
+    losses = json.loads(PAGE_DATA.search((tutti.folder / "report.html").read_text())[1])["scores"]["losses"]
+    (tagging,), (calibrating,) = ([each for each in losses.values() if ("matrix" in each) == has] for has in (1, 0))
+    fields = jets()
+    outputs = jet_outputs(run.weights, fields)
+    pairs, counts = np.unique([fields["flavour"], outputs["tagger"].argmax(1)], axis=1, return_counts=True)
+    assert sorted(tagging["matrix"]["cells"]) == np.vstack([pairs, counts]).T.tolist()
+    assert calibrating["mse"] == pytest.approx(np.mean((outputs["calibration"] - fields["energy"]) ** 2), rel=1e-3)
 
 
 def test_the_report_has_the_curves_of_each_loss(tutti, finished):
