@@ -11,6 +11,13 @@ from harness import ROOT, Tutti
 from jobs import classified, job
 
 
+class EditorsLoader(yaml.SafeLoader):
+    """Editors read YAML 1.2, in which a date is text."""
+
+
+EditorsLoader.add_constructor("tag:yaml.org,2002:timestamp", yaml.SafeLoader.construct_scalar)
+
+
 @pytest.fixture(scope="module")
 def validator(tmp_path_factory):
     schema = json.loads(Tutti(tmp_path_factory.mktemp("schema"))("schema").assert_done().stdout)
@@ -23,8 +30,7 @@ def complaints(validator, document):
 
 
 def test_the_configs_and_the_manuals_examples_pass(validator):
-    documents = {path.name: yaml.safe_load(path.read_text()) for path in (ROOT / "configs").glob("*.yaml")}
-    documents |= {str(path): yaml.safe_load(path.read_text()) for path in (ROOT / "configs").glob("*/*/*.yaml")}
+    documents = {str(path): yaml.load(path.read_text(), EditorsLoader) for path in (ROOT / "configs").rglob("*.yaml")}
     for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
         for index, text in enumerate(re.findall(r"(?ms)^```yaml\n(.*?)^```", path.read_text())):
             example = yaml.load(text, yaml.BaseLoader)  # which leaves dates as text

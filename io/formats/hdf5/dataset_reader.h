@@ -19,7 +19,8 @@ class DatasetReader {
   [[nodiscard]] std::size_t stored_bytes_of(const Box& chunk) const;
 
   // Gives the filters that were skipped, or nothing if it fails.
-  std::optional<std::uint32_t> read_stored_chunk(const Box& chunk, std::span<std::byte> destination) const;
+  [[nodiscard]] std::optional<std::uint32_t> read_stored_chunk(const Box& chunk,
+                                                               std::span<std::byte> destination) const;
 
   // Through the library's filters and conversions. What lies beyond the dataset is zeros. Throws Unreadable.
   void read(const Box& in_memory, std::byte* destination) const;
