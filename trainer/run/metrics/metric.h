@@ -40,6 +40,9 @@ class MeanMetric : public Metric {
   std::vector<double> finish(Communicator& communicator) override;
 
  protected:
+  void count(std::size_t name, double numerator, double denominator);
+
+ private:
   [[nodiscard]] virtual std::int64_t sums_per_sample() const = 0;
   // Else a tile may as well count as a sample, and no table of all samples is kept.
   [[nodiscard]] virtual bool needs_whole_samples() const { return true; }
@@ -47,9 +50,6 @@ class MeanMetric : public Metric {
   virtual void add_tile(const ComparedBatch& batch, std::int64_t row, double* sums) = 0;
   virtual void count_sample(const double* sums) = 0;
 
-  void count(std::size_t name, double numerator, double denominator);
-
- private:
   std::vector<double> open_sums_;  // of the samples that more tiles may add to
   std::vector<double> totals_;
 };
