@@ -94,7 +94,7 @@ void dot_rows(RowSpan<const T> a, RowSpan<const T> b, std::int64_t length, Resul
     std::array<T, std::size_t{2} * kRowGroup> sums;
     dot_group(a, {b.clamped(group.begin), group.size(), b.stride}, length, sums.data());
     for (int i = 0; i < a.count; ++i) {
-      for (std::int64_t k = 0; k < group.size(); ++k) result(i, group.begin + k, sums[i * kRowGroup + k]);
+      for (std::int64_t k = 0; k < group.size(); ++k) result(i, group.begin + k, sums[std::int64_t{i} * kRowGroup + k]);
     }
   });
 }
