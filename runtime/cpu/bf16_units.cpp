@@ -44,7 +44,7 @@ struct Costs {
   double in_fp32 = 1;               // a multiplication, in the kernel that would run otherwise
 };
 
-// Absent if the units cannot take the node. AVX512-BF16's costs are measured, and AMX's follow from its peak.
+// Absent if the units cannot take the node. Multiplying costs what the units' peaks suggest; the rest are estimates.
 std::optional<Costs> costs_of(const NodeTypes& types) {
   constexpr double kOwnPass = 32;  // oneDNN needs a rounded copy
   constexpr double kWhilePacking = 4;
