@@ -22,7 +22,7 @@ for group in "${@:-build}"; do
     test)
       # The tests build users' CMake projects with the default generator, hence make.
       packages+=(doctest-dev python3-pytest python3-h5py python3-numpy python3-pil python3-yaml python3-sklearn
-        python3-scipy python3-onnx python3-protobuf python3-jsonschema make zsh)
+        python3-scipy python3-onnx python3-protobuf python3-jsonschema make zsh libsimgrid-dev)
       ;;
     browser) packages+=(chromium chromium-driver python3-selenium fonts-dejavu-core) ;;
     data) packages+=(dataset-fashion-mnist) ;;

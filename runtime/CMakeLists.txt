@@ -1,6 +1,8 @@
 tutti_library(tutti_runtime base graph ops passes device comm exec)
 tutti_precompile(tutti_runtime)
 tutti_unity_build(tutti_runtime)
+# The simulation of a large job links its own.
+set_property(SOURCE comm/value_loops.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(tutti_runtime PUBLIC fmt::fmt PRIVATE ${CMAKE_DL_LIBS})
 file(RELATIVE_PATH lib_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_property(SOURCE comm/same_job.cpp exec/module_loader.cpp PROPERTY COMPILE_DEFINITIONS TUTTI_VERSION="${PROJECT_VERSION}"

@@ -13,6 +13,7 @@ add_subdirectory(cuda)
 tutti_precompile(tutti_cuda_kernels_on_host)
 add_subdirectory(trainer)
 add_subdirectory(mpi)
+add_subdirectory(scale)
 add_subdirectory(library)
 
 # tests/fuzz/run.sh and model-file.sh build the fuzzers. This keeps their sources compiling, and gives the linter its flags.

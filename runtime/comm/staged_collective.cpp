@@ -3,14 +3,13 @@
 #include <algorithm>
 
 #include "runtime/base/range.h"
-#include "runtime/comm/transport.h"
+#include "runtime/comm/route.h"
 #include "runtime/ops/collectives.h"
 
 namespace tutti {
 
 // The output is cut into parts, and a round moves one piece of each.
 KernelPointer staged_collective(Device& device, Communicator& communicator, const NodeTypes& types) {
-  using Kind = Transfer::Kind;
   constexpr std::size_t kMostPinnedBytes = std::size_t{32} << 20U;
   const auto* in_place = types.node.as<ops::InPlaceCollective>();
   const bool scatters = types.node.as<ops::ReduceScatter>() != nullptr;
@@ -18,10 +17,7 @@ KernelPointer staged_collective(Device& device, Communicator& communicator, cons
   const RankPlace place = is_whole ? RankPlace{} : communicator.place();
   const Range own{place.rank, place.rank + 1};
   const Range all{0, place.ranks};
-  const DType dtype = types.output(0).dtype;
-  const Transfer pattern{.kind = is_whole ? Kind::all_reduce : (scatters ? Kind::reduce_scatter : Kind::gather_parts),
-                         .dtype = dtype,
-                         .as_bf16 = in_place != nullptr && in_place->as_bf16 && dtype == DType::f32};
+  const Transfer pattern = transfer_of(types.graph, types.node);
   const std::size_t bytes = types.output(0).bytes() / place.ranks;
   const std::size_t piece = std::min(bytes, round_up(kMostPinnedBytes / place.ranks, kAlignment));
   return make_kernel([=, &device, &communicator, has_input = in_place == nullptr, brought = scatters ? all : own,
@@ -42,7 +38,7 @@ KernelPointer staged_collective(Device& device, Communicator& communicator, cons
       } else {
         Transfer transfer = pattern;
         transfer.values = pinned.get();
-        transfer.count = static_cast<std::int64_t>(place.ranks * size / size_of(dtype));
+        transfer.count = static_cast<std::int64_t>(place.ranks * size / size_of(pattern.dtype));
         combine(communicator, transfer);
       }
       for (std::int64_t part = taken.begin; part < taken.end; ++part) {

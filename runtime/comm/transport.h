@@ -19,6 +19,8 @@ struct Transfer {
   bool as_bf16 = false;
   bool shared = false;
   std::size_t stride = 0;
+
+  [[nodiscard]] std::size_t bytes() const { return count * size_of(dtype); }
 };
 
 // Of this rank, since the job began.

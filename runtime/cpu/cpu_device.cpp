@@ -22,9 +22,6 @@
 namespace tutti::cpu {
 namespace {
 
-// Small enough that the first leaves early, and large enough that latency does not count.
-constexpr std::size_t kBucketBytes = std::size_t{1} << 20U;
-
 // Work runs within its call, or for a collective is waited for here, so a point in a queue is reached when recorded.
 class Instant : public Event {
  public:
@@ -63,7 +60,7 @@ class CpuDevice : public Device {
     return facts;
   }
 
-  [[nodiscard]] DeviceTraits traits() const override { return {.bucket_bytes = kBucketBytes}; }
+  [[nodiscard]] DeviceTraits traits() const override { return kTraits; }
 
   [[nodiscard]] std::size_t memory_budget() const override {
     return std::min(available_memory() / static_cast<std::size_t>(communicator_.place().local_ranks),

@@ -9,6 +9,9 @@
 
 namespace tutti::cpu {
 
+// A bucket is small enough that the first leaves early, and large enough that latency does not count.
+inline constexpr DeviceTraits kTraits{.bucket_bytes = std::size_t{1} << 20U};
+
 // Starts the placement's threads. They belong to the calling thread, which alone may run the device's kernels, and
 // only those of its newest device.
 std::unique_ptr<Device> make_device(Communicator& communicator, const Placement& placement);

@@ -38,37 +38,43 @@ KernelPointer NcclCollectives::prepare(const NodeTypes& types) {
   });
 }
 
-// NCCL's own sum of bf16 would round at each rank on its way. So each rank receives all terms of its part and adds them
-// up, which sends as many bytes as a ring does.
+// NCCL's own sum of bf16 would round at each rank on its way. This rounds once for each level, and sends as many bytes.
 KernelPointer NcclCollectives::sum_as_bf16(std::int64_t count, bool scatters) {
-  constexpr std::int64_t kLine = kAlignment / sizeof(BFloat16);
-  const auto part = ceil_div<std::int64_t>(count, place_.ranks);
-  const std::int64_t longest = round_up(std::min(part, ceil_div<std::int64_t>(kMostValuesOnWire, place_.ranks)), kLine);
-  if (const std::size_t bytes = sizeof(BFloat16) * place_.ranks * longest; bytes > wire_bytes_) {
+  const RecursiveExchange plan(count, place_.rank, place_.ranks, kMostValuesOnWire);
+  std::size_t bytes = 0;
+  plan.scatter([&](const RecursiveExchange::Round& round) {
+    bytes = std::max(bytes, round_up(sizeof(BFloat16) * round.slot * round.swaps.size(), kAlignment));
+  });
+  if (bytes > wire_bytes_) {
     wires_ = memory_.allocate(2 * bytes);
     wire_bytes_ = bytes;
   }
   return make_kernel([=, this](const Operands& operands) {
-    cudaStream_t stream = queues_.stream(Queue::collective);
-    auto* x = operands.out<float>(0);
-    std::byte* sent = wires_.get();
-    std::byte* received = sent + wire_bytes_;
-    const auto values = [](std::byte* wire) { return reinterpret_cast<BFloat16*>(wire); };
-    for (std::int64_t start = 0; start < part; start += longest) {
-      const WireRound round{place_.ranks, count, part, start, std::min(longest, round_up(part - start, kLine))};
-      const std::size_t bytes = sizeof(BFloat16) * round.length;
-      to_wire(stream, round, x, values(sent));
-      queues_.nccl()->all_to_all(sent, received, bytes, stream);
-      if (scatters) {
-        add_pieces(stream, round, values(received), x + place_.rank * part + start);
-        continue;
-      }
-      std::byte* own = sent + place_.rank * bytes;
-      add_pieces(stream, round, values(received), values(own));
-      queues_.nccl()->all_gather(own, sent, bytes, stream);
-      from_wire(stream, round, values(sent), x);
-    }
+    const WirePiece own{operands.out<float>(0), count, plan.own_part()};
+    const auto play = [&](const RecursiveExchange::Round& round) { play_round(round, own.x, count); };
+    round_as_on_wire(queues_.stream(Queue::collective), own);
+    plan.scatter(play);
+    round_as_on_wire(queues_.stream(Queue::collective), own);
+    if (!scatters) plan.gather(play);
   });
+}
+
+void NcclCollectives::play_round(const RecursiveExchange::Round& round, float* x, std::int64_t count) {
+  cudaStream_t stream = queues_.stream(Queue::collective);
+  const auto slot = [&](std::size_t wire, std::size_t index) {
+    return reinterpret_cast<BFloat16*>(wires_.get() + wire * wire_bytes_) + index * round.slot;
+  };
+  std::array<NcclGroup::Swap, RecursiveExchange::kRadix> swaps;
+  for (std::size_t index = 0; index < round.swaps.size(); ++index) {
+    const auto& [to, sent, from, received] = round.swaps[index];
+    if (round.adds || index == 0) to_wire(stream, {x, count, sent}, slot(0, index));
+    swaps.at(index) = {to, std::as_bytes(std::span(slot(0, round.adds ? index : 0), sent.size())), from,
+                       std::as_writable_bytes(std::span(slot(1, index), received.size()))};
+  }
+  queues_.nccl()->swap(std::span(swaps).first(round.swaps.size()), stream);
+  for (std::size_t index = 0; index < round.swaps.size(); ++index) {
+    from_wire(stream, {x, count, round.swaps[index].received}, slot(1, index), round.adds);
+  }
 }
 
 }  // namespace tutti::cuda

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/comm/recursive_exchange.h"
 #include "runtime/cuda/memory.h"
 #include "runtime/device/kernel_table.h"
 
@@ -15,6 +16,7 @@ class NcclCollectives {
 
  private:
   KernelPointer sum_as_bf16(std::int64_t count, bool scatters);
+  void play_round(const RecursiveExchange::Round& round, float* x, std::int64_t count);
 
   Queues& queues_;
   Memory& memory_;

@@ -75,13 +75,14 @@ void NcclGroup::reduce_scatter(std::byte* values, std::int64_t count, DType dtyp
   finish(ncclReduceScatter(values, own, count, nccl_type(dtype), ncclSum, communicator_, stream), "collective");
 }
 
-void NcclGroup::all_to_all(const std::byte* sent, std::byte* received, std::size_t bytes, cudaStream_t stream) {
+void NcclGroup::swap(std::span<const Swap> swaps, cudaStream_t stream) {
   if (communicator_ == nullptr) fail("{}", failure_);
   require_healthy(ncclGroupStart(), "collective");
   ncclResult_t status = ncclSuccess;
-  for (int peer = 0; peer < ranks_ && !is_failure(status); ++peer) {
-    status = ncclSend(sent + peer * bytes, bytes, ncclUint8, peer, communicator_, stream);
-    if (!is_failure(status)) status = ncclRecv(received + peer * bytes, bytes, ncclUint8, peer, communicator_, stream);
+  for (const auto& [to, sent, from, received] : swaps) {
+    if (!is_failure(status)) status = ncclSend(sent.data(), sent.size(), ncclUint8, to, communicator_, stream);
+    if (!is_failure(status))
+      status = ncclRecv(received.data(), received.size(), ncclUint8, from, communicator_, stream);
   }
   const ncclResult_t ended = ncclGroupEnd();  // even after a failure, or the abort would join the group
   finish(is_failure(status) ? status : ended, "collective");

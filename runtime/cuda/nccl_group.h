@@ -4,6 +4,7 @@
 
 #include <exception>
 #include <functional>
+#include <span>
 #include <string>
 
 #include "runtime/comm/communicator.h"
@@ -16,6 +17,13 @@ namespace tutti::cuda {
 // Where the host's communicator watches waits, the deadline is left to it, since it can tell which ranks are missing.
 class NcclGroup {
  public:
+  struct Swap {
+    int to = 0;
+    std::span<const std::byte> sent;
+    int from = 0;
+    std::span<std::byte> received;
+  };
+
   // One rank makes it, and all ranks join with it.
   static std::string make_id();
 
@@ -30,8 +38,7 @@ class NcclGroup {
   void all_reduce(std::byte* values, std::int64_t count, DType dtype, cudaStream_t stream);
   // In place, on a part of `count` values for each rank.
   void reduce_scatter(std::byte* values, std::int64_t count, DType dtype, cudaStream_t stream);
-  // Both hold `bytes` for each rank in turn.
-  void all_to_all(const std::byte* sent, std::byte* received, std::size_t bytes, cudaStream_t stream);
+  void swap(std::span<const Swap> swaps, cudaStream_t stream);
 
   void wait_until(const std::function<bool()>& done);
 

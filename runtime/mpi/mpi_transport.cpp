@@ -4,29 +4,24 @@
 #include <cstring>
 
 #include "runtime/base/stopwatch.h"
+#include "runtime/comm/value_loops.h"
 
 namespace tutti {
 namespace {
 
-// Up to here a message costs only latency, and MPI's own algorithms take the fewest rounds.
-constexpr std::size_t kSmallBytes = 4096;
-
-constexpr std::size_t kSlotBytes = std::size_t{2} << 20U;
-
-std::size_t bytes_of(const Transfer& transfer) { return transfer.count * size_of(transfer.dtype); }
+MPI_Datatype datatype_of(const Transfer& transfer) { return transfer.dtype == DType::f64 ? MPI_DOUBLE : MPI_FLOAT; }
 
 // Into the first rank's term, a block at a time so that it stays in the cache.
 template <class T>
 void add_terms(const Transfer& transfer, Range values, int terms) {
   constexpr std::int64_t kBlock = 2048;
   auto* sum = reinterpret_cast<T*>(transfer.values);
-  for (std::int64_t begin = values.begin; begin < values.end; begin += kBlock) {
-    const std::int64_t end = std::min(begin + kBlock, values.end);
+  for_each_piece(values, kBlock, [&](Range block) {
     for (int rank = 1; rank < terms; ++rank) {
       const auto* term = reinterpret_cast<const T*>(transfer.values + rank * transfer.stride);
-      for (std::int64_t i = begin; i < end; ++i) sum[i] += term[i];
+      add_values(term + block.begin, sum + block.begin, block.size());
     }
-  }
+  });
 }
 
 }  // namespace
@@ -46,7 +41,7 @@ MpiTransport::MpiTransport(Communicator& world, WaitWatcher& watcher, bool has_t
 
 bool MpiTransport::open(bool through_shared_memory) {
   const bool needs_staging = through_shared_memory && place_.local_ranks > 1;
-  if (needs_staging && staging_ == nullptr) staging_ = world_.share_on_node(place_.local_ranks * kSlotBytes);
+  if (needs_staging && staging_ == nullptr) staging_ = world_.share_on_node(place_.local_ranks * kStagedBytes);
   by_nodes_ = world_.all(through_shared_memory && (staging_ != nullptr || !needs_staging));
   return by_nodes_;
 }
@@ -83,23 +78,32 @@ void MpiTransport::pass(std::span<std::byte> bytes, int from, int to) {
   }
 }
 
-Traffic MpiTransport::traffic() const { return {traffic_.wait_seconds, traffic_.sent_bytes + pairwise_.sent_bytes()}; }
+Traffic MpiTransport::traffic() const {
+  return {traffic_.wait_seconds, traffic_.sent_bytes + point_to_point_.sent_bytes()};
+}
 
 void MpiTransport::carry_out(const Transfer& transfer) {
-  const bool is_private_sum = transfer.kind == Transfer::Kind::all_reduce && !transfer.shared;
-  if (is_private_sum && !transfer.as_bf16 && bytes_of(transfer) <= kSmallBytes) return sum_small(transfer);
+  const Route route = route_of(transfer, place_, by_nodes_, progress_thread_.is_in_background());
+  if (route == Route::mpi_sum) return sum_small(transfer);
   // Meeting first tells the wait for the slowest rank from the transfer.
   traffic_.wait_seconds += meet(everyone_);
-  if (transfer.shared) return combine_nodes(transfer);
-  if (is_private_sum && by_nodes_ && place_.nodes < place_.ranks) return sum_through_staging(transfer);
-  pairwise_.carry_out(transfer, everyone_, {transfer.count, place_.ranks});
+  if (route == Route::mpi_gather) return gather_parts(transfer);
+  if (route == Route::among_nodes) return combine_nodes(transfer);
+  if (route == Route::staged) return sum_through_staging(transfer);
+  point_to_point_.carry_out(transfer, everyone_, Strand(transfer, place_.ranks, 0, 1));
+}
+
+void MpiTransport::gather_parts(const Transfer& transfer) {
+  MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, transfer.values, static_cast<int>(transfer.count / place_.ranks),
+                datatype_of(transfer), everyone_.get());
+  traffic_.sent_bytes += static_cast<std::int64_t>(sent_bytes(transfer, place_.ranks));
 }
 
 // A blocking collective matches only its like, and all ranks start the same transfers in the background.
 void MpiTransport::sum_small(const Transfer& transfer) {
   const auto count = static_cast<int>(transfer.count);
-  MPI_Datatype type = transfer.dtype == DType::f64 ? MPI_DOUBLE : MPI_FLOAT;
-  if (!by_nodes_ || place_.nodes > 1) traffic_.sent_bytes += static_cast<std::int64_t>(bytes_of(transfer));
+  MPI_Datatype type = datatype_of(transfer);
+  if (!by_nodes_ || place_.nodes > 1) traffic_.sent_bytes += static_cast<std::int64_t>(transfer.bytes());
   if (progress_thread_.is_in_background()) {
     MPI_Request request = MPI_REQUEST_NULL;
     MPI_Iallreduce(MPI_IN_PLACE, transfer.values, count, type, MPI_SUM, everyone_.get(), &request);
@@ -116,14 +120,14 @@ void MpiTransport::sum_small(const Transfer& transfer) {
 
 void MpiTransport::sum_through_staging(const Transfer& transfer) {
   const bool is_alone = place_.local_ranks == 1;
-  for (std::size_t done = 0; done < bytes_of(transfer); done += kSlotBytes) {
-    const std::size_t bytes = std::min(kSlotBytes, bytes_of(transfer) - done);
+  for (std::size_t done = 0; done < transfer.bytes(); done += kStagedBytes) {
+    const std::size_t bytes = std::min(kStagedBytes, transfer.bytes() - done);
     std::byte* own = transfer.values + done;
     Transfer piece = transfer;
     piece.values = is_alone ? own : staging_;
     piece.count = static_cast<std::int64_t>(bytes / size_of(transfer.dtype));
-    piece.stride = kSlotBytes;
-    if (!is_alone) std::memcpy(staging_ + place_.local_rank * kSlotBytes, own, bytes);
+    piece.stride = kStagedBytes;
+    if (!is_alone) std::memcpy(staging_ + place_.local_rank * kStagedBytes, own, bytes);
     meet(node_);
     combine_nodes(piece);
     if (!is_alone) std::memcpy(own, staging_, bytes);
@@ -134,11 +138,15 @@ void MpiTransport::sum_through_staging(const Transfer& transfer) {
 // The node's ranks have met.
 void MpiTransport::combine_nodes(const Transfer& transfer) {
   if (place_.local_rank < lanes_) {
-    const Strips strips{transfer.count, place_.nodes, place_.local_rank, lanes_};
-    for (int node = 0; node < place_.nodes && transfer.kind != Transfer::Kind::gather_parts; ++node) {
-      with_float_type(transfer.dtype, [&]<class T>(T) { add_terms<T>(transfer, strips.of(node), place_.local_ranks); });
+    const Strand strand(transfer, place_.nodes, place_.local_rank, lanes_);
+    if (transfer.kind != Transfer::Kind::gather_parts) {
+      strand.for_each_run({0, strand.count}, [&](std::int64_t first, std::int64_t, std::int64_t length) {
+        with_float_type(transfer.dtype, [&]<class T>(T) {
+          add_terms<T>(transfer, {first, first + length}, place_.local_ranks);
+        });
+      });
     }
-    pairwise_.carry_out(transfer, lane_, strips);
+    point_to_point_.carry_out(transfer, lane_, strand);
   }
   meet(node_);
 }

@@ -1,11 +1,11 @@
 #pragma once
 
 #include "runtime/comm/watched_wait.h"
-#include "runtime/mpi/pairwise.h"
+#include "runtime/mpi/point_to_point.h"
 
 namespace tutti {
 
-// Sums within each node first, in shared memory. Then local rank l of every node carries strip l of the sum between
+// Sums within each node first, in shared memory. Then local rank l of every node carries strand l of the sum between
 // the nodes, for as many lanes as the smallest node has ranks.
 //
 // Making and destroying it are collective.
@@ -25,6 +25,7 @@ class MpiTransport : public Transport {
  private:
   void carry_out(const Transfer& transfer);
   void sum_small(const Transfer& transfer);
+  void gather_parts(const Transfer& transfer);
   void sum_through_staging(const Transfer& transfer);
   void combine_nodes(const Transfer& transfer);
   double meet(const OwnedComm& ranks);
@@ -39,7 +40,7 @@ class MpiTransport : public Transport {
   std::byte* staging_ = nullptr;  // a slot for each of the node's ranks; null if there is only one
   Traffic traffic_;
   ProgressThread progress_thread_;
-  Pairwise pairwise_{progress_thread_};
+  PointToPoint point_to_point_{progress_thread_};
 };
 
 }  // namespace tutti

@@ -1,12 +1,10 @@
 #include "runtime/mpi/progress_thread.h"
 
 #include "runtime/base/stopwatch.h"
+#include "runtime/comm/route.h"
 
 namespace tutti {
 namespace {
-
-// A socket's buffer holds more than a 10 Gbit/s link carries in this time.
-constexpr std::chrono::microseconds kNap{200};
 
 // Each test makes one round of MPI's progress, which moves one fragment or one step of a handshake.
 constexpr int kTestsBetweenNaps = 4;
@@ -62,6 +60,8 @@ void ProgressThread::work() {
   }
 }
 
+bool ProgressThread::is_in_background() const { return std::this_thread::get_id() == thread_.get_id(); }
+
 double ProgressThread::await(std::span<MPI_Request> requests) {
   const auto count = static_cast<int>(requests.size());
   for (bool naps = is_in_background(); naps;) {
@@ -70,7 +70,7 @@ double ProgressThread::await(std::span<MPI_Request> requests) {
       if (ended != 0) return 0;
     }
     std::unique_lock lock(mutex_);
-    naps = !to_thread_.wait_for(lock, kNap, [this] { return is_awaited_; });
+    naps = !to_thread_.wait_for(lock, kProgressNap, [this] { return is_awaited_; });
   }
   const Stopwatch held_up;
   MPI_Waitall(count, requests.data(), MPI_STATUSES_IGNORE);

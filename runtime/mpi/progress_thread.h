@@ -31,7 +31,7 @@ class ProgressThread {
 
   // For whichever thread carries out a transfer. Gives the seconds of it for which the main thread was held up.
   double await(std::span<MPI_Request> requests);
-  [[nodiscard]] bool is_in_background() const { return std::this_thread::get_id() == thread_.get_id(); }
+  [[nodiscard]] bool is_in_background() const;
 
  private:
   void work();

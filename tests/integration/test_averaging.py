@@ -1,5 +1,6 @@
 """Ranks on several simulated nodes, sharded state, compression and longer periods, against the NumPy trainer."""
 
+import importlib
 import json
 import re
 
@@ -9,7 +10,7 @@ import pytest
 
 import reference
 from faults import history
-from harness import stand_in
+from harness import ROOT, stand_in
 from jobs import FEATURES, classified, job
 from test_arithmetic import HEAD, MOMENTUM, check, exact
 from test_checkpoints import checkpoint, go_back_to
@@ -50,6 +51,8 @@ def slow(optimizer):
         ("000111", SHARDED, MOMENTUM),
         ("0001122", LOCAL, ADAM),
         ("00000122", {}, CLIPPED),
+        ("0123456", {}, MOMENTUM),
+        ("0011223344", SHARDED, ADAM),
     ],
     ids=str,
 )
@@ -314,3 +317,26 @@ def test_scaling_measures_the_link_between_nodes_and_calls_its_table_a_predictio
     text = tutti("scaling", "job.yaml", **on("001")).assert_done().stdout
     assert re.search(r"^link: .*\(measured\); ranks a node: 2$", text, re.MULTILINE)
     assert text.count("A prediction") == 1
+
+
+def test_scaling_agrees_with_the_transport_under_simgrid(tutti, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tests/scale")
+    fat_tree = importlib.import_module("fat_tree")
+    if not fat_tree.PROGRAM.exists():
+        pytest.skip("the build has no SimGrid")
+    tutti.write_data(*classified())
+    config = job(model=LARGE, optimizer=slow(MOMENTUM), train={"iterations": 2}, output="out")
+    whole = sum(tensor.nbytes for tensor in tutti.train(config, "--profile").weights.values())
+    profile = tutti.folder / "out/profile/ops.json"
+    measured = json.loads(profile.read_text())
+    # On so slow a link, neither the times of the ops nor those of the additions count.
+    monkeypatch.chdir(tutti.folder)
+    messages = []
+    for ranks, ranks_per_node in ((4, 1), (32, 2), (64, 1)):
+        cluster = fat_tree.Job(tutti.folder / "job.yaml", ranks, ranks_per_node, gigabits=0.01)
+        predicted, add_rate = fat_tree.predict(cluster, step_ms=1)
+        simulated = fat_tree.simulate(cluster, profile, measured["compute_ms"] / measured["iterations"], add_rate)
+        assert simulated["iteration_ms"] == pytest.approx(predicted["iteration_ms"], rel=0.05)
+        assert simulated["sent_bytes"] * ranks_per_node == pytest.approx(2 * whole * (1 - ranks_per_node / ranks), 0.02)
+        messages.append(simulated["messages"])
+    assert messages[2] <= 3 * messages[0]

@@ -39,6 +39,7 @@ struct ScalingOptions {
   std::optional<double> gigabits;
   std::optional<double> microseconds;
   std::optional<int> ranks_per_node;
+  std::optional<double> step_ms;
   bool json = false;
 };
 

@@ -126,6 +126,8 @@ Outcome run_command(Communicator& communicator, int argc, char** argv) {
   command->add_option("--latency", cluster.microseconds, "Between nodes, in microseconds")->check(CLI::Range(0.0, 1e9));
   command->add_option("--ranks-per-node", cluster.ranks_per_node, "Ranks that share a link")
       ->check(CLI::Range(1, 1024));
+  command->add_option("--step-ms", cluster.step_ms, "A step's compute on the cluster, in place of timing it here")
+      ->check(CLI::Range(1e-3, 1e9));
   command->add_flag("--json", cluster.json, "Print JSON");
 
   InferenceFlags inference_flags(app);

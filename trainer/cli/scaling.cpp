@@ -23,7 +23,7 @@ double samples_per_second(const Prediction& prediction, std::int64_t local_batch
 
 void print_table(const Cluster& cluster, const char* link_source, std::int64_t local_batch,
                  const std::vector<Prediction>& predictions) {
-  fmt::print("compute: {:.2f} ms for a rank's {} samples, in a step that averages (measured)\n",
+  fmt::print("compute: {:.2f} ms for a rank's {} samples, in a step that averages\n",
              cluster.times.ending_step / kMilli, local_batch);
   fmt::print("link: {:.3g} Gbit/s a node; latency: {:.0f} us ({}); ranks a node: {}\n",
              cluster.link.bytes_per_second / kBytesPerGigabit, cluster.link.latency / kMicro, link_source,
@@ -49,6 +49,7 @@ void print_json(const Cluster& cluster, const char* link_source, std::int64_t lo
             {"latency_us", cluster.link.latency / kMicro},
             {"link", link_source},
             {"ranks_per_node", cluster.ranks_per_node},
+            {"added_bytes_per_second", cluster.add_rate},
             {"predictions", Json::array()}};
   for (const Prediction& row : predictions) {
     json["predictions"].push_back({{"ranks", row.ranks},
@@ -72,8 +73,9 @@ void scaling(Communicator& communicator, const RunArguments& arguments, const Sc
   const OpenedDevice opened = open_device(communicator, spec.device);
   Session run(spec, communicator, *opened.device);
   run.measure_data();
-  run.prepare();
-  Cluster cluster = measure_cluster(run, communicator, kAssumedLink);
+  std::optional<StepTimes> times;
+  if (options.step_ms) times = {*options.step_ms * kMilli, *options.step_ms * kMilli};
+  Cluster cluster = measure_cluster(run, communicator, kAssumedLink, times);
   if (options.gigabits) cluster.link = {cluster.link.latency, *options.gigabits * kBytesPerGigabit, 0};
   if (options.microseconds) cluster.link.latency = *options.microseconds * kMicro;
   cluster.ranks_per_node = options.ranks_per_node.value_or(cluster.ranks_per_node);

@@ -3,18 +3,22 @@
 #include <ranges>
 #include <utility>
 
+#include "runtime/comm/recursive_exchange.h"
 #include "trainer/compile/step_plan.h"
 
 namespace tutti {
 namespace {
 
-// Cuts at the first multiple of `grain` from a tensor's start on, so that no bucket waits for the layer before.
-std::vector<Range> cut_buckets(const ReplicaLayout& layout, std::int64_t least, std::int64_t grain) {
+// Cuts at the first multiple of `grain` from a tensor's start on, so that no bucket waits for the layer before. Buckets
+// shrink from `large` to `small` towards the end of the backward pass, since nothing is left to hide the last one.
+std::vector<Range> cut_buckets(const ReplicaLayout& layout, std::int64_t small, std::int64_t large,
+                               std::int64_t grain) {
   std::vector<Range> buckets;
   std::int64_t end = round_up(layout.values(layout.state.parameter_bytes()), grain);
   for (const StateTensor& tensor : layout.state.tensors() | std::views::reverse) {
     const std::int64_t begin = round_up(layout.values(tensor.place.offset), grain);
     if (tensor.place.region != Region::parameters || begin == end) continue;
+    const std::int64_t least = std::clamp(begin, small, large);
     if (begin == 0 || (least > 0 && end - begin >= least)) buckets.push_back({begin, std::exchange(end, begin)});
   }
   return buckets;
@@ -41,7 +45,10 @@ ReplicaLayout::ReplicaLayout(const ResolvedRun& run)
   const SyncSpec& sync = run.spec->sync;
   is_sharded = sync.shard_optimizer && members() > 1;
   const std::int64_t line = values(kAlignment);
-  buckets = cut_buckets(*this, sync.overlap ? values(traits.bucket_bytes) : 0, line * (is_sharded ? members() : 1));
+  // Each level of the exchange adds to a bucket's latency.
+  const int levels = traits.is_host ? std::max(1, RecursiveExchange::levels(members())) : 1;
+  const std::int64_t small = sync.overlap ? values(traits.bucket_bytes) : 0;
+  buckets = cut_buckets(*this, small, small * levels * levels, line * (is_sharded ? members() : 1));
 
   updated = is_sharded || buckets.empty() ? buckets : std::vector{Range{0, values(flat_bytes())}};
   for (Range& range : updated) {

@@ -2,8 +2,8 @@
 
 #include <utility>
 
+#include "runtime/comm/route.h"
 #include "trainer/compile/step_graph.h"
-#include "trainer/compile/traffic.h"
 
 namespace tutti {
 namespace {
@@ -39,7 +39,10 @@ TrainingPlan::TrainingPlan(ResolvedRun resolved)
     bytes[Region::arena] = std::max(bytes[Region::arena], arena.bytes);
     bytes[Region::touched] = std::max(bytes[Region::touched], bytes_used(graph, Region::touched));
     double sent = 0;
-    for (const Node& node : graph.nodes()) sent += sending_of(graph, node, layout, false).rank_bytes;
+    for (const Node& node : graph.nodes()) {
+      if (!node.op->effects().collective || node.outputs.empty()) continue;
+      sent += sent_bytes(transfer_of(graph, node), layout.place.ranks);
+    }
     stages[stage] = {std::move(graph), std::move(arena), static_cast<std::int64_t>(sent)};
   }
   bytes[Region::parameters] = layout.flat_bytes() + (spec().ema ? layout.ema_offset() : 0);

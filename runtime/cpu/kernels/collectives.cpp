@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "runtime/comm/transport.h"
+#include "runtime/comm/route.h"
 #include "runtime/cpu/kernel_table.h"
 #include "runtime/cpu/threads.h"
 #include "runtime/ops/control.h"
@@ -18,9 +18,9 @@ KernelPointer weigh_replica(const ops::WeighReplica& /*op*/, const KernelRequest
   });
 }
 
-template <class OpType, Transfer::Kind kKind>
+template <class OpType>
 KernelPointer in_place(const OpType& op, const KernelRequest& request) {
-  const Transfer whole{kKind, nullptr, request.output(0).count(), request.dtype(), op.as_bf16, op.shared, op.stride};
+  const Transfer whole = transfer_of(request.graph, request.node);
   Transport* background = op.in_background ? request.communicator.transport() : nullptr;
   return make_kernel([=, communicator = &request.communicator,
                       row = element_count(axes_from(request.output(0).shape, 1))](const Operands& operands) {
@@ -32,15 +32,13 @@ KernelPointer in_place(const OpType& op, const KernelRequest& request) {
   });
 }
 
-template <class OpType, Transfer::Kind kKind>
+template <class OpType>
 void add_in_place(KernelTable& table) {
-  table.add<OpType>(in_place<OpType, kKind>, in_place<OpType, kKind>);
+  table.add<OpType>(in_place<OpType>, in_place<OpType>);
 }
 
 KernelPointer all_gather(const ops::AllGather& /*op*/, const KernelRequest& request) {
-  // Any type of the right size will do for moving values.
-  const Transfer whole{Transfer::Kind::gather_parts, nullptr,
-                       static_cast<std::int64_t>(request.output(0).bytes() / sizeof(float))};
+  const Transfer whole = transfer_of(request.graph, request.node);
   return make_kernel(
       [whole, communicator = &request.communicator, bytes = request.input(0).bytes()](const Operands& operands) {
         Transfer transfer = whole;
@@ -58,9 +56,9 @@ KernelPointer barrier(const ops::Barrier& /*op*/, const KernelRequest& request) 
 
 void add_collective_kernels(KernelTable& table) {
   table.add<ops::WeighReplica>(weigh_replica<float>, weigh_replica<double>);
-  add_in_place<ops::AllReduce, Transfer::Kind::all_reduce>(table);
-  add_in_place<ops::ReduceScatter, Transfer::Kind::reduce_scatter>(table);
-  add_in_place<ops::GatherParts, Transfer::Kind::gather_parts>(table);
+  add_in_place<ops::AllReduce>(table);
+  add_in_place<ops::ReduceScatter>(table);
+  add_in_place<ops::GatherParts>(table);
   table.add<ops::AllGather>(all_gather, all_gather);
   table.add<ops::Barrier>(barrier, barrier);
 }

@@ -188,6 +188,27 @@ TEST_CASE("three ranks add up, scatter and gather, also as bf16, through NCCL or
   }
 }
 
+TEST_CASE("six ranks add up as bf16 in two levels") {
+  const auto errors = on_ranks(6, [&](Communicator& communicator, int rank) {
+    const auto device = open(communicator, 60);
+    Rig rig(*device, DType::f32);
+    // bf16 holds every sum of these.
+    Values terms(100);
+    Values sum(terms.size());
+    for (std::size_t i = 0; i < terms.size(); ++i) {
+      terms[i] = static_cast<double>(i % 5 << static_cast<unsigned>(rank));
+      sum[i] = static_cast<double>(i % 5 * 63);
+    }
+    const TensorId x = rig.input(rig.type({100}), terms);
+    ops::AllReduce op;
+    op.as_bf16 = true;
+    rig.graph().add_node(make_op<ops::AllReduce>(op), {}, {x});
+    rig.run();
+    CHECK(rig.read(x) == sum);
+  });
+  CHECK(errors == std::vector<std::string>(6));
+}
+
 TEST_CASE("a device that one rank cannot open fails on both") {
   const auto errors = on_ranks(
       2, [](Communicator& communicator, int rank) { stand_in_module().open(communicator, {.index = 5 * rank}, {}); });

@@ -1,12 +1,14 @@
+#include "trainer/diagnostics/scaling/link.h"
+
 #include <cmath>
 #include <ctime>
 #include <thread>
 
 #include "runtime/base/stopwatch.h"
-#include "runtime/comm/transport.h"
+#include "runtime/comm/route.h"
+#include "runtime/comm/value_loops.h"
 #include "runtime/exec/program.h"
 #include "runtime/ops/collectives.h"
-#include "trainer/diagnostics/scaling/model.h"
 #include "trainer/run/median.h"
 
 namespace tutti {
@@ -55,7 +57,20 @@ double core_seconds_in_background(Communicator& communicator, std::byte* memory,
 
 }  // namespace
 
-std::optional<Link> measure_link(Session& run, Communicator& communicator) {
+// As in a transfer: what has arrived lies in one small buffer, and the gradients do not fit the cache.
+double measure_add_rate() {
+  const std::vector<float> arrived(kRoundBytes / sizeof(float), 1);
+  std::vector<float> sums(32 * arrived.size());
+  std::vector<double> seconds;
+  for_each_piece({0, std::ssize(sums)}, std::ssize(arrived), [&](Range piece) {
+    const Stopwatch clock;
+    add_values(arrived.data(), sums.data() + piece.begin, piece.size());
+    seconds.push_back(clock.seconds());
+  });
+  return kRoundBytes / median(seconds);
+}
+
+std::optional<Link> measure_link(Session& run, Communicator& communicator, double add_rate) {
   Device& device = run.device();
   const RankPlace place = communicator.place();
   const bool is_host = device.traits().is_host;
@@ -73,7 +88,10 @@ std::optional<Link> measure_link(Session& run, Communicator& communicator) {
 
   const double bytes = 2.0 * static_cast<double>(count * sizeof(float)) * (members - 1) / members;
   const double core_seconds = is_host ? core_seconds_in_background(communicator, memory.get(), count) : 0;
-  return Link{small / std::ceil(std::log2(place.ranks)), bytes / large, std::min(1.0, core_seconds / large)};
+  // The model counts the additions apart. They were timed on colder memory, so they may seem to take it all.
+  const double adding = is_host ? std::min(bytes / 2 / add_rate, large / 2) : 0;
+  return Link{small / std::ceil(std::log2(place.ranks)), bytes / (large - adding),
+              std::clamp((core_seconds - adding) / (large - adding), 0.0, 1.0)};
 }
 
 }  // namespace tutti

@@ -1,65 +1,19 @@
 #include "trainer/diagnostics/scaling/model.h"
 
-#include <cmath>
-#include <utility>
-
-#include "runtime/cpu/threads.h"
-#include "runtime/ops/collectives.h"
-#include "trainer/compile/traffic.h"
+#include "trainer/diagnostics/scaling/step_player.h"
 
 namespace tutti {
-namespace {
 
-// A large collective meets, scatters and gathers.
-constexpr double kRoundsIfLarge = 3;
-constexpr double kSmallBytes = 8192;
-
-struct StepCost {
-  double sync = 0;
-  double link_bytes = 0;
-};
-
-// Compute is spread over the nodes by their FLOPs. A collective in the background starts when the link is free.
-StepCost play_step(const RunSpec& spec, const Graph& graph, const ReplicaLayout& layout, const Cluster& cluster,
-                   double compute) {
-  const Link& link = cluster.link;
-  const double round = layout.place.nodes > 1 ? link.latency * std::ceil(std::log2(layout.place.ranks)) : 0;
-  const double flops = graph.flops();
-  // The ranks agree before a step that communicates.
-  const bool agrees =
-      std::ranges::any_of(graph.nodes(), [](const Node& node) { return node.op->effects().collective; });
-  StepCost cost{.sync = agrees ? round : 0};
-  double link_backlog = 0;
-  for (const Node& node : graph.nodes()) {
-    if (!node.op->effects().collective) {
-      const double seconds = flops > 0 ? compute * node.op->flops(graph, node) / flops : 0;
-      const double taken = link.core_share / cluster.threads;
-      const double hidden = taken < 1 ? std::min(link_backlog, seconds / (1 - taken)) : link_backlog;
-      link_backlog -= hidden;
-      cost.sync += hidden * taken;
-      continue;
-    }
-    const double bytes = sending_of(graph, node, layout, spec.sync.shared_memory).link_bytes;
-    cost.link_bytes += bytes;
-    link_backlog += round * (bytes > kSmallBytes ? kRoundsIfLarge : 1) + bytes / link.bytes_per_second;
-    const auto* in_place = node.as<ops::InPlaceCollective>();
-    if (in_place == nullptr || !in_place->in_background) cost.sync += std::exchange(link_backlog, 0);
-  }
-  cost.sync += link_backlog;
-  return cost;
-}
-
-}  // namespace
-
-Cluster measure_cluster(Session& run, Communicator& communicator, const Link& assumed) {
+Cluster measure_cluster(Session& run, Communicator& communicator, const Link& assumed, std::optional<StepTimes> times) {
   constexpr double kTrialSeconds = 3;
-  const StepTimes times = time_steps(run, communicator, kTrialSeconds);
-  const std::optional<Link> link = measure_link(run, communicator);
+  const bool has_others = communicator.place().ranks > 1;
+  if (!times || has_others) run.prepare();
+  if (!times) times = time_steps(run, communicator, kTrialSeconds);
+  const double add_rate = measure_add_rate();
+  const std::optional<Link> link = measure_link(run, communicator, add_rate);
   const bool are_own_nodes = run.device().traits().is_host && !run.sums_by_nodes();
-  Cluster cluster{times, link.value_or(assumed), link.has_value(),
-                  are_own_nodes ? 1 : communicator.place().local_ranks};
-  if (run.device().traits().is_host) cluster.threads = cpu::thread_count();
-  return cluster;
+  return {*times, link.value_or(assumed), link.has_value(), are_own_nodes ? 1 : communicator.place().local_ranks,
+          add_rate};
 }
 
 Prediction predict_scaling(const TrainingPlan& plan, const Cluster& cluster, int ranks) {
@@ -72,8 +26,8 @@ Prediction predict_scaling(const TrainingPlan& plan, const Cluster& cluster, int
 
   StepTimes times = cluster.times;
   const std::vector<Stage> period = typical_period(job);
-  const StepCost last = play_step(spec, job.stages.at(period.back()).graph, job.layout, cluster, times.ending_step);
-  const StepCost other = play_step(spec, job.stages.at(period.front()).graph, job.layout, cluster, times.step);
+  const StepCost last = play_step(job, period.back(), cluster.link, cluster.add_rate, times.ending_step);
+  const StepCost other = play_step(job, period.front(), cluster.link, cluster.add_rate, times.step);
   times.ending_transfer = last.sync;
   std::int64_t every = period.size() > 1 ? job.layout.longest_period : 1;
   if (spec.sync.max_share) every = shortest_period(times, *spec.sync.max_share);

@@ -1,22 +1,9 @@
 #pragma once
 
-#include <optional>
-
-#include "trainer/run/session.h"
+#include "trainer/diagnostics/scaling/link.h"
 #include "trainer/run/step_trial.h"
 
 namespace tutti {
-
-// The network between nodes, as a collective finds it.
-struct Link {
-  double latency = 0;           // seconds for one round of a small one
-  double bytes_per_second = 0;  // that a node sends while all do
-  double core_share = 0;        // of one core, that a transfer in the background takes from compute
-};
-
-// Collective, and takes about a second. Nothing if the prepared run's ranks all lie on one node and share its memory or
-// its GPUs.
-std::optional<Link> measure_link(Session& run, Communicator& communicator);
 
 struct Prediction {
   int ranks = 1;
@@ -36,11 +23,12 @@ struct Cluster {
   Link link;
   bool link_is_measured = false;
   int ranks_per_node = 1;
-  int threads = 1;  // of a rank
+  double add_rate = 0;  // of a core, in bytes a second
 };
 
-// Collective. Spoils the prepared run's replica. The link is `assumed` unless it can be measured.
-Cluster measure_cluster(Session& run, Communicator& communicator, const Link& assumed);
+// Collective. Measures the times unless they are given, which spoils the replica. The link is `assumed` unless it can
+// be measured.
+Cluster measure_cluster(Session& run, Communicator& communicator, const Link& assumed, std::optional<StepTimes> times);
 
 // Plays the planned steps of a job of `ranks` against the link, each rank with the plan's local batch. It knows
 // nothing of slow ranks, of waiting for data, or of a network that others use too.

@@ -6,7 +6,7 @@
 #include <fstream>
 #include <functional>
 #include <optional>
-#include <set>
+#include <sstream>
 #include <string>
 #include <utility>
 
@@ -62,7 +62,6 @@ struct ncclComm {
     for (int writer = 0; writer < ranks; ++writer) {
       const fs::path path = file(std::to_string(step), writer);
       std::string& part = parts.emplace_back(fs::file_size(path), ' ');
-      require(part.size() == parts[0].size(), "all ranks bring the same count");
       std::ifstream(path, std::ios::binary).read(part.data(), std::ssize(part));
     }
     std::exchange(finish, nullptr)(parts);
@@ -120,6 +119,7 @@ ncclResult_t start_sum(const void* source, std::size_t brought, std::size_t firs
                                std::vector<double> total(count);
                                tutti::with_float_type(dtype, [&]<class T>(T) {
                                  for (const std::string& part : parts) {
+                                   require(part.size() == parts[0].size(), "all ranks bring the same count");
                                    for (std::size_t i = 0; i < count; ++i)
                                      total[i] += reinterpret_cast<const T*>(part.data())[first + i];
                                  }
@@ -175,7 +175,10 @@ ncclResult_t ncclAllGather(const void* source, void* destination, std::size_t co
   require(is_device_memory(destination, count * communicator->ranks), "collectives work on device memory");
   require_apart_or_in_place(destination, count * communicator->ranks, source, count * communicator->rank);
   return communicator->start(bytes_on_device(source, count), stream, [=](const ncclComm::Parts& parts) {
-    for (std::size_t i = 0; i < parts.size(); ++i) parts[i].copy(static_cast<char*>(destination) + i * count, count);
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      require(parts[i].size() == count, "all ranks bring the same count");
+      parts[i].copy(static_cast<char*>(destination) + i * count, count);
+    }
   });
 }
 
@@ -195,24 +198,27 @@ ncclResult_t ncclRecv(void* destination, std::size_t count, ncclDataType_t type,
   return join_group({nullptr, destination, count, peer, communicator, stream}, type);
 }
 
-// Of all patterns, it knows the one in which each rank sends equally much to each.
+// It knows only groups that all ranks make together. A rank brings each message after a line with its peer and size.
 ncclResult_t ncclGroupEnd() {
   const std::vector<Message> messages = std::exchange(group, std::nullopt).value_or(std::vector<Message>());
   if (messages.empty()) return ncclInvalidUsage;
   const Message first = messages[0];
-  std::string sent(first.bytes * first.communicator->ranks, ' ');
-  std::set<std::pair<int, bool>> seen;
+  std::string sent;
   for (const Message& message : messages) {
-    require(message.bytes == first.bytes && message.stream == first.stream, "a group's messages are alike");
-    require(seen.emplace(message.peer, message.source == nullptr).second, "a peer gets one message");
-    if (message.source != nullptr) std::memcpy(sent.data() + message.peer * first.bytes, message.source, first.bytes);
+    require(message.stream == first.stream, "a group's messages are on one stream");
+    if (message.source == nullptr) continue;
+    sent += std::to_string(message.peer) + " " + std::to_string(message.bytes) + "\n";
+    sent.append(static_cast<const char*>(message.source), message.bytes);
   }
-  require(std::cmp_equal(seen.size(), 2 * first.communicator->ranks), "each send has its receive");
   return first.communicator->start(sent, first.stream, [=](const ncclComm::Parts& parts) {
     for (const Message& message : messages) {
       if (message.source != nullptr) continue;
-      parts[message.peer].copy(static_cast<char*>(message.destination), first.bytes,
-                               first.communicator->rank * first.bytes);
+      std::istringstream brought(parts[message.peer]);
+      int peer = -1;
+      std::streamsize bytes = 0;
+      while (peer != first.communicator->rank && brought.ignore(bytes) >> peer >> bytes) brought.ignore();
+      require(peer == first.communicator->rank && std::cmp_equal(bytes, message.bytes), "each receive has its send");
+      brought.read(static_cast<char*>(message.destination), bytes);
     }
   });
 }

@@ -1,0 +1,71 @@
+"""Simulates a step of ResNet-50 and of GPT-2 on up to 1,024 ranks, beside `tutti scaling`, as a Markdown table."""
+
+import argparse
+import json
+import subprocess
+from pathlib import Path
+
+import yaml
+
+import fat_tree
+import report
+import synthetic
+from options import ROOT, count, run_file
+from workload import load_workload
+
+LOCAL_BATCHES = {"resnet50": 64, "gpt2-124m": 8}
+
+
+def profile(name: str, folder: Path) -> tuple[Path, Path]:
+    """Times each op of a step on this machine's cores, unless that was done before."""
+    job, times = folder / "run.yaml", folder / "out/profile/ops.json"
+    if not times.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        config = load_workload(run_file(name), 1)
+        config["data"]["batch_size"] = LOCAL_BATCHES[name]
+        config = synthetic.substitute(config, folder, max_batches=2)
+        job.write_text(yaml.safe_dump(config | {"device": "cpu", "train": {"iterations": 2}}))
+        command = [str(fat_tree.TUTTI), "train", str(job), "--profile", "--overwrite", f"--set=output={folder / 'out'}"]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    return job, times
+
+
+def compare(job: fat_tree.Job, times: Path, speed_up: float) -> list[str]:
+    measured = json.loads(times.read_text())
+    step_ms = measured["compute_ms"] / measured["iterations"] / speed_up
+    predicted, add_rate = fat_tree.predict(job, step_ms)
+    simulated = fat_tree.simulate(job, times, speed_up, add_rate)
+    if abs(simulated["compute_ms"] / step_ms - 1) > 0.01:
+        raise RuntimeError(f"the simulation found {simulated['compute_ms']} of the profile's {step_ms} ms in its step")
+    return [
+        f"{step_ms:,.0f}",
+        f"{job.ranks:,} ({job.ranks_per_node})",
+        f"{simulated['messages']:,}",
+        f"{simulated['iteration_ms'] - simulated['compute_ms']:.1f}",
+        f"{predicted['sync_ms']:.1f}",
+        f"{simulated['compute_ms'] / simulated['iteration_ms']:.1%}",
+        f"{simulated['iteration_ms'] / predicted['iteration_ms'] - 1:+.1%}",
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="tests/scale/simulate.sh", description=__doc__)
+    parser.add_argument("--models", nargs="*", choices=LOCAL_BATCHES, default=list(LOCAL_BATCHES))
+    parser.add_argument("--ranks", nargs="*", type=int, choices=[2**n for n in range(2, 11)], default=[16, 128, 1024])
+    parser.add_argument("--ranks-per-node", nargs="+", type=int, choices=[1, 2, 4], default=[1, 2])
+    parser.add_argument("--speed-ups", nargs="+", type=count, default=[1, 32], help="of the compute (default: 1 32)")
+    parser.add_argument("--gigabits", type=float, default=100, help="of each link (default: 100)")
+    options = parser.parse_args()
+    profiles = {name: profile(name, ROOT / "runs/simulation" / name) for name in options.models}
+    titles = ["Model", "Compute ms", "Ranks (a node)", "Messages a rank", "Sync ms", "Predicted", "Efficiency", "Error"]
+    print(report.line(*titles) + "\n|---|" + "--:|" * (len(titles) - 1))
+    for name, (file, times) in profiles.items():
+        for speed_up in options.speed_ups:
+            for ranks_per_node in options.ranks_per_node:
+                for ranks in options.ranks:
+                    job = fat_tree.Job(file, ranks, ranks_per_node, options.gigabits)
+                    print(report.line(f"`{name}`", *compare(job, times, speed_up)), flush=True)
+
+
+if __name__ == "__main__":
+    main()
