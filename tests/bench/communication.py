@@ -70,22 +70,26 @@ def mean_of(log: Log, field: str) -> float:
 
 
 def within_a_node(options: argparse.Namespace) -> None:
-    header("Workload", "One rank, samples/s", "Two ranks", "Efficiency, median", "Range")
+    header("Workload", "One rank, samples/s", "Two ranks", "Efficiency, median", "Range", "Wait", "Transfer")
     cores = sorted(os.sched_getaffinity(0))
     for name in ("mlp", "convnet", "gpt-small"):
         config = workload(name)
         if synthetic.is_needed(run_file(name), config):
             config = synthetic.substitute(config, options.scratch)
         half = config | {"data": config["data"] | {"batch_size": config["data"]["batch_size"] // 2}}
-        pairs = []
+        pairs, logs = [], []
         for turn in range(options.rounds):
             os.sched_setaffinity(0, [cores[turn % 2]])
             alone = speed(timed(Tutti(1, 1), half, options.seconds))
             os.sched_setaffinity(0, cores)
-            pairs.append((alone, speed(timed(PAIR, config, options.seconds))))
+            logs.append(timed(PAIR, config, options.seconds))
+            pairs.append((alone, speed(logs[-1])))
         shares = [two / (2 * one) for one, two in pairs]
         speeds = [f"{statistics.median(column):,.0f}" for column in zip(*pairs, strict=True)]
-        print(report.line(name, *speeds, f"{statistics.median(shares):.0%}", f"{min(shares):.0%} to {max(shares):.0%}"))
+        cells = [name, *speeds, f"{statistics.median(shares):.0%}", f"{min(shares):.0%} to {max(shares):.0%}"]
+        for field in ("wait_ms", "transfer_ms"):
+            cells.append(f"{statistics.median(mean_of(log, field) / mean_of(log, 'iteration_ms') for log in logs):.1%}")
+        print(report.line(*cells), flush=True)
 
 
 def accuracies(sync: Config, seeds: int) -> list[float]:

@@ -44,14 +44,14 @@ def compare(job: fat_tree.Job, times: Path, speed_up: float) -> list[str]:
         f"{simulated['iteration_ms'] - simulated['compute_ms']:.1f}",
         f"{predicted['sync_ms']:.1f}",
         f"{simulated['compute_ms'] / simulated['iteration_ms']:.1%}",
-        f"{simulated['iteration_ms'] / predicted['iteration_ms'] - 1:+.1%}",
+        f"{predicted['iteration_ms'] / simulated['iteration_ms'] - 1:+.1%}",
     ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="tests/scale/simulate.sh", description=__doc__)
     parser.add_argument("--models", nargs="*", choices=LOCAL_BATCHES, default=list(LOCAL_BATCHES))
-    parser.add_argument("--ranks", nargs="*", type=int, choices=[2**n for n in range(2, 11)], default=[16, 128, 1024])
+    parser.add_argument("--ranks", nargs="*", type=int, choices=[2**n for n in range(2, 11)], default=[16, 1024])
     parser.add_argument("--ranks-per-node", nargs="+", type=int, choices=[1, 2, 4], default=[1, 2])
     parser.add_argument("--speed-ups", nargs="+", type=count, default=[1, 32], help="of the compute (default: 1 32)")
     parser.add_argument("--gigabits", type=float, default=100, help="of each link (default: 100)")
