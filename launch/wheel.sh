@@ -24,14 +24,6 @@ fail() {
   exit "$1"
 }
 
-install_tools() {
-  [[ $(cat "$venv/installed" 2>/dev/null) != "${tools[*]}" ]] || return 0
-  "$root/launch/install.sh" venv
-  /usr/bin/python3 -m venv --clear "$venv"
-  "$venv/bin/pip" install --quiet "${tools[@]}"
-  echo "${tools[*]}" >"$venv/installed"
-}
-
 # Opens the one wheel in folder $1 as $tree.
 unpack() {
   wheel unpack --dest "$1" "$1"/*.whl >/dev/null
@@ -70,7 +62,7 @@ if [[ -z $build ]]; then
 fi
 [[ -x $build/tutti ]] || fail 2 "there is no program at $build/tutti. Run launch/build.sh first."
 [[ $(readelf --dynamic "$build/tutti") == *'[libmpi.so.40]'* ]] || fail 2 "$build/tutti was not built with Open MPI"
-install_tools
+"$root/launch/python-env.sh" "$venv" "${tools[@]}"
 PATH=$venv/bin:$PATH
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
