@@ -50,7 +50,9 @@ fetch_tools() {
   [[ ${TUTTI_TORCH_PYTHON:-} ]] || tests/fetch-torch.sh
 }
 
-# The downloads go on during the build, unless sudo may have to ask for a password.
+# The build needs this one.
+tests/fetch-mpich.sh || echo "run.sh: MPICH could not be fetched, so its tests will be skipped" >&2
+# The other downloads go on during the build, unless sudo may have to ask for a password.
 if ((EUID == 0)); then fetch_tools >&2 & else fetch_tools >&2; fi
 launch/build.sh -DTUTTI_TESTS=ON "${options[@]}" all
 if ((EUID == 0)); then wait $!; fi

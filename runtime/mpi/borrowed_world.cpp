@@ -70,12 +70,7 @@ BorrowedWorld::BorrowedWorld() {
   } else {
     communicator_ = rank_from_launcher() ? start_mpi() : std::make_unique<SoloCommunicator>();
   }
-  if (communicator_->place().ranks == 1 && tasks_from_srun() > 1) {
-    reject(
-        "srun started {} tasks that MPI cannot join into one job. Use `srun --mpi=pmix`, or if the tasks are meant to "
-        "be separate runs, start each with `env -u SLURM_STEP_NUM_TASKS`",
-        tasks_from_srun());
-  }
+  if (communicator_->place().ranks == 1 && copies_from_launcher() > 1) reject("{}", why_not_joined());
 }
 
 BorrowedWorld::~BorrowedWorld() = default;

@@ -183,14 +183,14 @@ class MpiWorld : public Communicator, public WaitWatcher {
 
 }  // namespace
 
-bool started_by_launcher() { return rank_from_launcher() || tasks_from_srun() > 1; }
+bool started_by_launcher() { return rank_from_launcher() || copies_from_launcher() > 1; }
 
 std::unique_ptr<Communicator> join_mpi_world() {
-  if (!rank_from_launcher()) refuse_lone_srun_task();
+  if (!rank_from_launcher()) refuse_lone_copy();
   auto world = std::make_unique<MpiWorld>();
-  if (world->place().ranks == 1 && tasks_from_srun() > 1) {
+  if (world->place().ranks == 1 && copies_from_launcher() > 1) {
     world.reset();
-    refuse_lone_srun_task();
+    refuse_lone_copy();
   }
   return world;
 }

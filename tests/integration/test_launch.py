@@ -243,7 +243,8 @@ def test_a_second_interrupt_ends_the_job(sandbox):
 
 
 def test_an_mpirun_that_waits_for_a_dead_host_is_not_waited_for(sandbox):
-    sandbox.program("mpirun", "echo $$; echo 'tutti: error: a collective did not end within 1 s' >&2; exec sleep 50")
+    hang = "echo $$; echo 'tutti: error: a collective did not end within 1 s' >&2; exec sleep 50"
+    sandbox.program("mpirun", f'[ "$1" = --version ] && exit; {hang}')
     result = sandbox.run("train")
     assert (result.returncode, result.stderr.count("\n")) == (1, 2)
     assert "ranks may be left" in result.stderr
