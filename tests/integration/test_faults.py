@@ -1,7 +1,9 @@
 """Signals, time limits, KILL, and two jobs in one folder."""
 
+import fcntl
 import os
 import re
+import select
 import signal
 import socket
 import threading
@@ -112,6 +114,35 @@ def test_a_claim_from_another_host_holds_only_while_it_is_renewed(tutti):
         holder.join()
     tutti.attempt(job()).assert_done()
     assert not (tutti.folder / "out" / ".lock").exists()
+
+
+def slurm_start(number, restarts):
+    return {"SLURM_JOB_ID": str(number), "SLURM_CLUSTER_NAME": "site", "SLURM_RESTART_COUNT": str(restarts)}
+
+
+def test_only_a_restart_of_the_same_slurm_job_breaks_a_lock_that_its_host_left(tutti):
+    tutti.write_data(*classified())
+    tutti.write("out/.lock", "node9, process 7; 0; job 12 of site, restart 1\n")
+    tutti.write_job(job(output="out"))
+    words = command("train", "job.yaml")
+    with (tutti.folder / "out/.lock").open() as file:
+        fcntl.flock(file, fcntl.LOCK_EX)  # as NFS holds it for a dead client
+        with tutti.start(words, slurm_start(1, 2)) as other, tutti.start(words, slurm_start(12, 1)) as same:
+            for refused in (other, same):
+                tutti.finish(refused).assert_error("another job", "node9", "remove 'out/.lock'")
+        tutti.attempt(job(), env=slurm_start(12, 2)).assert_done()
+
+
+def test_a_start_that_outlived_its_slurm_job_ends_before_the_restart_writes(tutti):
+    config = long_job(tutti, schedule=CONSTANT)
+    with (
+        training(tutti, config, 1, env=slurm_start(12, 0)) as orphan,
+        tutti.start(command("train", "job.yaml"), slurm_start(12, 1)) as restart,
+    ):
+        tutti.finish(orphan).assert_error("lost the output folder", status=1)
+        assert not select.select([restart.stdout], [], [], 0)[0]
+        assert restart.poll() is None
+        restart.kill()
 
 
 @pytest.mark.parametrize("what", ["run file", "data"])
