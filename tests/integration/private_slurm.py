@@ -38,8 +38,18 @@ NodeName=n1 NodeAddr=127.0.0.11 Port=7001
 NodeName=n2 NodeAddr=127.0.0.12 Port=7002
 PartitionName=all Nodes=ALL Default=YES
 """
+START_NODE = """unshare --uts sh -c 'hostname $0 && exec slurmd -D -N $0 -d "$(command -v slurmstepd)"'"""
+# A node's processes are those that have its host name. Stopped first, they cannot tell anyone of each other's end.
+KILL_NODE = """
+own=$(readlink "/proc/$(cat "/run/$0/slurmd.pid")/ns/uts")
+for process in /proc/[0-9]*; do
+  if [ "$(readlink "$process/ns/uts")" = "$own" ]; then victims="$victims ${process#/proc/}"; fi
+done
+kill -STOP $victims
+kill -KILL $victims
+"""
 # The first process of its namespace: when its input closes, the kernel ends all the others.
-START = """
+START = f"""
 set -e
 hostname head
 ip link set lo up
@@ -54,16 +64,15 @@ mungekey --create --keyfile=/run/munge.key
 munged --force --socket=/run/munge.socket --key-file=/run/munge.key --pid-file=/run/munge.pid \
   --seed-file=/run/munge.seed --log-file=/run/munge.log >&2
 slurmctld -D >&2 &
-for node in n1 n2; do
-  unshare --uts sh -c 'hostname $0 && exec slurmd -D -N $0 -d "$(command -v slurmstepd)"' $node >&2 &
-done
+{START_NODE} n1 >&2 &
+{START_NODE} n2 >&2 &
 echo started
 read -r _
 """
 
 
 class Slurm:
-    def __init__(self, folder):
+    def __init__(self, folder, settings=""):
         self.folder = folder
         (plugins,) = (path.parent for path in UNPACKED.glob("usr/lib/*/slurm*/libslurmfull.so"))
         hidden = (*HIDDEN_VARIABLES, "SLURM", "SBATCH_", "SRUN_", "SQUEUE_", "SINFO_", "SCANCEL_", "CUDA_", "PMI")
@@ -73,10 +82,11 @@ class Slurm:
             "PATH": ":".join(map(str, [*programs, os.environ["PATH"]])),
             "LD_LIBRARY_PATH": f"{plugins}:{plugins.parent}:{os.environ.get('LD_LIBRARY_PATH', '')}".rstrip(":"),
             "TUTTI": str(PROGRAM),
+            "SLURM_MPI_TYPE": "pmix",  # spares most jobs the search for it
             "OMPI_MCA_btl_tcp_if_include": "127.0.0.1/8",
             "OMPI_MCA_mpi_yield_when_idle": "1",
         }
-        (folder / "slurm.conf").write_text(CONFIGURATION.format(plugins=plugins))
+        (folder / "slurm.conf").write_text(settings + CONFIGURATION.format(plugins=plugins))
         (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
         (folder / "gres.conf").write_text("Name=gpu File=/run/gpu[0-1]\n")
         (folder / "hosts").write_text("127.0.0.1 localhost head\n127.0.0.11 n1\n127.0.0.12 n2\n")
@@ -111,6 +121,13 @@ class Slurm:
         result = self.run(*words, **options)
         assert result.returncode == 0, result.stderr
         return result.stdout
+
+    def kill_node(self, node):
+        """As a power cut would, except that its connections are closed."""
+        self("sh", "-c", KILL_NODE, node)
+
+    def restart_node(self, node):
+        self("sh", "-c", f"rm -r /run/{node}/*; {START_NODE} {node} >>daemons.log 2>&1 &")
 
     def submit(self, folder, *words, env=None):
         return Job(self, folder, self("sbatch", "--parsable", *words, folder=folder, env=env).strip())

@@ -1,5 +1,6 @@
 """The scripts in launch/slurm, on a private Slurm."""
 
+import contextlib
 import re
 import shlex
 import sys
@@ -11,9 +12,11 @@ from harness import ERROR_PREFIX, PROGRAM, ROOT, Result, Run
 from jobs import classified, job
 from private_slurm import NODES, Job, Slurm, why_slurm_cannot_start
 from test_gpu import stand_in
+from test_mpich import with_mpich
 
 CPU_SCRIPT = ROOT / "launch/slurm/cpu.sbatch"
 GPU_SCRIPT = ROOT / "launch/slurm/gpu.sbatch"
+UNCHOSEN = {"SLURM_MPI_TYPE": "none"}
 ENDLESS = {"iterations": 10**9}
 MODEL = [{"linear": {"units": 16}}, "tanh", {"dropout": {"rate": 0.2}}, {"linear": {"units": 3}}]
 # Holds training back, by reading its output slowly, until the test lets it go.
@@ -41,11 +44,17 @@ ctypes.string_at(0)
 """
 
 
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
+@contextlib.contextmanager
+def new_cluster(tmp_path_factory, settings=""):
     if reason := why_slurm_cannot_start():
         pytest.skip(reason)
-    with Slurm(tmp_path_factory.mktemp("slurm")).running() as running:
+    with Slurm(tmp_path_factory.mktemp("slurm"), settings).running() as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with new_cluster(tmp_path_factory) as running:
         yield running
 
 
@@ -195,8 +204,72 @@ def test_the_gpu_script_starts_a_rank_for_each_gpu(slurm, tutti):
     assert [(start["backend"], start["gpu_index"]) for start in starts] == [("cuda", 0), ("cuda", 1)] * 2
 
 
+def chosen_plugins(submitted):
+    return re.findall(r"MPI plugin: (\w+)", submitted.log)
+
+
+@pytest.mark.parametrize(("mpi", "plugin"), [("Open MPI", "pmix"), ("MPICH", "pmi2")])
+def test_a_site_without_a_default_gets_the_plugin_that_joins_the_ranks(slurm, tutti, mpi, plugin):
+    prepare(tutti, train={"iterations": 3})
+    env = UNCHOSEN | ({"TUTTI": str(with_mpich())} if mpi == "MPICH" else {})
+    submitted = slurm.submit(tutti.folder, "--nodes=2", "--ntasks-per-node=1", CPU_SCRIPT, "job.yaml", env=env)
+    assert submitted.end() == ("COMPLETED", 0, 0), submitted.log
+    assert chosen_plugins(submitted) == [plugin]
+    assert "error" not in submitted.log
+    assert finished_run(tutti, "out").event("start")["ranks"] == 2
+
+
+def test_the_users_plugin_comes_first_and_then_the_sites(tmp_path_factory, tutti):
+    env = as_program(tutti, '#!/bin/sh\necho "ranks ${PALS_RANKID:--} ${PMI_FD:+pmi2}"\n')
+    script = ["--ntasks-per-node=1", CPU_SCRIPT, "job.yaml"]
+    with new_cluster(tmp_path_factory, "MpiDefault=cray_shasta") as slurm:
+        by_site = slurm.submit(tutti.folder, *script, env=env | UNCHOSEN)
+        by_user = slurm.submit(tutti.folder, *script, env=env | {"SLURM_MPI_TYPE": "pmi2"})
+        assert by_site.end() == by_user.end() == ("COMPLETED", 0, 0), by_site.log + by_user.log
+    assert (chosen_plugins(by_site), chosen_plugins(by_user)) == (["cray_shasta"], ["pmi2"])
+    assert "ranks 0 \n" in by_site.log
+    assert "ranks - pmi2\n" in by_user.log
+
+
+def test_a_program_that_no_plugin_suits_is_told_what_to_do(slurm, tutti):
+    env = as_program(tutti, "#!/bin/sh\necho no MPI here\nexit 1\n") | UNCHOSEN
+    submitted = slurm.submit(tutti.folder, "--nodes=2", CPU_SCRIPT, "job.yaml", env=env)
+    assert submitted.end() == ("FAILED", 2, 0), submitted.log
+    assert re.findall(r"With --mpi=(\w+)", submitted.log) == ["none", "pmix", "pmi2"]
+    assert "no MPI here" in submitted.log
+    assert "SLURM_MPI_TYPE=PLUGIN" in submitted.log
+
+
+def test_a_job_that_loses_a_node_is_requeued_and_resumes(tmp_path_factory, tutti):
+    prepare(tutti, train={"iterations": 600}, checkpoint={"every": 10}, sync={"timeout": 3})
+    # Slurm itself would give up on the node only after 300 s. The rest shortens its waits for one that is silent.
+    with new_cluster(tmp_path_factory, "KillWait=0\nMessageTimeout=2\nTCPTimeout=1") as slurm:
+        script = ["--nodes=2", "--ntasks-per-node=1", CPU_SCRIPT, "job.yaml"]
+        submitted = slurm.submit(tutti.folder, *script, env=as_program(tutti, THROTTLED))
+        submitted.wait_until(lambda: list(tutti.folder.glob("out/checkpoints/*.h5")))
+        slurm.kill_node(NODES[1])
+        tutti.write("go", "")
+        submitted.wait_until(lambda: submitted.facts()["JobState"] != "RUNNING")
+        assert submitted.facts()["Restarts"] == "1", submitted.log
+        assert "a node does not answer" in submitted.log
+        slurm.restart_node(NODES[1])
+        assert submitted.end() == ("COMPLETED", 0, 1), submitted.log
+    assert "resuming after iteration" in submitted.log
+    assert finished_run(tutti, "out").column("iteration") == list(range(1, 601))
+
+
+@pytest.mark.parametrize("fault", ["", '[ "${*#--overlap}" = "$*" ] || exit 1'], ids=["plain", "no check can run"])
+def test_a_crash_on_nodes_that_answer_is_not_requeued(slurm, tutti, fault):
+    env = as_program(tutti, "#!/bin/sh\necho begun\nexit 1\n")
+    tutti.write("bin/srun", f'#!/bin/bash\n{fault}\nPATH=${{PATH#*:}} exec srun "$@"\n')
+    (tutti.folder / "bin/srun").chmod(0o755)
+    env["PATH"] = f"{tutti.folder}/bin:{slurm.environment['PATH']}"
+    submitted = slurm.submit(tutti.folder, "--nodes=2", CPU_SCRIPT, "job.yaml", env=env)
+    assert submitted.end() == ("FAILED", 1, 0), submitted.log
+
+
 def test_srun_without_pmix_is_refused(slurm):
-    result = slurm.run("srun", "--nodes=2", "--ntasks=4", PROGRAM, "devices")
+    result = slurm.run("srun", "--mpi=none", "--nodes=2", "--ntasks=4", PROGRAM, "devices")
     Result(result.returncode, result.stdout, result.stderr).assert_error("--mpi=pmix")
 
 
