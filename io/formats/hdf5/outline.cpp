@@ -9,6 +9,7 @@
 
 #include "io/formats/hdf5/filters.h"
 #include "io/formats/hdf5/netcdf.h"
+#include "io/formats/hdf5/value_type.h"
 
 namespace tutti::io::hdf5 {
 namespace {
@@ -22,7 +23,7 @@ std::string name_of_values(const Handle& type) {
     case H5T_BITFIELD:
       return fmt::format("{}int{}{}", H5Tget_sign(type.get()) == H5T_SGN_2 ? "" : "u", bits, order);
     case H5T_FLOAT:
-      return fmt::format("float{}{}", bits, order);
+      return fmt::format("{}float{}{}", bits == 16 && exponent_bits(type) == 8 ? "b" : "", bits, order);
     case H5T_STRING:
       return "text";
     case H5T_ENUM:
@@ -44,10 +45,8 @@ void list_members(const Handle& type, Outline::Member member, Outline& outline) 
       member.name = prefix + (name ? name.get() : "");
       list_members(Handle(H5Tget_member_type(type.get(), index)), member, outline);
     }
-  } else if (family == H5T_ARRAY || family == H5T_VLEN) {
-    std::array<hsize_t, H5S_MAX_RANK> extents{};
-    const int rank = family == H5T_ARRAY ? std::max(H5Tget_array_dims2(type.get(), extents.data()), 0) : 0;
-    member.inner_shape.insert(member.inner_shape.end(), extents.begin(), extents.begin() + rank);
+  } else if (const Shape axes = axes_within(type); !axes.empty() || family == H5T_VLEN) {
+    member.inner_shape.insert(member.inner_shape.end(), axes.begin(), axes.end());
     if (family == H5T_VLEN) member.type += "ragged ";
     list_members(Handle(H5Tget_super(type.get())), member, outline);
   } else {

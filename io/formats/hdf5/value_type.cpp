@@ -45,12 +45,12 @@ int take_member(hid_t compound, std::string_view& path) {
 bool is_ieee(hid_t type, std::size_t bytes) {
   std::size_t sign = 0;
   std::size_t exponent = 0;
-  std::size_t exponent_bits = 0;
+  std::size_t width = 0;
   std::size_t mantissa = 0;
   std::size_t mantissa_bits = 0;
-  H5Tget_fields(type, &sign, &exponent, &exponent_bits, &mantissa, &mantissa_bits);
+  H5Tget_fields(type, &sign, &exponent, &width, &mantissa, &mantissa_bits);
   const std::size_t usual = bytes == 2 ? 5 : bytes == 4 ? 8 : 11;
-  return bytes > 1 && sign == 8 * bytes - 1 && exponent_bits == usual && exponent == sign - usual && mantissa == 0 &&
+  return bytes > 1 && sign == 8 * bytes - 1 && width == usual && exponent == sign - usual && mantissa == 0 &&
          mantissa_bits == exponent && H5Tget_ebias(type) == (1U << (usual - 1)) - 1 &&
          H5Tget_norm(type) == H5T_NORM_IMPLIED;
 }
@@ -119,6 +119,11 @@ Handle trimmed(hid_t type, std::string_view path) {
     const int rank = H5Tget_array_dims2(type, extents.data());
     return Handle(H5Tarray_create2(trimmed(Handle(H5Tget_super(type)).get(), path).get(), rank, extents.data()));
   }
+#if H5_VERSION_GE(2, 0, 0)
+  if (H5Tget_class(type) == H5T_COMPLEX) {
+    return Handle(H5Tcomplex_create(trimmed(Handle(H5Tget_super(type)).get(), path).get()));
+  }
+#endif
   if (H5Tget_class(type) == H5T_VLEN) {
     return Handle(H5Tvlen_create(trimmed(Handle(H5Tget_super(type)).get(), path).get()));
   }
@@ -127,21 +132,36 @@ Handle trimmed(hid_t type, std::string_view path) {
 
 }  // namespace
 
+Shape axes_within(const Handle& type) {
+#if H5_VERSION_GE(2, 0, 0)
+  if (H5Tget_class(type.get()) == H5T_COMPLEX) return {2};
+#endif
+  if (H5Tget_class(type.get()) != H5T_ARRAY) return {};
+  std::array<hsize_t, H5S_MAX_RANK> extents{};
+  const int rank = std::max(0, H5Tget_array_dims2(type.get(), extents.data()));
+  return {extents.begin(), extents.begin() + rank};
+}
+
+std::size_t exponent_bits(const Handle& type) {
+  std::size_t bits = 0;
+  H5Tget_fields(type.get(), nullptr, nullptr, &bits, nullptr, nullptr);
+  return bits;
+}
+
 ValueType::ValueType(const Handle& dataset, const StoredArray& array) : leaf_(H5Dget_type(dataset.get())) {
   in_file_.bytes = static_cast<std::int64_t>(H5Tget_size(leaf_.get()));
   is_raw_ = !holds_pointers(leaf_.get());
   std::string_view path = array.member;
   H5T_class_t family = H5Tget_class(leaf_.get());
-  for (; family == H5T_COMPOUND || family == H5T_ARRAY || family == H5T_VLEN; family = H5Tget_class(leaf_.get())) {
+  for (; family == H5T_COMPOUND || family == H5T_VLEN || !axes_within(leaf_).empty();
+       family = H5Tget_class(leaf_.get())) {
     if (family == H5T_VLEN) {
       if (std::exchange(is_ragged_, true) || !inner_shape_.empty()) reject_nesting(array);
       leaf_ = Handle(H5Tget_super(leaf_.get()));
       continue;
     }
-    if (family == H5T_ARRAY) {
-      std::array<hsize_t, H5S_MAX_RANK> extents{};
-      const int rank = std::max(0, H5Tget_array_dims2(leaf_.get(), extents.data()));
-      inner_shape_.insert(inner_shape_.end(), extents.begin(), extents.begin() + rank);
+    if (const Shape axes = axes_within(leaf_); !axes.empty()) {
+      inner_shape_.insert(inner_shape_.end(), axes.begin(), axes.end());
       leaf_ = Handle(H5Tget_super(leaf_.get()));
       continue;
     }
@@ -156,6 +176,11 @@ ValueType::ValueType(const Handle& dataset, const StoredArray& array) : leaf_(H5
   if (is_ragged_ && holds_pointers(leaf_.get())) reject_nesting(array);
   if (std::ranges::count(std::array{H5T_INTEGER, H5T_FLOAT, H5T_ENUM, H5T_BITFIELD, H5T_STRING}, family) == 0) {
     reject("{} holds neither numbers nor text; store it with an integer or floating-point type", array.label());
+  }
+  // E4M3 and the floats of 6 and 4 bits use their highest exponent for numbers.
+  if (family == H5T_FLOAT && H5Tget_size(leaf_.get()) == 1 && exponent_bits(leaf_) < 5) {
+    reject("{} holds floats of {} bits, whose largest values HDF5 turns into NaN. Store them as float16", array.label(),
+           H5Tget_precision(leaf_.get()));
   }
   if (array.shape.size() + inner_shape_.size() > kMostAxes) reject("{} has over {} axes", array.label(), kMostAxes);
   const std::optional<Scalar> scalar = scalar_of(leaf_.get());

@@ -5,6 +5,12 @@
 
 namespace tutti::io::hdf5 {
 
+// The axes that a type adds to its dataset's: an array's, or a pair for a complex number. Else none. Needs a Lock.
+Shape axes_within(const Handle& type);
+
+// Of a floating-point type. Needs a Lock.
+std::size_t exponent_bits(const Handle& type);
+
 // The values within a dataset's type: all of it, or one member. Needs a Lock.
 class ValueType {
  public:
