@@ -48,6 +48,7 @@ class Tiles {
   Tiles(PatchPoint extent, PatchPoint size, double overlap = 0);
 
   [[nodiscard]] std::int64_t count() const { return count_; }
+  [[nodiscard]] PatchPoint along() const { return along_; }
   [[nodiscard]] Patch operator[](std::int64_t tile) const;
 
  private:

@@ -4,31 +4,30 @@
 
 namespace tutti::io {
 
-std::int64_t Tiling::corner(std::size_t axis, std::int64_t index) const {
-  return index == 0 ? 0 : index * (image_[axis] - tile_[axis]) / (along(axis) - 1);
-}
-
-Range Tiling::owned(std::size_t axis, std::int64_t index) const {
-  const auto border = [&](std::int64_t next) {
-    if (next == 0 || next == along(axis)) return next == 0 ? 0 : image_[axis];
-    return (corner(axis, next - 1) + tile_[axis] + corner(axis, next)) / 2;
-  };
-  return {border(index), border(index + 1)};
+std::int64_t Tiling::middle() const {
+  std::int64_t tile = 0;
+  for (const std::int64_t count : tiles_.along()) tile = tile * count + count / 2;
+  return tile;
 }
 
 ImageChange Tiling::crop(std::int64_t tile) const {
-  const Pixels place = place_of(tile);
-  return {tile_, {corner(0, place[0]), corner(1, place[1]), corner(2, place[2])}};
+  const PatchPoint corner = tiles_[tile].corner;
+  return {tile_, {corner[1], corner[2], corner[3]}};
 }
 
 // Calls copy(offset in the whole, offset in the tile, length), in bytes.
 template <class Copy>
 void Tiling::for_each_owned_row(std::int64_t tile, const Image& image, Copy copy) const {
+  const Patch patch = tiles_[tile];
+  // A padded crop may be larger than the image.
+  const auto owned = [&](std::size_t axis) {
+    const std::int64_t corner = patch.corner[axis + 1];
+    return Range{corner + patch.owned[axis + 1].begin, std::min(corner + patch.owned[axis + 1].end, image_[axis])};
+  };
   const auto [front, top, left] = crop(tile).corner;
-  const Pixels place = place_of(tile);
-  const Range slices = owned(0, place[0]);
-  const Range rows = owned(1, place[1]);
-  const Range columns = owned(2, place[2]);
+  const Range slices = owned(0);
+  const Range rows = owned(1);
+  const Range columns = owned(2);
   const auto bytes = static_cast<std::int64_t>(image.pixel_bytes);
   for (std::int64_t plane = 0; plane < image.planes; ++plane) {
     for (std::int64_t z = slices.begin; z < slices.end; ++z) {
