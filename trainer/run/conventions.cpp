@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cmath>
+#include <map>
 #include <numeric>
 
 #include "io/files/encoding.h"
@@ -111,27 +112,34 @@ std::vector<io::Region> regions_of_sample(const io::Source& source, io::FieldSpe
 // that states a convention replaces an `any`.
 void compare_variables(const io::Source& source, const io::FieldSpec& field, const VariableConvention& kind,
                        std::vector<std::string>& expected, bool learns) {
-  std::unique_ptr<io::ArrayFile> file;
-  for (const io::Region& region : regions_of_sample(source, field)) {
+  // By turns, so that a file is opened once for all its variables.
+  std::multimap<std::size_t, std::pair<const io::Part*, const io::Region*>> turns;
+  const std::vector<io::Region> regions = regions_of_sample(source, field);
+  for (const io::Region& region : regions) {
+    if (expected[region.variable] == kAnyConvention && !learns) continue;
     const io::Variable& variable = source.variables()[region.variable];
+    for (const std::size_t index : parts_to_look_at(variable))
+      turns.emplace(index, std::pair(&variable.parts()[index], &region));
+  }
+  std::vector<std::string> origins(expected.size(), "the training files had");
+  std::unique_ptr<io::ArrayFile> file;
+  for (const auto& turn : turns) {
+    const io::Part& part = *turn.second.first;
+    const io::Region& region = *turn.second.second;
     std::string& wanted = expected[region.variable];
-    std::string origin = "the training files had";
-    if (wanted == kAnyConvention && !learns) continue;
-    for (const std::size_t index : parts_to_look_at(variable)) {
-      const io::Part& part = variable.parts()[index];
-      std::string own;
-      try {
-        if (!file || file->path() != part.array.file) file = io::open_array_file(part.array.file);
-        own = kind.read(*file, part, region);
-      } catch (const InputError&) {  // no sample needs what cannot be read here
-        continue;
-      }
-      if (wanted == kAnyConvention) std::tie(wanted, origin) = std::pair(own, part.array.label() + " has");
-      if (own == kAnyConvention || kind.agree(own, wanted)) continue;
-      reject("{} has the {} {}, but {} {}. {}. If the difference does not matter, set {}.{}.{} to any",
-             part.array.label(), kind.key, io::excerpt(own), origin, io::excerpt(wanted), kind.remedy, kConventionsKey,
-             kind.key, field.name);
+    std::string& origin = origins[region.variable];
+    std::string own;
+    try {
+      if (!file || file->path() != part.array.file) file = io::open_array_file(part.array.file);
+      own = kind.read(*file, part, region);
+    } catch (const InputError&) {  // no sample needs what cannot be read here
+      continue;
     }
+    if (wanted == kAnyConvention) std::tie(wanted, origin) = std::pair(own, part.array.label() + " has");
+    if (own == kAnyConvention || kind.agree(own, wanted)) continue;
+    reject("{} has the {} {}, but {} {}. {}. If the difference does not matter, set {}.{}.{} to any",
+           part.array.label(), kind.key, io::excerpt(own), origin, io::excerpt(wanted), kind.remedy, kConventionsKey,
+           kind.key, field.name);
   }
 }
 
