@@ -1,5 +1,7 @@
 #include "runtime/comm/communicator.h"
 
+#include <numeric>
+
 #include "runtime/base/error.h"
 
 namespace tutti {
@@ -22,6 +24,21 @@ std::string encode(const std::exception_ptr& error) {
 }
 
 }  // namespace
+
+std::vector<std::string> gather_texts(Communicator& communicator, const std::string& text) {
+  const RankPlace place = communicator.place();
+  std::vector<std::int64_t> starts(place.ranks + 1);
+  starts[place.rank + 1] = std::ssize(text);
+  communicator.gather(reinterpret_cast<std::byte*>(&starts[1]), sizeof(std::int64_t));
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  std::string all(starts.back(), ' ');
+  text.copy(all.data() + starts[place.rank], text.size());
+  communicator.gather_parts(reinterpret_cast<std::byte*>(all.data()), {starts[place.rank], starts[place.rank + 1]});
+  std::vector<std::string> texts(place.ranks);
+  for (int rank = 0; rank < place.ranks; ++rank)
+    texts[rank] = all.substr(starts[rank], starts[rank + 1] - starts[rank]);
+  return texts;
+}
 
 void agree_on_failure(Communicator& communicator, const std::exception_ptr& error) {
   const RankPlace place = communicator.place();

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "runtime/base/dtype.h"
+#include "runtime/base/range.h"
 
 namespace tutti {
 
@@ -44,6 +45,9 @@ class Communicator {
   // `all` holds `bytes` for each rank in turn. This rank's are there already, and the others' are filled in.
   virtual void gather(std::byte* all, std::size_t bytes) = 0;
 
+  // The same for parts of any size: the bytes `own` of `all` are there already. A rank that gives null takes no part.
+  virtual void gather_parts(std::byte* all, Range own) = 0;
+
   virtual std::string broadcast(std::string text, int root) = 0;
 
   // The texts of this node's ranks, by local rank.
@@ -56,6 +60,9 @@ class Communicator {
   // For a step's large messages. Null if there is nothing better than sum() and gather().
   virtual Transport* transport() { return nullptr; }
 };
+
+// The texts of all ranks, by rank.
+std::vector<std::string> gather_texts(Communicator& communicator, const std::string& text);
 
 // A failure that all ranks know of and leave on together, so that only one needs to report it.
 class JobError : public std::runtime_error {

@@ -40,6 +40,7 @@ class ReusingCommunicator : public Communicator {
   std::int64_t minimum(std::int64_t value) override { return job_.minimum(value); }
   void barrier() override { job_.barrier(); }
   void gather(std::byte* all, std::size_t bytes) override { job_.gather(all, bytes); }
+  void gather_parts(std::byte* all, Range own) override { job_.gather_parts(all, own); }
   std::string broadcast(std::string text, int root) override { return job_.broadcast(std::move(text), root); }
   std::vector<std::string> gather_on_node(const std::string& text) override { return job_.gather_on_node(text); }
   Transport* transport() override { return job_.transport(); }

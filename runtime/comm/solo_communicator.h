@@ -12,6 +12,7 @@ class SoloCommunicator : public Communicator {
   std::int64_t minimum(std::int64_t value) override { return value; }
   void barrier() override {}
   void gather(std::byte* /*all*/, std::size_t /*bytes*/) override {}
+  void gather_parts(std::byte* /*all*/, Range /*own*/) override {}
   std::string broadcast(std::string text, int /*root*/) override { return text; }
   std::vector<std::string> gather_on_node(const std::string& text) override { return {text}; }
   std::byte* share_on_node(std::size_t /*bytes*/) override { return nullptr; }

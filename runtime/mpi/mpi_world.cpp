@@ -15,6 +15,7 @@
 #include "runtime/comm/watch.h"
 #include "runtime/mpi/launcher.h"
 #include "runtime/mpi/mpi_transport.h"
+#include "runtime/mpi/owned_comm.h"
 #include "runtime/mpi/roll_call.h"
 #include "runtime/mpi/shared_memory.h"
 #include "runtime/mpi/watchdog.h"
@@ -103,6 +104,29 @@ class MpiWorld : public Communicator, public WaitWatcher {
     if (bytes > std::numeric_limits<int>::max()) fail("a rank cannot send {} bytes in one message", bytes);
     fenced([&] {
       MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, all, static_cast<int>(bytes), MPI_BYTE, MPI_COMM_WORLD);
+    });
+  }
+
+  void gather_parts(std::byte* all, Range own) override {
+    constexpr std::int64_t kBytesPerMessage = std::int64_t{1} << 30;
+    fenced([&] {
+      const OwnedComm holders(MPI_COMM_WORLD, all != nullptr ? 1 : 0);
+      if (all == nullptr) return;
+      std::vector<Range> parts(holders.size());
+      MPI_Allgather(&own, 2, MPI_INT64_T, parts.data(), 2, MPI_INT64_T, holders.get());
+      for_each_piece({0, std::ranges::max(parts, {}, &Range::end).end}, kBytesPerMessage, [&](Range piece) {
+        const auto place_of = [&](std::int64_t byte) {
+          return static_cast<int>(std::clamp(byte, piece.begin, piece.end) - piece.begin);
+        };
+        std::vector<int> starts;
+        std::vector<int> lengths;
+        for (const Range part : parts) {
+          starts.push_back(place_of(part.begin));
+          lengths.push_back(place_of(part.end) - starts.back());
+        }
+        MPI_Allgatherv(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, all + piece.begin, lengths.data(), starts.data(), MPI_BYTE,
+                       holders.get());
+      });
     });
   }
 
