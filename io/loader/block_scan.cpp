@@ -50,8 +50,8 @@ void BlockScan::run(Range range, std::int64_t tasks, const Visit& visit) const {
       while ((task = next++) < failed_task) {
         const Range share = share_of(blocks(), task, tasks);
         for (std::int64_t block = share.begin; block < share.end && task < failed_task; ++block) {
-          const std::int64_t end = subset_.samples_before(blocks_[block + 1]);
-          for (std::int64_t sample = subset_.samples_before(blocks_[block]); sample < end;) {
+          const std::int64_t end = first_sample_of(block + 1);
+          for (std::int64_t sample = first_sample_of(block); sample < end;) {
             for (rows.clear(); sample < end && std::ssize(rows) < kMostListedRows; ++sample) {
               rows.push_back({subset_.row_of(sample), sample});
             }

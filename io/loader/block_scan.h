@@ -16,6 +16,10 @@ class BlockScan {
   // They depend on the files alone.
   [[nodiscard]] std::int64_t blocks() const { return std::ssize(blocks_) - 1; }
 
+  [[nodiscard]] std::int64_t first_sample_of(std::int64_t block) const {
+    return subset_.samples_before(blocks_[block]);
+  }
+
   // The rows' slots are their samples.
   using Visit = std::function<void(std::int64_t task, FieldReader& reader, std::span<const WantedRow> rows)>;
 

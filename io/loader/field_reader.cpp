@@ -11,9 +11,6 @@
 namespace tutti::io {
 namespace {
 
-// Reading through a gap of this size costs about as much as another read.
-constexpr std::int64_t kLargestGapBytes = 32 << 10;
-
 // Room for the pieces that two runs of rows and their windows lie in, or for those around a few patches.
 std::size_t own_cache_bytes(const Field& field, std::int64_t most_rows) {
   constexpr std::int64_t kLeast = 256 << 10;

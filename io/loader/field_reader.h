@@ -10,6 +10,9 @@ namespace tutti::io {
 
 class RegionReader;
 
+// Reading through a gap of this size costs about as much as another read.
+inline constexpr std::int64_t kLargestGapBytes = 32 << 10;
+
 // A row of a source, and the place in an array of samples where it goes.
 struct WantedRow {
   std::int64_t row;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <map>
 #include <string>
 
@@ -15,8 +14,8 @@ class FileWatch {
  public:
   FileWatch() = default;
 
-  // A node's ranks each watch a share of the files.
-  FileWatch(const Sources& sources, RankPlace place);
+  // The ranks that see the same files each watch a share of them.
+  explicit FileWatch(const Sources& sources);
 
   // Once they are prepared. What is cached is out of a writer's reach.
   void keep_streamed(const std::vector<Split>& splits);
@@ -24,15 +23,12 @@ class FileWatch {
   // Rejects a file that has changed. Allocates nothing otherwise.
   void check() const;
 
-  // The same, but so seldom that it takes no noticeable time.
+  // The same, but so seldom that it takes no noticeable time, even if one rank watched all the files.
   void check_if_due();
 
  private:
-  using Stamp = std::array<std::int64_t, 4>;
-
-  static std::optional<Stamp> stamp_of(const std::string& path);
-
-  std::map<std::string, Stamp> stamps_;
+  std::map<std::string, std::uint64_t> stamps_;
+  int sharers_ = 1;
   Stopwatch since_checked_;
   double pause_seconds_ = 0;
 };

@@ -8,6 +8,7 @@
 #include <map>
 
 #include "io/loader/field_reader.h"
+#include "runtime/comm/same_job.h"
 
 namespace tutti::io {
 namespace {
@@ -127,6 +128,15 @@ std::string fingerprint(const Split& split) {
       text += fmt::format(", {:08x}", libdeflate_crc32(0, values->data(), std::span(*values).size_bytes()));
   }
   return text;
+}
+
+std::string common_fingerprint(const Split& train, Communicator& communicator) {
+  const bool takes_it = train.fields().front().source().sharers().index == 0;
+  std::string own;
+  together(communicator, [&] { own = takes_it ? fingerprint(train) : ""; });
+  std::string first = communicator.broadcast(own, 0);
+  require_same(communicator, takes_it ? own : first, "the training data");
+  return first;
 }
 
 FieldProbes take_probes(const Field& field) {

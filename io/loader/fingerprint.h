@@ -14,6 +14,9 @@ namespace tutti::io {
 // must stay the same in every release. A supplier's values may differ from call to call, and are left out.
 std::string fingerprint(const Split& split);
 
+// Collective. One rank takes it of each copy of the files. Rejects copies that differ.
+std::string common_fingerprint(const Split& train, Communicator& communicator);
+
 // A checksum of the values in some rows.
 struct Probe {
   Range rows;

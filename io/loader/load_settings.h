@@ -15,6 +15,9 @@ struct ShuffleSettings {
   std::int64_t window = 0;  // samples; kAll for a full permutation, which needs neither of the others
   std::int64_t block = 0;   // rows
   std::int64_t lanes = 0;
+  bool lanes_are_ranks = false;  // they divide each batch as that many ranks do
+
+  [[nodiscard]] const char* lanes_key() const { return lanes_are_ranks ? "shuffle_ranks" : "shuffle_lanes"; }
 };
 
 struct LoadSettings {

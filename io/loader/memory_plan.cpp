@@ -80,6 +80,13 @@ std::size_t fit_prefetch(const std::vector<Field>& fields, std::int64_t batch_sa
   return std::max<std::size_t>(1, fit_address_space({wanted * batch_bytes}).bytes / batch_bytes);
 }
 
+double nodes_of_room(const BatchOrder& order, Communicator& communicator) {
+  const RankPlace place = communicator.place();
+  const std::int64_t largest_part = communicator.maximum(place.local_ranks) * order.largest_local_batch();
+  return place.nodes == 1 ? 1
+                          : std::max(1.0, static_cast<double>(order.batch_size) / static_cast<double>(largest_part));
+}
+
 MemoryPlan::MemoryPlan(const std::vector<Field>& fields, std::int64_t samples, std::size_t budget)
     : widest(&widest_of(fields)),
       block_rows(widest->source().block_rows(block_bytes(budget))),
@@ -122,7 +129,8 @@ std::int64_t MemoryPlan::window_blocks(const ShuffleSettings& shuffle, const Bat
 
 // A window is held as finished samples or as decoded chunks, whichever makes it larger. Chunks get only half of their
 // room, since a rank needs all those of each lane that it takes from.
-void MemoryPlan::choose_for_pieces(const PiecePlan& plan, ShuffleSettings& given, const BatchOrder& order) const {
+void MemoryPlan::choose_for_pieces(const PiecePlan& plan, ShuffleSettings& given, const BatchOrder& order,
+                                   double nodes) const {
   constexpr int kUsualThreads = 4;
   const auto room = static_cast<double>(stream_bytes);
   const double held = room * 7 / 16;
@@ -133,7 +141,7 @@ void MemoryPlan::choose_for_pieces(const PiecePlan& plan, ShuffleSettings& given
     const double as_chunks = plan.all_bytes() <= held ? all : std::min(all, held / plan.block_bytes(block) * each);
     const std::int64_t as_samples =
         slots_in(static_cast<std::size_t>(room - std::min(plan.passing_bytes(kUsualThreads), room / 2)));
-    const std::int64_t window = std::max(static_cast<std::int64_t>(as_chunks), as_samples);
+    const auto window = static_cast<std::int64_t>(nodes * std::max(as_chunks, static_cast<double>(as_samples)));
     given.window =
         std::max<std::int64_t>(1, window >= order.samples ? order.batches_per_epoch() : window / order.batch_size) *
         order.batch_size;
@@ -144,21 +152,68 @@ void MemoryPlan::choose_for_pieces(const PiecePlan& plan, ShuffleSettings& given
   given.block = 2 * window_rows >= widest->source().chunk_rows() ? block : window_rows / kBlocksInLane + 1;
 }
 
-ShuffleSettings MemoryPlan::choose_shuffle(ShuffleSettings given, const BatchOrder& order) const {
-  if (given.window == ShuffleSettings::kAll || (given.window == 0 && slot_bytes == 0)) return {ShuffleSettings::kAll};
-  if (pieces) choose_for_pieces(*pieces, given, order);
-  if (given.window == 0)
-    given.window = std::max<std::int64_t>(1, slots_in(stream_bytes) / order.batch_size) * order.batch_size;
+// With the largest window that this many nodes hold, and its blocks.
+ShuffleSettings MemoryPlan::with_window(ShuffleSettings given, const BatchOrder& order, double nodes) const {
+  if (pieces) choose_for_pieces(*pieces, given, order, nodes);
+  if (given.window == 0) {
+    const auto slots = static_cast<std::int64_t>(nodes * static_cast<double>(slots_in(stream_bytes)));
+    given.window = std::max<std::int64_t>(1, slots / order.batch_size) * order.batch_size;
+  }
   if (given.block == 0) {
     // A chunk larger than the window is decoded many times in any case.
     given.block = block_rows <= given.window ? block_rows : ceil_div(given.window, kBlocksInLane);
   }
-  if (given.lanes > 0) return given;
-  // Ranks that share a lane of windows must each hold all its chunks, so the first few lanes are worth still more.
-  const std::int64_t blocks = window_blocks(given, order);
-  given.lanes =
-      choose_lanes(pieces ? std::max(blocks, std::min(2 * blocks, 2 * kBlocksInLane)) : blocks, order.batch_size);
   return given;
+}
+
+// By ranks that share a lane, and by those that take from another's in an epoch's short last batch.
+double MemoryPlan::share_read_again(const ShuffleSettings& shuffle, const BatchOrder& order) const {
+  const Source& source = widest->source();
+  const bool reads_rows_singly = !pieces && source.chunk_rows() == 1 && source.row_bytes() > kLargestGapBytes;
+  if (slot_bytes == 0 || source.supplier() != nullptr || reads_rows_singly) return 0;
+  const double each = draws_in_block(shuffle.block, order);
+  if (each <= 1) return 0;
+  const Lanes lanes(shuffle, order);
+  const std::int64_t blocks_in_lane = ceil_div(window_blocks(shuffle, order), lanes.count);
+  const std::int64_t last_size = order.samples % order.batch_size;
+  std::int64_t lanes_read = 0;
+  std::int64_t other_blocks = 0;
+  for (int rank = 0; rank < std::min<std::int64_t>(order.ranks, order.batch_size); ++rank) {
+    const Range own = lanes.under(share_of(order.batch_size, rank, order.ranks), order.batch_size);
+    lanes_read += own.size();
+    const Range last = share_of(last_size, rank, order.ranks);
+    if (last.size() == 0) continue;
+    const std::int64_t in_own =
+        std::min(last.end, lanes.start(own.end, last_size)) - std::max(last.begin, lanes.start(own.begin, last_size));
+    other_blocks +=
+        std::min(last.size() - std::max<std::int64_t>(in_own, 0), lanes.under(last, last_size).size() * blocks_in_lane);
+  }
+  return static_cast<double>(lanes_read) / static_cast<double>(lanes.count) - 1 +
+         static_cast<double>(other_blocks) * each / static_cast<double>(order.samples);
+}
+
+ShuffleSettings MemoryPlan::choose_shuffle(const ShuffleSettings& given, const BatchOrder& order, double nodes) const {
+  constexpr int kFewRanks = 4;
+  constexpr double kMostReadAgain = 0.25;
+  if (given.window == ShuffleSettings::kAll || (given.window == 0 && slot_bytes == 0)) return {ShuffleSettings::kAll};
+  ShuffleSettings common = with_window(given, order, 1);
+  if (given.lanes > 0 && !given.lanes_are_ranks) return common;
+  if (given.lanes == 0) {
+    // Ranks that share a lane of windows must each hold all its chunks, so the first few lanes are worth still more.
+    const std::int64_t blocks = window_blocks(common, order);
+    common.lanes =
+        choose_lanes(pieces ? std::max(blocks, std::min(2 * blocks, 2 * kBlocksInLane)) : blocks, order.batch_size);
+    if (order.ranks <= kFewRanks || share_read_again(common, order) <= kMostReadAgain) return common;
+  }
+
+  ShuffleSettings fitted = with_window(given, order, nodes);
+  fitted.lanes = given.lanes > 0 ? given.lanes : order.ranks;
+  fitted.lanes_are_ranks = true;
+  // No larger than the lanes need, so that the run can go on with fewer nodes.
+  const double needed = static_cast<double>(4 * kBlocksInLane * fitted.lanes) * draws_in_block(fitted.block, order);
+  const std::int64_t window = round_up(std::min<std::int64_t>(std::llround(needed), order.samples), order.batch_size);
+  fitted.window = std::clamp(window, common.window, fitted.window);
+  return fitted;
 }
 
 }  // namespace tutti::io

@@ -6,6 +6,7 @@
 #include "io/loader/piece_plan.h"
 #include "io/samples/batch_order.h"
 #include "io/samples/field.h"
+#include "runtime/comm/communicator.h"
 
 namespace tutti::io {
 
@@ -20,7 +21,11 @@ LoaderRoom fit_address_space(LoaderRoom wanted, std::size_t promised = 0);
 // How many of the wanted batches the address space has room for, and at least one.
 std::size_t fit_prefetch(const std::vector<Field>& fields, std::int64_t batch_samples, std::size_t wanted);
 
-// How a split divides a node's memory budget. It knows nothing of ranks, so the order may follow from it.
+// Collective. How many times a node's window the job can hold, going by the node with the largest part of a batch. 1
+// for ranks that do not talk to each other, since they must all choose alike.
+double nodes_of_room(const BatchOrder& order, Communicator& communicator);
+
+// How a split divides a node's memory budget.
 struct MemoryPlan {
   MemoryPlan(const std::vector<Field>& fields, std::int64_t samples, std::size_t budget);
 
@@ -33,8 +38,10 @@ struct MemoryPlan {
   std::size_t slot_bytes = 0;       // one sample of those; 0 if there is none
   std::optional<PiecePlan> pieces;  // if they are cut from regions
 
-  // Fills in the settings that are not given.
-  [[nodiscard]] ShuffleSettings choose_shuffle(ShuffleSettings given, const BatchOrder& order) const;
+  // Fills in the settings that are not given. They ignore the ranks, unless those would then read much of the data
+  // twice.
+  [[nodiscard]] ShuffleSettings choose_shuffle(const ShuffleSettings& given, const BatchOrder& order,
+                                               double nodes) const;
 
   // How many blocks a window mixes.
   [[nodiscard]] std::int64_t window_blocks(const ShuffleSettings& shuffle, const BatchOrder& order) const;
@@ -42,7 +49,9 @@ struct MemoryPlan {
  private:
   [[nodiscard]] double draws_in_block(std::int64_t rows, const BatchOrder& order) const;
   [[nodiscard]] std::int64_t slots_in(std::size_t bytes) const;
-  void choose_for_pieces(const PiecePlan& plan, ShuffleSettings& given, const BatchOrder& order) const;
+  void choose_for_pieces(const PiecePlan& plan, ShuffleSettings& given, const BatchOrder& order, double nodes) const;
+  [[nodiscard]] ShuffleSettings with_window(ShuffleSettings given, const BatchOrder& order, double nodes) const;
+  [[nodiscard]] double share_read_again(const ShuffleSettings& shuffle, const BatchOrder& order) const;
 };
 
 }  // namespace tutti::io

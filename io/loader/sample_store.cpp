@@ -12,6 +12,14 @@ namespace {
 constexpr std::int64_t kEnoughBlocks = 16;
 constexpr std::size_t kSharedBlockBytes = 64 << 10;
 
+// Collective. A launcher need not give a node neighbouring ranks.
+int ranks_on_earlier_nodes(Communicator& communicator) {
+  const RankPlace place = communicator.place();
+  std::vector<int> nodes(place.ranks, place.node);
+  communicator.gather(reinterpret_cast<std::byte*>(nodes.data()), sizeof(int));
+  return static_cast<int>(std::ranges::count_if(nodes, [&](int node) { return node < place.node; }));
+}
+
 }  // namespace
 
 SampleStore::SampleStore(const std::vector<Field>& fields, const BatchOrder& order, const Draws& draws,
@@ -36,7 +44,8 @@ SampleStore::SampleStore(const std::vector<Field>& fields, const BatchOrder& ord
   together(communicator, [&] {
     const ShuffleSettings& shuffle = settings.shuffle;
     if (order.shuffle && shuffle.window != ShuffleSettings::kAll) {
-      lanes_.emplace(order, draws.blocks(plan.widest->source().blocks(shuffle.block)), shuffle.lanes, shuffle.window);
+      lanes_.emplace(order, draws.blocks(plan.widest->source().blocks(shuffle.block)), Lanes(shuffle, order),
+                     shuffle.window);
     }
     if (supplier != nullptr) {
       start_supply(*supplier);
@@ -53,8 +62,8 @@ void SampleStore::cache(std::size_t field, const MemoryPlan& plan, Communicator&
   const RankPlace place = communicator.place();
   const std::size_t bytes = fields_[field].sample_bytes() * static_cast<std::size_t>(subset_.samples());
   std::byte* memory = communicator.share_on_node(bytes);
-  const int sharers = memory != nullptr ? place.local_ranks : 1;
-  const std::size_t taken = bytes * static_cast<std::size_t>(place.local_ranks / sharers);
+  const int users = memory != nullptr ? place.local_ranks : 1;  // of this cache
+  const std::size_t taken = bytes * static_cast<std::size_t>(place.local_ranks / users);
   // As a minimum over the job, so that all nodes are left with the same budget.
   const auto most_taken = static_cast<std::size_t>(communicator.maximum(static_cast<std::int64_t>(taken)));
   if (bytes_ + most_taken > room_) {
@@ -63,15 +72,30 @@ void SampleStore::cache(std::size_t field, const MemoryPlan& plan, Communicator&
         format_bytes(bytes), fields_[field].label()));
     return;
   }
+  // If there are several caches of the same files, each rank reads a share for all of them.
+  const bool is_passed_on = users < place.ranks && fields_[field].source().sharers().count == place.ranks;
+  const int readers = is_passed_on ? place.ranks : users;
+  const int reader = is_passed_on ? ranks_on_earlier_nodes(communicator) + place.local_rank : place.local_rank % users;
+  Range read_here;  // the bytes of this cache that come from the files
   together(communicator, [&] {
     if (memory == nullptr) memory = own_caches_[field].reserve(bytes);
     const BlockScan scan(fields_[field], subset_, settings_.threads, plan.reader_bytes / place.local_ranks);
-    scan.run(share_of(scan.blocks(), place.local_rank % sharers, sharers), scan.blocks(),
-             [&](std::int64_t /*task*/, FieldReader& reader, std::span<const WantedRow> rows) {
+    scan.run(share_of(scan.blocks(), reader, readers), scan.blocks(),
+             [&](std::int64_t /*task*/, FieldReader& field_reader, std::span<const WantedRow> rows) {
                LoadCost before_training;
-               reader.load(rows, memory, before_training);
+               field_reader.load(rows, memory, before_training);
              });
+    const auto first_byte_of = [&](int each) {
+      return scan.first_sample_of(share_of(scan.blocks(), each, readers).begin) *
+             static_cast<std::int64_t>(fields_[field].sample_bytes());
+    };
+    const int first = reader - place.local_rank % users;
+    read_here = {first_byte_of(first), first_byte_of(first + users)};
   });
+  if (is_passed_on) {
+    communicator.gather_parts(place.local_rank % users == 0 ? memory : nullptr, read_here);
+    communicator.barrier();
+  }
   places_[field].first = memory;
   places_[field].cached = true;
   bytes_ += most_taken;
@@ -124,12 +148,10 @@ std::size_t SampleStore::add_piece_cache(StreamPlan& stream, const MemoryPlan& p
   bool holds_window = 1.0625 * pieces.all_bytes() <= most;
   if (!holds_window && stream.lanes && bytes + 1.0625 * static_cast<double>(wanted * batch_bytes) > all) {
     const ShuffleSettings& shuffle = settings_.shuffle;
-    const std::int64_t lanes = std::min(shuffle.lanes, order_.batch_size);
-    const Range share = order_.local_batch(0);
-    const std::int64_t own_lanes =
-        (share.end - 1) * lanes / order_.batch_size - share.begin * lanes / order_.batch_size + 1;
+    const Lanes lanes(shuffle, order_);
+    const std::int64_t own_lanes = lanes.under(order_.local_batch(0), order_.batch_size).size();
     const auto blocks = static_cast<double>(std::max<std::int64_t>(plan.window_blocks(shuffle, order_), 1) * own_lanes);
-    holds_window = blocks / static_cast<double>(lanes) * pieces.block_bytes(shuffle.block) <= most;
+    holds_window = blocks / static_cast<double>(lanes.count) * pieces.block_bytes(shuffle.block) <= most;
   }
   if (holds_window) {
     bytes = std::min(most, 1.0625 * pieces.all_bytes() + kLeast);
@@ -175,7 +197,8 @@ void SampleStore::start_stream(const MemoryPlan& plan, RankPlace place) {
     stream.readers = fit_readers(stream.fields, {threads, block_rows}, own_reader_bytes);
     reading = reader_bytes(stream.fields, stream.readers.most_rows) * stream.readers.threads;
   }
-  if (!settings_.is_training) stream.lanes.emplace(order_, std::vector<std::int64_t>{}, order_.ranks, order_.samples);
+  if (!settings_.is_training)
+    stream.lanes.emplace(order_, std::vector<std::int64_t>{}, Lanes({.lanes = order_.ranks}, order_), order_.samples);
 
   const auto fitting = std::max<std::int64_t>(1, static_cast<std::int64_t>(room / slot_bytes / node_share));
   stream.window_batches = std::min(wanted, fitting - fitting / 16);
@@ -207,11 +230,11 @@ void SampleStore::note_slow_shuffle(const StreamPlan& stream, const MemoryPlan& 
             : "Raise data.memory, leave data.shuffle_window and data.shuffle_block on auto, or store smaller chunks";
     decodes_again_ = true;
     notes_.push_back(fmt::format("each chunk is decoded several times an epoch, which is slow. {}", remedy));
-  } else if (in_chunks && stream.lanes && shuffle.lanes < order_.ranks) {
+  } else if (in_chunks && stream.lanes && shuffle.lanes < std::min<std::int64_t>(order_.ranks, order_.batch_size)) {
     notes_.push_back(
-        fmt::format("data.shuffle_lanes is {}, so several of the {} ranks decode each chunk. Raise it or data.memory "
-                    "if ETL is high",
-                    shuffle.lanes, order_.ranks));
+        fmt::format("data.{} is {}, so several of the {} ranks decode each chunk. If ETL is high, start a new run with "
+                    "data.shuffle_ranks: {}, or with more data.memory",
+                    shuffle.lanes_key(), shuffle.lanes, order_.ranks, order_.ranks));
   }
   const std::int64_t window_blocks = stream.lanes ? plan.window_blocks(shuffle, order_) : kEnoughBlocks;
   if (window_blocks < kEnoughBlocks && shuffle.window < order_.samples) {

@@ -38,12 +38,13 @@ Split::Split(Split&& other) noexcept = default;
 Split::~Split() = default;
 
 std::size_t Split::prepare(Communicator& communicator, std::size_t budget) {
+  const double nodes = nodes_of_room(order_, communicator);
   together(communicator, [&] {
     if (order_.shuffle) {
       const bool is_supplied = fields_.front().source().supplier() != nullptr;
       if (is_supplied && settings_.shuffle.window == 0) settings_.shuffle.window = ShuffleSettings::kAll;
       settings_.shuffle =
-          MemoryPlan(fields_, order_.samples, settings_.memory).choose_shuffle(settings_.shuffle, order_);
+          MemoryPlan(fields_, order_.samples, settings_.memory).choose_shuffle(settings_.shuffle, order_, nodes);
     }
     augmenter_.prepare(fields_);
   });

@@ -103,6 +103,29 @@ Names texts_of_share(const Split& split, std::size_t index, RankPlace place) {
   return names;
 }
 
+// Collective. Most ranks have found the same names, so each offers only some of those that are still unknown, from a
+// place of its own, until none is left.
+Names texts_of_job(const Names& own, const Field& field, Communicator& communicator) {
+  constexpr std::size_t kBytesInRound = 16 << 20;
+  const RankPlace place = communicator.place();
+  std::vector<std::string> left(own.begin(), own.end());
+  std::ranges::rotate(left, left.begin() + std::ssize(left) * place.rank / place.ranks);
+  Names all(naturally_before);
+  while (communicator.any(!left.empty())) {
+    std::string offer;
+    auto next = left.begin();
+    while (next != left.end() && offer.size() <= kBytesInRound / place.ranks) offer += *next++ + '\0';
+    left.erase(left.begin(), next);
+    for (const std::string& each : gather_texts(communicator, offer)) {
+      std::istringstream list(each);
+      for (std::string name; std::getline(list, name, '\0');) all.insert(name);
+    }
+    together(communicator, [&] { check_count(all, field); });
+    std::erase_if(left, [&](const std::string& name) { return all.contains(name); });
+  }
+  return all;
+}
+
 }  // namespace
 
 // The tasks are cut and added up in a way that ignores the ranks. Each is one rank's, so their exchange adds zeros.
@@ -147,14 +170,9 @@ Moments measure_moments(const Split& split, std::size_t field, Communicator& com
 }
 
 std::vector<std::string> find_class_names(const Split& split, std::size_t field, Communicator& communicator) {
-  const RankPlace place = communicator.place();
-  std::string own;
-  together(communicator, [&] { own = join(texts_of_share(split, field, place), {"\0", 1}); });
-  Names texts(naturally_before);
-  for (int rank = 0; rank < place.ranks; ++rank) {
-    std::istringstream list(communicator.broadcast(own, rank));
-    for (std::string name; std::getline(list, name, '\0');) texts.insert(name);
-  }
+  Names own(naturally_before);
+  together(communicator, [&] { own = texts_of_share(split, field, communicator.place()); });
+  const Names texts = texts_of_job(own, split.fields()[field], communicator);
 
   std::vector<std::string> names;
   together(communicator, [&] {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "io/files/file_list.h"
+#include "io/formats/arrays/plain_file.h"
 #include "io/formats/reader/open.h"
 #include "io/samples/column_reader.h"
 #include "io/samples/time_gaps.h"
@@ -47,7 +48,8 @@ Part with_steps(Part part, const FieldSpec& spec) {
 
 class FileSurvey {
  public:
-  FileSurvey(const std::string& path, std::int64_t number) : file_(open_array_file(path)), number_(number) {}
+  FileSurvey(const std::string& path, std::int64_t number)
+      : file_(open_array_file(path)), stamp_(stamp_of(path)), number_(number) {}
 
   // Gives the number of rows, groups or files.
   std::int64_t add_parts(const FieldSpec& spec, const VariableSpec& variable, std::vector<Part>& parts) {
@@ -115,6 +117,7 @@ class FileSurvey {
   StoredArray describe(const std::string& name, const FieldSpec& spec, const VariableSpec& variable,
                        bool is_one_sample) {
     StoredArray array = file_->describe(name, variable.member, is_one_sample);
+    array.stamp = stamp_;
     if (!array.is_ragged()) return array;
     if (spec.pad_to == 0) {
       reject("{} is ragged: its rows have lengths of their own. Set {}.pad_to to the longest", array.label(), spec.key);
@@ -147,6 +150,7 @@ class FileSurvey {
     for (const VirtualPiece& piece : *pieces) {
       Part part{open_array_file(piece.path)->describe(piece.name, whole.array.member, !piece.rows),
                 piece.rows ? whole.axis : std::nullopt, piece.rows.value_or(Range{0, 1})};
+      part.array.stamp = stamp_of(piece.path);
       part.array.packing = whole.array.packing;
       part.array.record.scalar.kind = whole.array.record.scalar.kind;
       parts.push_back(with_steps(std::move(part), spec));
@@ -175,6 +179,7 @@ class FileSurvey {
   }
 
   std::unique_ptr<ArrayFile> file_;
+  std::uint64_t stamp_;  // once it is open: until then, NFS may answer from its cache
   std::int64_t number_;
   std::vector<Described> described_;
   std::vector<Described> lead_;
@@ -188,8 +193,19 @@ std::vector<std::size_t> number_variables(const std::vector<FieldSpec>& specs) {
   return firsts;
 }
 
+std::vector<const ColumnSpec*> columns_in(const SampleRules& rules) {
+  std::vector<const ColumnSpec*> columns;
+  columns.reserve(rules.where.size() + 2);
+  for (const Condition& condition : rules.where) columns.push_back(&condition.column);
+  if (rules.by) columns.push_back(&*rules.by);
+  if (rules.weights) columns.push_back(&*rules.weights);
+  return columns;
+}
+
 void add_columns(FileSurvey& file, const FileSet& set, const SampleRules& rules, RuleColumns& columns) {
-  const auto holds = [&](const ColumnSpec& column) { return std::ranges::count(set.columns, &column) > 0; };
+  const auto holds = [&, all = columns_in(rules)](const ColumnSpec& column) {
+    return std::ranges::any_of(set.columns, [&](std::size_t index) { return all[index] == &column; });
+  };
   for (std::size_t index = 0; index < rules.where.size(); ++index) {
     const Condition& condition = rules.where[index];
     if (!holds(condition.column)) continue;
@@ -269,15 +285,14 @@ std::vector<FileSet> list_files(const std::vector<std::vector<std::string>>& ent
       return std::pair(specs[field].is_constant, !is_timed(specs[field], specs));
     });
   }
-  const auto place = [&](const ColumnSpec& column) { set_holding(column, sets, specs).columns.push_back(&column); };
-  for (const Condition& condition : rules.where) place(condition.column);
-  if (rules.by) place(*rules.by);
-  if (rules.weights) place(*rules.weights);
+  for (std::size_t index = 0; const ColumnSpec* column : columns_in(rules)) {
+    set_holding(*column, sets, specs).columns.push_back(index++);
+  }
   return sets;
 }
 
 Findings survey_share(const std::vector<FileSet>& sets, const std::vector<FieldSpec>& specs, const SampleRules& rules,
-                      int share, int shares) {
+                      Sharers sharers) {
   const std::vector<std::size_t> first_variable = number_variables(specs);
   const bool has_windows = std::ranges::any_of(rules.steps, [](std::int64_t step) { return step != 0; });
   Findings found;
@@ -287,7 +302,7 @@ Findings survey_share(const std::vector<FileSet>& sets, const std::vector<FieldS
     const FieldSpec& lead = specs[set.fields.front()];
     std::vector<std::int64_t>& units = found.units.emplace_back();
     auto* clock = has_windows && is_timed(lead, specs) ? &found.columns.clocks.emplace_back() : nullptr;
-    const Range files = share_of(std::ssize(set.files), share, shares);
+    const Range files = share_of(std::ssize(set.files), sharers.index, sharers.count);
     for (std::int64_t index = files.begin; index < files.end; ++index) {
       const auto label = [&](const std::string& name) {
         return fmt::format("'{}', dataset '{}'", set.files[index], name);

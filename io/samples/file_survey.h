@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "io/samples/listing.h"
-#include "io/samples/part.h"
+#include "io/samples/source.h"
 
 namespace tutti::io {
 
@@ -12,7 +12,7 @@ namespace tutti::io {
 struct FileSet {
   std::vector<std::string> files;
   std::vector<std::size_t> fields;
-  std::vector<const ColumnSpec*> columns;
+  std::vector<std::size_t> columns;  // counted through the conditions, `by` and `weights`
 };
 
 // What some of a split's files hold. Those of the next files can be appended to each list.
@@ -28,9 +28,9 @@ struct Findings {
 std::vector<FileSet> list_files(const std::vector<std::vector<std::string>>& entries,
                                 const std::vector<FieldSpec>& specs, const SampleRules& rules);
 
-// Opens one of `shares` equal parts of each set.
+// Opens this rank's share of each set.
 Findings survey_share(const std::vector<FileSet>& sets, const std::vector<FieldSpec>& specs, const SampleRules& rules,
-                      int share, int shares);
+                      Sharers sharers);
 
 [[noreturn]] void reject_counts(const std::string& first, std::int64_t first_count, const std::string& second,
                                 std::int64_t second_count);

@@ -15,6 +15,9 @@ void transfer(Copy& copy, T& value) {
     auto& [parts, units, columns] = value;
     auto& [clocks, conditions, groups, weights] = columns;
     each(parts, units, clocks, conditions, groups, weights);
+  } else if constexpr (std::is_same_v<T, FileSet>) {
+    auto& [files, fields, columns] = value;
+    each(files, fields, columns);
   } else if constexpr (std::is_same_v<T, Part>) {
     auto& [array, axis, rows, step_axis] = value;
     array.for_each_member(each);
@@ -32,20 +35,28 @@ void transfer(Copy& copy, T& value) {
   }
 }
 
-}  // namespace
-
-std::string encode_findings(Findings findings) {
+template <class T>
+std::string to_bytes(T value) {
   std::string bytes;
-  auto write = [&](const void* value, std::size_t size) { bytes.append(static_cast<const char*>(value), size); };
-  transfer(write, findings);
+  auto write = [&](const void* part, std::size_t size) { bytes.append(static_cast<const char*>(part), size); };
+  transfer(write, value);
   return bytes;
 }
 
-Findings decode_findings(std::string_view bytes) {
-  Findings findings;
-  auto read = [&](void* value, std::size_t size) { bytes.remove_prefix(bytes.copy(static_cast<char*>(value), size)); };
-  transfer(read, findings);
-  return findings;
+template <class T>
+T from_bytes(std::string_view bytes) {
+  T value;
+  auto read = [&](void* part, std::size_t size) { bytes.remove_prefix(bytes.copy(static_cast<char*>(part), size)); };
+  transfer(read, value);
+  return value;
 }
+
+}  // namespace
+
+std::string encode_files(std::vector<FileSet> sets) { return to_bytes(std::move(sets)); }
+std::vector<FileSet> decode_files(std::string_view bytes) { return from_bytes<std::vector<FileSet>>(bytes); }
+
+std::string encode_findings(Findings findings) { return to_bytes(std::move(findings)); }
+Findings decode_findings(std::string_view bytes) { return from_bytes<Findings>(bytes); }
 
 }  // namespace tutti::io

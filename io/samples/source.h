@@ -12,6 +12,13 @@ namespace tutti::io {
 
 struct Supplier;
 
+// The ranks that see the same files, and divide the work on them: all of a job's, those of a node with its own copies,
+// or one alone.
+struct Sharers {
+  int index = 0;  // this rank's
+  int count = 1;
+};
+
 // Where a field's samples are stored. Its rows are the samples of the list, which all of a split's sources share.
 class Source {
  public:
@@ -20,6 +27,7 @@ class Source {
     std::shared_ptr<const SampleList> samples;
     std::optional<RowOwners> owners;  // if a frame serves many anchors: those of its trajectory or its file
     bool is_cut = false;              // a sample is regions of frames, and not simply one frame
+    Sharers sharers;
   };
 
   explicit Source(Layout layout);
@@ -31,6 +39,7 @@ class Source {
 
   [[nodiscard]] const std::vector<Variable>& variables() const { return layout_->variables; }
   [[nodiscard]] const SampleList& samples() const { return *samples_; }
+  [[nodiscard]] Sharers sharers() const { return layout_->sharers; }
   [[nodiscard]] bool is_cut() const { return layout_->is_cut; }
   [[nodiscard]] bool has_frame_for_each_anchor() const { return !layout_->owners; }
   // The size of its patches; empty if it has none.

@@ -1,8 +1,9 @@
 #include "io/samples/survey.h"
 
 #include <algorithm>
-#include <filesystem>
+#include <functional>
 
+#include "io/formats/arrays/plain_file.h"
 #include "io/samples/findings_codec.h"
 #include "io/samples/patch_grid.h"
 #include "runtime/base/error.h"
@@ -112,7 +113,7 @@ std::vector<Source::Layout> lay_out(Findings& found, const std::vector<FileSet>&
 }
 
 Sources make_sources(Findings found, const std::vector<FileSet>& sets, const std::vector<FieldSpec>& specs,
-                     const SampleRules& rules) {
+                     const SampleRules& rules, Sharers sharers) {
   const auto list = std::make_shared<SampleList>();
   list->rules = rules;
   list->trajectories = common_trajectories(found, specs);
@@ -123,6 +124,7 @@ Sources make_sources(Findings found, const std::vector<FileSet>& sets, const std
   std::vector<Source> whole;
   for (Source::Layout& layout : layouts) {
     layout.samples = list;
+    layout.sharers = sharers;
     whole.emplace_back(std::move(layout));
   }
   if (rules.patches) list->extents = find_patch_grid(whole, specs, *rules.patches);
@@ -144,37 +146,72 @@ void add_foreground(FileEntries& entries, std::vector<FieldSpec>& specs, const S
   specs.push_back(rules.patches->foreground->field);
 }
 
+// Equal on ranks that see the very same files, going by one file from each of a few folders. A reader refuses any other
+// file that is not the one surveyed.
+std::uint64_t view_of(const std::vector<FileSet>& sets) {
+  constexpr std::size_t kMostFolders = 8;
+  const auto folder_of = [](std::string_view path) { return path.substr(0, path.rfind('/') + 1); };
+  std::vector<std::uint64_t> identities;
+  for (const FileSet& set : sets) {
+    std::vector<std::string_view> firsts;
+    std::ranges::unique_copy(std::vector<std::string_view>(set.files.begin(), set.files.end()),
+                             std::back_inserter(firsts), {}, folder_of);
+    const std::size_t count = std::min(firsts.size(), kMostFolders);
+    for (std::size_t i = 0; i < count; ++i) {
+      const std::string path(firsts[i * (firsts.size() - 1) / std::max<std::size_t>(count - 1, 1)]);
+      identities.push_back(identity_of(path.c_str(), {}));
+    }
+  }
+  return stable_hash(join(identities));
+}
+
+// Collective. Rank 0 lists the files. If not all ranks see those, each lists its own: copies may have other names, and
+// other addresses inside.
+Sharers find_files(std::vector<FileSet>& sets, const std::function<std::vector<FileSet>()>& list,
+                   Communicator& communicator) {
+  const RankPlace place = communicator.place();
+  std::string listed;
+  on_first_rank(communicator, [&] { listed = encode_files(list()); });
+  sets = decode_files(communicator.broadcast(std::move(listed), 0));
+  std::vector<std::uint64_t> views(place.ranks);
+  views[place.rank] = view_of(sets);
+  communicator.gather(reinterpret_cast<std::byte*>(views.data()), sizeof(std::uint64_t));
+  if (std::ranges::count(views, views[0]) == place.ranks) return {place.rank, place.ranks};
+
+  std::string view;
+  together(communicator, [&] {
+    if (place.rank > 0) sets = list();
+    view = fmt::format("{} {}", view_of(sets), stable_hash(encode_files(sets)));
+  });
+  const bool is_shared = std::ranges::count(communicator.gather_on_node(view), view) == place.local_ranks;
+  return is_shared ? Sharers{place.local_rank, place.local_ranks} : Sharers{};
+}
+
 }  // namespace
 
 Sources survey(FileEntries entries, std::vector<FieldSpec> specs, const SampleRules& rules) {
   add_foreground(entries, specs, rules);
   const std::vector<FileSet> sets = list_files(entries, specs, rules);
-  return make_sources(survey_share(sets, specs, rules, 0, 1), sets, specs, rules);
+  return make_sources(survey_share(sets, specs, rules, {}), sets, specs, rules, {});
 }
 
-// Not across nodes: each may have copies of its own, with other addresses inside.
 Sources survey(FileEntries entries, std::vector<FieldSpec> specs, const SampleRules& rules,
                Communicator& communicator) {
   add_foreground(entries, specs, rules);
-  const RankPlace place = communicator.place();
   std::vector<FileSet> sets;
-  std::string view;
-  together(communicator, [&] {
-    sets = list_files(entries, specs, rules);
-    view = std::filesystem::current_path();
-    for (const FileSet& set : sets) view += fmt::format(" {}", stable_hash(join(set.files)));
-  });
-  const bool same_view = std::ranges::count(communicator.gather_on_node(view), view) == place.local_ranks;
-  const int shares = same_view ? place.local_ranks : 1;
+  const Sharers sharers = find_files(
+      sets, [&] { return list_files(entries, specs, rules); }, communicator);
   Findings found;
-  together(communicator, [&] { found = survey_share(sets, specs, rules, place.local_rank % shares, shares); });
-  if (shares > 1) {
-    for (const std::string& bytes : communicator.gather_on_node(encode_findings(std::exchange(found, {})))) {
+  together(communicator, [&] { found = survey_share(sets, specs, rules, sharers); });
+  if (sharers.count > 1) {
+    const std::string own = encode_findings(std::exchange(found, {}));
+    const bool is_job = sharers.count == communicator.place().ranks;
+    for (const std::string& bytes : is_job ? gather_texts(communicator, own) : communicator.gather_on_node(own)) {
       found.append(decode_findings(bytes));
     }
   }
   Sources sources;
-  together(communicator, [&] { sources = make_sources(std::move(found), sets, specs, rules); });
+  together(communicator, [&] { sources = make_sources(std::move(found), sets, specs, rules, sharers); });
   return sources;
 }
 

@@ -15,7 +15,7 @@ using FileEntries = std::vector<std::vector<std::string>>;
 // Rejects fields that differ in their number of samples.
 Sources survey(FileEntries entries, std::vector<FieldSpec> specs, const SampleRules& rules);
 
-// Collective. Each of a node's ranks opens a share of the files.
+// Collective. The ranks that see the same files each open a share of them.
 Sources survey(FileEntries entries, std::vector<FieldSpec> specs, const SampleRules& rules, Communicator& communicator);
 
 }  // namespace tutti::io

@@ -73,6 +73,19 @@ def test_ranks_divide_each_batch_and_resume_on_another_count(data, storage):
     assert [(len(share[-1]["row"]), ranks[0].batch_samples) for share in shares] == [(1, 1), (0, 1), (0, 1)]
 
 
+def test_a_state_brings_the_lanes_that_were_fitted_to_its_ranks(data):
+    data |= {"memory": "8KiB", "batch_size": 5}
+    ranks = [tutti.Loader(data, rank=rank, ranks=5) for rank in range(5)]
+    wanted = [joined(parts) for parts in zip(*ranks, strict=True)]
+    ranks[0].set_epoch(0)
+    next(iter(ranks[0]))
+    state = ranks[0].state_dict()
+    assert state["order"]["shuffle_ranks"] == 5
+    alone = tutti.Loader(data)
+    alone.load_state_dict(state)
+    assert_same(list(alone), wanted[1:])
+
+
 @pytest.mark.parametrize(
     ("variables", "place"),
     [

@@ -56,6 +56,13 @@ def test_an_interrupted_run_of_the_first_release_reaches_that_releases_weights(t
     assert changes(run) == []
 
 
+def test_a_stored_streamed_run_keeps_its_order_on_ranks_that_would_get_another(tutti):
+    """The program that wrote it knew no `shuffle_ranks`. Its files must never change."""
+    shutil.copytree(FORMATS / "streamed-1", tutti.folder, dirs_exist_ok=True)
+    result = tutti("train", "job.yaml", ranks=5, env={"OMPI_MCA_mpi_yield_when_idle": "1"}).assert_done()
+    assert_close(Run(result, tutti.folder / "out").weights, Run(None, tutti.folder / "expected").weights, 1e-11)
+
+
 @pytest.mark.parametrize("name", ["gradients", "replicas"])
 def test_a_run_of_the_first_release_predicts_what_that_release_did(tutti, name):
     copy_stored_run(tutti, name)

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "io/formats/hdf5/filters.h"
+#include "io/loader/memory_plan.h"
 #include "io/loader/split.h"
 #include "runtime/math/random.h"
 #include "tests/trainer/small_run.h"
@@ -233,6 +234,7 @@ TEST_CASE(
     io::BatchOrder order{.batch_size = 1 + dice.below(10), .shuffle = true, .seed = seed};
     io::LoadSettings settings = settings_with(rows * kRowBytes / 3);
     if (dice.one_in(2)) settings.shuffle = {1 + dice.below(rows), 1 + dice.below(40), 1 + dice.below(12)};
+    settings.shuffle.lanes_are_ranks = settings.shuffle.lanes > 0 && seed % 2 == 0;
     if (dice.one_in(8)) settings.shuffle.window = io::ShuffleSettings::kAll;
     Loader cached(path, {}, order, settings, kAmpleMemory, held_out);
     const Values epoch = row_numbers(cached.epoch(1));
@@ -292,6 +294,50 @@ TEST_CASE("the ranks of a job decode each chunk about once an epoch, and every w
     }
     CHECK(decoded >= kEpochs * kRows / kChunkRows);
     CHECK(decoded <= kEpochs * kRows / kChunkRows * 6 / 5);
+  }
+}
+
+// How often a job loads each block in an epoch. It reads no file.
+double loads_of_each_block(const io::Source& source, io::BatchOrder order, const io::ShuffleSettings& shuffle) {
+  const std::vector<std::int64_t> blocks = source.blocks(shuffle.block);
+  io::LaneOrder lanes(order, blocks, {shuffle, order}, shuffle.window);
+  std::vector<std::pair<int, std::int64_t>> last_load(blocks.size(), {-1, 0});  // by a rank, for a window
+  std::vector<bool> seen(order.samples);
+  std::int64_t loads = 0;
+  for (order.rank = 0; order.rank < order.ranks; ++order.rank) {
+    for (std::int64_t batch = 0; batch < order.batches_per_epoch(); ++batch) {
+      const std::pair load(order.rank, lanes.window_of(batch).begin);
+      const Range share = order.local_batch(batch);
+      for (std::int64_t position = share.begin; position < share.end; ++position) {
+        const std::int64_t sample = lanes.sample_at(position);
+        seen.at(sample) = true;
+        loads += std::exchange(last_load[sample / shuffle.block], load) != load ? 1 : 0;
+      }
+    }
+  }
+  CHECK(std::ranges::count(seen, true) == order.samples);
+  return static_cast<double>(loads) / static_cast<double>(blocks.size() - 1);
+}
+
+TEST_CASE("a thousand ranks load each block about once, whether or not they divide the batches") {
+  constexpr std::int64_t kRows = 403'200;
+  constexpr std::int64_t kValues = 32'768;
+  constexpr std::int64_t kRanksOnNode = 4;
+  io::Part part{{}, 0, {0, kRows}};
+  part.array.shape = part.array.extent = {kRows, kValues};
+  part.array.chunk = {16, kValues};
+  part.array.record = {{io::Scalar::Kind::floating, false, 4}, 4};
+  std::vector<io::Field> fields{{std::make_shared<const io::Source>(std::vector{part}), {}}};
+  fields[0].set_use({DType::f32});
+  const io::MemoryPlan plan(fields, kRows, std::size_t{7} << 29U);
+  const io::ShuffleSettings alone = plan.choose_shuffle({}, {kRows, 8192, true}, 1);
+  for (const int ranks : {16, 1000, 1024}) {
+    CAPTURE(ranks);
+    const io::BatchOrder order{kRows, 8192, true, 0, 0, ranks};
+    const io::ShuffleSettings shuffle = plan.choose_shuffle({}, order, ranks / kRanksOnNode);
+    CHECK(loads_of_each_block(fields[0].source(), order, shuffle) < 1.2);
+    CHECK((shuffle.lanes == alone.lanes && shuffle.window == alone.window) == (ranks == 16));
+    CHECK(shuffle.window <= alone.window * ranks / kRanksOnNode);
   }
 }
 

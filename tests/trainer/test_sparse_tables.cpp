@@ -53,7 +53,7 @@ train: {epochs: 2}
 
   // Gives the table.
   std::vector<double> train(Communicator& communicator, Device& device) {
-    Session run(spec_, communicator, device);
+    Session run(spec_, communicator, device, survey_data(spec_.data));  // the partner surveys nothing
     run.prepare();
     run.train({});
     step_bytes = run.plan().bytes[Region::arena] + run.plan().gradient_bytes();

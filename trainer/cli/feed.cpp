@@ -84,7 +84,8 @@ nlohmann::json describe_feed(const DataFeed& feed, const BatchSlots& slots) {
             {"shuffle", order.shuffle},
             {"shuffle_window", shuffle.window},
             {"shuffle_block", shuffle.block},
-            {"shuffle_lanes", shuffle.lanes}}}};
+            {"shuffle_lanes", shuffle.lanes_are_ranks ? 0 : shuffle.lanes},
+            {"shuffle_ranks", shuffle.lanes_are_ranks ? shuffle.lanes : 0}}}};
 }
 
 // Slurm warns all of a job's processes, and what follows is up to the reader. If that is killed, this one should not go

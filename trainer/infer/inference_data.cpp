@@ -80,7 +80,7 @@ InferenceData::InferenceData(const InferenceModel& model, const DataRequest& req
   });
   sources_ = io::survey(entries_, specs_, rules_of(data, request, specs_), communicator);
   check_imports(data, sources_, communicator);
-  files_ = io::FileWatch(sources_, communicator.place());
+  files_ = io::FileWatch(sources_);
 
   const std::int64_t rows = sources_[0]->rows();
   const bool is_same = communicator.minimum(rows) == communicator.maximum(rows);

@@ -95,9 +95,10 @@ class Job {
     together(communicator_, [&] { files_.check(); });
     files_.keep_streamed(session_->data().splits());
     if (spec_.sync.max_share) settle_period();
-    together(communicator_, [&] {
+    on_first_rank(communicator_, [&] {
       run_file_ = to_yaml(resolved_document(session_->resolved(), session_->data(), imports_, conventions_));
     });
+    run_file_ = communicator_.broadcast(run_file_, 0);
     SavedState state(session_->plan(), session_->replica(), communicator_);
     if (start_.iteration > 0) {
       report_phase(RankPhase::reading_checkpoint);
@@ -162,7 +163,7 @@ class Job {
     io::Sources all = sources.train;
     all.insert(all.end(), sources.validation.begin(), sources.validation.end());
     for (const io::Sources& extra : sources.extra_validation) all.insert(all.end(), extra.begin(), extra.end());
-    files_ = io::FileWatch(all, communicator_.place());
+    files_ = io::FileWatch(all);
     session_ = std::make_unique<Session>(spec_, communicator_, *opened_.device, sources,
                                          Resumption{start_, earlier_batch_size_});
     require_same(communicator_, data_layout(session_->data()), "the size or type of the data");
@@ -170,8 +171,7 @@ class Job {
     session_->measure_data();
     require_same(communicator_, data_layout(session_->data()), "the size or type of the data");
     imports_ = check_imports(session_->data(), communicator_);
-    together(communicator_, [&] { data_signature_ = io::fingerprint(session_->data().train()); });
-    require_same(communicator_, data_signature_, "the training data");
+    data_signature_ = io::common_fingerprint(session_->data().train(), communicator_);
   }
 
   // A resumed run keeps those of its first job.

@@ -88,9 +88,12 @@ io::ShuffleSettings read_shuffle(const Setting& data) {
     const auto setting = data.find(key);
     if (!setting || setting->is("auto")) return 0;
     if (key == "shuffle_window" && setting->is("all")) return io::ShuffleSettings::kAll;
-    return setting->integer(1, key == "shuffle_lanes" ? 1 << 20 : kMaxElements);
+    return setting->integer(1, key == "shuffle_lanes" || key == "shuffle_ranks" ? 1 << 20 : kMaxElements);
   };
-  return {count("shuffle_window"), count("shuffle_block"), count("shuffle_lanes")};
+  const std::int64_t lanes = count("shuffle_lanes");
+  const std::int64_t ranks = count("shuffle_ranks");
+  if (lanes > 0 && ranks > 0) data.at("shuffle_ranks").complain("takes the place of shuffle_lanes. Set one to auto");
+  return {count("shuffle_window"), count("shuffle_block"), lanes + ranks, ranks > 0};
 }
 
 // A stored run that records its rows but no split_seed drew them with its seed.
@@ -118,15 +121,15 @@ EarlierData read_earlier_data(const Setting& data, const std::vector<std::string
 }  // namespace
 
 void allow_data_keys(const Setting& data) {
-  data.allow({"train",           "validation",    "samples",
-              "groups",          "input",         "target",
-              "fields",          "batch_size",    "batch_size_per_rank",
-              "augment",         "shuffle",       "shuffle_window",
-              "shuffle_block",   "shuffle_lanes", "memory",
-              "threads",         "prefetch",      "sample_shapes",
-              "split_rows",      "split_seed",    "imported",
-              "patches",         "sampling",      "conventions",
-              "extra_validation"});
+  data.allow({"train",         "validation",      "samples",
+              "groups",        "input",           "target",
+              "fields",        "batch_size",      "batch_size_per_rank",
+              "augment",       "shuffle",         "shuffle_window",
+              "shuffle_block", "shuffle_lanes",   "shuffle_ranks",
+              "memory",        "threads",         "prefetch",
+              "sample_shapes", "split_rows",      "split_seed",
+              "imported",      "patches",         "sampling",
+              "conventions",   "extra_validation"});
 }
 
 DataSpec read_data(const Setting& data, std::vector<io::FieldSpec> fields, const std::vector<std::string>& names,

@@ -4,11 +4,23 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 
+#include "runtime/base/error.h"
 #include "runtime/base/text.h"
 
 namespace tutti::io {
+namespace {
+
+// Without the device, which each node numbers in its own way.
+std::uint64_t stamp_in(const struct stat& file) {
+  const std::array<std::int64_t, 4> facts{static_cast<std::int64_t>(file.st_ino), file.st_size, file.st_mtim.tv_sec,
+                                          file.st_mtim.tv_nsec};
+  return stable_hash({reinterpret_cast<const char*>(facts.data()), sizeof facts});
+}
+
+}  // namespace
 
 // Opening a pipe would otherwise wait for its writer.
 PlainFile::PlainFile(const char* path) : descriptor_(open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {}
@@ -33,11 +45,26 @@ void PlainFile::read(std::int64_t offset, std::span<std::byte> destination) cons
   }
 }
 
+// No copy can be given its original's ctime.
 std::uint64_t identity_of(const char* path, std::span<const std::byte> place) {
   struct stat file {};
   if (stat(path, &file) != 0) return 0;
-  return stable_hash(fmt::format("{} {} {}", file.st_dev, file.st_ino,
+  return stable_hash(fmt::format("{} {} {} {}", stamp_in(file), file.st_ctim.tv_sec, file.st_ctim.tv_nsec,
                                  std::string_view(reinterpret_cast<const char*>(place.data()), place.size())));
+}
+
+std::uint64_t stamp_of(const std::string& path) {
+  struct stat file {};
+  return stat(path.c_str(), &file) == 0 || errno == ENOENT ? stamp_in(file) : 0;
+}
+
+void require_stamp(const std::string& path, std::uint64_t stamp) {
+  if (stamp == 0) return;
+  if (const std::uint64_t now = stamp_of(path); now == stamp || now == 0) return;
+  reject(
+      "the data file '{}' was changed, replaced or removed while it was being read, or is another file on another "
+      "node. Leave data files alone while they are in use, and copy all of them to the nodes or none",
+      path);
 }
 
 }  // namespace tutti::io

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <span>
 #include <stdexcept>
+#include <string>
 #include <utility>
 
 namespace tutti::io {
@@ -39,8 +40,16 @@ class PlainFile {
   int descriptor_ = -1;
 };
 
-// Equal on one node for all the paths that lead to one place in a file or a folder. 0 if it cannot be told.
+// Equal for all the paths that lead to one place in a file or a folder, on all the nodes that share it. 0 if it cannot
+// be told.
 std::uint64_t identity_of(const char* path, std::span<const std::byte> place);
+
+// Changes when a file is written to, replaced or removed, and is equal on all the nodes that share the file. 0 if the
+// file system does not say.
+std::uint64_t stamp_of(const std::string& path);
+
+// Rejects a file that no longer has this stamp, unless that is 0. Allocates nothing otherwise.
+void require_stamp(const std::string& path, std::uint64_t stamp);
 
 // An unsigned number of up to eight bytes.
 inline std::uint64_t big_endian(std::span<const std::byte> bytes) {

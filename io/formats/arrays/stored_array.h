@@ -55,7 +55,8 @@ struct StoredArray {
   std::string file;  // or a Zarr store's folder
   std::string name;
   std::string member;          // of a compound type
-  std::uint64_t identity = 0;  // equal on one node for all paths and links to one dataset; 0 if it cannot be told
+  std::uint64_t identity = 0;  // equal for all paths and links to one dataset; 0 if it cannot be told
+  std::uint64_t stamp = 0;     // if not 0, that of the file described, and a reader refuses any other
   Shape shape;
   Shape extent;       // the dataset's, which is less than `shape` where a netCDF variable lacks records
   Shape inner_shape;  // of an array type, whose axes follow the dataset's; if it is ragged, of each item
@@ -91,11 +92,11 @@ struct StoredArray {
   template <class Visit>
   void for_each_member(Visit visit) {
     // Bindings of all members, so that a new one cannot be forgotten.
-    auto& [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, layout, q, meaning, r, s, t] = *this;
+    auto& [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, layout, r, meaning, s, t, u] = *this;
     auto& [za, zb, zc, zd, ze, zf, zg, zh, zi, zj, zk] = layout;
     auto& [pa, pb, pc, pd, pe, pf] = meaning;
-    [&](auto&... members) { (visit(members), ...); }(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, za, zb,
-                                                     zc, zd, ze, zf, zg, zh, zi, zj, zk, pa, pb, pc, pd, pe, pf);
+    [&](auto&... members) { (visit(members), ...); }(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, za,
+                                                     zb, zc, zd, ze, zf, zg, zh, zi, zj, zk, pa, pb, pc, pd, pe, pf);
   }
 };
 

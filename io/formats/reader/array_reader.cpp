@@ -92,6 +92,7 @@ void ArrayReader::open(const StoredArray& array) {
     plain_file_ = PlainFile(array.file.c_str());
     if (!plain_file_) reject("cannot read the data file '{}': {}", array.file, last_system_error());
   }
+  if (!is_same_file) require_stamp(array.file, array.stamp);
   array_ = &array;
 }
 

@@ -69,7 +69,8 @@ TrialData choose_trial_data(const io::Split& train, const io::Sources& sources, 
 
   // Fewer blocks would leave ranks without a lane of their own, and have them decode too many blocks twice.
   constexpr std::int64_t kBlocksInLane = 8;
-  const io::ShuffleSettings shuffle = plan.choose_shuffle(loading.shuffle, order);
+  const io::ShuffleSettings shuffle =
+      plan.choose_shuffle(loading.shuffle, order, io::nodes_of_room(order, communicator));
   const std::int64_t window =
       std::max(quick_rows, kBlocksInLane * std::max(plan.block_rows, shuffle.block) * order.ranks);
   const auto rows_in_memory = static_cast<std::int64_t>(static_cast<double>(loading.memory) / sample_bytes);

@@ -77,7 +77,8 @@ class Loader:
         self.rank, self.ranks = place.rank, place.ranks
         flags = [f"--split={split}", f"--rank={place.rank}", f"--ranks={place.ranks}"]
         flags += [f"--local-ranks={place.local_ranks}", *set_flags(set)]
-        self._feed = _start(run, flags + set_flags({} if seed is None else {"seed": seed}))
+        self._run, self._flags = run, flags + set_flags({} if seed is None else {"seed": seed})
+        self._feed = _start(run, self._flags)
         facts = self._feed.facts
         for note in facts["notes"] if self.rank == 0 else []:
             print(f"tutti: note: {note}", file=sys.stderr)
@@ -146,13 +147,23 @@ class Loader:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Has the next pass go on from there. The number of ranks may have changed."""
         # Between epochs, any order may follow.
-        for key, value in self._order.items() if state["batch"] > 0 else ():
-            if state["order"][key] != value:
+        if state["batch"] > 0:
+            self._take_order({"shuffle_ranks": 0} | state["order"])
+        self._go_to(state["epoch"], state["batch"])
+
+    def _take_order(self, order: Mapping[str, Any]) -> None:
+        # Lanes that were fitted to one number of ranks must serve another.
+        lanes = ("shuffle_lanes", "shuffle_ranks") if order["shuffle_ranks"] != self._order["shuffle_ranks"] else ()
+        for key, value in self._order.items():
+            if order[key] != value and key not in lanes:
                 raise TuttiError(
-                    f"the state is from the middle of an epoch with {key} = {state['order'][key]}, but this Loader has "
+                    f"the state is from the middle of an epoch with {key} = {order[key]}, but this Loader has "
                     f"{value}. Use the same settings and files, or start a new epoch with set_epoch"
                 )
-        self._go_to(state["epoch"], state["batch"])
+        if lanes:
+            self._feed.close()
+            self._feed = _start(self._run, self._flags + set_flags({f"data.{k}": order[k] or "auto" for k in lanes}))
+            self._order |= self._feed.facts["order"]
 
     def close(self) -> None:
         """Ends the process that reads. Batches stay valid."""

@@ -38,7 +38,7 @@ void put_shuffle(const Setting& data, const io::ShuffleSettings& shuffle) {
   }
   put(data, "shuffle_window", std::array{shuffle.window});
   put(data, "shuffle_block", std::array{shuffle.block});
-  put(data, "shuffle_lanes", std::array{shuffle.lanes});
+  put(data, shuffle.lanes_key(), std::array{shuffle.lanes});
 }
 
 }  // namespace

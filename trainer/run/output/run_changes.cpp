@@ -197,7 +197,8 @@ void inherit_measurements(Value& now, Value& earlier, Value& given) {
   Value& before = *earlier.find("data");
   Value* asked = &given == &earlier ? nullptr : given.find("data");
   if (data.find("shuffle")->text == before.find("shuffle")->text) {
-    for (const char* key : {"shuffle_window", "shuffle_block", "shuffle_lanes"}) inherit(key, data, before, asked);
+    for (const char* key : {"shuffle_window", "shuffle_block", "shuffle_lanes", "shuffle_ranks"})
+      inherit(key, data, before, asked);
   }
   for (const Setting& section : field_sections({data, "data"})) {
     Value& field = section.value();
