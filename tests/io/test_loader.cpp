@@ -322,7 +322,7 @@ double loads_of_each_block(const io::Source& source, io::BatchOrder order, const
 TEST_CASE("a thousand ranks load each block about once, whether or not they divide the batches") {
   constexpr std::int64_t kRows = 403'200;
   constexpr std::int64_t kValues = 32'768;
-  constexpr std::int64_t kRanksOnNode = 4;
+  constexpr double kRanksOnNode = 4;
   io::Part part{{}, 0, {0, kRows}};
   part.array.shape = part.array.extent = {kRows, kValues};
   part.array.chunk = {16, kValues};
@@ -337,7 +337,7 @@ TEST_CASE("a thousand ranks load each block about once, whether or not they divi
     const io::ShuffleSettings shuffle = plan.choose_shuffle({}, order, ranks / kRanksOnNode);
     CHECK(loads_of_each_block(fields[0].source(), order, shuffle) < 1.2);
     CHECK((shuffle.lanes == alone.lanes && shuffle.window == alone.window) == (ranks == 16));
-    CHECK(shuffle.window <= alone.window * ranks / kRanksOnNode);
+    CHECK(static_cast<double>(shuffle.window) / static_cast<double>(alone.window) <= ranks / kRanksOnNode);
   }
 }
 

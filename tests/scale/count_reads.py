@@ -25,8 +25,6 @@ CHUNK_ROWS = 25
 BATCH = 300  # which most rank counts do not divide, and which leaves a short last batch
 CACHED, STREAMED = "1GiB", "4MiB"
 
-Counts = NDArray[np.int64]  # for each rank, the four numbers of counting_calls.c
-
 
 def write_shards(folder: Path) -> int:
     """Gives the bytes of all the files."""
@@ -41,7 +39,8 @@ def write_shards(folder: Path) -> int:
     return sum(path.stat().st_size for path in folder.iterdir())
 
 
-def count_job(folder: Path, nodes: int, memory: str, epochs: int) -> Counts:
+def count_job(folder: Path, nodes: int, memory: str, epochs: int) -> NDArray[np.int64]:
+    """Gives the four numbers of counting_calls.c for each rank."""
     data = {split: f"shards/{split}-*.h5" for split in FILES} | {
         "input": {"dataset": "features"},
         "target": {"dataset": "labels"},
@@ -75,7 +74,7 @@ def count_job(folder: Path, nodes: int, memory: str, epochs: int) -> Counts:
     return np.stack([np.fromfile(folder / f"counts-{rank}", np.int64) for rank in range(nodes)])
 
 
-def print_row(what: str, counts: Counts, data_bytes: int) -> None:
+def print_row(what: str, counts: NDArray[np.int64], data_bytes: int) -> None:
     (opens, look_ups, listings, read), (most_opens, _, _, most_read) = counts.sum(axis=0), counts.max(axis=0)
     job = f"{opens:,} | {look_ups:,} | {listings:,} | {read / data_bytes:.2f}"
     print(f"| {len(counts)} | {what} | {job} | {most_opens:,} | {most_read / data_bytes:.3f} |", flush=True)
