@@ -36,7 +36,6 @@ class Column {
   // NaN where it is missing.
   [[nodiscard]] const std::vector<double>& values() const { return values_; }
   [[nodiscard]] const std::vector<ColumnPiece>& pieces() const { return *pieces_; }
-  [[nodiscard]] Range anchors_of(std::size_t piece) const { return {starts_[piece], starts_[piece + 1]}; }
   [[nodiscard]] const ColumnPiece& piece_at(std::int64_t anchor) const { return pieces()[index_at(anchor)]; }
 
   // "'a.nc', dataset 'time', row 7"
