@@ -69,7 +69,7 @@ bool labels_a_frame(const Group& group, const std::string& name) {
   return name.starts_with("axis") || name.starts_with("index") || name.find("_items") != std::string::npos;
 }
 
-void note_shape(const Shape& shape, Variable& variable) {
+void note_shape(const Shape& shape, VariableEntry& variable) {
   if (shape == variable.shape) return;
   if (variable.least.empty()) variable.least = variable.most = variable.shape;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
@@ -190,7 +190,7 @@ class Walk {
       entry.path.erase(0, prefix.size() + series.front().size() + 1);
       entry.groups_glob = glob;
       entry.groups = groups;
-      for (Variable& variable : entry.variables) variable.values.is_all = sampled == groups;
+      for (VariableEntry& variable : entry.variables) variable.values.is_all = sampled == groups;
       // A share, so that large inputs leave some for the labels after them.
       double budget = budget_ / static_cast<double>(catalog_.datasets.size() - before);
       for (std::int64_t i = 0; i < sampled && entry.problem.empty(); ++i) {
@@ -204,13 +204,13 @@ class Walk {
                     double& budget) {
     constexpr double kCostOfOpening = 1 << 16;
     if (budget <= 0) {
-      for (Variable& variable : entry.variables) variable.values.is_all = false;
+      for (VariableEntry& variable : entry.variables) variable.values.is_all = false;
       return;
     }
     budget -= kCostOfOpening;
     const std::string path = prefix + group + "/" + entry.path;
     DatasetEntry other = file_->kind_of(path) == Kind::none ? DatasetEntry{} : describe_dataset(*file_, path);
-    const auto agree = [](const Variable& a, const Variable& b) {
+    const auto agree = [](const VariableEntry& a, const VariableEntry& b) {
       return a.shape.size() == b.shape.size() && a.member == b.member && (a.type == "text") == (b.type == "text");
     };
     if (other.variables.empty()) {

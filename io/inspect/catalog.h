@@ -31,7 +31,7 @@ struct ValueSample {
 };
 
 // A dataset, or one member of a compound one.
-struct Variable {
+struct VariableEntry {
   enum class Kind : std::uint8_t { integer, real, names, other };  // names are strings and enums
 
   std::string member;
@@ -67,7 +67,7 @@ struct DatasetEntry {
   bool is_axis = false;  // coordinates, and pandas' index and column names
   bool has_holes = false;
   std::string problem;  // why it cannot be read
-  std::vector<Variable> variables;
+  std::vector<VariableEntry> variables;
 
   [[nodiscard]] std::string full_path() const { return groups > 0 ? groups_glob + "/" + path : path; }
 };

@@ -22,7 +22,7 @@ Keys locate(const Role& role) {
 }
 
 bool holds_tokens(const Role& role) {
-  return role.variable->kind == Variable::Kind::integer && role.variable->values.lowest >= 0 &&
+  return role.variable->kind == VariableEntry::Kind::integer && role.variable->values.lowest >= 0 &&
          !role.variable->packing.is_scaled() && role.sample_shape().size() <= 1 &&
          role.is_called({"token", "id", "text", "word"});
 }
@@ -41,7 +41,7 @@ void add_channels_first(const Shape& sample, Keys& keys) {
 }
 
 // Of samples that differ in size: the least that they have on the axes that are not channels.
-Shape common_extent(const Variable& variable) {
+Shape common_extent(const VariableEntry& variable) {
   const Shape& least = variable.least;
   if (has_channels_last(least) && least.back() == variable.most.back()) return {least.begin(), least.end() - 1};
   return axes_from(least, least.size() > 2 && least[0] == variable.most[0] && least[0] <= 16 ? 1 : 0);
@@ -148,7 +148,7 @@ class Section {
     const ValueSample& values = input_.variable->values;
     Keys members;
     bool fills = may_lack_values(*input_.variable);
-    for (const Variable& each : input_.dataset->variables) {
+    for (const VariableEntry& each : input_.dataset->variables) {
       if (!is_usable(*input_.dataset, each) || !each.is_ragged || each.values.count != values.count ||
           each.shape != input_.variable->shape)
         continue;
@@ -193,7 +193,7 @@ class Section {
 
   void describe_target(const Role& target) {
     target_keys_ = locate(target);
-    const Variable& variable = *target.variable;
+    const VariableEntry& variable = *target.variable;
     const ValueSample& values = variable.values;
     const Shape sample = target.sample_shape();
     if (const auto classes = stored_count(catalog_, "classes")) {
@@ -204,7 +204,7 @@ class Section {
       advise_classes(token_count(target), !catalog_.importer.empty() || values.is_all);
       return;
     }
-    if (variable.kind == Variable::Kind::names) {
+    if (variable.kind == VariableEntry::Kind::names) {
       advise_classes(std::max(variable.enum_size, std::ssize(values.texts)), variable.enum_size > 0 || values.is_all);
       return;
     }
@@ -242,7 +242,7 @@ class Section {
   // One for a sample, or one for each of its pixels or steps.
   [[nodiscard]] bool holds_classes(const Role& target) const {
     const ValueSample& values = target.variable->values;
-    const bool is_integer = target.variable->kind == Variable::Kind::integer;
+    const bool is_integer = target.variable->kind == VariableEntry::Kind::integer;
     if (values.count == 0 || !values.are_whole || values.lowest < 0 || values.lowest > values.highest ||
         values.highest >= (is_integer ? kMostClasses : kMostClassesInFloats)) {
       return false;

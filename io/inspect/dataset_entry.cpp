@@ -23,7 +23,7 @@ bool has_few_chunks(const DatasetEntry& entry) {
 }
 
 // As training sees it: with the records that it lacks, and with texts in place of letters.
-void describe_variable(const StoredArray& array, DatasetEntry& entry, Variable& variable) {
+void describe_variable(const StoredArray& array, DatasetEntry& entry, VariableEntry& variable) {
   const Scalar& scalar = array.record.scalar;
   entry.shape = array.extent;
   entry.chunk = array.chunk;
@@ -35,9 +35,9 @@ void describe_variable(const StoredArray& array, DatasetEntry& entry, Variable& 
     if (array.ends_in_letters && !shape->empty()) shape->pop_back();
   }
   variable.enum_size = std::ssize(array.enum_names);
-  variable.kind = scalar.is_text() || variable.enum_size > 0 ? Variable::Kind::names
-                  : scalar.kind == Scalar::Kind::floating    ? Variable::Kind::real
-                                                             : Variable::Kind::integer;
+  variable.kind = scalar.is_text() || variable.enum_size > 0 ? VariableEntry::Kind::names
+                  : scalar.kind == Scalar::Kind::floating    ? VariableEntry::Kind::real
+                                                             : VariableEntry::Kind::integer;
   if (scalar.kind == Scalar::Kind::unsigned_integer && variable.type.starts_with("int")) variable.type.insert(0, "u");
   variable.is_ragged = array.is_ragged();
   variable.packing = array.packing;
@@ -69,7 +69,7 @@ DatasetEntry describe_dataset(ArrayFile& file, const std::string& path) {
     entry.layout = std::move(outline.layout);
     entry.filters = std::move(outline.filters);
     for (const Outline::Member& member : outline.members) {
-      Variable& variable = entry.variables.emplace_back();
+      VariableEntry& variable = entry.variables.emplace_back();
       variable.member = member.name;
       variable.shape = concatenate(outline.shape, member.inner_shape);
       variable.type = member.type;
@@ -90,21 +90,21 @@ DatasetEntry describe_dataset(ArrayFile& file, const std::string& path) {
 
 void read_clock(ArrayFile& file, const std::string& path, DatasetEntry& entry) try {
   if (!entry.problem.empty() || entry.variables.size() != 1) return;
-  const Variable& variable = entry.variables[0];
-  if (variable.kind == Variable::Kind::other || variable.is_ragged || !variable.member.empty() ||
+  const VariableEntry& variable = entry.variables[0];
+  if (variable.kind == VariableEntry::Kind::other || variable.is_ragged || !variable.member.empty() ||
       variable.shape.size() != 1 || variable.shape[0] > kLongestClock || !has_few_chunks(entry)) {
     return;
   }
   const std::string name = entry.path.substr(entry.path.rfind('/') + 1);
   const bool is_called_time = is_name_of_time(name);
-  if (variable.kind == Variable::Kind::names && (variable.enum_size > 0 || !is_called_time)) return;
+  if (variable.kind == VariableEntry::Kind::names && (variable.enum_size > 0 || !is_called_time)) return;
   const StoredArray array = file.describe(path);
   if (const std::optional<Times> times = read_times(file, array)) {
     entry.clock = {times->calendar, {}};
     for (const Instant instant : times->instants) {
       if (instant != Times::kMissing) entry.clock->ticks.push_back(static_cast<double>(instant));
     }
-  } else if (is_called_time && variable.kind != Variable::Kind::names) {
+  } else if (is_called_time && variable.kind != VariableEntry::Kind::names) {
     entry.clock = {std::nullopt, read_numbers(array)};
     std::erase_if(entry.clock->ticks, [](double tick) { return !std::isfinite(tick); });
     if (name == "t" && !std::ranges::is_sorted(entry.clock->ticks)) entry.clock.reset();  // a temperature

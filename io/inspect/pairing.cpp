@@ -53,7 +53,7 @@ bool is_bookkeeping(const Role& role) {
 }
 
 Candidate rate(const Role& role) {
-  const Variable& variable = *role.variable;
+  const VariableEntry& variable = *role.variable;
   const std::string path = role.dataset->full_path();
   Candidate candidate{
       role, role.sample_axis ? variable.shape[*role.sample_axis] : 1, {}, path.substr(0, path.rfind('/') + 1), 0, 0};
@@ -83,7 +83,7 @@ Candidate rate(const Role& role) {
 std::vector<Candidate> candidates_in(const Catalog& catalog, bool by_rows) {
   std::vector<Candidate> found;
   for (const DatasetEntry& dataset : catalog.datasets) {
-    for (const Variable& variable : dataset.variables) {
+    for (const VariableEntry& variable : dataset.variables) {
       if (!is_usable(dataset, variable) || found.size() >= kMostRoles) continue;
       // The other importers were told which column is what.
       const bool is_guessed = catalog.importer.empty() || catalog.importer == "numpy";
@@ -103,7 +103,7 @@ std::vector<Candidate> candidates_in(const Catalog& catalog, bool by_rows) {
   return found;
 }
 
-bool can_be_input(const Candidate& candidate) { return candidate.role.variable->kind != Variable::Kind::names; }
+bool can_be_input(const Candidate& candidate) { return candidate.role.variable->kind != VariableEntry::Kind::names; }
 
 bool go_together(const Candidate& input, const Candidate& target) {
   const DatasetEntry& a = *input.role.dataset;
@@ -170,9 +170,10 @@ bool is_name_of_time(std::string_view name) {
          (has_word(name, {"t"}) && has_word(name, {"coordinate"}));
 }
 
-bool is_usable(const DatasetEntry& dataset, const Variable& variable) {
-  if (!dataset.problem.empty() || dataset.is_axis || variable.kind == Variable::Kind::other) return false;
-  if (variable.is_ragged && (variable.kind == Variable::Kind::names || variable.values.longest_row == 0)) return false;
+bool is_usable(const DatasetEntry& dataset, const VariableEntry& variable) {
+  if (!dataset.problem.empty() || dataset.is_axis || variable.kind == VariableEntry::Kind::other) return false;
+  if (variable.is_ragged && (variable.kind == VariableEntry::Kind::names || variable.values.longest_row == 0))
+    return false;
   const ValueSample& values = variable.values;
   const bool names_each_sample = std::ssize(values.texts) == values.count && values.count > 1;
   return element_count(variable.shape) > 0 && !names_each_sample && !dataset.path.starts_with("#refs#") &&

@@ -9,7 +9,7 @@ namespace tutti::io {
 // A variable as the input or the target.
 struct Role {
   const DatasetEntry* dataset;
-  const Variable* variable;
+  const VariableEntry* variable;
   std::optional<std::size_t> sample_axis;  // none if all of it is one sample
 
   [[nodiscard]] Shape sample_shape() const;
@@ -30,7 +30,7 @@ struct Pairing {
 // Such as "time", "valid_time", "date" or "t-coordinate".
 bool is_name_of_time(std::string_view name);
 
-bool is_usable(const DatasetEntry& dataset, const Variable& variable);
+bool is_usable(const DatasetEntry& dataset, const VariableEntry& variable);
 bool is_called_target(const Role& role);
 
 // The likeliest input and target, going by names, shapes and values.

@@ -16,7 +16,7 @@ constexpr double kMiB = 1 << 20;
 
 using Row = std::array<std::string, 5>;
 
-std::string describe_values(const Variable& variable) {
+std::string describe_values(const VariableEntry& variable) {
   const ValueSample& values = variable.values;
   if (values.count == 0) return values.is_all ? "" : "not read";
   std::vector<std::string> facts;
@@ -32,7 +32,7 @@ std::string describe_values(const Variable& variable) {
   return join(facts) + (values.is_all ? "" : fmt::format(" (in a sample of {})", format_count(values.count)));
 }
 
-std::string describe_shape(const Variable& variable) {
+std::string describe_shape(const VariableEntry& variable) {
   return variable.least.empty() ? to_string(variable.shape)
                                 : to_string(variable.least) + " to " + to_string(variable.most);
 }
@@ -60,7 +60,7 @@ std::string table_of(const Catalog& catalog) {
     const bool is_compound = dataset.variables.empty() || !dataset.variables[0].member.empty();
     const std::string path = printable(dataset.full_path());
     if (is_compound) rows.push_back({path, times + to_string(dataset.shape), "compound", storage, ""});
-    for (const Variable& variable : dataset.variables) {
+    for (const VariableEntry& variable : dataset.variables) {
       rows.push_back({is_compound ? "  ." + printable(variable.member) : path,
                       fmt::format("{}{}{}", times, describe_shape(variable), axes), printable(variable.type),
                       is_compound ? "" : storage, describe_dates(dataset.clock).value_or(describe_values(variable))});
@@ -128,7 +128,7 @@ std::string warnings_of(const Catalog& catalog, const std::optional<Pairing>& pa
     if (dataset.has_holes)
       warn("some of it was never written. Training takes that for missing, and refuses it without 'fill'");
     if (!is_one_sample) warn(chunk_warning(dataset, sample_axis_of(dataset, pairing), is_zarr));
-    if (std::ranges::any_of(dataset.variables, [](const Variable& each) { return each.values.infinite > 0; })) {
+    if (std::ranges::any_of(dataset.variables, [](const VariableEntry& each) { return each.values.infinite > 0; })) {
       warn("it holds infinities, which training refuses");
     }
   }

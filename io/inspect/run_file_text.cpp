@@ -40,7 +40,7 @@ std::int64_t batch_size_for(std::int64_t values_in_sample) {
   return values_in_sample > 1 << 20 ? 4 : values_in_sample > 1 << 15 ? 32 : 128;
 }
 
-bool may_lack_values(const Variable& variable) {
+bool may_lack_values(const VariableEntry& variable) {
   return variable.values.missing > 0 || variable.values.texts.contains("") ||
          (!variable.values.is_all && variable.packing.marks_missing());
 }

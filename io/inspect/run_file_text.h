@@ -24,6 +24,6 @@ std::string group_keys(const DatasetEntry& dataset);
 
 std::int64_t batch_size_for(std::int64_t values_in_sample);
 
-bool may_lack_values(const Variable& variable);
+bool may_lack_values(const VariableEntry& variable);
 
 }  // namespace tutti::io

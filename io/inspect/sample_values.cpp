@@ -92,7 +92,7 @@ bool counts_rows(const std::vector<double>& column) {
 
 class VariableReader {
  public:
-  VariableReader(StoredArray array, const DatasetEntry& entry, Variable& variable)
+  VariableReader(StoredArray array, const DatasetEntry& entry, VariableEntry& variable)
       : array_(std::move(array)),
         entry_(entry),
         variable_(variable),
@@ -196,7 +196,7 @@ class VariableReader {
   StoredArray array_;
   ArrayReader reader_;
   const DatasetEntry& entry_;
-  Variable& variable_;
+  VariableEntry& variable_;
   Shape own_shape_;
 };
 
@@ -205,8 +205,8 @@ class VariableReader {
 void sample_values(ArrayFile& file, const std::string& path, DatasetEntry& entry, std::int64_t most_values,
                    double& budget) {
   try {
-    for (Variable& variable : entry.variables) {
-      if (!entry.problem.empty() || variable.kind == Variable::Kind::other || element_count(variable.shape) == 0 ||
+    for (VariableEntry& variable : entry.variables) {
+      if (!entry.problem.empty() || variable.kind == VariableEntry::Kind::other || element_count(variable.shape) == 0 ||
           element_count(entry.shape) == 0)
         continue;
       VariableReader(file.describe(path, variable.member, false), entry, variable).sample(most_values, budget);

@@ -97,12 +97,13 @@ std::optional<std::string> split_by_time(const std::string& path, const TimeAxis
 }
 
 bool holds_plain_numbers(const DatasetEntry& dataset) {
-  const Variable& variable = dataset.variables.front();
+  const VariableEntry& variable = dataset.variables.front();
   // Only time may differ in length, and a flag of quality is not forecast.
   if (!variable.least.empty() && axes_from(variable.least, 1) != axes_from(variable.most, 1)) return false;
   if (Role{&dataset, &variable, std::nullopt}.is_called({"quality", "qc", "flag"})) return false;
-  return !dataset.clock && variable.member.empty() && !variable.is_ragged && variable.kind != Variable::Kind::names &&
-         is_usable(dataset, variable) && variable.shape.size() == dataset.shape.size() &&
+  return !dataset.clock && variable.member.empty() && !variable.is_ragged &&
+         variable.kind != VariableEntry::Kind::names && is_usable(dataset, variable) &&
+         variable.shape.size() == dataset.shape.size() &&
          variable.values.missing < std::max<std::int64_t>(variable.values.count, 1);
 }
 

@@ -96,6 +96,28 @@ def test_every_source_has_a_level(sources, folder):
     assert {source.split("/")[1] for source in sources if source.startswith(f"{folder}/")} == set(levels_in(folder))
 
 
+def shared_types(text):
+    """The full names of the types that a source defines at namespace scope, but for private ones."""
+    scopes = []
+    for line in text.splitlines():
+        if opened := re.match(r"(?:inline )?namespace ?([\w:]*) \{", line):
+            scopes.append(opened[1])
+        elif line.startswith("}  // namespace"):
+            scopes.pop()
+        elif (defined := re.match(r"(?:class|struct|enum class) (\w+)( [^;]*)? \{", line)) and all(scopes):
+            yield "::".join([*scopes, defined[1]])
+
+
+def test_no_two_types_have_one_name(sources):
+    """The linker would silently give both the destructor of one."""
+    homes = defaultdict(set)
+    for source in sources:
+        for name in shared_types((ROOT / source).read_text("utf-8")):
+            homes[name].add(source)
+    assert "tutti::io::Variable" in homes
+    assert {name: files for name, files in homes.items() if len(files) > 1} == {}
+
+
 def test_project_includes_start_at_the_root(includes):
     beside = [(source, header) for source, header in includes if ((ROOT / source).parent / header).is_file()]
     assert beside == []
