@@ -2,9 +2,8 @@
 
 #include <hdf5.h>
 
-#include <array>
-
 #include "io/files/unicode.h"
+#include "io/formats/hdf5/queries.h"
 #include "runtime/base/error.h"
 
 namespace tutti::io {
@@ -86,12 +85,9 @@ std::vector<std::string> Precedent::texts(const std::string& dataset) const {
 
 Shape Precedent::sample_shape(const std::string& dataset, std::size_t axes) const {
   const hdf5::Lock lock;
-  const Handle handle(H5Dopen2(file_.get(), dataset.c_str(), H5P_DEFAULT));
-  const Handle space(H5Dget_space(handle.get()));
-  std::array<hsize_t, H5S_MAX_RANK> extents{};
-  const int rank = H5Sget_simple_extent_dims(space.get(), extents.data(), nullptr);
-  if (rank != static_cast<int>(axes) + 1) reject_as_changed(dataset);
-  Shape sample(extents.begin() + 1, extents.begin() + rank);
+  const Shape shape = hdf5::shape_of_dataset(Handle(H5Dopen2(file_.get(), dataset.c_str(), H5P_DEFAULT)));
+  if (shape.size() != axes + 1) reject_as_changed(dataset);
+  Shape sample = axes_from(shape, 1);
   for (const std::int64_t extent : sample) {
     if (extent < 1 || extent > std::int64_t{1} << 24U) reject_as_changed(dataset);
   }

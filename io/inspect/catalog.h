@@ -77,6 +77,9 @@ struct Catalog {
   std::vector<DatasetEntry> datasets;
   bool has_sparse_matrix = false;
   std::vector<std::string> remarks;  // on broken links, and on what was passed over
+
+  // Whether its importer knew what each dataset is for. NumPy's arrays may be anything.
+  [[nodiscard]] bool has_known_roles() const { return !importer.empty() && importer != "numpy"; }
 };
 
 // The work is bounded, whatever the file's size and its number of groups.

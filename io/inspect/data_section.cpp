@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "io/inspect/report.h"
 #include "io/inspect/run_file_text.h"
 #include "io/inspect/series.h"
 #include "runtime/base/text.h"
@@ -93,9 +92,8 @@ void join_as_channels(const std::vector<Role>& roles, bool fills, Keys& keys) {
 // The length of one of the lists of names that tutti import stores.
 std::optional<std::int64_t> stored_count(const Catalog& catalog, std::string_view name) {
   const auto found = std::ranges::find(catalog.datasets, name, &DatasetEntry::path);
-  const bool is_ours = !catalog.importer.empty() && catalog.importer != "numpy";
-  return is_ours && found != catalog.datasets.end() && found->shape.size() == 1 ? std::optional(found->shape[0])
-                                                                                : std::nullopt;
+  if (!catalog.has_known_roles() || found == catalog.datasets.end() || found->shape.size() != 1) return std::nullopt;
+  return found->shape[0];
 }
 
 class Section {
@@ -107,7 +105,7 @@ class Section {
     for (std::int64_t& side : patch_) side = std::min<std::int64_t>(side, patch_.size() > 2 ? 64 : 256);
     if (pairing.target) {
       describe_target(*pairing.target);
-    } else if (catalog.importer.empty() || catalog.importer == "numpy") {
+    } else if (!catalog.has_known_roles()) {
       split_table();
     }
     describe_input();
@@ -177,7 +175,7 @@ class Section {
     }
     if (holds_tokens(input_)) {
       if (input_.variable->values.missing > 0) input_keys_.emplace_back("fill: 0");
-      const bool is_sure = !catalog_.importer.empty() && catalog_.importer != "numpy";
+      const bool is_sure = catalog_.has_known_roles();
       comments_.insert(comments_.begin(),
                        fmt::format("The first layer is an embedding with {}{} rows{}.", is_sure ? "" : "at least ",
                                    token_count(input_), catalog_.importer == "documents" ? " and padding_id: 0" : ""));
@@ -291,8 +289,6 @@ class Section {
 };
 
 }  // namespace
-
-std::string validation_key(const std::string& path) { return "  validation: " + as_yaml(path) + "\n"; }
 
 std::string data_section(const std::string& path, const Catalog& catalog, const Pairing& pairing) {
   return Section(catalog, pairing).text(path);

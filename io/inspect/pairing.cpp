@@ -85,9 +85,8 @@ std::vector<Candidate> candidates_in(const Catalog& catalog, bool by_rows) {
   for (const DatasetEntry& dataset : catalog.datasets) {
     for (const VariableEntry& variable : dataset.variables) {
       if (!is_usable(dataset, variable) || found.size() >= kMostRoles) continue;
-      // The other importers were told which column is what.
-      const bool is_guessed = catalog.importer.empty() || catalog.importer == "numpy";
-      if (is_guessed ? is_row_index({&dataset, &variable, std::nullopt}) : variable.type == "text") continue;
+      if (catalog.has_known_roles() ? variable.type == "text" : is_row_index({&dataset, &variable, std::nullopt}))
+        continue;
       const Shape& shape = dataset.shape;
       if (variable.is_ragged && (!by_rows || shape.size() != 1 || dataset.groups > 0)) continue;
       if (!by_rows || dataset.groups > 0) {

@@ -6,6 +6,7 @@
 
 #include "io/files/unicode.h"
 #include "io/inspect/data_section.h"
+#include "io/inspect/run_file_text.h"
 #include "io/inspect/series.h"
 #include "runtime/base/text.h"
 
@@ -57,7 +58,7 @@ std::string table_of(const Catalog& catalog) {
         printable(dataset.layout + (dataset.filters.empty() ? "" : ", " + join(dataset.filters)));
     const std::string axes = dataset.dimensions.empty() ? "" : printable(" (" + join(dataset.dimensions) + ")");
     const std::string times = dataset.groups > 0 ? format_count(dataset.groups) + " x " : "";
-    const bool is_compound = dataset.variables.empty() || !dataset.variables[0].member.empty();
+    const bool is_compound = !dataset.variables[0].member.empty();
     const std::string path = printable(dataset.full_path());
     if (is_compound) rows.push_back({path, times + to_string(dataset.shape), "compound", storage, ""});
     for (const VariableEntry& variable : dataset.variables) {
@@ -161,5 +162,7 @@ std::string suggested_data_section(const std::string& path) {
   const Catalog catalog = read_catalog(path);
   return section_of(path, catalog, find_pairing(catalog));
 }
+
+std::string validation_key(const std::string& path) { return "  validation: " + as_yaml(path) + "\n"; }
 
 }  // namespace tutti::io

@@ -25,6 +25,18 @@ constexpr std::size_t kMostTensorAxes = 16;
   reject("the model file '{}' is damaged: {}. Copy or capture it again", path, cause);
 }
 
+// Whatever `read` finds wrong is damage to the file.
+template <class Read>
+void read_or_reject(const std::string& path, Read read) {
+  try {
+    read();
+  } catch (const json::exception& error) {
+    reject_model_file(path, std::string_view(error.what()).substr(0, 200));
+  } catch (const InputError& error) {
+    reject_model_file(path, error.what());
+  }
+}
+
 std::uint32_t crc_of(std::string_view text, std::uint32_t earlier = 0) {
   return static_cast<std::uint32_t>(crc32_z(earlier, reinterpret_cast<const Bytef*>(text.data()), text.size()));
 }
@@ -270,13 +282,7 @@ std::shared_ptr<const ModelFile> ModelFile::read(const std::string& path) {
     reject("the model file '{}' has format version {}, but this Tutti reads up to {}. Upgrade Tutti", path,
            version->second.substr(0, 20), kModelFileVersion);
   }
-  try {
-    read_description(file, *model);
-  } catch (const json::exception& error) {
-    reject_model_file(path, std::string_view(error.what()).substr(0, 200));
-  } catch (const InputError& error) {
-    reject_model_file(path, error.what());
-  }
+  read_or_reject(path, [&] { read_description(file, *model); });
   return model;
 }
 
@@ -289,7 +295,7 @@ std::shared_ptr<const ModelFile> ModelFile::with_layers(const std::vector<std::s
   auto model = std::make_shared<ModelFile>(*this);
   FileGraph& graph = model->predict;
   std::vector<std::string> known;
-  try {
+  read_or_reject(path, [&] {
     const std::string& text = metadata.at("layers");
     if (std::to_string(crc_of(text)) != metadata.at("layers_checksum"))
       reject("its layers do not match their checksum");
@@ -303,11 +309,7 @@ std::shared_ptr<const ModelFile> ModelFile::with_layers(const std::vector<std::s
       }
       graph.outputs.insert(graph.outputs.begin(), {known.back(), node});
     }
-  } catch (const json::exception& error) {
-    reject_model_file(path, std::string_view(error.what()).substr(0, 200));
-  } catch (const InputError& error) {
-    reject_model_file(path, error.what());
-  }
+  });
   for (const std::string& name : names) {
     if (std::ranges::count(known, name) > 0) continue;
     reject("no module '{}' of '{}' gives the prediction a tensor with the samples on its first axis. {}", name, path,

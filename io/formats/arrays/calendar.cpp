@@ -19,6 +19,7 @@ namespace chrono = std::chrono;
 constexpr Instant kMinute = 60 * kSecond;
 constexpr Instant kHour = 60 * kMinute;
 constexpr std::int64_t kMostYears = 140'000;  // either way, so that two instants can be subtracted
+constexpr std::int64_t kEpochYear = 1970;
 constexpr double kLatest = 0x1p62;
 constexpr std::int64_t kFirstGregorianDay = -141'427;  // 15 October 1582
 
@@ -44,15 +45,14 @@ struct Cycle {
   std::int64_t years;
   std::int64_t days;
   int model;               // the first of those Gregorian years
-  std::int64_t first_day;  // of the year 1970, or of the cycle's start before it
-  std::int64_t first_year;
+  std::int64_t first_day;  // of the year 1970
 
   [[nodiscard]] chrono::sys_days model_start() const { return chrono::year(model) / 1 / 1; }
 
   [[nodiscard]] std::optional<std::int64_t> day_of(const Date& date) const {
-    const std::int64_t cycles = floor_div(date.year - first_year, years);
+    const std::int64_t cycles = floor_div(date.year - kEpochYear, years);
     const auto day =
-        chrono::year(model + static_cast<int>(date.year - first_year - cycles * years)) / date.month / date.day;
+        chrono::year(model + static_cast<int>(date.year - kEpochYear - cycles * years)) / date.month / date.day;
     if (!day.ok()) return std::nullopt;
     return first_day + cycles * days + (chrono::sys_days(day) - model_start()).count();
   }
@@ -60,18 +60,18 @@ struct Cycle {
   [[nodiscard]] Date date_of(std::int64_t day) const {
     const std::int64_t cycles = floor_div(day - first_day, days);
     const chrono::year_month_day date(model_start() + chrono::days(day - first_day - cycles * days));
-    return {first_year + cycles * years + static_cast<int>(date.year()) - model,
+    return {kEpochYear + cycles * years + static_cast<int>(date.year()) - model,
             static_cast<int>(static_cast<unsigned>(date.month())), static_cast<int>(static_cast<unsigned>(date.day()))};
   }
 };
 
 Cycle cycle_of(Calendar calendar, bool is_before_reform) {
   constexpr std::int64_t kJulianLag = 13;  // in 1970
-  if (calendar == Calendar::no_leap) return {1, 365, 1970, 0, 1970};
-  if (calendar == Calendar::all_leap) return {1, 366, 1972, 0, 1970};
-  if (calendar == Calendar::julian) return {4, 1461, 1970, 0, 1970};
-  if (calendar == Calendar::standard && is_before_reform) return {4, 1461, 1970, kJulianLag, 1970};
-  return {400, 146'097, 1970, 0, 1970};
+  if (calendar == Calendar::no_leap) return {1, 365, 1970, 0};
+  if (calendar == Calendar::all_leap) return {1, 366, 1972, 0};
+  if (calendar == Calendar::julian) return {4, 1461, 1970, 0};
+  if (calendar == Calendar::standard && is_before_reform) return {4, 1461, 1970, kJulianLag};
+  return {400, 146'097, 1970, 0};
 }
 
 // As they are written. A Date always has one.
@@ -194,7 +194,7 @@ Date date_of(Instant instant, Calendar calendar) {
   if (calendar == Calendar::days_360) {
     const std::int64_t years = floor_div(day, 360);
     const auto rest = static_cast<int>(day - 360 * years);
-    date = {1970 + years, rest / 30 + 1, rest % 30 + 1};
+    date = {kEpochYear + years, rest / 30 + 1, rest % 30 + 1};
   }
   date.time = instant - day * kDay;
   return date;
@@ -206,7 +206,7 @@ std::optional<Instant> instant_of(const Date& date, Calendar calendar) {
   }
   if (calendar == Calendar::days_360) {
     if (date.day > 30) return std::nullopt;
-    return (((date.year - 1970) * 12 + date.month - 1) * 30 + date.day - 1) * kDay + date.time;
+    return (((date.year - kEpochYear) * 12 + date.month - 1) * 30 + date.day - 1) * kDay + date.time;
   }
   for (const bool is_before_reform : {false, true}) {
     const std::optional<std::int64_t> day = cycle_of(calendar, is_before_reform).day_of(date);

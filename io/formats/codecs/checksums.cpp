@@ -27,7 +27,9 @@ bool fletcher32_holds(const std::byte* data, std::size_t bytes) {
   return stored(bytes) == low && stored(bytes + 2) == high;
 }
 
-// Castagnoli's polynomial, which neither zlib nor libdeflate has. Table n is for a byte that n others follow.
+}  // namespace
+
+// Table n is for a byte that n others follow.
 std::uint32_t crc32c_of(Bytes data) {
   constexpr std::size_t kStep = 8;
   static constexpr auto kRemainders = [] {
@@ -50,8 +52,6 @@ std::uint32_t crc32c_of(Bytes data) {
     sum = sum >> 8U ^ kRemainders[0][(sum ^ std::to_integer<std::uint32_t>(each)) & 255U];
   return ~sum;
 }
-
-}  // namespace
 
 bool is_checksum(Filter::Codec codec) {
   using enum Filter::Codec;

@@ -7,6 +7,9 @@
 
 namespace tutti::io {
 
+// With Castagnoli's polynomial, which neither zlib nor libdeflate has.
+std::uint32_t crc32c_of(Bytes data);
+
 bool is_checksum(Filter::Codec codec);
 
 // Nothing if it is wrong.

@@ -9,6 +9,7 @@
 #include "io/formats/hdf5/filters.h"
 #include "io/formats/hdf5/identity.h"
 #include "io/formats/hdf5/other_formats.h"
+#include "io/formats/hdf5/queries.h"
 #include "io/formats/hdf5/storage_checks.h"
 #include "io/formats/hdf5/value_type.h"
 #include "runtime/base/error.h"
@@ -92,13 +93,10 @@ bool describe_chunks(const Handle& creation, std::int64_t record_bytes, StoredAr
 
 // Gives whether the values lie at one address, in the file that was opened rather than in one that it links to.
 bool describe_address(const Handle& dataset, const Handle& creation, std::int64_t record_bytes, StoredArray& array) {
-  std::string holder(array.file.size() + 1, ' ');
-  const ssize_t length = H5Fget_name(dataset.get(), holder.data(), holder.size());
-  holder.pop_back();
   const double bytes = static_cast<double>(element_count(array.shape)) * static_cast<double>(record_bytes);
   array.address = static_cast<std::int64_t>(H5Dget_offset(dataset.get()));
-  return length == std::ssize(holder) && holder == array.file && H5Pget_external_count(creation.get()) == 0 &&
-         array.address >= 0 && static_cast<double>(H5Dget_storage_size(dataset.get())) == bytes;
+  return file_that_holds(dataset) == array.file && H5Pget_external_count(creation.get()) == 0 && array.address >= 0 &&
+         static_cast<double>(H5Dget_storage_size(dataset.get())) == bytes;
 }
 
 }  // namespace

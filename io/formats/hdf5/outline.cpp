@@ -3,12 +3,12 @@
 #include <fmt/core.h>
 #include <hdf5.h>
 
-#include <algorithm>
 #include <array>
 #include <memory>
 
 #include "io/formats/hdf5/filters.h"
 #include "io/formats/hdf5/netcdf.h"
+#include "io/formats/hdf5/queries.h"
 #include "io/formats/hdf5/value_type.h"
 
 namespace tutti::io::hdf5 {
@@ -76,9 +76,7 @@ void outline_storage(const Handle& creation, Outline& outline) {
 Outline outline_of(const Handle& dataset) {
   Outline outline;
   const Handle space(H5Dget_space(dataset.get()));
-  std::array<hsize_t, H5S_MAX_RANK> extents{};
-  const int rank = std::max(H5Sget_simple_extent_dims(space.get(), extents.data(), nullptr), 0);
-  outline.shape.assign(extents.begin(), extents.begin() + rank);
+  outline.shape = shape_of_space(space);
   if (is_bare_dimension(dataset)) {
     outline.members.push_back({{}, "dimension", {}, false});
     return outline;

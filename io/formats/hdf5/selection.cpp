@@ -5,12 +5,6 @@
 
 namespace tutti::io::hdf5 {
 
-hid_t native_type(Element element) {
-  const std::array types{H5T_NATIVE_UINT8, H5T_NATIVE_INT8,  H5T_NATIVE_UINT16, H5T_NATIVE_INT16,
-                         H5T_NATIVE_INT32, H5T_NATIVE_FLOAT, H5T_NATIVE_DOUBLE};
-  return types.at(static_cast<std::size_t>(element));
-}
-
 RowSelection::RowSelection(const Handle& dataset, const Shape& shape, Range rows)
     : file_space_(H5Dget_space(dataset.get())) {
   std::array<hsize_t, H5S_MAX_RANK> start{static_cast<hsize_t>(rows.begin)};

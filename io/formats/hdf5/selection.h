@@ -2,15 +2,12 @@
 
 #include <hdf5.h>
 
-#include "io/formats/hdf5/element.h"
 #include "io/formats/hdf5/library.h"
 #include "runtime/base/range.h"
 #include "runtime/base/shape.h"
 
 // What reading and writing rows have in common.
 namespace tutti::io::hdf5 {
-
-hid_t native_type(Element element);
 
 // Runs of whole rows of one dataset, in the file and in memory. Selecting allocates nothing of ours.
 class RowSelection {

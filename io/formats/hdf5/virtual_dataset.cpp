@@ -9,6 +9,7 @@
 #include <map>
 #include <sstream>
 
+#include "io/formats/hdf5/queries.h"
 #include "runtime/base/error.h"
 #include "runtime/base/shape.h"
 
@@ -18,14 +19,6 @@ namespace {
 namespace fs = std::filesystem;
 
 using Extents = std::array<hsize_t, H5S_MAX_RANK>;
-
-// For HDF5's calls that give a length first and the text after.
-template <class Query>
-std::string query_text(Query query) {
-  std::string text(static_cast<std::size_t>(std::max<ssize_t>(query(nullptr, 0), 0)), ' ');
-  query(text.data(), text.size() + 1);
-  return text;
-}
 
 // In the order in which HDF5 looks for a source file.
 std::vector<fs::path> places_of_source(const fs::path& source, const fs::path& virtual_file) {
@@ -43,12 +36,6 @@ std::vector<fs::path> places_of_source(const fs::path& source, const fs::path& v
   places.insert(places.end(),
                 {virtual_file.parent_path() / tail, tail, fs::canonical(virtual_file).parent_path() / tail});
   return places;
-}
-
-Shape extents_of(const Handle& space) {
-  Extents extents{};
-  const int rank = H5Sget_simple_extent_dims(space.get(), extents.data(), nullptr);
-  return {extents.begin(), extents.begin() + std::max(rank, 0)};
 }
 
 // The box around a selection.
@@ -105,8 +92,6 @@ std::size_t count_mappings(const Handle& creation) {
 
 VirtualSource open_source(const Handle& dataset, const Handle& creation, std::size_t mapping,
                           const std::string& label) {
-  const std::string own_file =
-      query_text([&](char* text, std::size_t n) { return H5Fget_name(dataset.get(), text, n); });
   const std::string file_name =
       query_text([&](char* text, std::size_t n) { return H5Pget_virtual_filename(creation.get(), mapping, text, n); });
   VirtualSource source;
@@ -114,7 +99,7 @@ VirtualSource open_source(const Handle& dataset, const Handle& creation, std::si
       query_text([&](char* text, std::size_t n) { return H5Pget_virtual_dsetname(creation.get(), mapping, text, n); });
   if ((file_name + source.name).find("%b") != std::string::npos) return source;
 
-  const std::vector<fs::path> places = places_of_source(file_name, own_file);
+  const std::vector<fs::path> places = places_of_source(file_name, file_that_holds(dataset));
   const auto place = std::ranges::find_if(places, [](const fs::path& path) { return fs::exists(path); });
   if (place != places.end()) {
     source.path = *place;
@@ -127,10 +112,10 @@ VirtualSource open_source(const Handle& dataset, const Handle& creation, std::si
         label, file_name, source.name);
   }
 
-  const Shape extents = extents_of(Handle(H5Dget_space(source.dataset.get())));
+  const Shape extents = shape_of_dataset(source.dataset);
   const Handle target(H5Pget_virtual_vspace(creation.get(), mapping));
   const auto from = bounds_of(Handle(H5Pget_virtual_srcspace(creation.get(), mapping)), extents);
-  const auto to = bounds_of(target, extents_of(target));
+  const auto to = bounds_of(target, shape_of_space(target));
   if (from && to && (from->selected != to->selected || !lies_within(*from, extents))) {
     reject("{} is virtual, and its source '{}', dataset '{}', now has another shape, {}. Make the virtual dataset anew",
            label, file_name, source.name, to_string(extents));
@@ -142,13 +127,13 @@ std::optional<std::vector<VirtualPiece>> pieces_along(const Handle& dataset, std
                                                       const std::string& label) {
   const Handle creation(H5Dget_create_plist(dataset.get()));
   const Handle type(H5Dget_type(dataset.get()));
-  const Shape shape = extents_of(Handle(H5Dget_space(dataset.get())));
+  const Shape shape = shape_of_dataset(dataset);
   const std::size_t mappings = count_mappings(creation);
   std::multimap<std::int64_t, VirtualPiece> by_first_row;
   for (std::size_t mapping = 0; mapping < mappings; ++mapping) {
     const VirtualSource source = open_source(dataset, creation, mapping, label);
     if (!source.dataset || H5Tequal(type.get(), Handle(H5Dget_type(source.dataset.get())).get()) <= 0) return {};
-    const Shape extents = extents_of(Handle(H5Dget_space(source.dataset.get())));
+    const Shape extents = shape_of_dataset(source.dataset);
     const auto from = bounds_of(Handle(H5Pget_virtual_srcspace(creation.get(), mapping)), extents);
     const auto to = whole_rows(bounds_of(Handle(H5Pget_virtual_vspace(creation.get(), mapping)), shape), shape, axis);
     if (!from || !to) return {};

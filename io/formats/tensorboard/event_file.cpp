@@ -9,6 +9,7 @@
 #include <map>
 
 #include "io/files/lookup.h"
+#include "io/formats/codecs/checksums.h"
 #include "runtime/base/error.h"
 
 namespace tutti {
@@ -29,20 +30,9 @@ constexpr int kSummaryValue = 1;
 constexpr int kSessionStatus = 1;
 constexpr int kSessionStart = 1;
 
-constexpr std::array<std::uint32_t, 256> kCrc32c = [] {
-  std::array<std::uint32_t, 256> table{};
-  for (std::uint32_t byte = 0; byte < table.size(); ++byte) {
-    table[byte] = byte;
-    for (int bit = 0; bit < 8; ++bit) table[byte] = (table[byte] >> 1) ^ (table[byte] % 2 * 0x82f63b78U);
-  }
-  return table;
-}();
-
 // CRC-32C, masked as TFRecord asks.
 std::uint32_t checksum(std::string_view bytes) {
-  std::uint32_t crc = ~0U;
-  for (const char byte : bytes) crc = (crc >> 8) ^ kCrc32c[(crc ^ static_cast<std::uint8_t>(byte)) % 256];
-  return std::rotr(~crc, 15) + 0xa282ead8U;
+  return std::rotr(io::crc32c_of(std::as_bytes(std::span(bytes))), 15) + 0xa282ead8U;
 }
 
 template <class Plain>

@@ -192,9 +192,4 @@ std::string CsvTable::where(const CsvRow& row, std::size_t column) const {
                      is_named ? " (" + excerpt(layout_.columns[column].name) + ")" : "");
 }
 
-std::string_view CsvTable::text(const CsvRow& row, std::size_t column) const {
-  if (row[column].empty()) reject("{}: the cell is empty. Fill it in, or remove the row", where(row, column));
-  return row[column];
-}
-
 }  // namespace tutti::io

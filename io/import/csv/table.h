@@ -36,9 +36,6 @@ class CsvTable {
   // "'a.csv', line 3, column 2 ('mass')"
   [[nodiscard]] std::string where(const CsvRow& row, std::size_t column) const;
 
-  // Rejects an empty cell.
-  [[nodiscard]] std::string_view text(const CsvRow& row, std::size_t column) const;
-
  private:
   [[nodiscard]] std::optional<std::size_t> find(std::string_view choice, std::string_view flag) const;
   [[nodiscard]] bool repeats_header(const CsvRow& row) const;

@@ -125,7 +125,9 @@ void import_table(Import& import, DocumentImport request, DocumentWriter& docume
 
   const auto feed_row = [&](const CsvRow& row) {
     const auto is_empty = [&](std::size_t column) { return row[column].empty(); };
-    if (std::ranges::all_of(texts, is_empty)) static_cast<void>(table.text(row, texts[0]));
+    if (std::ranges::all_of(texts, is_empty)) {
+      reject("{}: the cell is empty. Fill it in, or remove the row", table.where(row, texts[0]));
+    }
     for (std::size_t i = 0; i < texts.size(); ++i) {
       if (i > 0) documents.feed("\n");
       documents.feed(row[texts[i]]);
