@@ -9,11 +9,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 import report
-import synthetic
 from contestants import Log
-from experiment import conduct, iterations_in, lay_out
+from experiment import conduct, iterations_in, lay_out, runnable
 from options import count, tutti_parser
-from workload import BadWorkloadError, load_workload, placed
+from workload import BadWorkloadError
 
 Pair = tuple[Log, Log]
 
@@ -58,17 +57,13 @@ def measures(interval: float) -> dict[str, Callable[[Log], float]]:
 
 def row(name: str, measure: Callable[[Log], float], pairs: list[Pair]) -> str:
     values = [(measure(off), measure(on)) for off, on in pairs]
-    costs = [math.log(on / off) for off, on in values]
-    error = 2 * statistics.stdev(costs) / math.sqrt(len(costs))
     means = (f"{statistics.fmean(side):.3f}" for side in zip(*values, strict=True))
-    return report.line(name, *means, f"{math.expm1(statistics.fmean(costs)):+.1%}", f"{error:.1%}")
+    return report.line(name, *means, *report.cost_and_error(values))
 
 
 def measure(options: argparse.Namespace, scratch: Path) -> None:
     tutti = lay_out(options)
-    config = placed(load_workload(options.workload, tutti.ranks), options.device, None, False)
-    if synthetic.is_needed(options.workload, config):
-        config = synthetic.substitute(config, scratch)
+    config = runnable(options.workload, tutti.ranks, options.device, scratch)
     sides = {"off": config, "on": config | {"checkpoint": {"every": f"{options.every}s"}}}
     iterations = iterations_in(options.seconds, tutti, config)
 

@@ -13,9 +13,8 @@ import yaml
 
 import link
 import report
-import synthetic
 from contestants import Log, PyTorch, Tutti, execute, total
-from experiment import conduct, take_cores
+from experiment import conduct, runnable, take_cores
 from options import ROOT, count, duration, run_file
 from workload import Config, load_workload, placed
 
@@ -73,9 +72,7 @@ def within_a_node(options: argparse.Namespace) -> None:
     header("Workload", "One rank, samples/s", "Two ranks", "Efficiency, median", "Range", "Wait", "Transfer")
     cores = sorted(os.sched_getaffinity(0))
     for name in ("mlp", "convnet", "gpt-small"):
-        config = workload(name)
-        if synthetic.is_needed(run_file(name), config):
-            config = synthetic.substitute(config, options.scratch)
+        config = runnable(run_file(name), PAIR.ranks, "cpu", options.scratch)
         half = config | {"data": config["data"] | {"batch_size": config["data"]["batch_size"] // 2}}
         pairs, logs = [], []
         for turn in range(options.rounds):

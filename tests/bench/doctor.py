@@ -22,10 +22,9 @@ import synthetic
 from contestants import Log, read_events
 from doctor_cases import DELAYS, Case, faults, healthy
 from experiment import conduct, take_cores
-from options import ROOT, duration, run_file
+from options import PROGRAM, duration, run_file
 from workload import Config, load_workload, placed
 
-PROGRAM = os.environ.get("TUTTI") or str(ROOT / "build/tutti")
 CORES = 2
 
 

@@ -9,8 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 import machine
+import synthetic
 from contestants import Contestant, Tutti
-from workload import BadWorkloadError, Config
+from workload import BadWorkloadError, Config, load_workload, placed
 
 DEFAULT_MAX_CORES = 8
 MIN_ITERATIONS = 10
@@ -34,6 +35,12 @@ def lay_out(options: argparse.Namespace) -> Tutti:
     return Tutti(ranks, cores // ranks)
 
 
+def runnable(path: Path, ranks: int, device: str, scratch: Path) -> Config:
+    """The workload on that device, with random data if its own is missing."""
+    config = placed(load_workload(path, ranks), device, None, False)
+    return synthetic.substitute(config, scratch) if synthetic.is_needed(path, config) else config
+
+
 def iterations_in(seconds: float, contestant: Contestant, config: Config) -> int:
     trial = contestant.run(config, MIN_ITERATIONS)
     return max(MIN_ITERATIONS, round(seconds * trial.samples_per_second / int(config["data"]["batch_size"])))
@@ -48,6 +55,6 @@ def conduct(experiment: Callable[[argparse.Namespace, Path], None], options: arg
         print(f"bench: error: {error}", file=sys.stderr)
         return 2
     except subprocess.CalledProcessError as error:
-        print(f"bench: error: status {error.returncode} from {' '.join(error.cmd)}", file=sys.stderr)
+        print(f"bench: error: status {error.returncode} from {' '.join(map(str, error.cmd))}", file=sys.stderr)
         return 2 if error.returncode == 2 else 1
     return 0

@@ -14,11 +14,9 @@ from pathlib import Path
 from typing import TypeVar
 
 import report
-import synthetic
 from contestants import PyTorch, Tutti
-from experiment import conduct, iterations_in, take_cores
+from experiment import conduct, iterations_in, runnable, take_cores
 from options import DEFAULT_WORKLOADS, run_file
-from workload import load_workload, placed
 
 RANKS = 2
 SHORT_JOBS = 3
@@ -58,9 +56,7 @@ def measure(options: argparse.Namespace, scratch: Path) -> None:
     tutti, peer = Tutti(RANKS, 1), PyTorch(RANKS, 1, compiled=False, max_seconds=1)
     print("| Workload | Tutti, MiB | PyTorch DDP, MiB | Ratio | A job of one iteration, s |\n|---|--:|--:|--:|--:|")
     for path in options.workloads or map(run_file, DEFAULT_WORKLOADS):
-        config = placed(load_workload(path, RANKS), "cpu", None, False)
-        if synthetic.is_needed(path, config):
-            config = synthetic.substitute(config, scratch)
+        config = runnable(path, RANKS, "cpu", scratch)
         iterations = iterations_in(0.5, tutti, config)
         ours, theirs = (peak_mib(functools.partial(each.run, config, iterations))[1] for each in (tutti, peer))
         seconds = statistics.median(tutti.train(config, 1).process_seconds for _ in range(SHORT_JOBS))

@@ -2,9 +2,11 @@
 
 import argparse
 import math
+import os
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+PROGRAM = os.environ.get("TUTTI") or str(ROOT / "build/tutti")
 DEFAULT_WORKLOADS = ("mlp", "convnet", "resnet20", "byte-lstm", "gpt-small", "embedding")
 
 

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import sys
 import time
 from collections.abc import Callable
@@ -15,10 +14,9 @@ import yaml
 import report
 from contestants import KEEP_FREED_MEMORY, execute
 from experiment import conduct, take_cores
-from options import ROOT, count, duration, run_file
+from options import PROGRAM, ROOT, count, duration, run_file
 from workload import Config, load_workload, placed
 
-PROGRAM = Path(os.environ.get("TUTTI") or ROOT / "build/tutti")
 PEERS = ("PyTorch", "ONNX Runtime")
 BATCHES = (64, 256)
 CALLERS = 16
@@ -37,20 +35,19 @@ class Model:
     def train_and_export(self) -> None:
         job = self.folder.with_suffix(".yaml")
         job.write_text(yaml.safe_dump(self.config | {"train": {"iterations": 20}, "output": str(self.folder)}))
-        execute([str(PROGRAM), "train", str(job)], {})
-        execute([str(PROGRAM), "export", str(self.folder), "--onnx", str(self.folder / "model.onnx")], {})
+        execute([PROGRAM, "train", str(job)], {})
+        execute([PROGRAM, "export", str(self.folder), "--onnx", str(self.folder / "model.onnx")], {})
 
     def library(self, samples: int, callers: int = 1, max_batch: int = 0, replicas: int = 1) -> Config:
         numbers = map(str, (replicas, max_batch, callers, samples, self.seconds))
-        return dict(
-            json.loads(execute([str(PROGRAM.parent / "tests/tutti_predict_load"), str(self.folder), *numbers], {}))
-        )
+        caller = Path(PROGRAM).parent / "tests/tutti_predict_load"
+        return dict(json.loads(execute([str(caller), str(self.folder), *numbers], {})))
 
     def command(self) -> Config:
         """From start to exit, with reading and writing the files."""
         files = ["--data", self.config["data"]["train"], "--out", str(self.folder / "out.h5"), "--overwrite"]
         start = time.perf_counter()
-        execute([str(PROGRAM), "predict", str(self.folder), *files], {})
+        execute([PROGRAM, "predict", str(self.folder), *files], {})
         return {"samples_per_second": FASHION_SAMPLES / (time.perf_counter() - start)}
 
     def peer(self, name: str, samples: int) -> Config:

@@ -2,17 +2,14 @@
 """Times training with --profile and without, in alternating turns, and prints a Markdown table."""
 
 import argparse
-import math
 import statistics
 import sys
 from pathlib import Path
 
 import report
-import synthetic
 from contestants import Log, Tutti
-from experiment import conduct, iterations_in, lay_out
+from experiment import conduct, iterations_in, lay_out, runnable
 from options import DEFAULT_WORKLOADS, add_turn_options, count, run_file
-from workload import load_workload, placed
 
 PROFILER_WARMUP = 3
 
@@ -45,9 +42,7 @@ def op_ms(log: Log) -> float:
 
 
 def row(workload: Path, tutti: Tutti, options: argparse.Namespace, scratch: Path) -> tuple[str, str]:
-    config = placed(load_workload(workload, tutti.ranks), options.device, None, False)
-    if synthetic.is_needed(workload, config):
-        config = synthetic.substitute(config, scratch)
+    config = runnable(workload, tutti.ranks, options.device, scratch)
     iterations = iterations_in(options.seconds, tutti, config)
     pairs = []
     for number in range(options.rounds):
@@ -55,13 +50,11 @@ def row(workload: Path, tutti: Tutti, options: argparse.Namespace, scratch: Path
         logs = {on: tutti.train(config | {"profile": on}, iterations) for on in (number % 2 == 0, number % 2 == 1)}
         pairs.append((logs[False], logs[True]))
     medians = [[statistics.median(times(log, "iteration_ms")) for log in pair] for pair in pairs]
-    costs = [math.log(on / off) for off, on in medians]
     line = report.line(
         workload.stem,
         f"{min(op_ms(on) / statistics.fmean(times(on, 'compute_ms')) for _, on in pairs):.1%}",
         *(f"{statistics.fmean(side):.3f}" for side in zip(*medians, strict=True)),
-        f"{math.expm1(statistics.fmean(costs)):+.1%}",
-        f"{2 * statistics.stdev(costs) / math.sqrt(len(costs)):.1%}",
+        *report.cost_and_error(medians),
     )
     return line, pairs[0][0].software()
 

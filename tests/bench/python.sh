@@ -17,13 +17,8 @@ root=${here%/tests/bench}
   if [[ -z $python ]]; then
     venv=$root/build-bench
     python=$venv/bin/python
-    if [[ ! -e $venv/installed ]]; then
-      echo "Installing PyTorch (several GB) in $venv. To use your own, set TUTTI_BENCH_PYTHON."
-      "$root/launch/install.sh" venv
-      /usr/bin/python3 -m venv --clear "$venv"
-      "$python" -m pip install torch h5py pyyaml onnxruntime xarray netCDF4 zarr
-      touch "$venv/installed"
-    fi
+    [[ -e $venv/installed ]] || echo "Installing PyTorch (several GB) in $venv. To use your own, set TUTTI_BENCH_PYTHON."
+    "$root/launch/python-env.sh" "$venv" torch h5py pyyaml onnxruntime xarray netCDF4 zarr
   fi
 } >&2
 

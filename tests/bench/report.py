@@ -1,5 +1,9 @@
 """Formats the results as Markdown."""
 
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+
 import machine
 from contestants import Contestant, PyTorch, Turn
 
@@ -21,6 +25,13 @@ def spread(turns: list[Turn]) -> str:
 
 def memory(turn: Turn) -> str:
     return "" if turn.peak_memory_bytes is None else f"{turn.peak_memory_bytes / 2**20:.0f}"
+
+
+def cost_and_error(pairs: Iterable[Sequence[float]]) -> tuple[str, str]:
+    """How much more the second of a pair takes, as a geometric mean, and twice its standard error."""
+    costs = [math.log(on / off) for off, on in pairs]
+    error = 2 * statistics.stdev(costs) / math.sqrt(len(costs))
+    return f"{math.expm1(statistics.fmean(costs)):+.1%}", f"{error:.1%}"
 
 
 def line(*cells: str) -> str:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import machine
 from experiment import conduct
-from options import ROOT
+from options import PROGRAM
 
 # Iterations and ranks.
 SHAPES = ((1_000, 2), (1_000_000, 2), (1_000, 512), (1_000_000, 512))
@@ -41,7 +41,6 @@ def cpu_seconds() -> float:
 
 
 def measure(_: argparse.Namespace, scratch: Path) -> None:
-    program = os.environ.get("TUTTI") or str(ROOT / "build" / "tutti")
     print("| Iterations | Ranks | Metrics, GB | CPU seconds | Page, KB |\n|--:|--:|--:|--:|--:|")
     for iterations, ranks in SHAPES:
         output = scratch / f"{iterations}-{ranks}"
@@ -51,7 +50,7 @@ def measure(_: argparse.Namespace, scratch: Path) -> None:
         for rank in range(1, ranks):
             os.link(first, first.with_name(f"rank-{rank}.jsonl"))
         before = cpu_seconds()
-        subprocess.run([program, "report", str(output), "--no-evaluate"], check=True, stdout=subprocess.DEVNULL)
+        subprocess.run([PROGRAM, "report", str(output), "--no-evaluate"], check=True, stdout=subprocess.DEVNULL)
         seconds, page = cpu_seconds() - before, (output / "report.html").stat().st_size
         gigabytes = ranks * first.stat().st_size / 1e9
         print(f"| {iterations:,} | {ranks} | {gigabytes:.3g} | {seconds:.2f} | {page / 1000:.0f} |", flush=True)

@@ -5,7 +5,6 @@ Only the standard library is used, since an offline GPU host may have neither h5
 
 import hashlib
 import math
-import os
 import random
 import struct
 import subprocess
@@ -14,7 +13,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from options import ROOT
+from options import PROGRAM, ROOT
 from workload import BadWorkloadError, Config, every_layer, split_layer, table_of
 
 # The run files in configs/ take these from their data.
@@ -104,7 +103,7 @@ def read_idx(path: Path) -> tuple[list[int], "array[int]"]:
 
 def write(path: Path, samples: int, inputs: Field, targets: Field) -> None:
     generator = random.Random(0)
-    command = [os.environ.get("TUTTI") or str(ROOT / "build/tutti"), "import", "idx", "--out", str(path)]
+    command = [PROGRAM, "import", "idx", "--out", str(path)]
     for dataset, field in (("images", inputs), ("labels", targets)):
         source = idx_path(path, dataset)
         write_idx(source, field.kind, [samples, *field.shape], (field.sample(generator) for _ in range(samples)))

@@ -16,7 +16,7 @@ import yaml
 
 import machine
 from contestants import execute
-from options import ROOT
+from options import PROGRAM, ROOT
 from workload import Config
 
 BATCH = 128
@@ -129,7 +129,7 @@ def accuracy(bench: Bench) -> None:
 
 def loader_rate(data: Config, seconds: float) -> float:
     """Of whole epochs, with the wait for the first window."""
-    sys.path.append(str(Path(os.environ.get("TUTTI") or ROOT / "build/tutti").parent / "python"))
+    sys.path.append(str(Path(PROGRAM).parent / "python"))
     import tutti
 
     with tutti.Loader(data) as loader:
