@@ -166,8 +166,9 @@ def test_settings_and_options_reach_mpirun(sandbox):
 
 
 def test_nccl_settings_reach_every_host_but_the_choice_of_gpus_does_not(sandbox):
-    command = sandbox.command(NCCL_DEBUG="INFO", CUDA_VISIBLE_DEVICES="1")
+    command = sandbox.command(NCCL_DEBUG="INFO", UCX_TLS="rc", CUDA_VISIBLE_DEVICES="1")
     assert "NCCL_DEBUG" in command
+    assert "UCX_TLS" in command
     assert "CUDA_VISIBLE_DEVICES" not in command
 
 
