@@ -7,7 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include "runtime/mpi/attendance.h"
+#include "runtime/comm/attendance.h"
 
 namespace tutti {
 

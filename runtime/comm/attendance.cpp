@@ -1,11 +1,14 @@
-#include "runtime/mpi/attendance.h"
+#include "runtime/comm/attendance.h"
 
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <vector>
 
 namespace tutti {
 namespace {
+
+constexpr std::size_t kMostNamed = 32;
 
 bool is_missing(const Attendance& rank) { return !rank.answered || rank.status.waited == 0; }
 
@@ -36,9 +39,13 @@ std::optional<std::string> judge_attendance(std::span<const Attendance> ranks, d
   if (!any_silent && std::ranges::none_of(ranks, is_stuck)) return std::nullopt;
 
   std::string message = fmt::format("{}. Missing, of {} ranks:", overdue, ranks.size());
-  for (const Attendance& rank : ranks) {
-    if (is_missing(rank)) message += describe_missing(rank);
-  }
+  std::vector<Attendance> missing;
+  std::ranges::copy_if(ranks, std::back_inserter(missing), is_missing);
+  // Those at fault come before those that are only slow.
+  std::ranges::stable_partition(missing, [&](const Attendance& rank) { return is_silent(rank) || is_stuck(rank); });
+  const std::size_t named = std::min(missing.size(), kMostNamed);
+  for (const Attendance& rank : std::span(missing).first(named)) message += describe_missing(rank);
+  if (named < missing.size()) message += fmt::format("\n  and {} more", missing.size() - named);
   return message + (any_silent ? "\nA rank that does not answer is stopped, dead or cut off. Check its host, or else "
                                  "raise sync.timeout"
                                : "\nIf such a wait is expected, raise sync.timeout");
