@@ -86,7 +86,7 @@ std::optional<Link> measure_link(Session& run, Communicator& communicator, doubl
   while (count < kMostValues && seconds_to_sum(communicator, device, memory.get(), count, 1) < kLongEnough) count *= 2;
   const double large = seconds_to_sum(communicator, device, memory.get(), count, 3);
 
-  const double bytes = 2.0 * static_cast<double>(count * sizeof(float)) * (members - 1) / members;
+  const double bytes = sent_bytes({Transfer::Kind::all_reduce, memory.get(), count}, members);
   const double core_seconds = is_host ? core_seconds_in_background(communicator, memory.get(), count) : 0;
   // The model counts the additions apart. They were timed on colder memory, so they may seem to take it all.
   const double adding = is_host ? std::min(bytes / 2 / add_rate, large / 2) : 0;

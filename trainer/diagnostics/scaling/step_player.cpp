@@ -54,7 +54,8 @@ class StepPlayer {
       // The libraries' own algorithms: a tree's latency, and a ring's bytes.
       meet();
       if (route != Route::mpi_sum) meet();
-      return send(sent_bytes(transfer, place_.nodes), 0);
+      // NCCL's ring has all ranks, and leaves each node once. measure_link() counts the same way.
+      return send(sent_bytes(transfer, is_host_ || place_.nodes == 1 ? place_.nodes : place_.ranks), 0);
     }
     meet();
     if (route == Route::among_ranks) return exchange(transfer, place_.ranks, 1);
