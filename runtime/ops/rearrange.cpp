@@ -4,12 +4,11 @@
 #include <numeric>
 
 #include "runtime/base/error.h"
+#include "runtime/ops/access.h"
 #include "runtime/ops/layout.h"
 
 namespace tutti::ops {
 namespace {
-
-using Axes = std::vector<std::size_t>;
 
 std::string describe_sample(const Shape& shape) { return to_string(axes_from(shape, 1)); }
 
@@ -22,26 +21,20 @@ std::size_t batch_axis(const Shape& shape, std::int64_t axis) {
   return static_cast<std::size_t>(1 + (axis < 0 ? axis + rank : axis));
 }
 
-Axes all_axes(const Shape& shape) {
-  Axes axes(shape.size());
-  std::iota(axes.begin(), axes.end(), 0);
-  return axes;
-}
-
 // The axes of a tensor from the outermost in memory to the innermost.
-Axes order_in_memory(Axes axes, Layout layout) {
+AxisOrder order_in_memory(AxisOrder axes, Layout layout) {
   if (layout == Layout::channels_last && axes.size() > 2) std::rotate(axes.begin() + 1, axes.begin() + 2, axes.end());
   return axes;
 }
 
-std::int64_t count_of(const Shape& shape, Axes::const_iterator first, Axes::const_iterator last) {
+std::int64_t count_of(const Shape& shape, AxisOrder::const_iterator first, AxisOrder::const_iterator last) {
   return std::accumulate(first, last, std::int64_t{1},
                          [&](std::int64_t count, std::size_t axis) { return count * shape[axis]; });
 }
 
 // Matrix transposes, each of [batch, rows, columns], that take axes from one order in memory to another.
-std::vector<Shape> transposes_between(const Shape& shape, Axes from, Axes to) {
-  for (Axes* order : {&from, &to}) std::erase_if(*order, [&](std::size_t axis) { return shape[axis] == 1; });
+std::vector<Shape> transposes_between(const Shape& shape, AxisOrder from, AxisOrder to) {
+  for (AxisOrder* order : {&from, &to}) std::erase_if(*order, [&](std::size_t axis) { return shape[axis] == 1; });
   std::vector<Shape> steps;
   while (from != to) {
     const auto [misplaced, wanted] = std::ranges::mismatch(from, to);
@@ -99,7 +92,7 @@ void Concat::differentiate(Backward& backward, const Node& node, TensorId output
 
 std::vector<RowCopy> row_copies(const AlongAxis& op, const Graph& graph, const Node& node) {
   const TensorType& output = graph.type(node.outputs[0]);
-  const Axes order = order_in_memory(all_axes(output.shape), output.layout);
+  const AxisOrder order = order_in_memory(row_major_order(output.shape.size()), output.layout);
   const auto cut = std::ranges::find(order, op.axis);
   const std::int64_t rows = count_of(output.shape, order.begin(), cut);
   const std::int64_t inner = count_of(output.shape, cut + 1, order.end());
@@ -128,14 +121,14 @@ TensorId concat(Graph& graph, std::vector<TensorId> parts, std::int64_t axis) {
 
 TensorId transpose(Graph& graph, TensorId x, const Shape& axes) {
   const TensorType& type = graph.type(x);
-  Axes sources{0};
+  AxisOrder sources{0};
   for (const std::int64_t axis : axes) sources.push_back(batch_axis(type.shape, axis));
-  if (!std::ranges::is_permutation(sources, all_axes(type.shape))) {
+  if (!std::ranges::is_permutation(sources, row_major_order(type.shape.size()))) {
     reject("axes is {}, but must name each axis of samples of shape {} once, from 0 to {}", to_string(axes),
            describe_sample(type.shape), type.shape.size() - 2);
   }
   const auto steps_to = [&](Layout layout) {
-    return transposes_between(type.shape, order_in_memory(all_axes(type.shape), type.layout),
+    return transposes_between(type.shape, order_in_memory(row_major_order(type.shape.size()), type.layout),
                               order_in_memory(sources, layout));
   };
   TensorType result{{}, type.dtype};

@@ -1,5 +1,6 @@
 #include <tuple>
 
+#include "runtime/cuda/kernels/bytes.cuh"
 #include "runtime/cuda/kernels/kernels.h"
 #include "runtime/cuda/kernels/row_sums.cuh"
 #include "runtime/math/row_rule.h"
@@ -45,11 +46,6 @@ __global__ void share_among_steps(const T* dy, const std::int32_t* mask, T* valu
     const auto gradient = load<N>(dy + sample * packs.width + column);
     store_each<N>(values + sample * packs.width + column, [&](int j) { return weight * gradient[j]; });
   });
-}
-
-template <class T>
-__global__ void clear(T* x, std::int64_t count) {
-  for_each_pack<kPackSize<T>>(count, [&]<int N>(std::int64_t at, Width<N>) { store<N>(x + at, Pack<T, N>{}); });
 }
 
 template <class T>
@@ -159,14 +155,14 @@ KernelPointer touched_rows(const ops::TouchedRows& op, const KernelRequest& requ
 
 template <class T>
 KernelPointer scatter_rows(const ops::ScatterRows& /*op*/, const KernelRequest& request) {
-  const std::int64_t count = request.output(0).count();
+  const auto bytes = static_cast<std::int64_t>(request.output(0).bytes());
   const std::int64_t width = request.output(0).shape[1];
   return with_pack_width<T>(width, [&]<int N>(Width<N>) {
     const RowSums<T, N> sums(request);
     return make_kernel(
         [=, adds = request.node.accumulates[0],
-         launch = launch_for_packs<T>(request, count)](const Operands& operands) {
-          if (!adds) launch(clear<T>, operands.out<T>(0), count);
+         launch = launch_for_packs<std::byte>(request, bytes)](const Operands& operands) {
+          if (!adds) launch(copy_bytes, nullptr, operands.outputs[0], bytes);
           sums(operands, AddToRow<T>{operands.out<T>(0), width});
         },
         sums.workspace_bytes());

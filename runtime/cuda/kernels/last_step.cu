@@ -1,5 +1,5 @@
+#include "runtime/cuda/kernels/bytes.cuh"
 #include "runtime/cuda/kernels/kernels.h"
-#include "runtime/cuda/kernels/pack.cuh"
 #include "runtime/math/divisor.h"
 #include "runtime/ops/last_step.h"
 
@@ -28,11 +28,6 @@ __global__ void pick(Geometry geometry, const T* x, const std::int32_t* mask, T*
 }
 
 template <class T>
-__global__ void clear_steps(T* dx, std::int64_t count) {
-  for_each_pack<kPackSize<T>>(count, [&]<int N>(std::int64_t at, Width<N>) { store<N>(dx + at, {}); });
-}
-
-template <class T>
 __global__ void put_back(Geometry geometry, const T* dy, const std::int32_t* mask, T* dx) {
   geometry.for_each_value(mask, [&](std::int64_t from, std::int64_t to) {
     if (to >= 0) dx[to] = dy[from];
@@ -50,11 +45,11 @@ KernelPointer last_step(const ops::LastStep& op, const KernelRequest& request) {
 template <class T>
 KernelPointer last_step_gradient(const ops::LastStepGradient& op, const KernelRequest& request) {
   const Geometry geometry(op, request.output(0));
-  const std::int64_t count = request.output(0).count();
-  const Launch over_dx = launch_for_packs<T>(request, count);
+  const auto bytes = static_cast<std::int64_t>(request.output(0).bytes());
+  const Launch over_dx = launch_for_packs<std::byte>(request, bytes);
   const Launch over_dy = launch_for(request, request.input(0).count());
   return make_kernel([=](const Operands& operands) {
-    over_dx(clear_steps<T>, operands.out<T>(0), count);
+    over_dx(copy_bytes, nullptr, operands.outputs[0], bytes);
     over_dy(put_back<T>, geometry, operands.in<T>(0), operands.in<std::int32_t>(1), operands.out<T>(0));
   });
 }
