@@ -6,11 +6,14 @@
 #include "runtime/comm/transport.h"
 #include "runtime/graph/graph.h"
 
-// How a transfer travels under MPI. The transport goes by this, and so does the model that predicts its time.
+// How a transfer travels. The transport goes by this, and so does the model that predicts its time.
 namespace tutti {
 
 // What a rank sends before it waits for its partners.
 inline constexpr std::int64_t kRoundBytes = std::int64_t{2} << 20U;
+
+// The same for NCCL's sums in bf16. It holds a bucket of the default size.
+inline constexpr std::int64_t kGpuRoundBytes = std::int64_t{16} << 20U;
 
 // What a rank copies to shared memory at a time.
 inline constexpr std::size_t kStagedBytes = std::size_t{2} << 20U;

@@ -1,18 +1,13 @@
 #include "runtime/cuda/nccl_collectives.h"
 
 #include "runtime/base/range.h"
+#include "runtime/comm/route.h"
 #include "runtime/cuda/kernels/wire.h"
 #include "runtime/ops/collectives.h"
 
 namespace tutti::cuda {
-namespace {
 
 using math::BFloat16;
-
-// Of one wire: 16 MiB, which holds a bucket of the default size.
-constexpr std::int64_t kMostValuesOnWire = std::int64_t{8} << 20U;
-
-}  // namespace
 
 KernelPointer NcclCollectives::prepare(const NodeTypes& types) {
   NcclGroup* nccl = queues_.nccl();
@@ -40,7 +35,7 @@ KernelPointer NcclCollectives::prepare(const NodeTypes& types) {
 
 // NCCL's own sum of bf16 would round at each rank on its way. This rounds once for each level, and sends as many bytes.
 KernelPointer NcclCollectives::sum_as_bf16(std::int64_t count, bool scatters) {
-  const RecursiveExchange plan(count, place_.rank, place_.ranks, kMostValuesOnWire);
+  const RecursiveExchange plan(count, place_.rank, place_.ranks, kGpuRoundBytes / sizeof(BFloat16));
   std::size_t bytes = 0;
   plan.scatter([&](const RecursiveExchange::Round& round) {
     bytes = std::max(bytes, round_up(sizeof(BFloat16) * round.slot * round.swaps.size(), kAlignment));

@@ -87,7 +87,7 @@ class StepPlayer {
       if (place_.nodes > 1) send(leaving * place_.local_ranks, link_.latency);
       if (is_host_) work(static_cast<double>(touched * value_bytes));
     };
-    const RecursiveExchange plan(strand.count, 0, members, kRoundBytes / wire_bytes);
+    const RecursiveExchange plan(strand.count, 0, members, (is_host_ ? kRoundBytes : kGpuRoundBytes) / wire_bytes);
     if (transfer.kind != Transfer::Kind::gather_parts) plan.scatter(play);
     if (transfer.kind != Transfer::Kind::reduce_scatter) plan.gather(play);
   }
