@@ -298,6 +298,11 @@ def predictions(tutti, sync, *flags):
     return json.loads(tutti("scaling", "job.yaml", "--json", *flags).assert_done().stdout)["predictions"]
 
 
+@pytest.mark.parametrize("flag", ["--bandwidth", "--latency", "--step-ms"])
+def test_the_scaling_model_refuses_nan(tutti, flag):
+    tutti("scaling", "job.yaml", flag, "nan").assert_error(flag, "not a number")
+
+
 def test_the_scaling_model_on_a_link_that_dwarfs_compute(tutti):
     tutti.write_data(*classified())
     link, whole = ["--bandwidth", "1e-6", "--latency", "0"], 4 * 4 * 401 * 402

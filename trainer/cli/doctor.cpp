@@ -1,4 +1,3 @@
-#include <cmath>
 #include <cstdlib>
 
 #include "io/files/file.h"
@@ -57,9 +56,6 @@ void save_if_asked(const Measurements& m) {
 }  // namespace
 
 void run_doctor(Communicator& communicator, const RunArguments& arguments, const DoctorOptions& options) {
-  together(communicator, [&] {
-    if (std::isnan(options.seconds)) reject("--seconds needs a number");
-  });
   RunSpec spec = read_job_spec(communicator, arguments.run_file, arguments.overrides);
   require_same(communicator, fmt::format("{}", options.seconds), "--seconds");
 

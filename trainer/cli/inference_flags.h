@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include "trainer/cli/common_flags.h"
 #include "trainer/cli/inference.h"
 
 // Only main.cpp includes this, since CLI11 is slow to compile.
@@ -45,7 +46,7 @@ class InferenceFlags {
         ->check(CLI::Range(std::int64_t{1}, std::int64_t{1'000'000}).description(""))
         ->excludes(layer);
     predict_.add_option("--overlap", prediction_.overlap, "The share by which tiles of patches overlap (default: 0.5)")
-        ->check(CLI::Range(0.0, 0.9));
+        ->check(number_within(0, 0.9));
     predict_.add_flag("--overwrite", prediction_.overwrite, "Replace that file if it exists");
   }
 
@@ -69,9 +70,7 @@ class InferenceFlags {
     command.add_option("output_dir", folder_, "The run's output folder")->required();
     command.add_option("--checkpoint", checkpoint_, "Take the weights from a checkpoint")
         ->type_name("best|latest|FILE");
-    command.add_option("--set", overrides_, "Change a key of the run file, as in data.input.dataset=images")
-        ->type_name("KEY=VALUE")
-        ->allow_extra_args(false);
+    add_set_option(command, overrides_, "Change a key of the run file, as in data.input.dataset=images");
   }
 
   CLI::App& evaluate_;

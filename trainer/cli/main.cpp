@@ -14,6 +14,7 @@
 #include "runtime/exec/roofline.h"
 #include "runtime/mpi/mpi_world.h"
 #include "trainer/cli/commands.h"
+#include "trainer/cli/common_flags.h"
 #include "trainer/cli/help_queries.h"
 #include "trainer/cli/import_flags.h"
 #include "trainer/cli/inference_flags.h"
@@ -30,13 +31,9 @@ constexpr int kInterrupted = 75;
 
 using Command = std::function<void()>;
 
-void add_set_option(CLI::App& command, RunArguments& arguments, const std::string& help) {
-  command.add_option("--set", arguments.overrides, help)->type_name("KEY=VALUE")->allow_extra_args(false);
-}
-
 void add_run_arguments(CLI::App& command, RunArguments& arguments) {
   command.add_option("run_file", arguments.run_file, "The YAML run file")->required();
-  add_set_option(command, arguments, "Change a key of the run file, as in optimizer.lr=0.01");
+  add_set_option(command, arguments.overrides, "Change a key of the run file, as in optimizer.lr=0.01");
 }
 
 // False if the line only asks for help or the version, which it then gets.
@@ -122,12 +119,13 @@ Outcome run_command(Communicator& communicator, int argc, char** argv) {
   command = add_command("scaling", "Predict a run file's efficiency on 2 to 1,024 ranks",
                         [&] { scaling(communicator, run, cluster); });
   add_run_arguments(*command, run);
-  command->add_option("--bandwidth", cluster.gigabits, "Of a node's link, in Gbit/s")->check(CLI::Range(1e-6, 1e6));
-  command->add_option("--latency", cluster.microseconds, "Between nodes, in microseconds")->check(CLI::Range(0.0, 1e9));
+  command->add_option("--bandwidth", cluster.gigabits, "Of a node's link, in Gbit/s")->check(number_within(1e-6, 1e6));
+  command->add_option("--latency", cluster.microseconds, "Between nodes, in microseconds")
+      ->check(number_within(0.0, 1e9));
   command->add_option("--ranks-per-node", cluster.ranks_per_node, "Ranks that share a link")
       ->check(CLI::Range(1, 1024));
   command->add_option("--step-ms", cluster.step_ms, "A step's compute on the cluster, in place of timing it here")
-      ->check(CLI::Range(1e-3, 1e9));
+      ->check(number_within(1e-3, 1e9));
   command->add_flag("--json", cluster.json, "Print JSON");
 
   InferenceFlags inference_flags(app);
@@ -138,7 +136,7 @@ Outcome run_command(Communicator& communicator, int argc, char** argv) {
   add_run_arguments(*command, run);
   command->add_flag("--json", doctor.as_json, "Print the findings as JSON, and nothing else");
   command->add_option("--seconds", doctor.seconds, "About how long the trial takes (default: 10)")
-      ->check(CLI::Range(0.01, 86400.0));
+      ->check(number_within(0.01, 86400.0));
 
   add_command("schema", "Print a JSON Schema of run files, for editors",
               [&] { on_first_rank(communicator, [] { fmt::print("{}", run_file_schema()); }); });
@@ -150,7 +148,7 @@ Outcome run_command(Communicator& communicator, int argc, char** argv) {
   command = add_command("selftest", "Compare every op, and training, with the CPU's plain code",
                         [&] { selftest(communicator, device, run.overrides); });
   command->add_option("--device", device, "The device to test")->check(CLI::IsMember({"auto", "cpu", "cuda"}));
-  add_set_option(*command, run, "Set a GPU option, as in gpu.tf32=true");
+  add_set_option(*command, run.overrides, "Set a GPU option, as in gpu.tf32=true");
 
   ProbeArguments probed;
   command = add_command("probe", "Run a model file once on a batch, as tutti.capture does to check it",
