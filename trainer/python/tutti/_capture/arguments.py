@@ -52,6 +52,11 @@ def fits_in_int(tensor: Tensor, largest: int = LARGEST_INT) -> bool:
     return bool(tensor.double().abs().max() <= largest)
 
 
+def has_fractions(values: Tensor) -> bool:
+    """Whole numbers may be labels, even in a tensor of floats."""
+    return bool(values.is_floating_point() and not values.frac().eq(0).all())
+
+
 def loses_digits(values: Tensor) -> bool:
     """Whether rounding to 32 bits blurs the differences between the values, as with dates."""
     if values.dtype != torch.float64:

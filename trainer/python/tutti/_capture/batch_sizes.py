@@ -7,7 +7,7 @@ import torch
 
 from ..errors import CaptureError
 from . import check, reference
-from .arguments import Batch, Task
+from .arguments import Batch, Task, has_fractions
 from .model_file import ModelFile
 from .module_state import ModuleState
 from .reference import Reference
@@ -41,7 +41,7 @@ def _varied(task: Task, samples: int) -> Batch:
     for name, values in task.example.items():
         if values.dtype != torch.bool:
             batch[name] = values.gather(0, torch.randint(task.samples, batch[name].shape, generator=generator))
-        if values.is_floating_point() and not values.frac().eq(0).all():
+        if has_fractions(values):
             batch[name] *= 1 - torch.rand(batch[name].shape, generator=generator) / 4
     return batch
 

@@ -1,6 +1,5 @@
 """Watches calls of PyTorch's Python functions: for what ATen's ops do not show, or show only in pieces."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +13,7 @@ from .nodes import cast, iota
 from .operators import tensors_in
 from .pairs import parts
 from .recurrent import trace_layers, unrolled
-from .selections import Selector, name_of, selections_in
+from .selections import Selector, arguments_of, name_of, selections_in
 from .shapes import reshape
 from .tracer import Tracer
 
@@ -94,7 +93,7 @@ class FunctionWatcher(TorchFunctionMode):
         return x
 
     def _instance_norm(self, *args: Any, **kwargs: Any) -> Any:
-        given = _arguments(F.instance_norm, args, kwargs)
+        given = arguments_of(F.instance_norm, args, kwargs)
         if given["running_mean"] is not None or not given["use_input_stats"]:
             return NotImplemented
         return F.group_norm(given["input"], given["input"].shape[1], given["weight"], given["bias"], given["eps"])
@@ -133,7 +132,7 @@ class FunctionWatcher(TorchFunctionMode):
         return result
 
     def _embedding_bag(self, *args: Any, **kwargs: Any) -> Any:
-        given = _arguments(F.embedding_bag, args, kwargs)
+        given = arguments_of(F.embedding_bag, args, kwargs)
         ids, table, padding, weights = (given[key] for key in ("input", "weight", "padding_idx", "per_sample_weights"))
         if ids.dim() != 2:
             return NotImplemented
@@ -178,9 +177,3 @@ class FunctionWatcher(TorchFunctionMode):
         return (
             unrolled(func, *args) if is_packed or self._takes_derivatives else trace_layers(self._tracer, func, *args)
         )
-
-
-def _arguments(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-    bound = inspect.signature(func).bind(*args, **kwargs)
-    bound.apply_defaults()
-    return bound.arguments

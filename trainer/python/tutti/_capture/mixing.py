@@ -3,7 +3,7 @@
 import torch
 
 from . import results
-from .arguments import Batch, Task
+from .arguments import Batch, Task, has_fractions
 from .check import TOLERANCE, size_of
 from .lowering.random_ops import TypicalDraws
 from .model_file import ModelFile
@@ -45,7 +45,7 @@ def metrics_mix_samples(task: Task, state: ModuleState, file: ModelFile) -> bool
 
 
 def _scaled(values: torch.Tensor, factor: float) -> torch.Tensor:
-    return values * factor if values.is_floating_point() and not values.frac().eq(0).all() else values
+    return values * factor if has_fractions(values) else values
 
 
 def _differs_from_union(task: Task, state: ModuleState, parts: list[Batch]) -> bool:

@@ -17,7 +17,7 @@ from .module_state import ModuleState, Slot
 from .nodes import bytes_of, dtype_of
 from .problems import refuse
 from .tracing import GraphTracer
-from .unify import Constants, Json, Unifier
+from .unify import Constants, Json, Unifier, sample_axis
 
 _VERSION = "1"
 
@@ -109,16 +109,11 @@ def _tables(graphs: dict[str, Json]) -> tuple[set[str], set[str]]:
     for graph in graphs.values():
         nodes = graph["nodes"]
         for node in nodes:
-            per_sample = node["op"] == "lookup" and _is_multiple_of_batch(node["shape"])
+            per_sample = node["op"] == "lookup" and sample_axis(node["shape"])
             for name in (nodes[i]["name"] for i in node["inputs"] if nodes[i]["op"] == "state"):
                 looked_up |= {name} if node["op"] == "lookup" else set()
                 others |= set() if per_sample else {name}
     return looked_up, looked_up & others
-
-
-def _is_multiple_of_batch(shape: list[Json | int]) -> bool:
-    varying = [length["n"] for length in shape if isinstance(length, dict)]
-    return len(varying) == 1 and not varying[0][0] and not varying[0][2]
 
 
 def _field(name: str, values: Tensor, valid: IndexRange | None) -> Json:

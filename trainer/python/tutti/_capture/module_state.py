@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from .arguments import fits_in_int, working_copy
+from .nodes import EXACT_IN_FLOAT
 from .problems import Place, Problem, refuse
 
-_EXACT_IN_FLOAT = 1 << 24
 _ASLEEP, _AWAKE = 1e-4, 0.05
 
 
@@ -121,7 +121,7 @@ class ModuleState:
                 yield Problem(text, Place(f"{slot.name} and {starts[tensor.data_ptr()]}"))
             if tensor.requires_grad and not slot.saved and slot.is_parameter:
                 yield Problem("The model's state_dict leaves out or converts a parameter.", Place(slot.name))
-            if slot.saved and not fits_in_int(slot.initial, _EXACT_IN_FLOAT):
+            if slot.saved and not fits_in_int(slot.initial, EXACT_IN_FLOAT):
                 yield Problem(
                     "An integer buffer holds values above 2^24. Register it with persistent=False.", Place(slot.name)
                 )

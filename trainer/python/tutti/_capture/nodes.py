@@ -19,6 +19,7 @@ from .problems import CURRENT_PLACE
 
 Shape: TypeAlias = Sequence[int]
 
+EXACT_IN_FLOAT = 1 << 24  # whole numbers, up to this one
 _DTYPES = ("bool", "int", "float")
 _serials = itertools.count()
 

@@ -36,6 +36,12 @@ def name_of(func: Any) -> str:
     return str(func.__self__.__name__ if name in ("__get__", "__set__") else name)
 
 
+def arguments_of(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    bound = inspect.signature(func).bind(*args, **kwargs)
+    bound.apply_defaults()
+    return bound.arguments
+
+
 def _masked(rows: Tensor, mask: Tensor, filler: Any) -> Tensor:
     return torch.where(mask.view(-1, *[1] * (rows.dim() - 1)), rows, rows.new_full((), filler))
 
@@ -137,9 +143,7 @@ class Selector:
         return result if name_of(func) == "sum" else result * len(mask) / mask.sum()
 
     def _loss(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], mask: Tensor) -> Any:
-        bound = inspect.signature(func).bind(*args, **kwargs)
-        bound.apply_defaults()
-        given = bound.arguments
+        given = arguments_of(func, args, kwargs)
         x, target, reduction = given["input"], given["target"], given["reduction"]
         if not isinstance(x, Selection) or not isinstance(target, Selection):
             return NotImplemented

@@ -229,7 +229,7 @@ class Unifier:
                 node[key] = values[0]
             else:
                 return self._refuse(f"The {key} of a {first.op} depends on the batch size.", place)
-        return node | (_sample_axis(node["shape"]) if first.op == "random" else {})
+        return node | (sample_axis(node["shape"]) if first.op == "random" else {})
 
     def _fit(self, lists: Sequence[Sequence[int]]) -> list[Any]:
         return [fit_integer(self._sizes, values) for values in zip(*lists, strict=True)]
@@ -248,6 +248,7 @@ def _within_int(value: Any) -> Any:
     return max(-LARGEST_INT, min(value, LARGEST_INT))
 
 
-def _sample_axis(shape: list[Any]) -> Json:
+def sample_axis(shape: list[Any]) -> Json:
+    """Empty unless just one axis varies, as a multiple of the batch size."""
     varying = [(axis, length["n"]) for axis, length in enumerate(shape) if isinstance(length, dict)]
     return {"axis": varying[0][0]} if len(varying) == 1 and not varying[0][1][0] and not varying[0][1][2] else {}

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..nodes import Node, Operand, Origin, apply, cast, detach, real
+from ..nodes import EXACT_IN_FLOAT, Node, Operand, Origin, apply, cast, detach, real
 from ..operators import DispatchMode, describe, tensors_in
 from ..problems import Unsupported
 from ..shapes import reduce, replaced, reshape
@@ -49,7 +49,7 @@ def _dropout(draw: Draw, x: Node, p: float, training: bool | None) -> tuple[Node
 
 
 def _integers(draw: Draw, low: int, high: int | None) -> Node:
-    if high is None or high - low > 1 << 24:
+    if high is None or high - low > EXACT_IN_FLOAT:
         raise Unsupported("with more than 2^24 choices")
     return cast(clamp(real("floor", draw("uniform") * (high - low)), max=high - low - 1), "int") + low
 

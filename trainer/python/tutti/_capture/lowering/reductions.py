@@ -4,13 +4,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..nodes import Node, apply, cast, detach, full, iota, real, where
+from ..nodes import EXACT_IN_FLOAT, Node, apply, cast, detach, full, iota, real, where
 from ..shapes import axes_of, concat, count, drop_axes, gather, mean, narrow, reduce, replaced, reshape
 from .elementwise import is_nan, log_add_exp, safe_root
 from .registry import Call, lowers, lowers_each
 
 Axes = int | Sequence[int] | None
-_EXACT_IN_FLOAT = 1 << 24
 
 
 def _kept(x: Node, axes: Axes, keep: bool) -> Node:
@@ -59,7 +58,7 @@ def _log_sum_exp(x: Node, axes: Axes, keep: bool = False) -> Node:
 def first_extreme(op: str, x: Node, axis: int) -> Node:
     """The index of the first largest or smallest value."""
     x, length = detach(x), x.shape[axis]
-    places = iota(x.shape, axis, "float" if length < _EXACT_IN_FLOAT else "int")
+    places = iota(x.shape, axis, "float" if length < EXACT_IN_FLOAT else "int")
     return cast(reduce("min", where(x.equals(reduce(op, x, axis)) | is_nan(x), places, length), axis), "int")
 
 

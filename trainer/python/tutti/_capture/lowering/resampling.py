@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..nodes import Node, Operand, cast, constant, detach, real, where
+from ..nodes import EXACT_IN_FLOAT, Node, Operand, cast, constant, detach, real, where
 from ..problems import Unsupported
 from ..shapes import along, expand, gather, mean, replaced, reshape, select, transform_axis
 from .registry import Call, lowers
@@ -109,7 +109,7 @@ def _neighbours(grid: Node, length: int, mode: int, padding: int, corners: bool)
 @lowers("grid_sampler_2d", "grid_sampler_3d")
 def _sample_grid(x: Node, grid: Node, mode: int, padding: int, corners: bool, *, call: Call) -> Node:
     lengths = x.shape[2:]
-    if math.prod(lengths) >= 1 << 24:
+    if math.prod(lengths) >= EXACT_IN_FLOAT:
         raise Unsupported("on more than 2^24 places")
     points = reshape(grid, (grid.shape[0], 1, math.prod(grid.shape[1:-1]), len(lengths)))
     by_axis = []
