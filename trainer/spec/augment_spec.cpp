@@ -4,12 +4,12 @@
 
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
+#include "trainer/spec/layout_spec.h"
 
 namespace tutti {
 namespace {
 
 constexpr std::int64_t kMostImageAxes = std::tuple_size_v<io::Pixels>;
-constexpr std::int64_t kLowestAxis = -32;
 constexpr std::array kAxisKeys{"roll", "flip", "quarter_turns"};
 // From the last axis backwards.
 constexpr std::array kAxisNames{"horizontal", "vertical", "depth"};

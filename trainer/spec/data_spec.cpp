@@ -10,8 +10,6 @@
 namespace tutti {
 namespace {
 
-constexpr Bounds kFraction{0, 1, false, false, "a number between 0 and 1"};
-
 bool is_map(const Setting& setting) { return setting.value().kind == Value::Kind::map; }
 
 // Reads data.train and data.validation. Their keys give way to fields of the same name.
@@ -36,7 +34,7 @@ class SplitReader {
     if (fraction && (has_key(setting, "fraction") || setting.value().children.size() == 1)) {
       setting.allow({"fraction", "by"});
       if (const auto by = setting.find("by")) training.by = read_column(data_, *by, by->text());
-      return {{}, fraction->number(kFraction), {}};
+      return {{}, fraction->number(kBetweenZeroAndOne), {}};
     }
     if (has_key(setting, "by")) setting.complain("needs a 'fraction' beside 'by'");
     const std::string& text = setting.value().text;

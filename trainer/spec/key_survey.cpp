@@ -31,15 +31,13 @@ constexpr std::array kStartingPoints{
 constexpr std::array kTrialValues{
     kOddWord, "1", "2", "0.5", "true", "[own_word]", "[relu]", "{}", "{own_key: own_word}"};
 
-std::string below(const std::string& path, const std::string& name) { return path.empty() ? name : path + "." + name; }
-
 bool is_index(const std::string& name) { return name.find_first_not_of("0123456789") == std::string::npos; }
 
 std::string general_path(const std::string& path) {
   std::string general;
   std::istringstream names(path);
   for (std::string name; std::getline(names, name, '.');) {
-    general = below(general, is_index(name) ? kAnyItem : (name.starts_with(kOwnName) ? kAnyKey : name));
+    general = path_below(general, is_index(name) ? kAnyItem : (name.starts_with(kOwnName) ? kAnyKey : name));
   }
   return general;
 }
@@ -72,7 +70,7 @@ struct Reading {
   // The key for lack of which it failed.
   [[nodiscard]] std::string missing() const {
     const bool lacks_key = !is_valid && !questions.empty() && questions.back().kind == Asked::missing;
-    return lacks_key ? below(questions.back().path, questions.back().text) : "";
+    return lacks_key ? path_below(questions.back().path, questions.back().text) : "";
   }
   [[nodiscard]] const Question* choice_on(const std::string& text) const {
     const auto found = std::ranges::find_if(
@@ -119,7 +117,7 @@ class Survey {
       }
     }
     if (question.kind == Asked::fallback) {
-      facts_[general_path(below(question.path, question.names[0]))].defaults.insert(question.text);
+      facts_[general_path(path_below(question.path, question.names[0]))].defaults.insert(question.text);
     }
     facts.has_own_keys |= question.kind == Asked::own_keys;
     facts.takes_text |= question.kind == Asked::text;
@@ -163,7 +161,7 @@ class Survey {
     const Reading reading = repaired(std::move(first));
     for (const Question& question : reading.questions) {
       if (question.kind != Asked::child) continue;
-      const std::string path = below(question.path, question.text);
+      const std::string path = path_below(question.path, question.text);
       const std::string general = general_path(path);
       if (opened_.contains({general, true}) || opened_.contains({general, reading.is_valid})) continue;
       if (!with_value(reading.document, path, "{}")) continue;

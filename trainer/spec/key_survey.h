@@ -15,6 +15,10 @@ namespace tutti {
 inline constexpr const char* kAnyItem = "[]";
 inline constexpr const char* kAnyKey = "*";
 
+inline std::string path_below(const std::string& path, const std::string& name) {
+  return path.empty() ? name : path + "." + name;
+}
+
 // All that was seen at one path, under any other settings.
 struct KeyFacts {
   std::set<Value::Kind> tried, tolerated;  // the second were not refused for their kind

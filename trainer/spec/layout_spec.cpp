@@ -6,7 +6,6 @@
 namespace tutti {
 namespace {
 
-constexpr std::int64_t kFewestAxis = -32;
 // Each has its own readers and its own tensor in every prefetched batch.
 constexpr std::size_t kMostFields = 1000;
 constexpr std::int64_t kMostSteps = 1'000'000;
@@ -70,7 +69,7 @@ void read_time(const Setting& field, io::FieldSpec& spec) {
     spec.steps = read_steps(*steps);
     spec.steps_add_axis = steps->value().kind != Value::Kind::scalar;
   }
-  if (const auto axis = field.find("step_axis")) spec.step_axis = axis->integer(kFewestAxis);
+  if (const auto axis = field.find("step_axis")) spec.step_axis = axis->integer(kLowestAxis);
   if (const auto constant = field.find("constant")) {
     spec.is_constant = constant->boolean();
     if (spec.is_constant && (spec.step_axis || !spec.steps.empty())) {
@@ -130,13 +129,13 @@ io::FieldSpec read_layout(const Setting& data, const Setting& field) {
   if (const auto samples = field.find("samples")) spec.unit = read_unit(*samples);
   if (spec.unit == io::SampleUnit::group) spec.groups = data.get("groups", "'*'").text();
   const Setting sample_axis = field.get("sample_axis", "0");
-  spec.sample_axis = sample_axis.integer(kFewestAxis);
+  spec.sample_axis = sample_axis.integer(kLowestAxis);
   if (spec.unit != io::SampleUnit::row && spec.sample_axis != 0) {
     sample_axis.complain("needs 'samples: rows', since a file or a group holds one sample; remove it");
   }
   read_time(field, spec);
   spec.select = read_select(field);
-  if (const auto transpose = field.find("transpose")) spec.transpose = transpose->integers(kFewestAxis);
+  if (const auto transpose = field.find("transpose")) spec.transpose = transpose->integers(kLowestAxis);
   if (const auto shape = field.find("shape")) spec.shape = shape->integers(1);
   if (const auto pad_to = field.find("pad_to")) spec.pad_to = pad_to->integer(1);
   if (const auto truncate = field.find("truncate")) {
@@ -146,7 +145,7 @@ io::FieldSpec read_layout(const Setting& data, const Setting& field) {
   const bool gives_axis = field.find("channel_axis").has_value();
   const Setting axis = field.get("channel_axis", spec.pad_to > 0 ? "-1" : "0");
   if (!gives_axis) axis.value().where = kImpliedByModel;
-  spec.channel_axis = axis.integer(kFewestAxis);
+  spec.channel_axis = axis.integer(kLowestAxis);
   if (const auto dimensions = field.find("dimensions")) spec.dimensions = dimensions->texts();
   return spec;
 }

@@ -5,6 +5,9 @@
 
 namespace tutti {
 
+// Negative axes count from the last.
+inline constexpr std::int64_t kLowestAxis = -32;
+
 // Stands for a line of the run file, as the place of a channel_axis that it does not give.
 inline constexpr const char* kImpliedByModel = "the model's layers";
 

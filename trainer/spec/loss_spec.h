@@ -32,7 +32,7 @@ struct LossSpec {
   [[nodiscard]] ops::LossSettings settings_for(const Shape& sample) const;
 };
 
-// From `loss` or `losses`. Lists the outputs that they name in `model`, and leaves the fields' places to read_data.
+// From `loss` or `losses`. Lists the outputs that they name in `model`, and leaves the fields' places to read_fields.
 std::vector<LossSpec> read_losses(const Setting& run, ModelSpec& model);
 
 }  // namespace tutti

@@ -66,9 +66,8 @@ void read_floor(const Setting& setting, Schedule& schedule) {
 }
 
 void read_one_cycle(const Setting& setting, const math::OptimizerSettings& rule, Schedule& schedule) {
-  constexpr Bounds kInside{0, 1, false, false, "a number between 0 and 1"};
   constexpr Bounds kDivisor{1, kUnbounded, true, false, "a number of at least 1"};
-  schedule.cycle.rising_share = setting.get("pct_start", "0.3").number(kInside);
+  schedule.cycle.rising_share = setting.get("pct_start", "0.3").number(kBetweenZeroAndOne);
   schedule.cycle.first_rate = schedule.peak / setting.get("div_factor", "25").number(kDivisor);
   schedule.floor = schedule.cycle.first_rate / setting.get("final_div_factor", "10000").number(kPositive);
   schedule.curve =
@@ -84,8 +83,8 @@ void read_one_cycle(const Setting& setting, const math::OptimizerSettings& rule,
   if ((rule.kind == math::OptimizerKind::sgd || rule.kind == math::OptimizerKind::rmsprop) && rule.momentum == 0) {
     cycles.complain("has no momentum to cycle. Set optimizer.momentum above 0, or 'cycle_momentum: false'");
   }
-  schedule.cycle.momenta = {setting.get("base_momentum", "0.85").number(kInside),
-                            setting.get("max_momentum", "0.95").number(kInside)};
+  schedule.cycle.momenta = {setting.get("base_momentum", "0.85").number(kBetweenZeroAndOne),
+                            setting.get("max_momentum", "0.95").number(kBetweenZeroAndOne)};
 }
 
 }  // namespace
@@ -212,7 +211,7 @@ Schedule read_schedule(const Setting& setting, const OptimizerSpec& optimizer) {
       break;
     case plateau:
       setting.allow({"type", "warmup", "factor", "patience", "cooldown", "threshold", "min_lr"});
-      schedule.gamma = setting.get("factor", "0.1").number({0, 1, false, false, "a number between 0 and 1"});
+      schedule.gamma = setting.get("factor", "0.1").number(kBetweenZeroAndOne);
       schedule.plateau = {setting.get("patience", "10").integer(0), setting.get("cooldown", "0").integer(0),
                           setting.get("threshold", "0.0001").number(kBelowOne)};
       read_floor(setting, schedule);

@@ -24,9 +24,7 @@ class SchemaWriter {
   }
 
  private:
-  [[nodiscard]] Schema of(const std::string& path, const std::string& name) const {
-    return of(path.empty() ? name : path + "." + name);
-  }
+  [[nodiscard]] Schema of(const std::string& path, const std::string& name) const { return of(path_below(path, name)); }
 
   [[nodiscard]] Schema of(const std::string& path) const {
     Schema schema = Schema::object();

@@ -5,8 +5,6 @@
 namespace tutti {
 namespace {
 
-constexpr Bounds kShare{0, 1, false, false, "a number between 0 and 1"};
-
 void read_period(const Setting& sync, SyncSpec& spec) {
   const Setting every = sync.get("every", "1");
   if (every.value().text != "auto") {
@@ -20,7 +18,7 @@ void read_period(const Setting& sync, SyncSpec& spec) {
         "network should not choose");
   }
   spec.every = 2;  // the shortest period with a step that does not average, for measuring
-  spec.max_share = sync.get("max_share", "0.1").number(kShare);
+  spec.max_share = sync.get("max_share", "0.1").number(kBetweenZeroAndOne);
 }
 
 void read_compression(const Setting& compression, SyncSpec& spec) {

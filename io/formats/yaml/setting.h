@@ -24,6 +24,7 @@ inline constexpr Bounds kAnyNumber{-kUnbounded, kUnbounded, false, false, "a num
 inline constexpr Bounds kPositive{0, kUnbounded, false, false, "a number above 0"};
 inline constexpr Bounds kNotNegative{0, kUnbounded, true, false, "a number of at least 0"};
 inline constexpr Bounds kZeroToOne{0, 1, true, true, "a number from 0 to 1"};
+inline constexpr Bounds kBetweenZeroAndOne{0, 1, false, false, "a number between 0 and 1"};
 inline constexpr Bounds kBelowOne{0, 1, true, false, "a number from 0 to below 1"};
 
 inline constexpr std::int64_t kLargestCount = std::numeric_limits<std::int32_t>::max();

@@ -32,5 +32,6 @@ struct WeightAndBias {
 
 // With PyTorch's initial values for linear and convolution layers.
 WeightAndBias weight_and_bias(ModelBuilder& model, const TensorType& type, bool bias);
+TensorId bias_for(ModelBuilder& model, const TensorType& weight, std::int64_t outputs, bool wanted);
 
 }  // namespace tutti

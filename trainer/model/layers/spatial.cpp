@@ -1,7 +1,5 @@
 #include "trainer/model/layers/spatial.h"
 
-#include <cmath>
-
 #include "io/formats/yaml/yaml.h"
 #include "runtime/ops/convolution.h"
 #include "runtime/ops/pooling.h"
@@ -54,9 +52,7 @@ BuildLayer transposed_convolution(const Setting& options) {
         ops::transposed_convolution_weight_type(model.graph().type(x), conv.channels, conv.window, conv.groups);
     const TensorId weight = weight_and_bias(model, type, false).weight;
     // As in PyTorch, the fan-in is that of the weight's later axes, though here they count output channels.
-    const Initial initial{0, 1 / std::sqrt(static_cast<double>(element_count(axes_from(type.shape, 1))))};
-    const TensorId bias =
-        conv.has_bias ? model.parameter("bias", {{conv.channels}, type.dtype}, initial, {.is_bias = true}) : kNoTensor;
+    const TensorId bias = bias_for(model, type, conv.channels, conv.has_bias);
     return ops::transposed_convolution(model.graph(), x, weight, bias, conv.window, output_padding, conv.groups);
   };
 }
