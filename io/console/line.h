@@ -18,6 +18,13 @@ class Line {
     return *this;
   }
 
+  // "[#####...............] 25%"
+  Line& add_bar(double fraction) {
+    constexpr int kWidth = 20;
+    const auto filled = static_cast<int>(fraction * kWidth);
+    return add("[{0:#<{1}}{0:.<{2}}] {3}%", "", filled, kWidth - filled, static_cast<int>(100 * fraction));
+  }
+
   [[nodiscard]] std::string_view view() const { return {text_.data(), size_}; }
 
  private:

@@ -106,6 +106,14 @@ void PendingFile::commit(bool replace) {
   check(store(destination_.parent_path() / ".", O_RDONLY) || errno == EACCES);
 }
 
+void write_whole_file(const fs::path& path, std::string_view text, bool replace) {
+  PendingFile pending(path);
+  OutputFile file(pending.path());
+  file.write(text);
+  file.flush();
+  pending.commit(replace);
+}
+
 RemoveOnSignal::RemoveOnSignal(const fs::path& path) : path_(path) {
   doomed_path = path_.c_str();
   replace_handlers(SIG_DFL, remove_and_end);

@@ -55,6 +55,9 @@ class PendingFile {
   std::filesystem::path temporary_;
 };
 
+// Through a PendingFile, whose commit() takes `replace`.
+void write_whole_file(const std::filesystem::path& path, std::string_view text, bool replace = true);
+
 // While it lives, a signal that ends the process, such as Ctrl-C's, removes the file first. One at a time.
 class RemoveOnSignal {
  public:

@@ -43,4 +43,7 @@ std::string some_of(const std::vector<std::string>& names);
 // A glob that matches the text. With a `wildcard`, that stands in for each run of digits.
 std::string glob_of(std::string_view text, std::string_view wildcard = {});
 
+// As one word of a command line, in quotes if it needs them.
+std::string shell_word(std::string_view text);
+
 }  // namespace tutti::io

@@ -13,7 +13,6 @@ namespace tutti {
 namespace {
 
 constexpr double kSecondsBetweenBars = 0.1;
-constexpr int kBarWidth = 20;
 constexpr std::size_t kLongestStage = 30;  // so that the bar fits on one line
 
 // A bar on a terminal, and notes on standard error.
@@ -28,10 +27,8 @@ class ImportDisplay : public io::ImportListener {
       return;
     }
     since_shown_.lap();
-    const auto filled = static_cast<int>(fraction * kBarWidth);
     Line line;
-    line.add("[{0:#<{1}}{0:.<{2}}] {3}%; {4:.{5}}", "", filled, kBarWidth - filled, static_cast<int>(100 * fraction),
-             stage, kLongestStage);
+    line.add_bar(fraction).add("; {:.{}}", stage, kLongestStage);
     if (fraction > 0 && since_start_.seconds() > 1) {
       const auto left = static_cast<std::int64_t>(since_start_.seconds() * (1 - fraction) / fraction);
       line.add("; time left: {}:{:02}", left / 60, left % 60);
@@ -41,7 +38,7 @@ class ImportDisplay : public io::ImportListener {
 
   void on_note(const std::string& text) override {
     console_.show_bar({});
-    fmt::print(stderr, "tutti: note: {}\n", io::printable(text));
+    print_problem("note", text);
   }
 
  private:

@@ -17,13 +17,10 @@ class ProgressBar {
 
   void show(double fraction) {
     constexpr double kSecondsBetweenBars = 0.2;
-    constexpr int kWidth = 20;
     if (fraction == 1) return console_.show_bar({});
     if (!console_.has_bar() || since_shown_.seconds() < kSecondsBetweenBars) return;
     since_shown_.lap();
-    const auto filled = static_cast<int>(fraction * kWidth);
-    console_.show_bar(
-        Line().add("[{0:#<{1}}{0:.<{2}}] {3}%", "", filled, kWidth - filled, static_cast<int>(100 * fraction)));
+    console_.show_bar(Line().add_bar(fraction));
   }
 
  private:
@@ -41,7 +38,7 @@ SavedRun start_job(Communicator& communicator, const RunChoice& choice, const st
 
 // Standard output is left to the results.
 void print_notes(const std::vector<std::string>& notes) {
-  for (const std::string& note : notes) fmt::print(stderr, "tutti: note: {}\n", io::printable(note));
+  for (const std::string& note : notes) print_problem("note", note);
 }
 
 }  // namespace

@@ -52,13 +52,11 @@ void write_sample_page(DataFeed& feed, std::int64_t count, std::int64_t epoch_sa
       page.add_sample(sample);
     }
   });
-  io::PendingFile pending(options.out);
-  io::OutputFile file(pending.path());
-  file.write(
+  io::write_whole_file(
+      options.out,
       page.html(fmt::format("The first {} {} samples, as the model gets them. An epoch has {}.", format_count(count),
-                            options.split == "train" ? "training" : options.split, format_count(epoch_samples))));
-  file.flush();
-  pending.commit(options.overwrite);
+                            options.split == "train" ? "training" : options.split, format_count(epoch_samples))),
+      options.overwrite);
 }
 
 void write_preview(const RunArguments& arguments, const PreviewOptions& options) {

@@ -30,32 +30,18 @@ void require_room(const Sweep& sweep) {
   }
 }
 
-std::string shell_word(const std::string& text) {
-  const auto is_plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 || c == '/' || c == '.' || c == '_' || c == '-';
-  };
-  if (std::ranges::all_of(text, is_plain)) return text;
-  std::string word = "'";
-  for (const char letter : text) word += letter == '\'' ? R"('\'')" : std::string(1, letter);
-  return word + "'";
-}
-
 void write_tasks(const Sweep& sweep) {
   require_room(sweep);
   io::create_folder(sweep.folder);
   for (std::size_t index = 0; index < sweep.runs.size(); ++index) {
-    io::PendingFile pending(task_file(sweep, index));
-    io::OutputFile file(pending.path());
-    file.write(sweep.runs[index].run_file);
-    file.flush();
-    pending.commit();
+    io::write_whole_file(task_file(sweep, index), sweep.runs[index].run_file);
     fmt::print("{} trains into {}\n", io::printable(task_file(sweep, index).string()),
                io::printable(sweep.runs[index].output.string()));
   }
   fmt::print(
       "\nFrom this directory, submit them with cpu.sbatch or gpu.sbatch, and then compare them:\n"
       "  sbatch --array=0-{0} launch/slurm/cpu.sbatch {1}\n  tutti report {1}/*/\n",
-      sweep.runs.size() - 1, io::printable(shell_word(sweep.folder)));
+      sweep.runs.size() - 1, io::printable(io::shell_word(sweep.folder.string())));
 }
 
 }  // namespace

@@ -54,11 +54,7 @@ std::string record_findings(const Examination& examination, Communicator& commun
   if (communicator.place().rank != 0) return {};
   const Findings findings = diagnose(measurements);
   try {
-    io::PendingFile pending(findings_file(output));
-    io::OutputFile file(pending.path());
-    file.write(to_json_text(findings) + "\n");
-    file.flush();
-    pending.commit();
+    io::write_whole_file(findings_file(output), to_json_text(findings) + "\n");
   } catch (const std::exception& error) {
     print_problem("warning", error.what());  // advice is no reason to end a run
   }

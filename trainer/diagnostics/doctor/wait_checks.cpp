@@ -1,23 +1,18 @@
 #include <cmath>
 
+#include "io/files/unicode.h"
 #include "trainer/diagnostics/doctor/checks.h"
 
 namespace tutti::doctor {
 namespace {
 
-std::string for_shell(const std::string& text) {
-  std::string quoted = "'";
-  for (const char letter : text) quoted += letter == '\'' ? std::string(R"('\'')") : std::string(1, letter);
-  return quoted + "'";
-}
-
 std::string copy_to_local_disk(const DataFacts& data) {
   return fmt::format(R"(cp {} "${{TMPDIR:-/tmp}}"  # and train on the copy, on each node's own disk)",
-                     for_shell(data.file));
+                     io::shell_word(data.file));
 }
 
 std::string uncompress(const DataFacts& data) {
-  return fmt::format("h5repack -f NONE {} plain.h5  # and train on that", for_shell(data.file));
+  return fmt::format("h5repack -f NONE {} plain.h5  # and train on that", io::shell_word(data.file));
 }
 
 // Waiting for a batch, and giving way to the loader on the rank's own cores, which shows as compute. Time in ETL that

@@ -20,11 +20,7 @@ std::size_t most_of_all(Communicator& communicator, std::size_t count) {
 
 void write_ops(const ProfileSummary& summary, const std::filesystem::path& path) {
   io::create_folder(path.parent_path());
-  io::PendingFile pending(path);
-  io::OutputFile file(pending.path());
-  file.write(summary.json());
-  file.flush();
-  pending.commit();
+  io::write_whole_file(path, summary.json());
 }
 
 }  // namespace
