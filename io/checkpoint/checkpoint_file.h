@@ -41,6 +41,7 @@ struct CheckpointHeader {
   std::int64_t batch_size = 0;
   std::int64_t position = 0;
   std::int64_t ranks = 0;
+  std::int64_t rank_folder = 0;  // a random number in the name of the folder with the ranks' files; 0 without one
   std::string program_version;
   std::string data_signature;
   std::string run_file;

@@ -12,6 +12,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kPrefix = "iteration-";
+constexpr std::string_view kRankFolderMark = ".ranks-";
 
 // 0 if the name does not start as a checkpoint's does.
 std::int64_t iteration_in(const fs::path& path) {
@@ -34,15 +35,46 @@ fs::path CheckpointFolder::file(std::int64_t iteration) const {
   return folder() / fmt::format("{}{:09}.h5", kPrefix, iteration);
 }
 
+fs::path CheckpointFolder::rank_folder(const CheckpointHeader& header) const {
+  if (header.rank_folder == 0) return {};
+  return fmt::format("{}{}{:x}", file(header.progress.iteration).string(), kRankFolderMark, header.rank_folder);
+}
+
+fs::path CheckpointFolder::rank_file(const fs::path& rank_folder, int rank) {
+  return rank_folder / fmt::format("rank-{}.h5", rank);
+}
+
+bool CheckpointFolder::is_rank_folder(const fs::path& path) {
+  const std::string suffix = path.extension();
+  return suffix.starts_with(kRankFolderMark) && suffix.size() > kRankFolderMark.size() &&
+         suffix.find_first_not_of("0123456789abcdef", kRankFolderMark.size()) == std::string::npos &&
+         path.stem() == CheckpointFolder({}).file(iteration_in(path)).filename();
+}
+
 std::vector<fs::path> CheckpointFolder::all_files() const {
   std::vector<fs::path> files;
   for (const fs::path& path : entries_of(folder())) {
     const std::string whole = file(iteration_in(path));
     if (iteration_in(path) <= 0 || !path.native().starts_with(whole)) continue;
-    if (path == whole || is_left_over(std::string_view(path.native()).substr(whole.size()))) files.push_back(path);
+    if (path == whole || is_rank_folder(path) || is_left_over(std::string_view(path.native()).substr(whole.size())))
+      files.push_back(path);
   }
   if (has_own_best_link()) files.push_back(best_link());
   return files;
+}
+
+std::vector<fs::path> CheckpointFolder::unused_rank_folders() const {
+  std::vector<fs::path> folders = all_files();
+  std::erase_if(folders, [&](const fs::path& path) {
+    if (!is_rank_folder(path)) return true;
+    const fs::path owner = file(iteration_in(path));
+    try {
+      return is_there(owner) && rank_folder(CheckpointReader(owner).header()) == path;
+    } catch (const std::runtime_error&) {  // in doubt it stays, until its checkpoint goes
+      return true;
+    }
+  });
+  return folders;
 }
 
 // A copy that follows links, such as cp -rL's, has turned it into a checkpoint.
@@ -65,23 +97,29 @@ std::vector<std::int64_t> CheckpointFolder::newest_first() const {
   return iterations;
 }
 
-CheckpointFolder::Newest CheckpointFolder::find_newest() const {
-  std::vector<std::string> warnings;
-  std::vector<fs::path> damaged;
+CheckpointFolder::Newest CheckpointFolder::fall_back(Newest newest, const std::string& warning) const {
+  newest.warnings.push_back(warning);
+  newest.damaged.push_back(newest.path);
+  return find_newest(std::move(newest));
+}
+
+CheckpointFolder::Newest CheckpointFolder::find_newest(Newest found) const {
   for (const std::int64_t iteration : newest_first()) {
+    found.path = file(iteration);
+    if (std::ranges::count(found.damaged, found.path) > 0) continue;
     try {
-      auto checkpoint = std::make_unique<CheckpointReader>(file(iteration));
-      checkpoint->verify();
-      return {std::move(checkpoint), file(iteration), warnings, damaged};
+      found.checkpoint = std::make_unique<CheckpointReader>(found.path);
+      found.checkpoint->verify();
+      return found;
     } catch (const DamagedCheckpoint& damage) {
-      warnings.emplace_back(damage.what());
-      damaged.push_back(file(iteration));
+      found.warnings.emplace_back(damage.what());
+      found.damaged.push_back(found.path);
     }
   }
-  if (warnings.empty()) return {};
+  if (found.warnings.empty()) return {};
   reject(
       "no checkpoint is whole, so the run cannot go on: {}. Restore one from a backup, or start again with --overwrite",
-      join(warnings, "; "));
+      join(found.warnings, "; "));
 }
 
 std::unique_ptr<CheckpointReader> CheckpointFolder::find(std::int64_t iteration) const {

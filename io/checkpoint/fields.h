@@ -12,7 +12,9 @@ inline constexpr const char* kChecksumAttribute = "crc32";
 inline constexpr const char* kRecord = "record";  // the only text that may be absent
 
 // Earlier releases did not write these attributes.
-inline bool may_be_absent(std::string_view attribute) { return attribute.starts_with("plateau_"); }
+inline bool may_be_absent(std::string_view attribute) {
+  return attribute.starts_with("plateau_") || attribute == "rank_folder";
+}
 
 inline hid_t native_type(DType dtype) { return dtype == DType::f64 ? H5T_NATIVE_DOUBLE : H5T_NATIVE_FLOAT; }
 
@@ -32,6 +34,7 @@ void for_each_field(Header& header, Number number, Text text) {
   number("batch_size", H5T_NATIVE_INT64, &header.batch_size);
   number("position", H5T_NATIVE_INT64, &header.position);
   number("ranks", H5T_NATIVE_INT64, &header.ranks);
+  number("rank_folder", H5T_NATIVE_INT64, &header.rank_folder);
   text("program_version", header.program_version);
   text("data_signature", header.data_signature);
   text("run_file", header.run_file);

@@ -14,7 +14,7 @@ struct SavedTensor : StateTensor {
   // An earlier job may have had another precision or way of averaging, and so have had no such tensor.
   bool is_optional = false;
 
-  // Set if each rank has its own. The file then holds them all, and for other rank counts their sum times this.
+  // Set if each rank has its own. A checkpoint then holds them all, and for other rank counts their sum times this.
   std::optional<double> merge_scale = std::nullopt;
 
   [[nodiscard]] std::string name_for(int rank) const { return "ranks/" + std::to_string(rank) + "/" + name; }

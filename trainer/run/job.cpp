@@ -16,6 +16,7 @@
 #include "trainer/run/listeners/tensorboard_listener.h"
 #include "trainer/run/listeners/timing_listener.h"
 #include "trainer/run/output/checkpointer.h"
+#include "trainer/run/output/rank_files.h"
 #include "trainer/run/output/resolved_document.h"
 #include "trainer/run/step_trial.h"
 #include "trainer/run/validation.h"
@@ -102,7 +103,7 @@ class Job {
     SavedState state(session_->plan(), session_->replica(), communicator_);
     if (start_.iteration > 0) {
       report_phase(RankPhase::reading_checkpoint);
-      state.restore(checkpoint());
+      state.restore(checkpoint(), rank_folder_);
     }
     if (is_over) {
       FinalWeights weights(*session_);
@@ -126,8 +127,10 @@ class Job {
     constexpr double kLongestLockWait = 10;
     set_collective_timeout(given.device.gpu.timeout_seconds + kLongestLockWait);
     report_phase(RankPhase::reading_checkpoint);
+    on_first_rank(communicator_, [&] { folder_.emplace(given, options_.earlier_run); });
+    verify_rank_files(given);
     on_first_rank(communicator_, [&] {
-      for (const std::string& warning : folder_.emplace(given, options_.earlier_run).warnings())
+      for (const std::string& warning : folder_->warnings())
         print_problem("warning", warning + "; using the one before");
     });
     set_collective_timeout(given.device.gpu.timeout_seconds);
@@ -146,6 +149,16 @@ class Job {
       given_run_file_ = to_yaml(first);
     }
     return resumed;
+  }
+
+  void verify_rank_files(const RunSpec& given) {
+    while (true) {
+      on_first_rank(communicator_, [&] { rank_folder_ = folder_->rank_folder(communicator_.place().ranks); });
+      rank_folder_ = communicator_.broadcast(rank_folder_, 0);
+      const std::string damage = rank_folder_.empty() ? "" : find_damaged_rank_file(communicator_, rank_folder_);
+      if (damage.empty()) return;
+      on_first_rank(communicator_, [&] { folder_->fall_back(given, damage); });
+    }
   }
 
   template <class Plain>
@@ -282,10 +295,8 @@ class Job {
 
   void write_weights(FinalWeights& weights, const io::Progress& end, Checkpointer* checkpointer) {
     report_phase(RankPhase::saving_weights);
-    on_first_rank(communicator_, [&] {
-      if (checkpointer != nullptr) checkpointer->finish_write();
-      weights.write(end);
-    });
+    if (checkpointer != nullptr) checkpointer->finish_write();
+    on_first_rank(communicator_, [&] { weights.write(end); });
   }
 
   Outcome report_finished() {
@@ -305,6 +316,7 @@ class Job {
   std::string given_run_file_;
   StopRequests stops_;
   std::optional<OutputFolder> folder_;  // on rank 0
+  std::string rank_folder_;             // of the checkpoint, if this job's ranks have files there
   io::Progress start_;
   std::optional<std::int64_t> earlier_batch_size_;
   const RunSpec spec_;  // take_up_folder() gives it, and sets the members above

@@ -118,6 +118,7 @@ void TrainingLoop::submit(std::int64_t iteration) {
   const Stage stage = step_plan_.stage_of(iteration);
   if (const bool is_last = iteration + 1 == period.end; is_last || steps_.replica().program(stage).communicates()) {
     agree(is_last ? own_request(period) : Request::go_on);
+    if (is_last && hooks_.checkpointer != nullptr) hooks_.checkpointer->continue_write();
     waits.other_ranks = watch.lap();
   }
   if (batch == nullptr) return;
@@ -285,8 +286,7 @@ TrainingLoop::Request TrainingLoop::own_request(Range period) {
   if (hooks_.files != nullptr) unless_failed([&] { hooks_.files->check_if_due(); });
   if (hooks_.is_enough && hooks_.is_enough()) stop_reason_ = "the end of a trial";
   if (hooks_.checkpointer == nullptr) return stop_reason_ != nullptr ? Request::stop : Request::go_on;
-  bool is_due = false;
-  unless_failed([&] { is_due = hooks_.checkpointer->is_due(period); });
+  const bool is_due = hooks_.checkpointer->is_due(period);
   if (stop_reason_ == nullptr) stop_reason_ = hooks_.checkpointer->stop_reason();
   return stop_reason_ != nullptr ? Request::stop : (is_due ? Request::save : Request::go_on);
 }

@@ -88,6 +88,18 @@ OutputFolder::OutputFolder(const RunSpec& spec, EarlierRun choice)
   }
 }
 
+fs::path OutputFolder::rank_folder(int ranks) const {
+  if (checkpoint() == nullptr || checkpoint()->header().ranks != ranks) return {};
+  const fs::path folder = checkpoints_.rank_folder(checkpoint()->header());
+  return io::is_there(folder) ? folder : fs::path();
+}
+
+void OutputFolder::fall_back(const RunSpec& spec, const std::string& damage) {
+  newest_ = checkpoints_.fall_back(std::move(newest_), damage);
+  notes_.clear();
+  take_up(spec);
+}
+
 // Slurm restarts a job with the same flags, and --overwrite must not throw away what it is meant to go on from.
 bool OutputFolder::was_begun_by_this_slurm_job() const {
   if (record_.slurm_job.empty() || record_.slurm_restarts == 0) return false;
@@ -214,8 +226,16 @@ void OutputFolder::settle_changes(const RunSpec& spec, const io::BatchOrder& ord
     notes_.push_back("from here on, these are changed: " + changes);
   }
   std::vector<std::string> ranks;
-  if (const std::int64_t before = checkpoint()->header().ranks; before != order.ranks) {
-    ranks.push_back(fmt::format("ranks: {} -> {}", before, order.ranks));
+  if (const io::CheckpointHeader& header = checkpoint()->header(); header.ranks != order.ranks) {
+    ranks.push_back(fmt::format("ranks: {} -> {}", header.ranks, order.ranks));
+  } else if (!is_over && header.rank_folder != 0 && rank_folder(order.ranks).empty()) {
+    if (choice_ != EarlierRun::resume) {
+      reject(
+          "the checkpoint '{}' lacks the folder '{}', which holds the state that differs between ranks. Copy that too, "
+          "or add --resume to start every rank from their mean",
+          newest_.path.string(), checkpoints_.rank_folder(header).filename().string());
+    }
+    ranks.emplace_back("the ranks' state: their own -> their mean");
   }
   for (const auto* list : {&changes_.tuning, &changes_.length, &ranks}) {
     for (const std::string& change : *list) record_.changes.push_back({start_.iteration, change});
@@ -252,6 +272,7 @@ void OutputFolder::claim(const std::string& settings_text) const {
   }
   if (iteration > 0) checkpoints_.tidy(newest_);
   for (const fs::path& path : run_files(root_)) {
+    if (iteration == 0 && io::CheckpointFolder::is_rank_folder(path)) fs::remove_all(path);
     if (iteration == 0 && path != run_file(root_) && !is_model(path)) fs::remove(path);
     if (iteration > 0 && path.extension() == ".jsonl") rewind_metrics(path, iteration);
     if (iteration > 0 && path == weights_file(root_)) fs::rename(path, previous_weights_file(root_));

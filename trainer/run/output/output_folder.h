@@ -32,6 +32,12 @@ class OutputFolder {
   // The one to go on from, or null.
   [[nodiscard]] const io::CheckpointReader* checkpoint() const { return newest_.checkpoint.get(); }
 
+  // With the files of the checkpoint's ranks. Empty unless there is one, and it is for so many ranks.
+  [[nodiscard]] std::filesystem::path rank_folder(int ranks) const;
+
+  // Goes on from the checkpoint before, since one of those files is damaged.
+  void fall_back(const RunSpec& spec, const std::string& damage);
+
   // The run file to go on with, which keeps what the earlier job has measured. Empty without a checkpoint.
   [[nodiscard]] const std::string& resumed_run_file() const { return resumed_run_file_; }
 

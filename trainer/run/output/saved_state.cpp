@@ -2,11 +2,11 @@
 
 #include <cstring>
 
-#include "runtime/base/resources.h"
-#include "runtime/base/text.h"
+#include "io/checkpoint/checkpoint_folder.h"
 #include "runtime/comm/transport.h"
 #include "runtime/graph/pieces.h"
 #include "runtime/math/finite.h"
+#include "trainer/run/output/rank_files.h"
 
 namespace tutti {
 namespace {
@@ -85,6 +85,22 @@ void read_piece(const io::CheckpointReader& file, const std::string& name, const
   reorder(piece.type, Direction::to_memory, stored.data(), memory);
 }
 
+std::size_t total_bytes(const std::vector<SavedTensor>& tensors) {
+  std::size_t bytes = 0;
+  for (const SavedTensor& tensor : tensors) bytes += tensor.type.bytes();
+  return bytes;
+}
+
+// The tensors in a row.
+void read_own(const io::CheckpointReader& file, int rank, const std::vector<SavedTensor>& tensors, std::byte* next) {
+  for (const SavedTensor& tensor : tensors) {
+    for_each_piece(tensor, [&](const Piece& piece) {
+      read_piece(file, tensor.name_for(rank), tensor, piece, next);
+      next += piece.type.bytes();
+    });
+  }
+}
+
 }  // namespace
 
 SavedState::SavedState(const TrainingPlan& plan, Replica& replica, Communicator& communicator)
@@ -94,25 +110,18 @@ SavedState::SavedState(const TrainingPlan& plan, Replica& replica, Communicator&
       communicator_(communicator),
       moment_count_(math::moment_count(plan.spec().optimizer.rule)),
       tensors_(saved_tensors(plan)) {
-  const RunSpec& spec = plan.spec();
-  std::size_t bytes = 0;
-  for (const SavedTensor& tensor : tensors_)
-    bytes += tensor.merge_scale ? tensor.type.bytes() * layout_.place.ranks : 0;
-  on_first_rank(communicator_, [&] {
-    if (!spec.checkpoint.enabled || bytes <= available_memory()) return;
-    reject(
-        "{}: with sync's outer or compression, each rank keeps state of its own, and a checkpoint would gather {} of "
-        "it on rank 0, which has {}. Use fewer ranks, or `checkpoint: false`",
-        spec.path, format_bytes(bytes), format_bytes(available_memory()));
-  });
+  std::ranges::copy_if(tensors_, std::back_inserter(own_tensors_),
+                       [](const SavedTensor& tensor) { return tensor.merge_scale.has_value(); });
 }
 
-void SavedState::copy(bool with_tables) {
+std::size_t SavedState::own_bytes() const { return total_bytes(own_tensors_); }
+
+void SavedState::copy(bool all) {
   on_first_rank(communicator_, [&] {
     for (const Region region : {Region::parameters, Region::frozen, Region::statistics, Region::moments, Region::sync,
                                 Region::tables, Region::table_moments}) {
       const bool is_table = region == Region::tables || region == Region::table_moments || region == Region::frozen;
-      if (is_table && !with_tables) {
+      if (is_table && !all) {
         copies_[region] = Bytes();
       } else if (region == Region::moments && layout_.splits_update()) {
         copies_[region].resize(moment_count_ * layout_.flat_bytes());
@@ -123,55 +132,77 @@ void SavedState::copy(bool with_tables) {
     }
   });
   if (layout_.splits_update() && moment_count_ > 0) gather_moments();
-  gather_own_tensors();
+  merge_own();
+  together(communicator_, [&] { all ? download_own(own_copy_) : own_copy_.clear(); });
 }
 
+// The parts add up to one copy, and come in two messages a rank.
 void SavedState::gather_moments() {
-  const int own = layout_.place.rank;
+  const RankPlace place = layout_.place;
+  std::vector<int> holders;  // without shards, every node has all
+  if (layout_.is_sharded) {
+    for (int rank = 0; rank < place.ranks; ++rank) holders.push_back(rank);
+  } else if (place.node == 0) {
+    for (const std::string& rank : communicator_.gather_on_node(std::to_string(place.rank)))
+      holders.push_back(std::stoi(rank));
+  }
   Bytes part;
-  for (int rank = 0; rank < layout_.place.ranks; ++rank) {
-    if (own != 0 && own != rank) continue;
-    std::vector<Range> ranges = layout_.updated;                                            // all ranks have as many
-    if (!layout_.is_sharded && layout_.place.node > 0) std::ranges::fill(ranges, Range{});  // the first node has them
+  for (const int rank : holders) {
+    if (place.rank != 0 && place.rank != rank) continue;
+    std::vector<Range> ranges = layout_.updated;  // all ranks have as many
     pass(std::as_writable_bytes(std::span(ranges)), rank, 0);
-    Place next{Region::moments};
-    for (std::size_t moment = 0; moment < moment_count_; ++moment) {
+    std::size_t bytes = 0;
+    for (const Range range : ranges) bytes += moment_count_ * layout_.bytes(range.size());
+    if (rank > 0) part.resize(bytes);
+    if (rank > 0 && place.rank == rank && bytes > 0) replica_.download({Region::moments}, part);
+    pass(part, rank, 0);
+    for (std::size_t moment = 0, done = 0; place.rank == 0 && moment < moment_count_; ++moment) {
       for (const Range range : ranges) {
-        const std::size_t bytes = layout_.bytes(range.size());
-        if (own != 0) part.resize(bytes);
-        const std::size_t start = moment * layout_.flat_bytes() + layout_.bytes(range.begin);
-        const std::span memory = own == 0 ? std::span(copies_[Region::moments]).subspan(start, bytes) : part;
-        if (own == rank && bytes > 0) replica_.download(next, memory);
-        pass(memory, rank, 0);
-        next.offset += bytes;
+        const std::span to =
+            std::span(copies_[Region::moments])
+                .subspan(moment * layout_.flat_bytes() + layout_.bytes(range.begin), layout_.bytes(range.size()));
+        if (rank > 0) std::copy_n(part.data() + done, to.size(), to.data());
+        if (rank == 0 && !to.empty()) replica_.download({Region::moments, done}, to);
+        done += to.size();
       }
     }
   }
 }
 
-void SavedState::gather_own_tensors() {
-  const int own = layout_.place.rank;
-  for (const SavedTensor& tensor : tensors_) {
-    if (!tensor.merge_scale) continue;
-    Bytes memory(tensor.type.bytes());
-    replica_.download(tensor.place, memory);
-    if (own != 0) {
-      pass(memory, own, 0);
-      continue;
-    }
-    std::vector<Bytes>& copies = own_copies_[tensor.name];
-    copies.assign(layout_.place.ranks, memory);
-    for (int rank = 1; rank < layout_.place.ranks; ++rank) pass(copies[rank], rank, 0);
+void SavedState::merge_own() {
+  Bytes own;
+  Bytes merged;
+  for (const SavedTensor& tensor : own_tensors_) {
+    own.resize(tensor.type.bytes());
+    replica_.download(tensor.place, own);
+    merged.assign(own.size(), {});
+    add_scaled(merged, own.data(), tensor.merge_scale.value_or(1), tensor.type.dtype);
+    communicator_.sum(merged.data(), tensor.type.count(), tensor.type.dtype);
+    if (layout_.place.rank == 0) std::ranges::copy(merged, &copies_[tensor.place.region].at(tensor.place.offset));
   }
 }
 
+void SavedState::download_own(Bytes& state) {
+  state.resize(own_bytes());
+  for (std::byte* next = state.data(); const SavedTensor& tensor : own_tensors_) {
+    replica_.download(tensor.place, {next, tensor.type.bytes()});
+    next += tensor.type.bytes();
+  }
+}
+
+SavedState::Bytes SavedState::fetch_own(int rank) {
+  if (layout_.place.rank != 0 && layout_.place.rank != rank) return {};
+  Bytes state(own_bytes());
+  if (layout_.place.rank == rank) download_own(state);
+  pass(state, rank, 0);
+  return state;
+}
+
 void SavedState::write(io::CheckpointWriter& file) const {
+  write_own(file, layout_.place.rank, own_copy_);
+  if (layout_.place.rank != 0) return;
   Bytes buffer;
   for (const SavedTensor& tensor : tensors_) {
-    if (tensor.merge_scale) {
-      write_own(file, tensor);
-      continue;
-    }
     write_tensor(file, tensor.name, tensor, [&](const Piece& piece) -> const std::byte* {
       if (const Bytes& copy = copies_[piece.place.region]; !copy.empty()) return copy.data() + piece.place.offset;
       buffer.resize(piece.type.bytes());
@@ -181,44 +212,61 @@ void SavedState::write(io::CheckpointWriter& file) const {
   }
 }
 
-void SavedState::write_own(io::CheckpointWriter& file, const SavedTensor& tensor) const {
-  const std::vector<Bytes>& copies = own_copies_.at(tensor.name);
-  const auto write_from = [&](const std::string& name, const Bytes& memory) {
-    write_tensor(file, name, tensor,
-                 [&](const Piece& piece) { return memory.data() + (piece.place.offset - tensor.place.offset); });
-  };
-  Bytes merged(tensor.type.bytes());
-  for (int rank = 0; rank < layout_.place.ranks; ++rank) {
-    write_from(tensor.name_for(rank), copies[rank]);
-    add_scaled(merged, copies[rank].data(), tensor.merge_scale.value_or(1), tensor.type.dtype);
+// An empty `state` stands for the replica's.
+void SavedState::write_own(io::CheckpointWriter& file, int rank, const Bytes& state) const {
+  Bytes buffer;
+  for (std::size_t start = 0; const SavedTensor& tensor : own_tensors_) {
+    write_tensor(file, tensor.name_for(rank), tensor, [&](const Piece& piece) -> const std::byte* {
+      if (!state.empty()) return &state[start + piece.place.offset - tensor.place.offset];
+      buffer.resize(piece.type.bytes());
+      replica_.download(piece.place, buffer);
+      return buffer.data();
+    });
+    start += tensor.type.bytes();
   }
-  write_from(tensor.name, merged);
 }
 
-void SavedState::restore(const io::CheckpointReader* file) {
+void SavedState::restore(const io::CheckpointReader* file, const std::filesystem::path& rank_folder) {
+  const bool has_each_rank = holds_on_first_rank([&] {
+    return file->header().ranks == layout_.place.ranks && (file->header().rank_folder == 0 || !rank_folder.empty());
+  });
+  std::vector<SavedTensor> own;
   for (const SavedTensor& tensor : tensors_) {
-    if (tensor.merge_scale && holds_on_first_rank([&] {
-          return file->header().ranks == layout_.place.ranks && file->contains(tensor.name_for(0));
-        })) {
-      restore_for_each_rank(file, tensor);
+    if (tensor.merge_scale && has_each_rank &&
+        holds_on_first_rank([&] { return file->contains(tensor.name_for(0)); })) {
+      own.push_back(tensor);
     } else if (!tensor.is_optional || holds_on_first_rank([&] { return file->contains(tensor.name); })) {
       restore_for_all(file, tensor);
     }
   }
+  if (!own.empty()) restore_own(own, file, rank_folder);
 }
 
-void SavedState::restore_for_each_rank(const io::CheckpointReader* file, const SavedTensor& tensor) {
+// Earlier releases kept all ranks' state in the main file, so that no rank finds a file of its own.
+void SavedState::restore_own(const std::vector<SavedTensor>& tensors, const io::CheckpointReader* file,
+                             const std::filesystem::path& rank_folder) {
   const int own = layout_.place.rank;
-  Bytes memory(tensor.type.bytes());
-  for (int rank = 0; rank < layout_.place.ranks; ++rank) {
-    on_first_rank(communicator_, [&] {
-      for_each_piece(tensor, [&](const Piece& piece) {
-        read_piece(*file, tensor.name_for(rank), tensor, piece, &memory[piece.place.offset - tensor.place.offset]);
-      });
-    });
-    if (own == 0 || own == rank) pass(memory, 0, rank);
-    if (own == rank) replica_.upload(tensor.place, memory);
+  const auto file_of = [&](int rank) {
+    return rank == 0 || rank_folder.empty() ? std::filesystem::path()
+                                            : io::CheckpointFolder::rank_file(rank_folder, rank);
+  };
+  Bytes state(total_bytes(tensors));
+  const auto read = [&](int rank) {
+    if (file_of(rank).empty()) return read_own(*file, rank, tensors, state.data());
+    read_own(io::CheckpointReader(file_of(rank)), rank, tensors, state.data());
+  };
+  const std::vector<int> left_to_first = ranks_that_miss(communicator_, file_of(own));
+  for (const int rank : left_to_first) {
+    on_first_rank(communicator_, [&] { read(rank); });
+    if (own == 0 || own == rank) pass(state, 0, rank);
   }
+  together(communicator_, [&] {
+    if (!std::ranges::binary_search(left_to_first, own)) read(own);
+    for (const std::byte* next = state.data(); const SavedTensor& tensor : tensors) {
+      replica_.upload(tensor.place, {next, tensor.type.bytes()});
+      next += tensor.type.bytes();
+    }
+  });
 }
 
 void SavedState::restore_for_all(const io::CheckpointReader* file, const SavedTensor& tensor) {
