@@ -33,6 +33,7 @@ struct Progress {
   double best_value = std::numeric_limits<double>::quiet_NaN();
   std::int64_t validations_since_best = 0;
   Plateau plateau{};
+  std::int64_t owed_validation = 0;  // when one was due that has yet to be taken at `iteration`, or else 0
 };
 
 struct CheckpointHeader {

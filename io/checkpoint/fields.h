@@ -13,7 +13,7 @@ inline constexpr const char* kRecord = "record";  // the only text that may be a
 
 // Earlier releases did not write these attributes.
 inline bool may_be_absent(std::string_view attribute) {
-  return attribute.starts_with("plateau_") || attribute == "rank_folder";
+  return attribute.starts_with("plateau_") || attribute == "owed_validation" || attribute == "rank_folder";
 }
 
 inline hid_t native_type(DType dtype) { return dtype == DType::f64 ? H5T_NATIVE_DOUBLE : H5T_NATIVE_FLOAT; }
@@ -30,6 +30,7 @@ void for_each_field(Header& header, Number number, Text text) {
   number("plateau_misses", H5T_NATIVE_INT64, &header.progress.plateau.misses);
   number("plateau_cooldown", H5T_NATIVE_INT64, &header.progress.plateau.cooldown);
   number("plateau_scale", H5T_NATIVE_DOUBLE, &header.progress.plateau.scale);
+  number("owed_validation", H5T_NATIVE_INT64, &header.progress.owed_validation);
   number("finished", H5T_NATIVE_INT64, &header.finished);
   number("batch_size", H5T_NATIVE_INT64, &header.batch_size);
   number("position", H5T_NATIVE_INT64, &header.position);

@@ -4,6 +4,7 @@
 
 #include "io/loader/loader_thread.h"
 #include "io/loader/memory_plan.h"
+#include "runtime/base/interruption.h"
 
 namespace tutti::io {
 namespace {
@@ -55,6 +56,7 @@ void BlockScan::run(Range range, std::int64_t tasks, const Visit& visit) const {
             for (rows.clear(); sample < end && std::ssize(rows) < kMostListedRows; ++sample) {
               rows.push_back({subset_.row_of(sample), sample});
             }
+            allow_interruption();
             visit(task, reader, rows);
           }
         }

@@ -8,6 +8,7 @@
 #include "io/samples/column_reader.h"
 #include "io/samples/time_gaps.h"
 #include "runtime/base/error.h"
+#include "runtime/base/interruption.h"
 #include "runtime/base/text.h"
 
 namespace tutti::io {
@@ -307,6 +308,7 @@ Findings survey_share(const std::vector<FileSet>& sets, const std::vector<FieldS
       const auto label = [&](const std::string& name) {
         return fmt::format("'{}', dataset '{}'", set.files[index], name);
       };
+      allow_interruption();
       FileSurvey file(set.files[index], index);
       for (const std::size_t field : set.fields) {
         for (std::size_t number = first_variable[field]; const VariableSpec& variable : specs[field].variables()) {

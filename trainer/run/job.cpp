@@ -80,12 +80,32 @@ class Job {
         spec_(take_up_folder(std::move(given))) {
     report_phase(RankPhase::starting);
     opened_ = open_device(communicator_, spec_.device);
-    plan_run();
   }
 
   Outcome run() {
+    if (!spec_.checkpoint.enabled) return start_and_train();
+    const InterruptibleStart interruptible;
+    try {
+      return start_and_train();
+    } catch (const JobError&) {
+      const RankPlace place = communicator_.place();
+      const char* own = InterruptibleStart::reason();
+      const auto first = static_cast<int>(communicator_.minimum(own != nullptr ? place.rank : place.ranks));
+      if (first == place.ranks) throw;
+      const std::string reason = communicator_.broadcast(own != nullptr ? own : "", first);
+      on_first_rank(communicator_, [&] {
+        spare_replaced_run();
+        fmt::print("stopped by {} before training, with nothing changed. Run the same command to go on\n", reason);
+      });
+      return Outcome::interrupted;
+    }
+  }
+
+ private:
+  Outcome start_and_train() {
+    plan_run();
     fit_folder();
-    const bool is_over = start_.iteration == session_->resolved().iterations || is_out_of_patience(spec_.stop, start_);
+    const bool is_over = !has_work_left(spec_.stop, start_, session_->resolved().iterations);
     bool has_weights = false;
     on_first_rank(communicator_, [&] {
       has_weights = is_over && checkpoint()->header().finished != 0 && io::is_there(weights_file(spec_.output));
@@ -112,14 +132,16 @@ class Job {
     }
     const bool is_signalled = communicator_.any(has_stop_signal());
     on_first_rank(communicator_, [&] {
-      if (is_signalled && folder_->replaces_run())
-        fail("stopped before training, so the run in '{}' stays", spec_.output);
+      if (is_signalled) spare_replaced_run();
       folder_->claim(run_file_);
     });
     return train(state);
   }
 
- private:
+  void spare_replaced_run() const {
+    if (folder_->replaces_run()) fail("stopped before training, so the run in '{}' stays", spec_.output);
+  }
+
   [[nodiscard]] const io::CheckpointReader* checkpoint() const { return folder_ ? folder_->checkpoint() : nullptr; }
 
   // Gives the spec to train by, which keeps what an earlier job has settled. Only rank 0 need see the output folder.
@@ -263,6 +285,10 @@ class Job {
           fmt::format("stopped by {} after iteration {} of {}, with a checkpoint. Run the same command{} to go on",
                       end.stop_reason, end.progress.iteration, session_->resolved().iterations,
                       options_.earlier_run == EarlierRun::overwrite ? " without --overwrite" : ""));
+      if (end.progress.owed_validation == 0) return;
+      console.print(end.iterations > 0 ? "note: the next job starts with the validation that is due"
+                                       : "note: this job did not get through the validation that it started with. The "
+                                         "next starts it anew, so give that more time or less validation data");
     } else if (spec_.stop.patience && end.progress.best_iteration > 0) {
       console.print(fmt::format("note: model.safetensors holds the weights of the best validation, after iteration {}",
                                 end.progress.best_iteration));
@@ -277,7 +303,7 @@ class Job {
                             plan.layout.shared, start_.iteration, plan.run.iterations,
                             order.samples,      order.batch_size, plan.layout.state.parameter_count()};
     const std::filesystem::path metrics = metrics_file(spec_.output, rank);
-    if (rank > 0) rewind_metrics(metrics, start_.iteration);  // rank 0 may not see this node's files
+    if (rank > 0) rewind_metrics(metrics, start_);  // rank 0 may not see this node's files
     Listeners listeners;
     listeners.push_back(std::make_unique<MetricsListener>(metrics, spec_.log.metrics_every, start));
     listeners.push_back(std::make_unique<TimingListener>(console, rank, spec_.log.every));

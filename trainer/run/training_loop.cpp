@@ -63,6 +63,11 @@ EndReport TrainingLoop::run() {
   steps_.restart_clock();
   const io::BatchOrder& order = parts_.train.order;
   const std::int64_t first_position = order.batch(progress_.iteration).begin;
+  if (parts_.validation.empty()) progress_.owed_validation = 0;
+  if (progress_.owed_validation > 0) {
+    agreed_ = Request::save;  // so that it is never taken twice
+    end_period();
+  }
   while (progress_.iteration < parts_.plan.run.iterations && end_.ending == Ending::complete) {
     run_period(step_plan_.period_of(progress_.iteration));
   }
@@ -82,20 +87,23 @@ void TrainingLoop::run_period(Range period) {
   for (std::int64_t iteration = period.begin; iteration < period.end; ++iteration) submit(iteration);
   progress_.iteration = period.end;
   progress_.optimizer_step = step_plan_.steps_before(period.end);
+  if (!parts_.validation.empty()) progress_.owed_validation = step_plan_.validation_due_in(period).value_or(0);
+  if (progress_.owed_validation > 0 || agreed_ != Request::go_on) end_period();
+}
 
-  const bool is_last = period.end == parts_.plan.run.iterations;
-  const std::optional<std::int64_t> due = step_plan_.validation_due_in(period);
-  const bool validates = !parts_.validation.empty() && due;
-  if (!validates && agreed_ == Request::go_on) return;
+void TrainingLoop::end_period() {
   drain();
   bool is_best = false;
-  if (validates) {
-    end_.validation = validate(period.end, *due);
-    track_plateau(spec_, *end_.validation, progress_.plateau);
-    is_best = track_best(spec_.stop, *end_.validation, progress_);
+  if (progress_.owed_validation > 0) {
+    const std::optional<ValidationReport> report = validate();
+    if (!report) return stop();
+    end_.validation = report;
+    progress_.owed_validation = 0;
+    track_plateau(spec_, *report, progress_.plateau);
+    is_best = track_best(spec_.stop, *report, progress_);
     agree(own_request({}));
   }
-  if (is_last) return;
+  if (progress_.iteration == parts_.plan.run.iterations) return;
   if (is_out_of_patience(spec_.stop, progress_)) {
     end_.ending = Ending::early;
   } else if (agreed_ == Request::stop) {
@@ -209,14 +217,16 @@ void TrainingLoop::drain() {
   agree();
 }
 
-ValidationReport TrainingLoop::validate(std::int64_t iterations_done, std::int64_t due) {
+// Nothing if the job is to stop first.
+std::optional<ValidationReport> TrainingLoop::validate() {
+  const std::int64_t iterations_done = progress_.iteration;
   report_phase(RankPhase::validating, iterations_done);
   // A period may run a little into the next epoch; the score still belongs to the one in which it was due.
-  ValidationReport report{iterations_done, ceil_div(due, parts_.train.order.batches_per_epoch())};
-  score_set(0, report);
+  ValidationReport report{iterations_done, ceil_div(progress_.owed_validation, parts_.train.order.batches_per_epoch())};
+  if (!score_set(0, report)) return std::nullopt;
   for (std::size_t set = 1; set < parts_.validation.size(); ++set) {
     ValidationReport extra;
-    score_set(set, extra);
+    if (!score_set(set, extra)) return std::nullopt;
     add_extra_set(spec_.data.extra_validation[set - 1].first, extra, report);
   }
   tell_listeners([&](Listener& listener) { listener.on_validation(report); });
@@ -234,7 +244,8 @@ ValidationReport TrainingLoop::validate(std::int64_t iterations_done, std::int64
   return report;
 }
 
-void TrainingLoop::score_set(std::size_t set, ValidationReport& report) {
+// All ranks have as many batches, though some may be empty. Gives whether they got through them.
+bool TrainingLoop::score_set(std::size_t set, ValidationReport& report) {
   const Feed& feed = parts_.validation[set];
   const std::int64_t tiles = feed.order.tiles;
   EachLoss totals;
@@ -242,7 +253,10 @@ void TrainingLoop::score_set(std::size_t set, ValidationReport& report) {
     const StepResult result = steps_.finish();
     for (std::size_t i = 0; i < spec_.losses.size(); ++i) totals.at(i) += result.step_losses.at(i);
   };
+  bool is_left = false;
   for (std::int64_t index = 0; index < feed.order.batches_per_epoch() * tiles; ++index) {
+    is_left = index % parts_.plan.run.sync_every == 0 && agree_to_leave_validation();
+    if (is_left) break;
     const io::Batch* batch = nullptr;
     unless_failed([&] { batch = &feed.batches->front(); });
     if (batch == nullptr) break;
@@ -261,8 +275,20 @@ void TrainingLoop::score_set(std::size_t set, ValidationReport& report) {
   while (!steps_.empty()) add_oldest();
   check_files();
   agree();
+  if (is_left) return false;
   report.samples = feed.order.samples;
   scores_.score(totals, report);
+  return true;
+}
+
+bool TrainingLoop::agree_to_leave_validation() {
+  if (hooks_.checkpointer == nullptr) return false;
+  const Request own = own_request({});
+  // A time limit lets every job get something done.
+  const bool is_first_work = end_.iterations == 0;
+  agree(is_first_work && !has_stop_signal() ? Request::go_on : own);
+  hooks_.checkpointer->continue_write();
+  return agreed_ == Request::stop;
 }
 
 // The metrics reach the disk first, so that a resumed run leaves no gap in them.

@@ -28,7 +28,7 @@ struct TrainingHooks {
 
 // Ranks meet only for a step that communicates, which is mostly a period's last. There they agree on what comes next.
 // One whose data or listeners fail before then does nothing more until it gets there, and all then leave with its
-// error.
+// error. They meet as often in a validation, and leave it to the next job if they are to stop.
 class TrainingLoop {
  public:
   struct Parts {
@@ -48,14 +48,16 @@ class TrainingLoop {
   using Request = Agreement::Request;
 
   void run_period(Range period);
+  void end_period();
   void submit(std::int64_t iteration);
   void report_oldest();
   void add_sync_figures(IterationReport& report, const StepResult& result, Range period);
   void check_finite(const IterationReport& report, const StepResult& result);
   void drain();
   void check_files();
-  ValidationReport validate(std::int64_t iterations_done, std::int64_t due);
-  void score_set(std::size_t set, ValidationReport& report);
+  std::optional<ValidationReport> validate();
+  bool score_set(std::size_t set, ValidationReport& report);
+  bool agree_to_leave_validation();
   void save(bool is_best);
   void stop();
 

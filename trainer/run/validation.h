@@ -55,4 +55,8 @@ inline bool is_out_of_patience(const StopSpec& spec, const io::Progress& progres
   return spec.patience && progress.validations_since_best >= *spec.patience;
 }
 
+inline bool has_work_left(const StopSpec& spec, const io::Progress& progress, std::int64_t iterations) {
+  return (progress.iteration < iterations || progress.owed_validation > 0) && !is_out_of_patience(spec, progress);
+}
+
 }  // namespace tutti

@@ -105,18 +105,28 @@ fs::path next_file(const fs::path& folder) {
   return folder / fmt::format("{}{:010}{}", kPrefix, time, kSuffix);
 }
 
-// The length of the whole records at the file's start whose steps are at most `step`.
-std::uintmax_t bytes_up_to(const fs::path& path, std::uint64_t step) {
+// The length of the whole records at the file's start that rewind_event_files() keeps.
+std::uintmax_t bytes_up_to(const fs::path& path, std::uint64_t step, std::string_view later_tag) {
+  constexpr int kOpeningRecords = 2;
   std::ifstream file(path, std::ios::binary);
   const auto read = [&](auto& value) { return !file.read(reinterpret_cast<char*>(&value), sizeof value).fail(); };
   std::array<char, kLongestEvent> event{};
   std::uintmax_t kept = 0;
   std::uint64_t size = 0;
   std::uint32_t sum = 0;
-  while (read(size) && read(sum) && sum == checksum(bytes_of(size)) && size <= event.size() &&
-         file.read(event.data(), static_cast<std::streamsize>(size)) && read(sum) &&
-         sum == checksum({event.data(), size}) && step_of({event.data(), size}) <= step) {
-    kept += sizeof size + size + 2 * sizeof sum;
+  std::uintmax_t length = 0;
+  for (int index = 0; read(size) && read(sum) && sum == checksum(bytes_of(size)) && size <= event.size() &&
+                      file.read(event.data(), static_cast<std::streamsize>(size)) && read(sum) &&
+                      sum == checksum({event.data(), size});
+       ++index) {
+    const std::string_view record(event.data(), size);
+    length += sizeof size + size + 2 * sizeof sum;
+    const bool has_later_tag = !later_tag.empty() && record.find(later_tag) != std::string_view::npos;
+    if (step_of(record) + (has_later_tag ? 1 : 0) <= step) {
+      kept = length;
+    } else if (index >= kOpeningRecords) {
+      break;
+    }
   }
   if (!file.is_open() || file.bad()) fail("cannot read '{}', and so left it as it is", path.string());
   return kept;
@@ -124,9 +134,9 @@ std::uintmax_t bytes_up_to(const fs::path& path, std::uint64_t step) {
 
 }  // namespace
 
-void rewind_event_files(const fs::path& folder, std::int64_t iteration) {
+void rewind_event_files(const fs::path& folder, std::int64_t iteration, std::string_view later_tag) {
   for (const auto& [time, path] : own_files(folder)) {
-    const std::uintmax_t kept = iteration > 0 ? bytes_up_to(path, iteration) : 0;
+    const std::uintmax_t kept = iteration > 0 ? bytes_up_to(path, iteration, later_tag) : 0;
     if (kept == 0) {
       fs::remove(path);
     } else if (kept < fs::file_size(path)) {

@@ -14,7 +14,8 @@ namespace tutti {
 inline std::filesystem::path tensorboard_folder(const std::filesystem::path& output) { return output / "tensorboard"; }
 
 // Cuts from Tutti's event files what came after the checkpoint at `iteration`. At 0, removes them.
-void rewind_event_files(const std::filesystem::path& folder, std::int64_t iteration);
+// Unless it is empty, `later_tag` starts the tags of that iteration which came after it too.
+void rewind_event_files(const std::filesystem::path& folder, std::int64_t iteration, std::string_view later_tag);
 
 class EventFile {
  public:
@@ -26,7 +27,7 @@ class EventFile {
   // A new file, for a job whose first step is `first_step`.
   EventFile(const std::filesystem::path& folder, std::int64_t first_step);
 
-  // Allocates nothing. Steps must not go back.
+  // Allocates nothing. Steps must not go back, and may start with the one before `first_step`.
   void write(std::int64_t step, std::initializer_list<Scalar> scalars);
 
   void flush() { file_.flush(); }

@@ -73,17 +73,19 @@ class Record {
 
 }  // namespace
 
-void rewind_metrics(const std::filesystem::path& path, std::int64_t iteration) {
+void rewind_metrics(const std::filesystem::path& path, const io::Progress& start) {
   constexpr std::string_view kKey = R"(,"iteration":)";
   std::ifstream file(path, std::ios::binary);
   if (!io::is_there(path)) return;
   if (!file) fail("cannot read '{}', and so left it as it is", path.string());
   std::uintmax_t kept = 0;
   // A line that the end of the file cuts short is not kept.
-  for (std::string line; iteration > 0 && std::getline(file, line) && !file.eof() && line.ends_with('}');
+  for (std::string line; start.iteration > 0 && std::getline(file, line) && !file.eof() && line.ends_with('}');
        kept += line.size() + 1) {
     const std::size_t key = line.find(kKey);
-    if (key != std::string::npos && std::strtoll(&line[key + kKey.size()], nullptr, 10) > iteration) break;
+    const bool is_owed = start.owed_validation > 0 && line.starts_with(R"({"event":"validation")");
+    const std::int64_t last = start.iteration - (is_owed ? 1 : 0);
+    if (key != std::string::npos && std::strtoll(&line[key + kKey.size()], nullptr, 10) > last) break;
   }
   if (file.bad()) fail("cannot read '{}', and so left it as it is", path.string());
   std::filesystem::resize_file(path, kept);

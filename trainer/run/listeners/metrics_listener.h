@@ -22,8 +22,8 @@ struct StartReport {
   std::int64_t parameters = 0;
 };
 
-// Cuts from a metrics file what its job wrote after the checkpoint at `iteration`, which a resumed job writes again.
-void rewind_metrics(const std::filesystem::path& path, std::int64_t iteration);
+// Cuts from a metrics file what its job wrote after the checkpoint at `start`, which a resumed job writes again.
+void rewind_metrics(const std::filesystem::path& path, const io::Progress& start);
 
 // Appends to one rank's metrics file: a JSON object a line.
 class MetricsListener : public Listener {

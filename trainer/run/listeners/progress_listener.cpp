@@ -76,7 +76,6 @@ void ProgressListener::on_validation(const ValidationReport& report) {
 void ProgressListener::on_end(const EndReport& report) {
   console_.show_bar({});
   const Timing& timing = report.mean_timing;
-  const double to_percent = 100 / timing.iteration;
   Line line;
   if (report.ending == Ending::early) {
     console_.print(fmt::format("stopping early: no better validation in the {} since iteration {}",
@@ -84,9 +83,12 @@ void ProgressListener::on_end(const EndReport& report) {
   }
   const char* verdict = report.ending == Ending::interrupted ? "interrupted" : "done";
   add_duration(line.add("{}: {} iterations in ", verdict, report.iterations), report.seconds);
-  line.add("; samples/sec: {:.1f}; ETL: {:.1f}%; compute: {:.1f}%; sync: {:.1f}%",
-           static_cast<double>(report.job_samples) / timing.iteration, timing.etl * to_percent,
-           timing.compute * to_percent, timing.sync * to_percent);
+  if (report.iterations > 0) {
+    const double to_percent = 100 / timing.iteration;
+    line.add("; samples/sec: {:.1f}; ETL: {:.1f}%; compute: {:.1f}%; sync: {:.1f}%",
+             static_cast<double>(report.job_samples) / timing.iteration, timing.etl * to_percent,
+             timing.compute * to_percent, timing.sync * to_percent);
+  }
   if (report.validation) add_result(line, "validation loss", *report.validation);
   console_.print(line.view());
 }

@@ -20,7 +20,8 @@ void TimingListener::on_iteration(const IterationReport& report) {
 }
 
 void TimingListener::on_end(const EndReport& report) {
-  if (summed_ == report.iterations) print(summed_);  // a short run would otherwise show no times at all
+  // A short run would otherwise show no times at all.
+  if (summed_ > 0 && summed_ == report.iterations) print(summed_);
 }
 
 void TimingListener::print(std::int64_t iterations) const {

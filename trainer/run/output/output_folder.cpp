@@ -213,7 +213,7 @@ void OutputFolder::settle_changes(const RunSpec& spec, const io::BatchOrder& ord
     std::ranges::move(std::exchange(changes_.length, {}), std::back_inserter(changes_.tuning));
   }
   if (changes_.has_other_validation) record_.validation = {};
-  const bool is_over = start_.iteration == iterations || (!changes_.rescores && is_out_of_patience(spec.stop, start_));
+  const bool is_over = !has_work_left(changes_.rescores ? StopSpec{} : spec.stop, start_, iterations);
   if (!changes_.tuning.empty()) {
     const std::string changes = first_few(changes_.tuning);
     if (is_over) refuse("it finished without these changes: " + changes);
@@ -246,7 +246,10 @@ void OutputFolder::settle_changes(const RunSpec& spec, const io::BatchOrder& ord
   if (!changes_.rescores && !lacks_best) return;
   // The rate stays where the plateaus so far have left it.
   const io::Plateau plateau = changes_.rescores ? io::Plateau{.scale = start_.plateau.scale} : start_.plateau;
-  start_ = {.iteration = start_.iteration, .optimizer_step = start_.optimizer_step, .plateau = plateau};
+  start_ = {.iteration = start_.iteration,
+            .optimizer_step = start_.optimizer_step,
+            .plateau = plateau,
+            .owed_validation = start_.owed_validation};
   notes_.push_back(fmt::format("the search for the best validation starts again{}",
                                changes_.rescores ? "" : ", since its checkpoint is gone"));
 }
@@ -274,11 +277,11 @@ void OutputFolder::claim(const std::string& settings_text) const {
   for (const fs::path& path : run_files(root_)) {
     if (iteration == 0 && io::CheckpointFolder::is_rank_folder(path)) fs::remove_all(path);
     if (iteration == 0 && path != run_file(root_) && !is_model(path)) fs::remove(path);
-    if (iteration > 0 && path.extension() == ".jsonl") rewind_metrics(path, iteration);
+    if (iteration > 0 && path.extension() == ".jsonl") rewind_metrics(path, start_);
     if (iteration > 0 && path == weights_file(root_)) fs::rename(path, previous_weights_file(root_));
   }
   if (replaces_run_ && is_report(report_file(root_))) fs::remove(report_file(root_));
-  rewind_event_files(tensorboard_folder(root_), iteration);
+  rewind_event_files(tensorboard_folder(root_), iteration, start_.owed_validation > 0 ? "validation/" : "");
   settings.commit();
   record.commit();
   if (model) model->commit();  // after the record, which shows that it is Tutti's

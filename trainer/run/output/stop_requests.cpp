@@ -6,6 +6,10 @@
 #include <csignal>
 #include <cstdlib>
 #include <ctime>
+#include <mutex>
+
+#include "runtime/base/error.h"
+#include "runtime/base/interruption.h"
 
 namespace tutti {
 namespace {
@@ -21,6 +25,27 @@ std::atomic<int> received_signal{0};
 static_assert(std::atomic<int>::is_always_lock_free);
 
 void note_signal(int number) { received_signal = number; }
+
+const char* signal_reason() {
+  const int number = received_signal;
+  if (number == 0) return nullptr;
+  if (number == kFromProgram) return "the program";
+  return std::ranges::find(kSignals, number, &std::pair<int, const char*>::first)->second;
+}
+
+std::mutex start_mutex;
+std::optional<Stopwatch> since_start_saw_signal;
+const char* start_stopped_by = nullptr;
+
+void interrupt_start() {
+  constexpr double kGraceSeconds = 2;
+  if (received_signal == 0) return;
+  const std::scoped_lock lock(start_mutex);
+  if (!since_start_saw_signal) since_start_saw_signal.emplace();
+  if (since_start_saw_signal->seconds() < kGraceSeconds) return;
+  start_stopped_by = signal_reason();
+  fail("stopped before training");
+}
 
 // As under nohup.
 bool stays_ignored(int number) {
@@ -62,14 +87,21 @@ void release_stop_signals() {
   if (const int number = received_signal) std::raise(number);
 }
 
+InterruptibleStart::InterruptibleStart() { interruption_check = interrupt_start; }
+
+InterruptibleStart::~InterruptibleStart() {
+  interruption_check = nullptr;
+  since_start_saw_signal.reset();
+  start_stopped_by = nullptr;
+}
+
+const char* InterruptibleStart::reason() { return start_stopped_by; }
+
 StopRequests::StopRequests(std::optional<double> time_limit)
     : time_limit_(time_limit), slurm_limit_(seconds_left_in_slurm_job()) {}
 
 const char* StopRequests::reason(double checkpoint_seconds) {
-  if (const int number = received_signal) {
-    if (number == kFromProgram) return "the program";
-    return std::ranges::find(kSignals, number, &std::pair<int, const char*>::first)->second;
-  }
+  if (const char* signal = signal_reason()) return signal;
   longest_period_ = std::max(longest_period_, since_asked_.lap());
   const double needed = since_start_.seconds() + 2 * (longest_period_ + checkpoint_seconds);
   if (time_limit_ && needed >= *time_limit_) return "train.time_limit";

@@ -18,6 +18,19 @@ void set_program_stop(bool wanted);
 
 bool has_stop_signal();
 
+// While it lives, looking through the data and caching it fail a little after a signal. A start that is about to end
+// gets to its first checkpoint instead, which keeps what it has measured.
+class InterruptibleStart {
+ public:
+  InterruptibleStart();
+  ~InterruptibleStart();
+  InterruptibleStart(const InterruptibleStart&) = delete;
+  InterruptibleStart& operator=(const InterruptibleStart&) = delete;
+
+  // Null unless that has happened on this rank.
+  [[nodiscard]] static const char* reason();
+};
+
 // Whether this rank wants the job to stop, and why.
 class StopRequests {
  public:
