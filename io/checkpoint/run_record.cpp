@@ -86,6 +86,8 @@ std::string to_json(const RunRecord& record, bool with_files) {
   for (const auto& [iteration, change] : record.changes) {
     changes.push_back({{"iteration", iteration}, {"change", change}});
   }
+  Json extra = Json::object();
+  for (const auto& [name, data] : record.extra_validation) extra[escaped(name)] = json_of(data, with_files);
   const Json json{{"tutti", TUTTI_VERSION},
                   {"changes", changes},
                   {"directory", escaped(record.directory)},
@@ -93,7 +95,8 @@ std::string to_json(const RunRecord& record, bool with_files) {
                   {"slurm_restarts", record.slurm_restarts},
                   {"model_copy", record.model_copy},
                   {"train", json_of(record.train, with_files)},
-                  {"validation", json_of(record.validation, with_files)}};
+                  {"validation", json_of(record.validation, with_files)},
+                  {"extra_validation", extra}};
   return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
@@ -105,7 +108,13 @@ std::optional<RunRecord> parse_record(const std::string& text) {
     if (!train || !validation) return std::nullopt;
     RunRecord record{
         unescaped(json.at("directory")), *train, *validation, {}, json.at("slurm_job"), json.at("slurm_restarts"),
-        json.value("model_copy", "")};
+        json.value("model_copy", ""),    {}};
+    const Json extra = json.value("extra_validation", Json::object());
+    for (const auto& [name, entry] : extra.items()) {
+      const std::optional<RecordedData> data = data_of(entry);
+      if (!data) return std::nullopt;
+      record.extra_validation[unescaped(name)] = *data;
+    }
     for (const Json& entry : json.at("changes")) record.changes.push_back({entry.at("iteration"), entry.at("change")});
     return record;
   } catch (const Json::exception&) {

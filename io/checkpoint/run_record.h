@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -27,7 +28,8 @@ struct RunRecord {
   std::vector<RecordedChange> changes;
   std::string slurm_job;  // that began the run
   std::int64_t slurm_restarts = 0;
-  std::string model_copy;  // the model_mark() of model.tutti, if Tutti put that there
+  std::string model_copy;                                // the model_mark() of model.tutti, if Tutti put that there
+  std::map<std::string, RecordedData> extra_validation;  // by name, and without `entry`
 };
 
 // For a checkpoint, the lists of files are left out.

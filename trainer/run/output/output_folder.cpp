@@ -17,6 +17,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::size_t kFirstExtraSplit = 2;  // after training's and data.validation's
+
 // With the defaults of keys that are newer than it.
 RunSpec read_earlier(const std::string& text, const fs::path& where, const fs::path& output) {
   return read_run_spec(parse_yaml_value(text, where), {}, output);
@@ -168,6 +170,7 @@ void OutputFolder::check_fit(const RunSpec& spec, const RunData& data, const std
                              std::int64_t iterations) {
   if (checkpoint() != nullptr) {
     compare_data(data, data_signature);
+    compare_extra_sets(spec, data);
     // A checkpoint without a record scored only the central crop.
     changes_.rescores |= checkpoint()->header().record.empty() && data.splits().back().order().tiles > 1 &&
                          start_.iteration < iterations && !is_out_of_patience(spec.stop, start_);
@@ -201,6 +204,20 @@ void OutputFolder::compare_data(const RunData& data, const std::string& data_sig
   if (const auto rewritten = find_change(data.splits()[1], record_.validation)) {
     changes_.tuning.push_back("data.validation: " + *rewritten);
     changes_.note_other_validation();
+  }
+}
+
+// Leaves in the record only the sets that are as they were.
+void OutputFolder::compare_extra_sets(const RunSpec& spec, const RunData& data) {
+  std::map<std::string, RecordedData> earlier = std::exchange(record_.extra_validation, {});
+  for (std::size_t split = kFirstExtraSplit; split < data.splits().size(); ++split) {
+    const std::string& name = spec.data.extra_validation[split - kFirstExtraSplit].first;
+    if (const auto rewritten = find_change(data.splits()[split], earlier[name])) {
+      changes_.tuning.push_back(fmt::format("data.extra_validation.{}: {}", name, *rewritten));
+      changes_.rescores |= spec.stop.metric.name.starts_with(name + "/");
+    } else {
+      record_.extra_validation[name] = std::move(earlier[name]);
+    }
   }
 }
 
@@ -258,6 +275,10 @@ void OutputFolder::record_data(const RunSpec& spec, const RunData& data) {
   record_.directory = fs::current_path();
   record_.train.entry = data_entry(spec, "train");
   record_split(record_.train, data.train(), spec.data.train);
+  for (std::size_t split = kFirstExtraSplit; split < data.splits().size(); ++split) {
+    const auto& [name, files] = spec.data.extra_validation[split - kFirstExtraSplit];
+    record_split(record_.extra_validation[name], data.splits()[split], files);
+  }
   if (!spec.data.validation || !spec.data.has_validation_files()) return;
   record_.validation.entry = data_entry(spec, "validation");
   record_split(record_.validation, data.splits()[1], *spec.data.validation);

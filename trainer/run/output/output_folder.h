@@ -60,6 +60,7 @@ class OutputFolder {
   void spare_users_files(const RunSpec& spec, const std::vector<std::filesystem::path>& files) const;
   void take_up(const RunSpec& spec);
   void compare_data(const RunData& data, const std::string& data_signature);
+  void compare_extra_sets(const RunSpec& spec, const RunData& data);
   void settle_changes(const RunSpec& spec, const io::BatchOrder& order, std::int64_t iterations);
   void record_data(const RunSpec& spec, const RunData& data);
   [[noreturn]] void refuse(const std::string& evidence) const;
