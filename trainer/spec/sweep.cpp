@@ -53,17 +53,6 @@ std::string folder_word(const std::string& key, const std::string& value) {
   return word.substr(0, word.find_last_not_of('_') + 1);
 }
 
-// to_yaml() leaves out keys without a value, but `- relu:` is a layer.
-void keep_bare_layers(Value& value) {
-  for (Value& child : value.children) {
-    if (value.kind == Value::Kind::list && child.kind == Value::Kind::map && child.children.size() == 1 &&
-        child.children.front().kind == Value::Kind::null) {
-      child.children.front().kind = Value::Kind::map;
-    }
-    keep_bare_layers(child);
-  }
-}
-
 }  // namespace
 
 Sweep plan_sweep(const std::string& path, const std::vector<std::string>& overrides,
@@ -97,7 +86,6 @@ Sweep plan_sweep(const std::string& path, const std::vector<std::string>& overri
     apply_override(document, "output=text");
     document.find("output")->text = output;
     document.find("output")->is_text = true;
-    keep_bare_layers(document);
     sweep.runs.push_back({output, to_yaml(document)});
   }
   return sweep;

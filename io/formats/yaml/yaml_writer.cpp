@@ -22,7 +22,8 @@ bool fits_on_a_line(const Value& value) {
       value.children, [](const Value& child) { return child.kind != Value::Kind::map && fits_on_a_line(child); });
 }
 
-void emit(YAML::Emitter& out, const Value& value) {
+// A key without a value says nothing, unless it is all that an item of a list has, as in `- relu:`.
+void emit(YAML::Emitter& out, const Value& value, bool is_item = false) {
   if (value.kind == Value::Kind::scalar) {
     if (value.is_text ? !is_plain_word(value.text) : bool{misplaced_lookalike(value.text)}) out << YAML::DoubleQuoted;
     out << value.text;
@@ -30,12 +31,17 @@ void emit(YAML::Emitter& out, const Value& value) {
   }
   const bool is_map = value.kind == Value::Kind::map;
   out << (fits_on_a_line(value) ? YAML::Flow : YAML::Block) << (is_map ? YAML::BeginMap : YAML::BeginSeq);
+  const bool is_lone_key = is_item && is_map && value.children.size() == 1;
   for (const Value& child : value.children) {
-    if (child.kind == Value::Kind::null) continue;
+    if (child.kind == Value::Kind::null && !is_lone_key) continue;
     if (is_map)
       out << YAML::Key << (misplaced_lookalike(child.key) ? YAML::DoubleQuoted : YAML::Auto) << child.key
           << YAML::Value;
-    emit(out, child);
+    if (child.kind == Value::Kind::null) {
+      out << YAML::Null;
+    } else {
+      emit(out, child, !is_map);
+    }
   }
   out << (is_map ? YAML::EndMap : YAML::EndSeq);
 }

@@ -6,6 +6,7 @@
 #include <map>
 #include <span>
 
+#include "io/formats/yaml/walk.h"
 #include "trainer/spec/field_specs.h"
 #include "trainer/spec/sync_spec.h"
 
@@ -79,12 +80,10 @@ Effect effect_of(const std::string& path, const std::string& old, const std::str
 }
 
 void collect(const Value& value, const std::string& path, Leaves& leaves) {
-  if (value.kind == Value::Kind::scalar) leaves[path] = value.text;
-  std::size_t index = 0;
-  for (const Value& child : value.children) {
-    const std::string name = value.kind == Value::Kind::map ? child.key : std::to_string(index++);
-    collect(child, path.empty() ? name : fmt::format("{}.{}", path, name), leaves);
-  }
+  walk(value, path, [&](const std::string& key, const Value& each) {
+    if (each.kind == Value::Kind::scalar) leaves[key] = each.text;
+    return true;
+  });
 }
 
 // With the metrics as a map by name, since their order means nothing.
