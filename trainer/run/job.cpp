@@ -139,7 +139,7 @@ class Job {
   }
 
   void spare_replaced_run() const {
-    if (folder_->replaces_run()) fail("stopped before training, so the run in '{}' stays", spec_.output);
+    if (folder_ && folder_->replaces_run()) fail("stopped before training, so the run in '{}' stays", spec_.output);
   }
 
   [[nodiscard]] const io::CheckpointReader* checkpoint() const { return folder_ ? folder_->checkpoint() : nullptr; }
@@ -327,6 +327,7 @@ class Job {
 
   Outcome report_finished() {
     on_first_rank(communicator_, [&] {
+      folder_->repair_best_link(spec_);
       fmt::print(
           "the run in '{}' is already finished, after {} iterations. Raise train.{} to go on, or start again with "
           "--overwrite\n",

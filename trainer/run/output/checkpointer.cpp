@@ -107,20 +107,20 @@ void Checkpointer::take_next_step() {
   }
   if (step_ == Step::commit && !unused_folders_.empty()) {
     // So that rank 0 need not remove a file for each rank. It gets whatever is left.
-    return start(Step::remove_rank_files, !is_first, [this] {
+    start(Step::remove_rank_files, !is_first, [this] {
       std::error_code ignored;
       for (const std::filesystem::path& folder : unused_folders_)
         std::filesystem::remove(io::CheckpointFolder::rank_file(folder, order_.rank), ignored);
     });
-  }
-  if (step_ == Step::remove_rank_files) {
-    return start(Step::remove_rank_folders, is_first, [this] {
+  } else if (step_ == Step::remove_rank_files) {
+    start(Step::remove_rank_folders, is_first, [this] {
       std::error_code ignored;  // the next checkpoint tries again
       for (const std::filesystem::path& folder : unused_folders_) std::filesystem::remove_all(folder, ignored);
     });
+  } else {
+    step_ = Step::idle;
+    last_seconds_ = seconds_;
   }
-  step_ = Step::idle;
-  last_seconds_ = seconds_;
 }
 
 void Checkpointer::write_main_file() {

@@ -308,6 +308,11 @@ void OutputFolder::claim(const std::string& settings_text) const {
   if (model) model->commit();  // after the record, which shows that it is Tutti's
 }
 
+void OutputFolder::repair_best_link(const RunSpec& spec) const {
+  if (start_.best_iteration != start_.iteration || !(spec.checkpoint.keep_best || spec.stop.patience)) return;
+  checkpoints_.prune(std::numeric_limits<std::int64_t>::max(), start_.best_iteration);
+}
+
 bool OutputFolder::is_model(const fs::path& path) const { return !model_.empty() && io::same_file(model_, path); }
 
 void OutputFolder::refuse(const std::string& evidence) const {

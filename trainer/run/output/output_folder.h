@@ -54,6 +54,9 @@ class OutputFolder {
   // Writes run.yaml and record.json, and removes what this job will not go on from.
   void claim(const std::string& settings_text) const;
 
+  // For a finished run, whose last job may have died between its last checkpoint and the link to the best.
+  void repair_best_link(const RunSpec& spec) const;
+
  private:
   [[nodiscard]] bool was_begun_by_this_slurm_job() const;
   [[nodiscard]] bool holds_own_false_start(const RunSpec& spec) const;
