@@ -1,3 +1,5 @@
+import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -16,6 +18,20 @@ def tutti(tmp_path):
     from harness import Tutti
 
     return Tutti(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def failing(tmp_path_factory):
+    """Gives the environment in which some calls fail."""
+    library = tmp_path_factory.mktemp("failing") / "failing_calls.so"
+    source = Path(__file__).with_name("failing_calls.c")
+    subprocess.run([os.environ.get("CC", "cc"), "-shared", "-fPIC", source, "-o", library, "-ldl"], check=True)
+
+    def environment(call, path, skip=0, count=1):
+        fault = {"FAIL_CALL": call, "FAIL_PATH": f"*/{path}", "FAIL_SKIP": str(skip), "FAIL_COUNT": str(count)}
+        return fault | {"LD_PRELOAD": str(library)}
+
+    return environment
 
 
 @pytest.fixture(scope="module")

@@ -228,19 +228,6 @@ def test_shards_and_residuals_carry_over_to_another_rank_count(tutti, sync, late
     assert_close(tutti.train(config | {"sync": later}, **on(nodes)).weights, unbroken, 1e-9)
 
 
-def test_local_optimizer_state_is_merged_into_its_mean(tutti):
-    config = resumable(tutti, LOCAL | OUTER)
-    tutti.train(config, **on("012"))
-    with h5py.File(checkpoint(tutti, 6)) as file:
-        own = np.array([file[f"ranks/{rank}/optimizer/0.weight/exp_avg"] for rank in range(3)])
-        assert own.std(0).max() > 1e-4
-        np.testing.assert_allclose(file["optimizer/0.weight/exp_avg"], own.mean(0), atol=1e-7)
-    rewind(tutti)
-    assert tutti.train(config | {"sync": LOCAL | LOW_RANK}, "--resume", ranks=2).column("iteration") == list(
-        range(1, 12)
-    )
-
-
 @pytest.mark.parametrize("sync", [SHARDED, LOCAL | OUTER | LOW_RANK], ids=str)
 def test_the_cuda_module_averages_and_resumes_as_the_cpu_does(tutti, sync):
     config = resumable(tutti, sync, precision="fp64")

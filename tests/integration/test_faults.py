@@ -20,7 +20,7 @@ CONSTANT = {"type": "constant", "warmup": 7}
 
 
 def test_killed_jobs_end_with_the_unbroken_runs_bits(tutti):
-    """TUTTI_KILLS=50 makes this the full campaign."""
+    """tests/scale/random_kills.py is the full campaign."""
     kills = int(os.environ.get("TUTTI_KILLS", "6"))
     torn = campaign(tutti, kills, seed=0)
     print(f"{kills} kills, of which {torn} left a checkpoint half written")

@@ -5,7 +5,6 @@ import shutil
 import signal
 import subprocess
 import time
-from pathlib import Path
 
 import h5py
 import numpy as np
@@ -27,20 +26,6 @@ ENDLESS = {"train": {"iterations": 10**9}, "log": {"every": 1}, "output": "out"}
 @pytest.fixture(autouse=True)
 def data(tutti):
     tutti.write_data(*classified())
-
-
-@pytest.fixture(scope="module")
-def failing(tmp_path_factory):
-    """Gives the environment in which some calls fail."""
-    library = tmp_path_factory.mktemp("failing") / "failing_calls.so"
-    source = Path(__file__).with_name("failing_calls.c")
-    subprocess.run([os.environ.get("CC", "cc"), "-shared", "-fPIC", source, "-o", library, "-ldl"], check=True)
-
-    def environment(call, path, skip=0, count=1):
-        fault = {"FAIL_CALL": call, "FAIL_PATH": f"*/{path}", "FAIL_SKIP": str(skip), "FAIL_COUNT": str(count)}
-        return fault | {"LD_PRELOAD": str(library)}
-
-    return environment
 
 
 def killed_job(tutti, keep=9):

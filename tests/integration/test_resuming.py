@@ -241,3 +241,16 @@ def test_a_stored_run_that_scored_central_crops_searches_for_its_best_anew(tutti
     result = tutti("train", "job.yaml", "--set=train.epochs=3").assert_done()
     assert "the search for the best validation starts again" in result.stdout
     assert evaluate(tutti, "out", "--checkpoint=best")["iteration"] == 6
+
+
+@pytest.mark.parametrize("metric", ["loss", "coast/loss"])
+def test_an_extra_validation_set_that_was_rewritten_needs_resume(tutti, metric):
+    config = validated_job(tutti, {"extra_validation": {"coast": "coast.h5"}}, train={"epochs": 4, "metric": metric})
+    tutti.write_data(*classified(16, seed=3), name="coast.h5")
+    tutti.train(config)
+    go_back_to(tutti, 4)
+    rewrite(tutti, "coast.h5", slice(7, 8))
+    tutti.attempt(config).assert_error("data.extra_validation.coast", "coast.h5", "--resume")
+    assert ("search for the best" in tutti.train(config, "--resume").result.stdout) == (metric != "loss")
+    go_back_to(tutti, 6)
+    assert "search for the best" not in tutti.train(config).result.stdout

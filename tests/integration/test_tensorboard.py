@@ -120,3 +120,19 @@ def test_they_can_be_switched_off_and_on(tutti):
     go_back_to(run, 200)
     tutti.train(resumable(log={"tensorboard": False}))
     assert steps(scalars(run)["train/loss"]) == list(range(101, 201))
+
+
+def test_a_validation_that_was_left_to_the_next_job_is_logged_once(tutti):
+    config = resumable() | {"train": {"iterations": 4, "validate_every": 1}}
+    first = tutti.folder / "out" / "checkpoints" / "iteration-000000001.h5"
+    assert tutti.attempt(config, "--set=train.time_limit=0.001s").status == 75
+    owing = first.read_bytes()
+    run = tutti.train(config)
+    expected = recorded(run, "loss", "validation")
+    # As if a job had died after the checkpoint that follows that validation, and then as if before it.
+    for content in (first.read_bytes(), owing):
+        go_back_to(run, 1)
+        first.write_bytes(content)
+        tutti.train(config)
+        assert scalars(run)["validation/loss"] == recorded(run, "loss", "validation") == expected
+    assert steps(expected) == [1, 2, 3, 4]
