@@ -37,7 +37,7 @@ def test_the_written_run_file_has_every_default(tutti):
     assert written["schedule"] == {"type": "constant", "warmup": 0}
     plain = {"average": "gradients", "every": 1, "warmup": 0, "compression": "none", "outer": False}
     assert written["sync"] == plain | {"shard_optimizer": False, "overlap": True, "shared_memory": True, "timeout": 600}
-    assert written["log"] == {"every": 100, "metrics_every": 1, "progress": "auto", "tensorboard": True}
+    assert written["log"] == {"every": 100, "metrics_every": "auto", "progress": "auto", "tensorboard": True}
     optimizer = written["optimizer"]
     # PyYAML takes 1e-08 for text.
     assert [float(optimizer[key]) for key in ("lr", "eps", "weight_decay")] == [0.001, 1e-8, 0]

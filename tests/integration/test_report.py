@@ -38,7 +38,7 @@ def metrics(tutti, rank=0):
     return tutti.folder / "out" / "metrics" / f"rank-{rank}.jsonl"
 
 
-def write_metrics(tutti, rank, ranks, iterations, **fields):
+def write_metrics(tutti, rank, ranks, iterations, /, **fields):
     """A field may be a function of the iteration."""
     fields = {"samples": 4, "etl_ms": 1, "compute_ms": 5, "sync_ms": 3, "wait_ms": 2, "iteration_ms": 10} | fields
     events = [{"event": "start", "rank": rank, "ranks": ranks, "host": f"node{rank // 8}"}]
@@ -339,13 +339,34 @@ def test_512_ranks_and_their_straggler(tutti, show):
     for rank in range(1, 512):
         write_metrics(tutti, rank, 512, 2)
     # Too long to be read whole. Its ETL rises from 0 to 6.
-    write_metrics(tutti, 300, 512, 3000, etl_ms=lambda iteration: iteration / 500, sync_ms=1, wait_ms=0)
+    write_metrics(tutti, 300, 512, 20_000, etl_ms=lambda iteration: 6 * iteration / 20_000, sync_ms=1, wait_ms=0)
     page = show()
     assert (tutti.folder / "out" / "report.html").stat().st_size < 300_000
     rank, host, _, etl, *_ = page.rows("#speed")[0]
     assert (rank, host, number(etl)) == ("300", "node37", pytest.approx(3, rel=0.02))
     assert "evenly spread stretches" in page.text("#speed")
     assert page.hover("#speed .stack > .card rect", x=300.5 / 512)[0] == "Rank 300 on node37"
+
+
+def test_thinned_ranks_count_by_their_iterations_and_show_a_spike(tutti, show):
+    def thinned(iteration):
+        return 1 if iteration <= 900 else 1000
+
+    def number_of(event):
+        return event if event <= 900 else 900 + 1000 * (event - 900)
+
+    means = {f"mean_{name}_ms": 5 for name in ("iteration", "compute", "sync", "wait")}
+    means |= {"iteration": number_of, "iterations": thinned, "mean_etl_ms": lambda event: thinned(event) / 500}
+    slowest = {"slowest_iteration": number_of, "slowest_compute_ms": 5}
+    # A job's first iterations are slow anyway.
+    write_metrics(tutti, 0, 2, 1000, **means, **slowest, slowest_etl_ms=lambda event: 9000 * (event == 1))
+    write_metrics(tutti, 1, 2, 1000, **means, **slowest, slowest_etl_ms=lambda event: 700 * (event == 950))
+    rank, iteration, work, _ = show().rows("#slowest-steps")[0]
+    assert (rank, number(iteration), number(work)) == ("1", 50_900, 705)
+    data = page_data(tutti.folder / "out" / "report.html")
+    assert [rank["etl_ms"] for rank in data["ranks"]] == pytest.approx([1.982, 1.982], abs=0.001)
+    assert data["curves"]["etl_ms"]["mean"] == pytest.approx(1.982, abs=0.001)
+    assert sum(first > 900 for first, *_ in data["curves"]["etl_ms"]["points"]) > 90
 
 
 def test_out_names_the_page_and_several_ranks_write_it_once(run, tutti):

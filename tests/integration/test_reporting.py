@@ -138,6 +138,17 @@ def test_metrics_every_keeps_each_nth_iteration_with_its_own_figures(tutti):
         assert thin.column(key) == full.column(key)[2::3]
 
 
+def test_a_long_run_thins_out_its_metrics_and_goes_on_doing_so(tutti):
+    tutti.write_data(*classified(4096))
+    config = job(log={"every": 10**5}, output="out")
+    tutti.train(config | {"train": {"iterations": 2**16 + 20}})
+    run = tutti.train(config | {"train": {"iterations": 2**16 + 35}})
+    events = run.events("iteration")
+    assert [event["iteration"] for event in events[: 2**16]] == list(range(1, 2**16 + 1))
+    later = [(event["iteration"] - 2**16, event["iterations"]) for event in events[2**16 :]]
+    assert later == [(8, 8), (16, 8), (20, 4), (24, 4), (32, 8), (35, 3)]
+
+
 def test_a_run_without_validation_reports_none(tutti):
     tutti.write_data(*classified())
     run = tutti.train(job())

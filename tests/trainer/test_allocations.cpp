@@ -65,8 +65,9 @@ int allocations_in_steady_state(const std::vector<std::string>& overrides, int t
   MirroredCommunicator communicator;
   const auto device = make_cpu(communicator, threads);
   Console console(false);
-  listeners.push_back(std::make_unique<MetricsListener>(run.folder().file("metrics.jsonl"), 1, StartReport{}));
-  listeners.push_back(std::make_unique<TimingListener>(console, 0, 14));
+  listeners.push_back(
+      std::make_unique<MetricsListener>(run.folder().file("metrics.jsonl"), Cadence::thinning(8), StartReport{}));
+  listeners.push_back(std::make_unique<TimingListener>(console, 0, 1, 14));
   listeners.push_back(std::make_unique<ProgressListener>(console, Range{0, kIterations}, 14));
   listeners.push_back(std::make_unique<TensorBoardListener>(run.folder().file("tensorboard"), io::BatchOrder{}, 0,
                                                             TensorBoardListener::Periods{}));

@@ -305,14 +305,15 @@ class Job {
     const std::filesystem::path metrics = metrics_file(spec_.output, rank);
     if (rank > 0) rewind_metrics(metrics, start_);  // rank 0 may not see this node's files
     Listeners listeners;
-    listeners.push_back(std::make_unique<MetricsListener>(metrics, spec_.log.metrics_every, start));
-    listeners.push_back(std::make_unique<TimingListener>(console, rank, spec_.log.every));
+    const Cadence cadence = Cadence::of_metrics(spec_.log.metrics_every, rank, order.ranks);
+    listeners.push_back(std::make_unique<MetricsListener>(metrics, cadence, start));
+    listeners.push_back(std::make_unique<TimingListener>(console, rank, order.ranks, spec_.log.every));
     if (rank == 0) {
       listeners.push_back(
           std::make_unique<ProgressListener>(console, Range{start_.iteration, plan.run.iterations}, spec_.log.every));
     }
     if (rank == 0 && spec_.log.tensorboard) {
-      const TensorBoardListener::Periods periods{.loss = spec_.log.metrics_every, .speed = spec_.log.every};
+      const TensorBoardListener::Periods periods{.loss = cadence, .speed = spec_.log.every};
       listeners.push_back(
           std::make_unique<TensorBoardListener>(tensorboard_folder(spec_.output), order, start_.iteration, periods));
     }

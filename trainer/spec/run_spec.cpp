@@ -62,7 +62,9 @@ RecomputeSpec read_recompute(const Setting& train) {
 
 LogSpec read_log(const Setting& log) {
   log.allow({"every", "metrics_every", "progress", "tensorboard"});
-  return {log.get("every", "100").integer(1), log.get("metrics_every", "1").integer(1),
+  const std::int64_t every = log.get("every", "100").integer(1);
+  const Setting metrics_every = log.get("metrics_every", "auto");
+  return {every, metrics_every.is("auto") ? std::nullopt : std::optional(metrics_every.integer(1)),
           log.get("progress", "auto")
               .choice<ProgressStyle>(
                   {{"auto", ProgressStyle::automatic}, {"bar", ProgressStyle::bar}, {"lines", ProgressStyle::lines}}),

@@ -30,7 +30,7 @@ struct RecomputeSpec {
 
 struct LogSpec {
   std::int64_t every = 1;
-  std::int64_t metrics_every = 1;
+  std::optional<std::int64_t> metrics_every;  // absent for `auto`
   ProgressStyle progress = ProgressStyle::automatic;
   bool tensorboard = true;
 };

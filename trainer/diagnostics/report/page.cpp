@@ -72,9 +72,9 @@ Json ranks_of(const RunHistory& history) {
   for (const RankHistory& rank : history.ranks) {
     Json row{{"rank", rank.rank}, {"host", start_fields(rank.start)["host"]}};
     if (rank.peak_memory_bytes > 0) row["peak_memory_bytes"] = rank.peak_memory_bytes;
+    if (rank.slowest_iteration > 0) row["slowest"] = {rounded(rank.slowest_ms), rank.slowest_iteration};
     for (std::size_t i = 0; i < kRankFields.size(); ++i) {
-      if (rank.counts[i] > 0)
-        row[std::string(kRankFields[i])] = rounded(rank.sums[i] / static_cast<double>(rank.counts[i]));
+      if (rank.counts[i] > 0) row[std::string(kRankFields[i])] = rounded(rank.sums[i] / rank.counts[i]);
     }
     ranks.push_back(std::move(row));
   }

@@ -16,9 +16,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::int64_t kBytesReadWhole = 1 << 30;
 constexpr std::int64_t kBytesOfOtherRanks = 128 << 20;
 constexpr std::int64_t kLeastBytesOfARank = 256 << 10;
 constexpr std::int64_t kStretches = 16;
+constexpr std::int64_t kColdIterations = 3;  // of each job
 constexpr std::int64_t kEdgeBytes = 4 << 10;
 constexpr std::size_t kMostTimedPoints = 128;  // times are noisy, and read better as longer means
 constexpr std::size_t kMostResumes = 200;
@@ -51,14 +53,32 @@ constexpr std::array<std::string_view, kRankFields.size()> kMeanFields{
 
 bool has_means(const MetricsEvent& event) { return !event.text(kMeanFields[0]).empty(); }
 
-RankValues add_iteration(RankHistory& rank, const MetricsEvent& event) {
+// That the event stands for. Where it does not say, all events stand for equally many.
+double iterations_in(const MetricsEvent& event) {
+  return static_cast<double>(std::max<std::int64_t>(event.count("iterations"), 1));
+}
+
+// `job` is the iteration after which the event's job began.
+void note_slowest(RankHistory& rank, const MetricsEvent& event, std::int64_t job) {
+  const std::int64_t slowest = event.count("slowest_iteration");
+  const std::int64_t iteration = slowest > 0 ? slowest : event.count("iteration");
+  const double work = slowest > 0 ? event.number("slowest_etl_ms") + event.number("slowest_compute_ms")
+                                  : event.number("etl_ms") + event.number("compute_ms");
+  if (iteration <= job + kColdIterations || !std::isfinite(work) || work <= rank.slowest_ms) return;
+  rank.slowest_ms = work;
+  rank.slowest_iteration = iteration;
+}
+
+RankValues add_iteration(RankHistory& rank, const MetricsEvent& event, std::int64_t job) {
+  note_slowest(rank, event, job);
   const auto& fields = has_means(event) ? kMeanFields : kRankFields;
+  const double iterations = iterations_in(event);
   RankValues values{};
   for (std::size_t i = 0; i < values.size(); ++i) {
     values[i] = event.number(fields[i]);
     if (!std::isfinite(values[i]) || values[i] < 0) continue;
-    rank.sums[i] += values[i];
-    ++rank.counts[i];
+    rank.sums[i] += iterations * values[i];
+    rank.counts[i] += iterations;
   }
   return values;
 }
@@ -135,12 +155,14 @@ class CurveReader {
   void take_iteration(const MetricsEvent& event, std::int64_t iteration) {
     if (is_new_job_) begin_job();
     history_.epoch = std::max(history_.epoch, event.count("epoch"));
-    const auto [whole, etl, compute, sync, wait, samples, sent] = add_iteration(rank_, event);
+    const auto [whole, etl, compute, sync, wait, samples, sent] = add_iteration(rank_, event, job_);
     const double batch = mean_batch(has_means(event) ? last_event_ : iteration - 1, iteration);
     last_event_ = iteration;
     const std::array times{whole, etl, compute, wait, sync - wait};
-    timed_[0]->add(iteration, 1000 * batch / whole, whole);
-    for (std::size_t i = 0; i < times.size(); ++i) timed_[i + 1]->add(iteration, times[i]);
+    const double iterations = iterations_in(event);
+    timed_[0]->add(iteration, 1000 * batch / whole, iterations * whole);
+    timed_[0]->reach(1000 * batch / event.number("max_iteration_ms"));
+    for (std::size_t i = 0; i < times.size(); ++i) timed_[i + 1]->add(iteration, times[i], iterations);
 
     bool is_finite = event.text("skipped") != "true";
     for (const auto& [key, curve] : plain_) {
@@ -209,15 +231,18 @@ std::int64_t find_iteration(MetricsReader& reader, std::int64_t iteration) {
   return bytes.begin;
 }
 
-RankHistory read_rank(RunHistory& history, const fs::path& path, std::int64_t job, std::int64_t budget) {
+RankHistory read_rank(RunHistory& history, const fs::path& path, std::int64_t job, std::int64_t files) {
+  const std::int64_t budget = std::max(kLeastBytesOfARank, kBytesOfOtherRanks / files);
   MetricsReader reader(path);
   RankHistory rank;
+  std::int64_t events_job = history.ranks_since;
   const auto read = [&](std::int64_t begin, std::int64_t bytes, bool counts) {
     reader.select(begin, begin + bytes);
     while (const MetricsEvent* event = reader.next()) {
       const std::string_view kind = event->text("event");
       const std::int64_t iteration = event->count("iteration");
-      if (kind == "iteration" && counts && iteration > history.ranks_since) add_iteration(rank, *event);
+      if (kind == "iteration" && counts && iteration > history.ranks_since) add_iteration(rank, *event, events_job);
+      if (kind == "start" && counts) events_job = event->count("resumed_from");
       if (kind == "start" && event->count("resumed_from") == job) rank.start = event->line();
       if (kind != "end" || iteration < history.iteration || iteration <= job) continue;
       rank.peak_memory_bytes = event->count("peak_memory_bytes");
@@ -226,7 +251,7 @@ RankHistory read_rank(RunHistory& history, const fs::path& path, std::int64_t jo
   };
   const std::int64_t begin = find_iteration(reader, history.ranks_since);
   const std::int64_t bytes = reader.size() - begin;
-  if (bytes <= budget) {
+  if (bytes <= std::max(budget, kBytesReadWhole / files)) {
     read(begin, bytes, true);
     history.damaged_lines += reader.damaged_lines();
     return rank;
@@ -273,10 +298,8 @@ RunHistory read_history(const fs::path& output, const std::string& wanted_curve)
   // Higher ranks are left from a job with more of them.
   std::erase_if(files,
                 [&](const auto& file) { return file.first <= history.curve_rank || file.first >= history.rank_count; });
-  const std::int64_t budget =
-      std::max(kLeastBytesOfARank, kBytesOfOtherRanks / std::max<std::int64_t>(std::ssize(files), 1));
   for (const auto& [rank, path] : files) {
-    history.ranks.push_back(read_rank(history, path, job, budget));
+    history.ranks.push_back(read_rank(history, path, job, std::ssize(files)));
     history.ranks.back().rank = rank;
   }
   std::erase_if(history.ranks, [](const RankHistory& rank) { return rank.counts[0] == 0; });

@@ -21,7 +21,10 @@ struct RankHistory {
   std::string start;  // the `start` event of the latest job that trained, if it was found
   std::int64_t peak_memory_bytes = 0;
   std::array<double, kRankFields.size()> sums{};
-  std::array<std::int64_t, kRankFields.size()> counts{};
+  std::array<double, kRankFields.size()> counts{};  // of iterations
+  // The most ETL and compute in one iteration, once its job had warmed up.
+  double slowest_ms = 0;
+  std::int64_t slowest_iteration = 0;
 };
 
 // What the metrics files say, in memory that does not grow with the run's length.
@@ -54,8 +57,9 @@ struct RunHistory {
   [[nodiscard]] std::string training_loss() const;
 };
 
-// Reads one rank's file whole, and of the others at most 128 MiB in all or 256 KiB each. Rejects a folder without any.
-// Of very many curves it keeps the first, and the wanted one.
+// Reads one rank's file whole, and the others' if they are within their part of 1 GiB, as thinned ones are. Of longer
+// ones it reads 128 MiB in all or 256 KiB each. Rejects a folder without any. Of very many curves it keeps the first,
+// and the wanted one.
 RunHistory read_history(const std::filesystem::path& output, const std::string& wanted_curve);
 
 }  // namespace tutti

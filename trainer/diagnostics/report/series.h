@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 namespace tutti {
 
-// A curve of any length in bounded memory. When it is full, neighbours merge, and keep their extremes.
+// A curve of any length in bounded memory. When it is full, neighbours merge, and keep their extremes. Points span
+// equally many iterations, however unevenly the values came.
 class Series {
  public:
   struct Point {
@@ -32,7 +34,6 @@ class Series {
     }
   };
 
-  // `most_points` is even.
   explicit Series(std::size_t most_points = 256) : most_points_(most_points) {}
 
   // Leaves out what is not finite.
@@ -40,27 +41,35 @@ class Series {
     if (!std::isfinite(value * weight) || weight <= 0) return;
     latest_ = value;
     const Point point{iteration, iteration, 1, weight, value * weight, value, value};
-    if (!points_.empty() && points_.back().count < span_) {
-      points_.back() = points_.back().joined(point);
-      return;
+    append(point);
+    while (points_.size() > most_points_) {
+      span_ *= 2;
+      for (const Point& each : std::exchange(points_, {})) append(each);
     }
-    if (points_.size() == most_points_) halve();
-    points_.push_back(point);
+  }
+
+  // For an extreme that the latest value, being a mean, hides.
+  void reach(double value) {
+    if (points_.empty() || !std::isfinite(value)) return;
+    points_.back().low = std::min(points_.back().low, value);
+    points_.back().high = std::max(points_.back().high, value);
   }
 
   [[nodiscard]] const std::vector<Point>& points() const { return points_; }
   [[nodiscard]] double latest() const { return latest_; }
 
  private:
-  void halve() {
-    for (std::size_t i = 0; i < most_points_ / 2; ++i) points_[i] = points_[2 * i].joined(points_[2 * i + 1]);
-    points_.resize(most_points_ / 2);
-    span_ *= 2;
+  void append(const Point& point) {
+    if (span_ > 1 && !points_.empty() && (points_.back().last - 1) / span_ == (point.last - 1) / span_) {
+      points_.back() = points_.back().joined(point);
+    } else {
+      points_.push_back(point);
+    }
   }
 
   std::size_t most_points_;
   std::vector<Point> points_;
-  std::int64_t span_ = 1;  // the values in each point but the last
+  std::int64_t span_ = 1;  // in iterations
   double latest_ = 0;
 };
 

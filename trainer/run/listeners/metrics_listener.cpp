@@ -91,8 +91,8 @@ void rewind_metrics(const std::filesystem::path& path, const io::Progress& start
   std::filesystem::resize_file(path, kept);
 }
 
-MetricsListener::MetricsListener(const std::filesystem::path& path, std::int64_t every, const StartReport& start)
-    : file_(path, io::OutputFile::Mode::append), every_(every), rank_(start.place.rank) {
+MetricsListener::MetricsListener(const std::filesystem::path& path, Cadence cadence, const StartReport& start)
+    : file_(path, io::OutputFile::Mode::append), cadence_(cadence), rank_(start.place.rank) {
   using Json = nlohmann::ordered_json;
   Json event{{"event", "start"}, {"version", TUTTI_VERSION}, {"rank", rank_}, {"ranks", start.place.ranks}};
   event["node"] = start.place.node;
@@ -111,42 +111,66 @@ MetricsListener::MetricsListener(const std::filesystem::path& path, std::int64_t
 }
 
 void MetricsListener::on_iteration(const IterationReport& report) {
-  if (report.gradient_norm) gradient_norm_ = report.gradient_norm;
-  if (report.update_norm) update_norm_ = report.update_norm;
-  if (report.drift) drift_ = report.drift;
-  sums_.iterations += 1;
-  sums_.samples += static_cast<double>(report.samples);
-  sums_.sent_bytes += static_cast<double>(report.sent_bytes);
-  sums_.timing += report.timing;
-  if (report.iteration % every_ == 0 || report.skipped) {
-    Record event("iteration");
-    event.count("iteration", report.iteration).count("epoch", report.epoch).count("samples", report.samples);
-    event.milliseconds("etl_ms", report.timing.etl).milliseconds("compute_ms", report.timing.compute);
-    event.milliseconds("sync_ms", report.timing.sync).milliseconds("iteration_ms", report.timing.iteration);
-    const double wait = std::min(report.timing.wait, report.timing.sync);
-    event.milliseconds("wait_ms", wait).milliseconds("transfer_ms", report.timing.sync - wait);
-    event.count("sent_bytes", report.sent_bytes);
-    event.milliseconds("read_ms", report.load.read).milliseconds("decode_ms", report.load.decode);
-    event.milliseconds("transform_ms", report.load.transform);
-    event.number("lr", report.learning_rate).number("score", mean_loss(report.totals));
-    if (report.averaged_score) event.number("averaged_score", report.averaged_score).losses(report.losses);
-    if (gradient_norm_) event.number("gradient_norm", std::exchange(gradient_norm_, std::nullopt));
-    if (update_norm_) event.number("update_norm", std::exchange(update_norm_, std::nullopt));
-    if (drift_) event.number("drift", std::exchange(drift_, std::nullopt));
-    if (report.skipped) event.flag("skipped", true);
-    if (report.loss_scale) event.number("loss_scale", report.loss_scale);
-    if (report.overflowed) event.flag("overflowed", true);
-    if (const auto [count, samples, sent, times] = std::exchange(sums_, {}); every_ > 1) {
-      event.milliseconds("mean_iteration_ms", times.iteration / count).milliseconds("mean_etl_ms", times.etl / count);
-      event.milliseconds("mean_compute_ms", times.compute / count).milliseconds("mean_sync_ms", times.sync / count);
-      event.milliseconds("mean_wait_ms", std::min(times.wait, times.sync) / count);
-      event.number("mean_samples", samples / count).number("mean_sent_bytes", sent / count);
-    }
-    file_.write(event.finish());
-  }
+  take(report);
+  // All ranks skip a step together, so one can tell of it.
+  if (cadence_.is_due(report.iteration) || (report.skipped && (rank_ == 0 || !cadence_.thins_out()))) write_iteration();
   if (since_flush_.seconds() < 1) return;
   file_.flush();
   since_flush_.lap();
+}
+
+void MetricsListener::take(const IterationReport& report) {
+  const IterationReport before = std::exchange(latest_, report);
+  for (const auto seldom : {&IterationReport::gradient_norm, &IterationReport::update_norm, &IterationReport::drift,
+                            &IterationReport::averaged_score}) {
+    if (!(report.*seldom)) latest_.*seldom = before.*seldom;
+  }
+  if (report.averaged_score) std::ranges::copy(report.losses, losses_.begin());
+  latest_.losses = std::span(losses_).first((report.averaged_score ? report : before).losses.size());
+
+  const auto work = [](const Timing& timing) { return timing.etl + timing.compute; };
+  if (++sums_.iterations == 1 || work(report.timing) > work(sums_.slowest)) {
+    sums_.slowest = report.timing;
+    sums_.slowest_iteration = report.iteration;
+  }
+  sums_.longest = std::max(sums_.longest, report.timing.iteration);
+  sums_.samples += static_cast<double>(report.samples);
+  sums_.sent_bytes += static_cast<double>(report.sent_bytes);
+  sums_.timing += report.timing;
+}
+
+void MetricsListener::write_iteration() {
+  const IterationReport report = std::exchange(latest_, {});
+  const SinceLastEvent since = std::exchange(sums_, {});
+  Record event("iteration");
+  event.count("iteration", report.iteration).count("epoch", report.epoch).count("samples", report.samples);
+  event.milliseconds("etl_ms", report.timing.etl).milliseconds("compute_ms", report.timing.compute);
+  event.milliseconds("sync_ms", report.timing.sync).milliseconds("iteration_ms", report.timing.iteration);
+  const double wait = std::min(report.timing.wait, report.timing.sync);
+  event.milliseconds("wait_ms", wait).milliseconds("transfer_ms", report.timing.sync - wait);
+  event.count("sent_bytes", report.sent_bytes);
+  event.milliseconds("read_ms", report.load.read).milliseconds("decode_ms", report.load.decode);
+  event.milliseconds("transform_ms", report.load.transform);
+  event.number("lr", report.learning_rate).number("score", mean_loss(report.totals));
+  if (report.averaged_score) event.number("averaged_score", report.averaged_score).losses(report.losses);
+  if (report.gradient_norm) event.number("gradient_norm", report.gradient_norm);
+  if (report.update_norm) event.number("update_norm", report.update_norm);
+  if (report.drift) event.number("drift", report.drift);
+  if (report.skipped) event.flag("skipped", true);
+  if (report.loss_scale) event.number("loss_scale", report.loss_scale);
+  if (report.overflowed) event.flag("overflowed", true);
+  if (cadence_.period_at(report.iteration) > 1) {
+    const auto count = static_cast<double>(since.iterations);
+    const Timing& times = since.timing;
+    event.count("iterations", since.iterations);
+    event.milliseconds("mean_iteration_ms", times.iteration / count).milliseconds("mean_etl_ms", times.etl / count);
+    event.milliseconds("mean_compute_ms", times.compute / count).milliseconds("mean_sync_ms", times.sync / count);
+    event.milliseconds("mean_wait_ms", std::min(times.wait, times.sync) / count);
+    event.number("mean_samples", since.samples / count).number("mean_sent_bytes", since.sent_bytes / count);
+    event.milliseconds("max_iteration_ms", since.longest).count("slowest_iteration", since.slowest_iteration);
+    event.milliseconds("slowest_etl_ms", since.slowest.etl).milliseconds("slowest_compute_ms", since.slowest.compute);
+  }
+  file_.write(event.finish());
 }
 
 void MetricsListener::on_validation(const ValidationReport& report) {
@@ -175,6 +199,7 @@ void MetricsListener::on_checkpoint(const CheckpointReport& report) {
 }
 
 void MetricsListener::on_end(const EndReport& report) {
+  if (cadence_.thins_out() && sums_.iterations > 0) write_iteration();
   constexpr std::array kEndings{"complete", "stopped_early", "interrupted"};
   Record event("end");
   event.word("status", kEndings.at(static_cast<std::size_t>(report.ending)))

@@ -6,6 +6,7 @@
 #include "runtime/base/stopwatch.h"
 #include "runtime/comm/communicator.h"
 #include "runtime/device/device.h"
+#include "trainer/run/listeners/cadence.h"
 #include "trainer/run/listeners/listener.h"
 
 namespace tutti {
@@ -28,7 +29,7 @@ void rewind_metrics(const std::filesystem::path& path, const io::Progress& start
 // Appends to one rank's metrics file: a JSON object a line.
 class MetricsListener : public Listener {
  public:
-  MetricsListener(const std::filesystem::path& path, std::int64_t every, const StartReport& start);
+  MetricsListener(const std::filesystem::path& path, Cadence cadence, const StartReport& start);
 
   void on_iteration(const IterationReport& report) override;
   void on_validation(const ValidationReport& report) override;
@@ -37,23 +38,28 @@ class MetricsListener : public Listener {
   void on_end(const EndReport& report) override;
 
  private:
+  void take(const IterationReport& report);
+  void write_iteration();
+
   io::OutputFile file_;
-  std::int64_t every_;
+  Cadence cadence_;
   int rank_;
   Stopwatch since_flush_;
 
   // Every N-th iteration may always, or never, be one that averages. So thinned events carry means too.
   struct SinceLastEvent {
-    double iterations = 0;
+    std::int64_t iterations = 0;
     double samples = 0;
     double sent_bytes = 0;
     Timing timing;
+    double longest = 0;
+    std::int64_t slowest_iteration = 0;  // by this rank's own work, since one rank's delay lengthens the steps of all
+    Timing slowest;
   } sums_;
 
-  // These come seldom, and wait for the next event if their own iteration has none.
-  std::optional<double> gradient_norm_;
-  std::optional<double> update_norm_;
-  std::optional<double> drift_;
+  // With the latest of the figures that come seldom, which wait for the next event if their own iteration has none.
+  IterationReport latest_;
+  std::array<NamedLoss, ops::kMostLosses> losses_{};
 };
 
 }  // namespace tutti

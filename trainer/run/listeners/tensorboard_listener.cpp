@@ -10,16 +10,21 @@ void TensorBoardListener::on_iteration(const IterationReport& report) {
   iteration_ = report.iteration;
   timing_ += report.timing;
   // The loss of all ranks is known only at a period's end, which need not fall on the period.
-  if (report.averaged_score && iteration_ / periods_.loss > loss_written_ / periods_.loss) {
+  if (report.averaged_score && periods_.loss.has_come_since(loss_written_, iteration_)) {
     file_.write(iteration_, {{"train/loss", report.averaged_score},
                              {"train/learning_rate", report.learning_rate},
                              {"train/drift", report.drift}});
     write_losses(iteration_, "train", report.losses);
     loss_written_ = iteration_;
   }
-  if (report.gradient_norm || report.update_norm)
+  const auto has_room = [&](std::int64_t last) {
+    return !periods_.loss.thins_out() || periods_.loss.has_come_since(last, iteration_);
+  };
+  if ((report.gradient_norm || report.update_norm) && has_room(norms_written_)) {
     file_.write(iteration_, {{"train/gradient_norm", report.gradient_norm}, {"train/update_norm", report.update_norm}});
-  if (iteration_ % periods_.speed == 0) write_speed();
+    norms_written_ = iteration_;
+  }
+  if (iteration_ % periods_.speed == 0 && has_room(speed_written_)) write_speed();
   if (since_flush_.seconds() < 1) return;
   file_.flush();
   since_flush_.lap();

@@ -3,6 +3,7 @@
 #include "io/formats/tensorboard/event_file.h"
 #include "io/samples/batch_order.h"
 #include "runtime/base/stopwatch.h"
+#include "trainer/run/listeners/cadence.h"
 #include "trainer/run/listeners/listener.h"
 
 namespace tutti {
@@ -12,7 +13,7 @@ class TensorBoardListener : public Listener {
  public:
   // Iterations between points.
   struct Periods {
-    std::int64_t loss = 1;
+    Cadence loss;  // if it thins out, so do the other points
     std::int64_t speed = 1;
   };
 
@@ -23,6 +24,7 @@ class TensorBoardListener : public Listener {
         periods_(periods),
         iteration_(resumed_from),
         loss_written_(resumed_from),
+        norms_written_(resumed_from),
         speed_written_(resumed_from) {}
 
   void on_iteration(const IterationReport& report) override;
@@ -39,6 +41,7 @@ class TensorBoardListener : public Listener {
   Periods periods_;
   std::int64_t iteration_;
   std::int64_t loss_written_;
+  std::int64_t norms_written_;
   std::int64_t speed_written_;
   Timing timing_;  // since speed_written_
   Stopwatch since_flush_;

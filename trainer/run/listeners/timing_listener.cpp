@@ -4,17 +4,24 @@
 
 namespace tutti {
 
+TimingListener::TimingListener(Console& console, int rank, int ranks, std::int64_t every)
+    : console_(console), rank_(rank), every_(every) {
+  constexpr int kFewRanks = 16;
+  constexpr std::int64_t kLinesOfAllRanks = 1 << 13;
+  if (rank > 0 && ranks > kFewRanks) lines_ = Cadence::thinning(kLinesOfAllRanks / ranks);
+}
+
 void TimingListener::on_iteration(const IterationReport& report) {
   sums_.iteration = report.iteration;
   sums_.samples += report.samples;
   sums_.timing += report.timing;
   sums_.totals += report.totals;
   ++summed_;
-  if (report.skipped) {
+  if (report.skipped && !lines_.thins_out()) {
     console_.print(
         Line().add("[rank {}] skipped the step at iteration {}: NaN or infinity", rank_, report.iteration).view());
   }
-  if (report.iteration % every_ != 0) return;
+  if (report.iteration % every_ != 0 || !lines_.is_due(report.iteration / every_)) return;
   print(std::exchange(summed_, 0));
   sums_ = {};
 }

@@ -136,21 +136,25 @@ function lineChart({ title, unit, lines, end, marks, across = "iteration", fromZ
   return card(title, positive.length > 0 && html("label.key", useLog, "log"), keys, holder);
 }
 
-// A column for each rank. `parts` are [color, label, the value of a rank].
-function rankChart(ranks, parts) {
+// A column for each rank, or where they would be too thin, for the one with the most `work` among its neighbours.
+// `parts` are [color, label, the value of a rank].
+function rankChart(all, parts, work) {
   const total = (rank, some) => sum(some.map(([, , value]) => value(rank) || 0));
-  const end = ranks.at(-1).rank + 1;
+  const end = all.at(-1).rank + 1;
   return plot(width => {
+    const together = Math.ceil((3 * end) / width);
+    const first = rank => rank.rank - (rank.rank % together);
+    const ranks = [...new Map(all.slice().sort((a, b) => work(a) - work(b)).map(rank => [first(rank), rank])).values()];
     const up = linearAxis(0, ranks.reduce((most, rank) => Math.max(most, total(rank, parts)), 0));
     const axes = frame(width, countingAxis(-0.5, end - 0.5, width - MARGIN.left), up, "rank", "ms per iteration");
     const half = width / end > 6 ? 0.42 : 0.5;
     const columns = parts.map(([color], index) => {
-      const column = rank => `M${axes.x(rank.rank - half)},${axes.y(total(rank, parts.slice(0, index)))}` +
-        `V${axes.y(total(rank, parts.slice(0, index + 1)))}H${axes.x(rank.rank + half)}V${axes.y(total(rank, parts.slice(0, index)))}Z`;
+      const column = rank => `M${axes.x(first(rank) - half)},${axes.y(total(rank, parts.slice(0, index)))}` +
+        `V${axes.y(total(rank, parts.slice(0, index + 1)))}H${axes.x(first(rank) + together - 1 + half)}V${axes.y(total(rank, parts.slice(0, index)))}Z`;
       return svg("path", { d: ranks.map(column).join(""), fill: paint(color) });
     });
     explainOnHover(axes.area, place => {
-      const distance = rank => Math.abs(rank.rank + 0.5 - place * end);
+      const distance = rank => Math.abs(first(rank) + together / 2 - place * end);
       const rank = ranks.reduce((best, other) => (distance(other) < distance(best) ? other : best));
       const lines = parts.map(([color, label, value]) => key(color, `${label}: ${milliseconds(value(rank))} ms`));
       return [`Rank ${rank.rank}${rank.host ? ` on ${rank.host}` : ""}`, ...lines];

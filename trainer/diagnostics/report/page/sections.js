@@ -1,6 +1,7 @@
 // The page, from top to bottom.
 
 const MOST_RANKS_IN_A_TABLE = 16;
+const MOST_SLOW_STEPS = 5;
 const MOST_METRIC_CHARTS = 8;
 
 const run = JSON.parse(document.getElementById("data").textContent);
@@ -165,16 +166,19 @@ function metricsSection() {
     [...leads].slice(0, MOST_METRIC_CHARTS).map(byLead)));
 }
 
-function ranksCard() {
+function rankCards() {
   const other = rank => Math.max(0, rank.iteration_ms - rank.etl_ms - rank.compute_ms - rank.sync_ms);
   const parts = [...PHASES, ["grey", "Other", other]];
   const longest = run.ranks.reduce((most, rank) => Math.max(most, rank.iteration_ms), 0);
   const isFew = run.ranks.length <= MOST_RANKS_IN_A_TABLE;
   const work = rank => rank.etl_ms + rank.compute_ms;
   const ifAny = (heading, field, format) => run.ranks.some(rank => rank[field] > 0) && [heading, rank => format(rank[field])];
-  const columns = [
+  const identity = [
     ["Rank", rank => `${rank.rank}`],
     new Set(run.ranks.map(rank => rank.host).filter(Boolean)).size > 1 && ["Host", rank => rank.host || "–", "text"],
+  ].filter(Boolean);
+  const columns = [
+    ...identity,
     ["", rank => bar(parts.map(([color, , value]) => [color, value(rank) / longest])), "wide"],
     ...PHASES.map(([, label, value]) => [label, rank => milliseconds(value(rank))]),
     ["Iteration", rank => milliseconds(rank.iteration_ms)],
@@ -182,12 +186,17 @@ function ranksCard() {
     ifAny("Sent a step", "sent_bytes", bytes),
     ifAny("Peak memory", "peak_memory_bytes", bytes),
   ].filter(Boolean);
-  return card("Each rank, in ms per iteration", parts.map(([color, label]) => key(color, label)),
-    !isFew && [rankChart(run.ranks, parts), note("The ranks with the most ETL and compute, which the others wait for:")],
+  const stalled = run.ranks.filter(rank => rank.slowest).sort((a, b) => b.slowest[0] - a.slowest[0]).slice(0, MOST_SLOW_STEPS);
+  const steps = stalled.length > 0 && having({ id: "slowest-steps" }, card("The slowest single steps", null,
+    table([...identity, ["At iteration", rank => count(rank.slowest[1])], ["ETL and compute, ms", rank => milliseconds(rank.slowest[0])],
+      ["Its mean, ms", rank => milliseconds(work(rank))]], stalled, Infinity),
+    note("Each rank's slowest, without the first iterations of a job.")));
+  return [card("Each rank, in ms per iteration", parts.map(([color, label]) => key(color, label)),
+    !isFew && [rankChart(run.ranks, parts, work), note("The ranks with the most ETL and compute, which the others wait for:")],
     table(columns, isFew ? run.ranks : run.ranks.slice().sort((a, b) => work(b) - work(a)), isFew ? Infinity : 5),
     note("ETL is waiting for data. Sync is split into the wait for slower ranks and the transfer itself. ",
       run.ranks_since > 0 && `These are means since iteration ${count(run.ranks_since)}, where the rank count changed. `,
-      run.ranks_are_sampled && `Ranks above ${run.curve_rank} are averaged over evenly spread stretches of the run.`));
+      run.ranks_are_sampled && `Ranks above ${run.curve_rank} are averaged over evenly spread stretches of the run.`)), steps];
 }
 
 function speedSection() {
@@ -197,7 +206,7 @@ function speedSection() {
     html("div.grid",
       chart("Throughput", "samples per second", throughput, { fromZero: true }),
       chart(`An iteration on rank ${run.curve_rank}`, "ms", phases, { fromZero: true })),
-    ranksCard()));
+    rankCards()));
 }
 
 function opsSection(profile) {
