@@ -5,17 +5,15 @@
 
 #include <algorithm>
 #include <array>
-#include <filesystem>
 #include <fstream>
 #include <limits>
 #include <string>
 #include <string_view>
-#include <vector>
+
+#include "runtime/base/control_groups.h"
 
 namespace tutti {
 namespace {
-
-namespace fs = std::filesystem;
 
 // A line such as "MemAvailable: 123 kB", in bytes.
 std::optional<std::size_t> kilobyte_field(const char* path, std::string_view name) {
@@ -26,34 +24,12 @@ std::optional<std::size_t> kilobyte_field(const char* path, std::string_view nam
   return std::nullopt;
 }
 
-// This process's control group and all above it, in the unified hierarchy and in that of `controller`.
-std::vector<fs::path> control_groups(const std::string& controller) {
-  std::vector<fs::path> folders;
-  std::ifstream file("/proc/self/cgroup");
-  for (std::string line; std::getline(file, line);) {
-    const std::size_t first = line.find(':');
-    const std::size_t second = line.find(':', first + 1);
-    const std::string controllers = line.substr(first + 1, second - first - 1);
-    if (!controllers.empty() && ("," + controllers + ",").find("," + controller + ",") == std::string::npos) continue;
-    folders.push_back(fs::path("/sys/fs/cgroup") / controllers);
-    for (const fs::path& part : fs::path(line.substr(second + 1)).relative_path()) {
-      folders.push_back(folders.back() / part);
-    }
-  }
-  return folders;
-}
-
 }  // namespace
 
 std::size_t available_memory() {
-  std::size_t bytes =
-      kilobyte_field("/proc/meminfo", "MemAvailable:").value_or(std::numeric_limits<std::size_t>::max());
-  for (const fs::path& folder : control_groups("memory")) {
-    for (const char* name : {"memory.max", "memory.limit_in_bytes"}) {
-      if (std::size_t limit = 0; std::ifstream(folder / name) >> limit) bytes = std::min(bytes, limit);
-    }
-  }
-  return bytes;
+  constexpr std::size_t kUnlimited = std::numeric_limits<std::size_t>::max();
+  return std::min(kilobyte_field("/proc/meminfo", "MemAvailable:").value_or(kUnlimited),
+                  ControlGroups().memory_left().value_or(kUnlimited));
 }
 
 std::optional<std::size_t> available_address_space() {
@@ -63,19 +39,7 @@ std::optional<std::size_t> available_address_space() {
   return limit.rlim_cur - std::min<std::size_t>(used, limit.rlim_cur);
 }
 
-std::optional<double> cpu_quota() {
-  std::optional<double> cores;
-  for (const fs::path& folder : control_groups("cpu")) {
-    double quota = 0;
-    double period = 0;
-    if (!(std::ifstream(folder / "cpu.max") >> quota >> period)) {
-      std::ifstream(folder / "cpu.cfs_quota_us") >> quota;
-      std::ifstream(folder / "cpu.cfs_period_us") >> period;
-    }
-    if (quota > 0 && period > 0) cores = std::min(cores.value_or(quota / period), quota / period);
-  }
-  return cores;
-}
+std::optional<double> cpu_quota() { return ControlGroups().cpu_quota(); }
 
 // Not getrusage: its figure survives exec, so it can be the launcher's.
 std::size_t peak_resident_memory() { return kilobyte_field("/proc/self/status", "VmHWM:").value_or(0); }

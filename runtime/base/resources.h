@@ -8,7 +8,7 @@ namespace tutti {
 
 inline constexpr std::size_t kHugePage = std::size_t{2} << 20U;
 
-// Memory that this node can still give the job: the free memory, or the control group's limit if that is lower.
+// Memory that this node can still give the job: the free memory, or what its control groups have left if that is less.
 std::size_t available_memory();
 
 // The limit on this process's address space (ulimit -v) that is still unused.

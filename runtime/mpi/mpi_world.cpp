@@ -157,9 +157,10 @@ class MpiWorld : public Communicator, public WaitWatcher {
   std::byte* share_on_node(std::size_t bytes) override {
     std::optional<SharedMemory> memory = open_on_node(bytes);
     if (!memory) return nullptr;
-    memory->map_pages(place_.local_rank, place_.local_ranks);  // spreads them over the node's sockets
-    fenced([&] { MPI_Barrier(node_); });
-    memory->map_pages(0, 1);
+    bool has_room = memory->reserve(place_.local_rank, place_.local_ranks);  // spreads them over the node's sockets
+    fenced([&] { has_room = true_on_all(has_room, node_); });
+    if (!has_room) return nullptr;
+    memory->map_pages();
     fenced([&] { MPI_Barrier(node_); });  // the kernel may not collapse pages that another rank is using
     return shared_.emplace_back(std::move(*memory)).data();
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdio>
 #include <memory>
 #include <string>
 
@@ -30,8 +31,12 @@ class SharedMemory {
 
   [[nodiscard]] std::byte* data() const { return data_; }
 
-  // Maps a part of the pages now, instead of during thousands of steps. Those that are new lie at this thread's socket.
-  void map_pages(int part, int parts) const;
+  // Takes the room for a part of the pages, which then lie at this thread's socket. False if there is none: another job
+  // may have been faster. Until all parts are reserved, using the memory may raise SIGBUS.
+  [[nodiscard]] bool reserve(int part, int parts);
+
+  // Now, instead of during thousands of steps.
+  void map_pages() const;
 
  private:
   struct Unmap {
@@ -39,8 +44,13 @@ class SharedMemory {
     void operator()(void* start) const;
   };
 
+  struct Close {
+    void operator()(std::FILE* file) const { std::fclose(file); }
+  };
+
   std::size_t bytes_;
-  std::unique_ptr<void, Unmap> reservation_;
+  std::unique_ptr<std::FILE, Close> file_;  // until reserve()
+  std::unique_ptr<void, Unmap> addresses_;
   std::byte* data_ = nullptr;
 };
 

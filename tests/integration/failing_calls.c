@@ -46,6 +46,10 @@ ssize_t pread64(int file, void* to, size_t bytes, off64_t at) {
   return fails("read", file) ? -1 : NEXT(pread64)(file, to, bytes, at);
 }
 
+int posix_fallocate(int file, off_t at, off_t bytes) {
+  return fails("reserve", file) ? ENOSPC : NEXT(posix_fallocate)(file, at, bytes);
+}
+
 int fsync(int file) { return fails("sync", file) ? -1 : NEXT(fsync)(file); }
 
 int close(int file) {

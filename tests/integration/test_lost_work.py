@@ -157,3 +157,11 @@ def test_a_checkpoint_takes_time_in_proportion_to_its_tensors(tutti):
     with_checkpoint = processor_seconds(2400)
     sections["checkpoint"] = False
     assert with_checkpoint - processor_seconds(2400) < 8
+
+
+@pytest.mark.parametrize("skip", [0, 3])
+def test_shared_memory_that_another_job_takes_first_is_done_without(tutti, failing, skip):
+    config = job(sync={"shared_memory": False}, precision="fp64")
+    run = tutti.train(config | {"sync": {}}, ranks=2, env=failing("reserve", "tutti-*", skip, count=1000))
+    assert run.result.stdout.count("average through plain MPI") == 1
+    assert_same_bits(run.weights, tutti.train(config, ranks=2).weights)

@@ -10,7 +10,7 @@
 namespace tutti {
 
 InferenceWeights::InferenceWeights(const InferenceModel& model, Device& device) : model_(model), device_(device) {
-  allocate();
+  allocate(device_.memory_budget());
   load();
 }
 
@@ -18,7 +18,9 @@ InferenceWeights::InferenceWeights(const InferenceModel& model, Device& device, 
     : model_(model), device_(device) {
   constexpr std::size_t kMessageBytes = std::size_t{4} << 20U;
   const RankPlace place = communicator.place();
-  together(communicator, [&] { allocate(); });
+  std::size_t budget = 0;  // before any rank allocates, since they may draw on the same memory
+  together(communicator, [&] { budget = device_.memory_budget(); });
+  together(communicator, [&] { allocate(budget); });
   on_first_rank(communicator, [&] { load(); });
   std::string message;
   for (std::size_t region = 0; region < kRegionCount && place.ranks > 1; ++region) {
@@ -31,17 +33,16 @@ InferenceWeights::InferenceWeights(const InferenceModel& model, Device& device, 
   }
 }
 
-void InferenceWeights::allocate() {
+void InferenceWeights::allocate(std::size_t budget) {
   std::size_t total = 0;
   for (const StateTensor& tensor : model_.state().tensors()) {
     std::size_t& bytes = bytes_[tensor.place.region];
     bytes = std::max(bytes, tensor.place.offset + round_up(tensor.type.bytes(), kAlignment));
     total += tensor.type.bytes();
   }
-  if (total > device_.memory_budget()) {
+  if (total > budget) {
     reject("the model does not fit in {}: its weights take {}, and a rank has {}",
-           device_.traits().is_host ? "memory" : "GPU memory", format_bytes(total),
-           format_bytes(device_.memory_budget()));
+           device_.traits().is_host ? "memory" : "GPU memory", format_bytes(total), format_bytes(budget));
   }
   for (std::size_t region = 0; region < kRegionCount; ++region) {
     if (bytes_.values[region] == 0) continue;

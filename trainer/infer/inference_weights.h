@@ -25,7 +25,7 @@ class InferenceWeights {
   [[nodiscard]] std::vector<double> values(const Tensor& tensor) const;
 
  private:
-  void allocate();
+  void allocate(std::size_t budget);
   void load();
   void fold(const FoldedNorm& norm);
   void store(const Tensor& tensor, const std::vector<double>& values);

@@ -255,7 +255,7 @@ class Job {
                                         .run_file = run_file_,
                                         .given_run_file = given_run_file_,
                                         .record = folder_ ? to_json(folder_->record(), false) : ""};
-      checkpointer.emplace(spec_, order, communicator_, state, stops_, header);
+      checkpointer.emplace(spec_, order, communicator_, state, stops_, header, session_->spare_memory());
     });
     for (JobObserver* observer : options_.observers) observer->on_start(*session_, listeners);
     const EndReport end = session_->train(listeners, {checkpointer ? &*checkpointer : nullptr, &files_, start_});

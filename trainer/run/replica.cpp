@@ -2,16 +2,23 @@
 
 #include <utility>
 
+#include "runtime/base/error.h"
+#include "runtime/base/text.h"
 #include "runtime/device/tensor_values.h"
 
 namespace tutti {
 
-Replica::Replica(const TrainingPlan& plan, Device& device, std::byte* shared_memory)
+Replica::Replica(const TrainingPlan& plan, Device& device, std::byte* shared_memory,
+                 std::optional<std::size_t> spare_bytes)
     : device_(device), exchange_(plan.layout.exchange) {
   PerRegion<std::size_t> bytes = plan.bytes;
-  for (const auto& [stage, planned] : plan.stages) {
-    const Program& program = programs_.try_emplace(stage, planned.graph, planned.arena, device).first->second;
-    bytes[Region::workspace] = std::max(bytes[Region::workspace], program.workspace_bytes());
+  for (const auto& [stage, planned] : plan.stages) programs_.try_emplace(stage, planned.graph, planned.arena, device);
+  bytes[Region::workspace] = workspace_bytes();
+  if (spare_bytes && workspace_bytes() > *spare_bytes) {
+    reject(
+        "the run does not fit in memory: a rank's kernels need {} of workspace, and the rest leaves it {}. Lower the "
+        "batch size, set train.recompute to always, or use more memory",
+        format_bytes(workspace_bytes()), format_bytes(*spare_bytes));
   }
   for (std::size_t region = 0; region < kRegionCount; ++region) {
     if (shared_memory != nullptr && plan.layout.shares(static_cast<Region>(region))) {
@@ -37,6 +44,12 @@ std::size_t Replica::most_marks() const {
   std::size_t marks = 0;
   for (const auto& [stage, program] : programs_) marks = std::max(marks, program.most_marks());
   return marks;
+}
+
+std::size_t Replica::workspace_bytes() const {
+  std::size_t bytes = 0;
+  for (const auto& [stage, program] : programs_) bytes = std::max(bytes, program.workspace_bytes());
+  return bytes;
 }
 
 void Replica::store(const StateTensor& tensor, const std::vector<double>& values) {

@@ -12,7 +12,8 @@ namespace tutti {
 class Replica {
  public:
   // `shared_memory` holds shared_bytes(plan). It is null if no other rank shares anything with this one.
-  Replica(const TrainingPlan& plan, Device& device, std::byte* shared_memory);
+  // Only the compiled kernels know their workspace, so one beyond `spare_bytes` is rejected here.
+  Replica(const TrainingPlan& plan, Device& device, std::byte* shared_memory, std::optional<std::size_t> spare_bytes);
 
   static std::size_t shared_bytes(const TrainingPlan& plan);
 
@@ -20,6 +21,7 @@ class Replica {
   [[nodiscard]] std::byte* address(Place place) const { return bases_[place.region] + place.offset; }
   Program& program(Stage stage) { return programs_.at(stage); }
   [[nodiscard]] std::size_t most_marks() const;
+  [[nodiscard]] std::size_t workspace_bytes() const;
 
   // In row-major order.
   void store(const StateTensor& tensor, const std::vector<double>& values);

@@ -1,12 +1,12 @@
 #include "trainer/run/session.h"
 
+#include "io/loader/field_reader.h"
 #include "io/loader/memory_plan.h"
 #include "io/weights/model_weights.h"
 #include "runtime/base/resources.h"
 #include "runtime/base/stopwatch.h"
 #include "runtime/base/text.h"
 #include "runtime/comm/watch.h"
-#include "trainer/compile/memory_check.h"
 #include "trainer/run/resolve.h"
 
 namespace tutti {
@@ -18,7 +18,7 @@ Session::Session(RunSpec spec, Communicator& communicator, Device& device, DataS
   sources = survey_data(spec_->data, communicator_, std::move(sources));
   // Before any rank allocates, since they may draw on the same memory.
   together(communicator_, [&] {
-    budget_ = device_.memory_budget();
+    budget_ = {device_.memory_budget(), available_memory() / place.local_ranks};
     data_ = std::make_unique<RunData>(*spec_, std::move(sources), place, resumed.batch_size);
     const bool shared = wants_shared_memory(*spec_, place) && device_.traits().is_host;
     make_plan(resolve_run(spec_, *data_, {place, device_.traits(), shared}, resumed.progress));
@@ -34,6 +34,10 @@ Session::Session(RunSpec spec, Communicator& communicator, Device& device, DataS
 }
 
 void Session::make_plan(ResolvedRun run) {
+  budget_.readers = 0;
+  for (const io::Split& split : data_->splits()) {
+    for (const io::Field& field : split.fields()) budget_.readers += io::FieldReader::bytes_for(field, 1);
+  }
   plan_ = std::make_unique<const TrainingPlan>(plan_within(std::move(run), budget_));
   check_memory(*plan_, budget_);
 }
@@ -60,8 +64,24 @@ void Session::prepare() {
   }
   const Stopwatch caching;
   // Aligned to huge pages, a batch may take twice its size in address space.
-  data_->prepare(communicator_, io::fit_address_space({available_memory() / 4 * 3}, 2 * plan_->prefetch_bytes).bytes);
+  data_->prepare(communicator_, io::fit_address_space({give_loader_room()}, 2 * plan_->prefetch_bytes).bytes);
   caching_seconds_ = caching.seconds();
+}
+
+// The loader comes last, and gets most of what the node has left. That is the less of what the plan leaves and of what
+// is free now, once the replicas stand, without what they will yet take.
+std::size_t Session::give_loader_room() {
+  const auto ranks = static_cast<std::size_t>(communicator_.place().local_ranks);
+  const bool on_host = plan_->layout.traits.is_host;
+  const HostNeeds needs(*plan_, budget_);
+  const std::size_t planned = spare_host_bytes(*plan_, budget_);
+  const std::size_t workspace = on_host ? replica_->workspace_bytes() : 0;
+  const std::size_t free = available_memory() / ranks;
+  const std::size_t to_come = needs.total() + (on_host ? plan_->prefetch_bytes : 0);
+  const std::size_t spare = ranks * std::min(planned - workspace, free - std::min(free, to_come));
+  const std::size_t share = std::min(spare / 4 * 3, spec_->data.loading.memory);
+  spare_memory_ = spare - share;
+  return ranks * needs.loader + share;
 }
 
 void Session::share_memory() {
@@ -91,7 +111,8 @@ void Session::share_memory() {
 
 void Session::make_replica() {
   together(communicator_, [&] {
-    replica_ = std::make_unique<Replica>(*plan_, device_, shared_memory_);
+    const auto spare = plan_->layout.traits.is_host ? std::optional(spare_host_bytes(*plan_, budget_)) : std::nullopt;
+    replica_ = std::make_unique<Replica>(*plan_, device_, shared_memory_, spare);
     if (resolved().start.iteration == 0) set_initial_weights();
     set_random_sync_state();
   });

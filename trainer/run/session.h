@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "trainer/compile/memory_check.h"
 #include "trainer/run/listeners/listener.h"
 #include "trainer/run/replica.h"
 #include "trainer/run/run_data.h"
@@ -45,6 +46,8 @@ class Session {
   [[nodiscard]] const ResolvedRun& resolved() const { return plan_->run; }
   [[nodiscard]] const std::vector<std::string>& notes() const { return notes_; }
   [[nodiscard]] double caching_seconds() const { return caching_seconds_; }
+  // Of the node's, after prepare(): what neither the plan nor the loader may come to need.
+  [[nodiscard]] std::size_t spare_memory() const { return spare_memory_; }
   RunData& data() { return *data_; }
   Replica& replica() { return *replica_; }
   Device& device() { return device_; }
@@ -55,6 +58,7 @@ class Session {
   void make_plan(ResolvedRun run);
   void share_memory();
   void make_replica();
+  std::size_t give_loader_room();
   void set_initial_weights();
   void set_random_sync_state();
 
@@ -62,7 +66,8 @@ class Session {
   Communicator& communicator_;
   Device& device_;
 
-  std::size_t budget_ = 0;  // before anything was allocated
+  MemoryBudget budget_;
+  std::size_t spare_memory_ = 0;
   std::unique_ptr<RunData> data_;
   std::unique_ptr<const TrainingPlan> plan_;
   bool sums_by_nodes_ = false;

@@ -72,6 +72,7 @@ RankMeasurements rank_facts(const OpenedDevice& opened, const TrainingPlan& plan
     rank.allotted_cores = static_cast<int>(one_for_each_core(launchers_cpus(rank.cpus)).size());
   rank.quota = cpu_quota().value_or(0);
   rank.budget_bytes = static_cast<double>(opened.device->memory_budget());
+  if (!opened.gpu) rank.budget_bytes += status_bytes("RssAnon:");  // which the budget leaves out, and its use will not
   rank.planned_bytes = static_cast<double>(plan.device_bytes());
   rank.activation_bytes = static_cast<double>(plan.bytes[Region::arena]);
   return rank;

@@ -3,14 +3,14 @@
 #include <random>
 #include <sstream>
 
-#include "runtime/base/resources.h"
 #include "runtime/comm/watch.h"
 #include "trainer/run/output/rank_files.h"
 
 namespace tutti {
 
 Checkpointer::Checkpointer(const RunSpec& spec, const io::BatchOrder& order, Communicator& communicator,
-                           SavedState& state, StopRequests& stops, io::CheckpointHeader header)
+                           SavedState& state, StopRequests& stops, io::CheckpointHeader header,
+                           std::size_t spare_memory)
     : spec_(spec.checkpoint),
       order_(order),
       communicator_(communicator),
@@ -19,9 +19,7 @@ Checkpointer::Checkpointer(const RunSpec& spec, const io::BatchOrder& order, Com
       header_(std::move(header)),
       folder_(spec.output),
       keeps_best_(spec_.keep_best || spec.stop.patience),
-      has_room_for_copies_((order.rank == 0 ? state.table_bytes() : 0) +
-                               state.own_bytes() * communicator.place().local_ranks <=
-                           available_memory() / 2) {
+      has_room_for_tables_(order.rank > 0 || state.table_bytes() <= spare_memory / 2) {
   stops_.start_first_period();
 }
 
@@ -30,7 +28,7 @@ bool Checkpointer::is_due(Range period) const {
   return order_.rank == 0 && step_ == Step::idle && since_saved_.seconds() >= spec_.every_seconds;
 }
 
-void Checkpointer::save_in_background(const io::Progress& progress) { save(progress, false, has_room_for_copies_); }
+void Checkpointer::save_in_background(const io::Progress& progress) { save(progress, false, has_room_for_tables_); }
 
 void Checkpointer::save_now(const io::Progress& progress, bool finished) { save(progress, finished, false); }
 

@@ -14,7 +14,7 @@ class Checkpointer {
  public:
   // `header` has all that stays the same through the run.
   Checkpointer(const RunSpec& spec, const io::BatchOrder& order, Communicator& communicator, SavedState& state,
-               StopRequests& stops, io::CheckpointHeader header);
+               StopRequests& stops, io::CheckpointHeader header, std::size_t spare_memory);
 
   // For the period that is about to end.
   [[nodiscard]] bool is_due(Range period) const;
@@ -54,7 +54,7 @@ class Checkpointer {
   io::CheckpointHeader header_;  // of the latest
   io::CheckpointFolder folder_;
   bool keeps_best_;
-  bool has_room_for_copies_;
+  bool has_room_for_tables_;  // the memory plan counts all other copies
   Stopwatch since_saved_;
   double seconds_ = 0;  // that this rank has spent on the latest
   double last_seconds_ = 0;
