@@ -1,5 +1,6 @@
 """`tutti predict` writes what the trained model gives, in input order, or nothing."""
 
+import re
 import shutil
 
 import h5py
@@ -242,3 +243,17 @@ def test_outputs_that_overflow_are_pointed_out(tutti):
     result = tutti("predict", run.output, "--data", "train.h5", "--out", "p.h5").assert_done()
     assert "infinity in 2 of their rows, first in row 4" in result.stderr
     tutti("evaluate", run.output, "--data", "train.h5").assert_error("infinity")
+
+
+def test_only_the_writer_receives_predictions(tutti):
+    tutti.write_data(*classified(6000))
+    run = tutti.train(job(model=[{"linear": {"units": 300}}], train={"iterations": 1}))
+    counting = {"pml": "ob1,monitoring", "pml_monitoring_enable": "1", "pml_monitoring_enable_output": "3"}
+    counting |= {"pml_monitoring_filename": "sent", "mpi_yield_when_idle": "1"}
+    found = predict(tutti, run.output, ranks=3, env={f"OMPI_MCA_{name}": value for name, value in counting.items()})
+    received = [0, 0, 0]
+    for path in tutti.folder.glob("sent.*.prof"):
+        for receiver, size in re.findall(r"^E\t\d+\t(\d+)\t(\d+) bytes", path.read_text(), re.MULTILINE):
+            received[int(receiver)] += int(size)
+    assert received[0] == pytest.approx(found.nbytes * 2 / 3, rel=0.02)
+    assert max(received[1:]) < found.nbytes / 50

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/comm/take_turns.h"
+#include "runtime/comm/collect.h"
 
 namespace tutti {
 namespace {
@@ -41,7 +41,7 @@ std::vector<ConfusionCell> ConfusionCounts::cells() const {
 std::vector<ConfusionCell> ConfusionCounts::gather(Communicator& communicator) const {
   if (communicator.any(has_overflowed_)) return {};
   ConfusionCounts all(classes_);
-  take_turns(communicator, cells(), [&](int /*rank*/, std::span<const ConfusionCell> more) {
+  collect_on_first_rank(communicator, cells(), [&](std::span<const ConfusionCell> more) {
     for (const ConfusionCell& cell : more) all.add(cell.label, cell.predicted, cell.count);
   });
   return all.cells();

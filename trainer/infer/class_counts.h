@@ -23,7 +23,7 @@ class ConfusionCounts {
 
   void add(std::int64_t label, std::int64_t predicted, std::int64_t count = 1);
 
-  // Collective. Gives none if there are too many.
+  // Collective. Gives rank 0 those of all ranks, or none if there are too many.
   [[nodiscard]] std::vector<ConfusionCell> gather(Communicator& communicator) const;
 
  private:

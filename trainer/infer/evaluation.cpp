@@ -113,11 +113,11 @@ Evaluation evaluate_run(const SavedRun& run, const EvaluationOptions& options, C
     is_auc_exact &= !scores.classification || scores.classification->roc_auc_is_exact;
     evaluation.losses.push_back(std::move(scores));
   }
-  if (std::ranges::max_element(evaluation.losses, {}, &LossScores::targets)->targets == 0) {
-    throw JobError(fmt::format("there is nothing to score: all targets of {} are ignored, missing or padding",
-                               data.sources()[run.spec.losses[0].target]->label()),
-                   true);
-  }
+  on_first_rank(communicator, [&] {
+    if (std::ranges::max_element(evaluation.losses, {}, &LossScores::targets)->targets > 0) return;
+    reject("there is nothing to score: all targets of {} are ignored, missing or padding",
+           data.sources()[run.spec.losses[0].target]->label());
+  });
   if (!is_auc_exact) {
     evaluation.notes.emplace_back("ROC AUC is estimated from a sample of the positives. Raise data.memory to use all");
   }

@@ -89,7 +89,7 @@ struct Evaluation {
   std::vector<std::string> notes;
 };
 
-// Collective, and all ranks get the result. Opens the run's device, and prints nothing. Throws a JobError, as when the
+// Collective, and rank 0 gets the result. Opens the run's device, and prints nothing. Throws a JobError, as when the
 // run has no validation set or its files are gone.
 Evaluation evaluate_run(const SavedRun& run, const EvaluationOptions& options, Communicator& communicator);
 

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "runtime/comm/take_turns.h"
+#include "runtime/comm/collect.h"
 #include "trainer/infer/scorer.h"
 
 namespace tutti {
@@ -58,7 +58,7 @@ class RegressionScorer final : public Scorer {
 
   void finish(Communicator& communicator, LossScores& evaluation) override {
     std::vector<ErrorSums> all(sums_.size());
-    take_turns(communicator, sums_, [&](int /*rank*/, std::span<const ErrorSums> more) {
+    collect_on_first_rank(communicator, sums_, [&](std::span<const ErrorSums> more) {
       for (std::size_t i = 0; i < all.size(); ++i) all[i].add(more[i]);
     });
     Regression& result = evaluation.regression.emplace();

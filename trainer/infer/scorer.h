@@ -18,7 +18,7 @@ class Scorer {
   virtual bool begin_second_pass(Communicator& /*communicator*/) { return false; }
   virtual void add_again(const HeadBatch& /*batch*/) {}
 
-  // Collective. Fills in the targets, the loss and the scores.
+  // Collective. Fills in the targets, the loss and the scores, which are whole only on rank 0.
   virtual void finish(Communicator& communicator, LossScores& scores) = 0;
 };
 

@@ -3,9 +3,20 @@
 #include "io/checkpoint/run_files.h"
 #include "io/console/console.h"
 #include "io/files/file.h"
+#include "runtime/comm/collect.h"
 #include "trainer/diagnostics/doctor/rules.h"
 
 namespace tutti::doctor {
+namespace {
+
+// Without what all ranks have alike, such as the model's layers and ops.
+std::string text_of_rank(const Measurements& own) {
+  Measurements alone;
+  alone.ranks = own.ranks;
+  return to_json_text(alone);
+}
+
+}  // namespace
 
 const PaceMeter& Examination::begin(const Session& run, Listeners& listeners) {
   RankMeasurements& rank = own.ranks[0];
@@ -36,13 +47,13 @@ void Examination::end() {
 
 Measurements Examination::of_all_ranks(Communicator& communicator) const {
   const RankPlace place = communicator.place();
-  const std::string text = to_json_text(own);
+  const std::string text = text_of_rank(own);
   const auto room = static_cast<std::size_t>(communicator.maximum(std::ssize(text)));
   std::string texts(room * place.ranks, ' ');
   texts.replace(room * place.rank, text.size(), text);
   communicator.gather(reinterpret_cast<std::byte*>(texts.data()), room);
 
-  Measurements all = measurements_from(texts.substr(0, room));
+  Measurements all = measurements_from(communicator.broadcast(place.rank == 0 ? to_json_text(own) : "", 0));
   for (int rank = 1; rank < place.ranks; ++rank) {
     all.ranks.push_back(measurements_from(texts.substr(room * rank, room)).ranks[0]);
   }
@@ -50,7 +61,11 @@ Measurements Examination::of_all_ranks(Communicator& communicator) const {
 }
 
 std::string record_findings(const Examination& examination, Communicator& communicator, const std::string& output) {
-  const Measurements measurements = examination.of_all_ranks(communicator);
+  Measurements measurements = examination.own;
+  measurements.ranks.clear();
+  collect_on_first_rank(communicator, text_of_rank(examination.own), [&](std::span<const char> text) {
+    measurements.ranks.push_back(measurements_from({text.begin(), text.end()}).ranks[0]);
+  });
   if (communicator.place().rank != 0) return {};
   const Findings findings = diagnose(measurements);
   try {

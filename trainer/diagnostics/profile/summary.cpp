@@ -8,6 +8,7 @@
 
 #include "io/files/unicode.h"
 #include "runtime/base/text.h"
+#include "runtime/comm/collect.h"
 
 namespace tutti {
 namespace {
@@ -112,9 +113,9 @@ std::string pack(const std::vector<OpProfile>& rows) {
   return text;
 }
 
-std::vector<OpProfile> unpack(const std::string& text) {
+std::vector<OpProfile> unpack(std::span<const char> text) {
   std::vector<OpProfile> rows;
-  for (const Json& list : Json::from_msgpack(text)) {
+  for (const Json& list : Json::from_msgpack(text.begin(), text.end())) {
     auto value = list.begin();
     std::apply([&](auto&... fields) { ((value++)->get_to(fields), ...); }, fields_of(rows.emplace_back()));
   }
@@ -129,10 +130,8 @@ ProfileSummary summarize(Communicator& communicator, const Profile& own, Peak ow
   communicator.sum(means.data(), means.size(), DType::f64);
   for (double& sum : means) sum /= place.ranks;
   Profile mean{own.first_iteration, own.iterations, means[0], means[1], {}, own.threads};
-  for (int rank = 0; rank < place.ranks; ++rank) {
-    const std::string packed = communicator.broadcast(rank == place.rank ? pack(own.ops) : "", rank);
-    if (place.rank == 0) mean.add(unpack(packed), 1.0 / place.ranks);
-  }
+  collect_on_first_rank(communicator, pack(own.ops),
+                        [&](std::span<const char> packed) { mean.add(unpack(packed), 1.0 / place.ranks); });
   return {place.ranks, std::move(mean), {means[2], means[3]}, slow_op_ms};
 }
 

@@ -11,6 +11,7 @@
 
 #include "io/files/file.h"
 #include "runtime/base/resources.h"
+#include "runtime/comm/collect.h"
 
 namespace tutti {
 namespace {
@@ -154,14 +155,11 @@ void write_trace(Communicator& communicator, const RankTrace& trace, const std::
     if (place.rank != 0) return;
     file.emplace(pending.emplace(path).path());
     file->write(R"({"displayTimeUnit":"ms","traceEvents":[)");
-    file->write(std::string_view(own).substr(1));
+    own.erase(0, 1);  // its comma
   });
-  for (int rank = 1; rank < place.ranks; ++rank) {
-    const std::string events = communicator.broadcast(rank == place.rank ? own : "", rank);
-    together(communicator, [&] {
-      if (file) file->write(events);
-    });
-  }
+  collect_on_first_rank(communicator, own, [&](std::span<const char> events) {
+    if (file) file->write(events.data(), events.size());
+  });
   together(communicator, [&] {
     if (!file || !pending) return;
     file->write("\n]}\n");

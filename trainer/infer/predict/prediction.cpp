@@ -4,7 +4,7 @@
 
 #include "runtime/base/stopwatch.h"
 #include "runtime/base/text.h"
-#include "runtime/comm/take_turns.h"
+#include "runtime/comm/collect.h"
 #include "runtime/math/finite.h"
 #include "trainer/infer/predict/blend.h"
 #include "trainer/infer/predict/rollout.h"
@@ -126,8 +126,8 @@ class Collector {
 
   // Collective.
   void send(Communicator& communicator) {
-    take_turns(communicator, std::exchange(unsent_, {}), [&](int /*rank*/, std::span<const std::byte> bytes) {
-      while (file_ != nullptr && !bytes.empty()) {
+    collect_on_first_rank(communicator, std::exchange(unsent_, {}), [&](std::span<const std::byte> bytes) {
+      while (!bytes.empty()) {
         Header header;
         std::memcpy(&header, bytes.data(), sizeof header);
         file_->write(header.piece, bytes.subspan(sizeof header, header.bytes));

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/comm/take_turns.h"
+#include "runtime/comm/collect.h"
 #include "runtime/math/random.h"
 
 namespace tutti {
@@ -44,13 +44,14 @@ void PositiveScores::share(Communicator& communicator) {
     message.insert(message.end(), kept.scores.begin(), kept.scores.end());
     kept = {};
   }
-  take_turns(communicator, message, [&](int /*rank*/, std::span<const double> rest) {
+  message = concatenate_ranks(communicator, message);
+  for (std::span<const double> rest = message; !rest.empty();) {
     for (std::vector<Step>& steps : steps_) {
       const auto count = static_cast<std::size_t>(rest[1]);
       for (const double score : rest.subspan(2, count)) steps.push_back({score, rest[0]});
       rest = rest.subspan(2 + count);
     }
-  });
+  }
   is_exact_ = communicator.all(is_exact_);
 
   for (std::vector<Step>& steps : steps_) {
