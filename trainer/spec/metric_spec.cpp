@@ -12,6 +12,12 @@ namespace {
 
 std::string first_part(const std::string& name) { return name.substr(0, name.find('/')); }
 
+std::vector<std::pair<std::string, MetricSpec::Kind>> metric_kinds() {
+  using enum MetricSpec::Kind;
+  return {{"rmse", rmse}, {"mae", mae}, {"relative_l2", relative_l2},
+          {"dice", dice}, {"iou", iou}, {"roc_auc", roc_auc}};
+}
+
 void read_error_options(const Setting& setting, MetricSpec& metric) {
   setting.allow({"type", "name", "output", "target", "by", "variable_axis", "weights", "latitudes", "latitude_axis"});
   if (const auto by = setting.find("by")) {
@@ -41,8 +47,7 @@ MetricSpec read_metric(const Setting& setting) {
                  "include_background", "exclusive", "class_axis"});
   MetricSpec metric;
   const Setting type = setting.at("type");
-  metric.kind = type.choice<MetricSpec::Kind>(
-      {{"rmse", rmse}, {"mae", mae}, {"relative_l2", relative_l2}, {"dice", dice}, {"iou", iou}, {"roc_auc", roc_auc}});
+  metric.kind = type.choice(metric_kinds());
   metric.name = setting.find("name").value_or(type).text();
   metric.label = fmt::format("{}: {}", setting.value().where, setting.path());
   if (const auto output = setting.find("output")) metric.output = output->text();
@@ -66,6 +71,13 @@ MetricSpec read_metric(const Setting& setting) {
 }
 
 }  // namespace
+
+bool is_maximised_type(std::string_view type) {
+  for (const auto& [name, kind] : metric_kinds()) {
+    if (name == type) return !MetricSpec::is_error(kind);
+  }
+  return type == "accuracy" || type == "mean_iou";
+}
 
 // Sets, metrics and their parts share one list of names, in which a slash joins them.
 std::vector<MetricSpec> read_metrics(const Setting& run, const RunSpec& spec) {
@@ -101,8 +113,8 @@ std::vector<MetricSpec> read_metrics(const Setting& run, const RunSpec& spec) {
 
 ChosenMetric read_chosen_metric(const Setting& train, const RunSpec& spec) {
   // Whether more is better. Only the user knows that of a captured metric.
-  std::vector<std::pair<std::string, std::optional<bool>>> known{
-      {"loss", false}, {"accuracy", true}, {"mean_iou", true}};
+  std::vector<std::pair<std::string, std::optional<bool>>> known;
+  for (const char* name : {"loss", "accuracy", "mean_iou"}) known.emplace_back(name, is_maximised_type(name));
   for (const MetricSpec& metric : spec.metrics) known.emplace_back(metric.name, !metric.is_error());
   for (const io::FileGraph::Named& term : spec.model.captured_metrics()) known.emplace_back(term.name, std::nullopt);
 

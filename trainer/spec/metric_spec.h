@@ -31,7 +31,8 @@ struct MetricSpec {
   std::optional<bool> is_exclusive;
   std::optional<ClassAxis> class_axis;  // of the output's samples
 
-  [[nodiscard]] bool is_error() const { return kind <= Kind::relative_l2; }
+  static bool is_error(Kind kind) { return kind <= Kind::relative_l2; }
+  [[nodiscard]] bool is_error() const { return is_error(kind); }
 };
 
 // What makes a validation the best.
@@ -43,6 +44,9 @@ struct ChosenMetric {
 };
 
 struct RunSpec;
+
+// Whether more is better, for a type of metric, or for "loss", "accuracy" or "mean_iou".
+bool is_maximised_type(std::string_view type);
 
 // These need the spec's data, model and losses. The second also needs its metrics.
 std::vector<MetricSpec> read_metrics(const Setting& run, const RunSpec& spec);

@@ -1,5 +1,7 @@
 #include "trainer/diagnostics/report/standing.h"
 
+#include "trainer/spec/metric_spec.h"
+
 namespace tutti {
 namespace {
 
@@ -16,12 +18,10 @@ std::string metric_type(const RunSettings& settings, std::string name) {
 }  // namespace
 
 Yardstick chosen_metric(const RunSettings& settings) {
-  constexpr std::array<std::string_view, 5> kRising{"accuracy", "mean_iou", "dice", "iou", "roc_auc"};
   const std::string name = settings.value("train.metric");
   const std::string goal = settings.value("train.goal");
   if (name.empty()) return {};
-  return {"validation_" + name,
-          goal.empty() ? std::ranges::count(kRising, metric_type(settings, name)) > 0 : goal == "max"};
+  return {"validation_" + name, goal.empty() ? is_maximised_type(metric_type(settings, name)) : goal == "max"};
 }
 
 std::optional<Standing> standing_of(const RunHistory& history, const Yardstick& yardstick) {
