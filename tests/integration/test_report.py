@@ -81,8 +81,8 @@ def test_a_finished_run(run, show):
     assert number(validation_loss) == pytest.approx(run.events("validation")[1]["loss"], rel=1e-3)
 
     assert page.texts("#speed th")[2:7] == ["ETL", "Compute", "Wait", "Transfer", "Iteration"]
-    assert [row[0] for row in page.rows("#speed")] == ["0", "1"]
-    for rank, row in enumerate(page.rows("#speed")):
+    assert [row[0] for row in page.rows("#ranks")] == ["0", "1"]
+    for rank, row in enumerate(page.rows("#ranks")):
         means = [np.mean(run.column(f"{name}_ms", rank=rank)) for name in ("etl", "compute", "wait", "transfer")]
         assert [number(cell) for cell in row[2:6]] == pytest.approx(means, rel=1e-3, abs=1e-3)
 
@@ -245,7 +245,7 @@ def test_a_running_an_interrupted_a_resumed_and_a_killed_job(tutti, show):
 def test_a_resume_on_fewer_ranks_shows_those(run, tutti, show):
     tutti("train", "job.yaml", "--set", "train.epochs=6").assert_done()
     page = show()
-    assert [row[0] for row in page.rows("#speed")] == ["0"]
+    assert [row[0] for row in page.rows("#ranks")] == ["0"]
     assert "since iteration 12" in page.text("#speed")
     assert "missing" not in page.text("header")
     assert [point[0] for point in data_of(tutti)["curves"]["averaged_score"]["points"]] == list(range(1, 19))
@@ -342,7 +342,7 @@ def test_512_ranks_and_their_straggler(tutti, show):
     write_metrics(tutti, 300, 512, 20_000, etl_ms=lambda iteration: 6 * iteration / 20_000, sync_ms=1, wait_ms=0)
     page = show()
     assert (tutti.folder / "out" / "report.html").stat().st_size < 300_000
-    rank, host, _, etl, *_ = page.rows("#speed")[0]
+    rank, host, _, etl, *_ = page.rows("#ranks")[0]
     assert (rank, host, number(etl)) == ("300", "node37", pytest.approx(3, rel=0.02))
     assert "evenly spread stretches" in page.text("#speed")
     assert page.hover("#speed .stack > .card rect", x=300.5 / 512)[0] == "Rank 300 on node37"

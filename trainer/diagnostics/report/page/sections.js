@@ -191,12 +191,12 @@ function rankCards() {
     table([...identity, ["At iteration", rank => count(rank.slowest[1])], ["ETL and compute, ms", rank => milliseconds(rank.slowest[0])],
       ["Its mean, ms", rank => milliseconds(work(rank))]], stalled, Infinity),
     note("Each rank's slowest, without the first iterations of a job.")));
-  return [card("Each rank, in ms per iteration", parts.map(([color, label]) => key(color, label)),
+  return [having({ id: "ranks" }, card("Each rank, in ms per iteration", parts.map(([color, label]) => key(color, label)),
     !isFew && [rankChart(run.ranks, parts, work), note("The ranks with the most ETL and compute, which the others wait for:")],
     table(columns, isFew ? run.ranks : run.ranks.slice().sort((a, b) => work(b) - work(a)), isFew ? Infinity : 5),
     note("ETL is waiting for data. Sync is split into the wait for slower ranks and the transfer itself. ",
       run.ranks_since > 0 && `These are means since iteration ${count(run.ranks_since)}, where the rank count changed. `,
-      run.ranks_are_sampled && `Ranks above ${run.curve_rank} are averaged over evenly spread stretches of the run.`)), steps];
+      run.ranks_are_sampled && `Ranks above ${run.curve_rank} are averaged over evenly spread stretches of the run.`))), steps];
 }
 
 function speedSection() {
