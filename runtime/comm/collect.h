@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <ranges>
 #include <span>
 
 #include "runtime/comm/communicator.h"
@@ -16,7 +17,7 @@ void collect_bytes(Communicator& communicator, std::span<const std::byte> own,
 // The same, for a vector or a string of plain items.
 template <class Items, class Visit>
 void collect_on_first_rank(Communicator& communicator, const Items& own, Visit visit) {
-  using Item = typename Items::value_type;
+  using Item = std::ranges::range_value_t<Items>;
   collect_bytes(communicator, std::as_bytes(std::span(own)), [&](std::span<const std::byte> bytes) {
     visit(std::span(reinterpret_cast<const Item*>(bytes.data()), bytes.size() / sizeof(Item)));
   });

@@ -61,9 +61,11 @@ SharedMemory::SharedMemory(const std::string& path, std::size_t bytes)
   if (start == MAP_FAILED) return;
   addresses_.reset(start);
   std::align(kHugePage, bytes_, start, room);
-  file_.reset(fdopen(open(path.c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW), "r+"));
-  if (file_ && ftruncate(fileno(file_.get()), static_cast<off_t>(bytes_)) == 0 &&
-      mmap(start, bytes_, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fileno(file_.get()), 0) == start) {
+  const int file = open(path.c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW);
+  if (file < 0) return;
+  file_.reset(fdopen(file, "r+"));
+  if (file_ && ftruncate(file, static_cast<off_t>(bytes_)) == 0 &&
+      mmap(start, bytes_, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0) == start) {
     data_ = static_cast<std::byte*>(start);
   }
 }

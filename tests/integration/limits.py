@@ -79,7 +79,16 @@ def measure(tutti):
         ("The same, in shared memory", 2, wide(4096)),
         ("8M parameters, local SGD with an outer optimizer", 2, wide(2048, sync=outer)),
         ("512 MiB of data", 2, wide(512, {"train": "large.h5", "batch_size": 256}, train={"epochs": 1})),
-        ("A convnet", 2, wide(0, {"train": "images.h5", "batch_size": 128}, model=convnet, train={"iterations": 4, "recompute": "never"})),
+        (
+            "A convnet",
+            2,
+            wide(
+                0,
+                {"train": "images.h5", "batch_size": 128},
+                model=convnet,
+                train={"iterations": 4, "recompute": "never"},
+            ),
+        ),
     ]
     print("| Run | Ranks | Limit, MiB | Peak, MiB |\n|---|--:|--:|--:|")
     for name, ranks, config in cases:

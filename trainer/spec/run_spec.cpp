@@ -1,5 +1,7 @@
 #include "trainer/spec/run_spec.h"
 
+#include <fmt/core.h>
+
 #include <filesystem>
 
 #include "io/checkpoint/run_files.h"
