@@ -26,7 +26,9 @@ Session::Session(RunSpec spec, Communicator& communicator, Device& device, DataS
       notes_.push_back(fmt::format("no layer or loss uses the field '{}', so it is not read", name));
     }
     const std::optional<std::string>& weights = spec_->initial_weights;
-    if (resolved().start.iteration == 0 && spec_->model.file) spec_->model.file->check_initial_weights();
+    if (resolved().start.iteration == 0 && spec_->model.file && place.local_rank == 0) {
+      spec_->model.file->check_initial_weights();
+    }
     if (resolved().start.iteration > 0 || !weights) return;
     const std::string match = check_initial_weights(plan_->layout.state, *weights, spec_->weight_rules);
     if (!spec_->weight_rules.skipped.empty()) notes_.push_back(match);
