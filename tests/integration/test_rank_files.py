@@ -4,6 +4,7 @@ import shutil
 
 import h5py
 import numpy as np
+import pytest
 
 from harness import PROGRAM, Run
 from test_averaging import LOCAL, LOW_RANK, OUTER, resumable
@@ -50,6 +51,14 @@ def test_checkpoints_are_pruned_and_overwritten_whole(tutti):
     assert_only_whole_checkpoints(tutti, [9, 11])
     tutti.train(config, "--overwrite")
     assert sorted((tutti.folder / "out" / "checkpoints").iterdir()) == [checkpoint(tutti, 9), checkpoint(tutti, 11)]
+
+
+@pytest.mark.parametrize("outer", [{}, OUTER], ids=["one file", "rank files"])
+def test_a_period_that_outlasts_the_time_between_checkpoints_ends_with_one(tutti, outer):
+    period = 3000
+    sections = {"train": {"iterations": 7 * period}, "checkpoint": {"every": "0.000001s", "keep": 1}}
+    config = resumable(tutti, LOCAL | outer | {"every": period}, log={"every": period}, **sections)
+    assert period in np.diff(tutti.train(config, ranks=2).column("iteration", "checkpoint"))
 
 
 def test_a_damaged_or_missing_rank_file_gives_way_to_the_checkpoint_before(tutti):

@@ -25,7 +25,12 @@ Checkpointer::Checkpointer(const RunSpec& spec, const io::BatchOrder& order, Com
 
 bool Checkpointer::is_due(Range period) const {
   if (const std::int64_t every = spec_.every_iterations) return period.end / every > period.begin / every;
-  return order_.rank == 0 && step_ == Step::idle && since_saved_.seconds() >= spec_.every_seconds;
+  // The steps that are left would take a period each, however long that is. So save() takes them at once.
+  return order_.rank == 0 && since_saved_.seconds() >= spec_.every_seconds && has_ended_own_task();
+}
+
+bool Checkpointer::has_ended_own_task() const {
+  return !task_.valid() || task_.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
 }
 
 void Checkpointer::save_in_background(const io::Progress& progress) { save(progress, false, has_room_for_tables_); }
@@ -82,10 +87,7 @@ void Checkpointer::start(Step step, bool takes_part, const std::function<void()>
 }
 
 void Checkpointer::continue_write() {
-  const auto has_ended = [&] {
-    return !task_.valid() || task_.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
-  };
-  if (step_ != Step::idle && communicator_.all(has_ended())) take_next_step();
+  if (step_ != Step::idle && communicator_.all(has_ended_own_task())) take_next_step();
 }
 
 void Checkpointer::finish_write() {

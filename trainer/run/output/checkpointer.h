@@ -41,6 +41,7 @@ class Checkpointer {
   void save(const io::Progress& progress, bool finished, bool may_go_on);
   bool open_rank_folder();
   void start(Step step, bool takes_part, const std::function<void()>& work);
+  [[nodiscard]] bool has_ended_own_task() const;
   void take_next_step();
   void write_main_file();
   void write_rank_file(int rank, const std::function<void(io::CheckpointWriter&)>& fill) const;
