@@ -72,5 +72,28 @@ TEST_CASE("thinned events cover each iteration once, and keep a spike and the av
   CHECK(std::abs(etl_ms - (kIterations - 1 + 5000)) < 1);
 }
 
+TEST_CASE("a rank that steps alone writes each step that it skips") {
+  constexpr std::int64_t kSkipped = 1001;
+  const ScratchFolder folder;
+  StartReport start;
+  start.place = {.rank = 700, .ranks = 1024};
+  MetricsListener listener(folder.file("rank.jsonl"), Cadence::of_metrics({}, 700, 1024), start);
+  for (std::int64_t iteration = 1; iteration <= 2 * kSkipped; ++iteration) {
+    IterationReport report;
+    report.iteration = iteration;
+    report.steps_alone = true;
+    report.skipped = iteration == kSkipped;
+    listener.on_iteration(report);
+  }
+  listener.on_end({});
+
+  MetricsReader reader(folder.file("rank.jsonl"));
+  std::vector<std::int64_t> skipped;
+  while (const MetricsEvent* event = reader.next()) {
+    if (event->text("skipped") == "true") skipped.push_back(event->count("iteration"));
+  }
+  CHECK(skipped == std::vector{kSkipped});
+}
+
 }  // namespace
 }  // namespace tutti::test

@@ -156,7 +156,8 @@ void TrainingLoop::report_oldest() {
       .load = loads_[iteration % loads_.size()],
       .totals = result.step,
       .averaged_score = ends_period ? mean_loss(result.period) : std::nullopt,
-      .skipped = ends_step && !std::isfinite((spec_.sync.steps_alone() ? result.step : result.period).loss)};
+      .skipped = ends_step && !std::isfinite((spec_.sync.steps_alone() ? result.step : result.period).loss),
+      .steps_alone = spec_.sync.steps_alone()};
   if (ends_period && spec_.losses.size() > 1) {
     for (std::size_t i = 0; i < spec_.losses.size(); ++i)
       losses_.at(i) = {spec_.losses[i].name, mean_loss(result.period_losses.at(i))};

@@ -49,6 +49,7 @@ struct IterationReport {
   // overflowed.
   std::optional<double> loss_scale = std::nullopt;
   bool overflowed = false;
+  bool steps_alone = false;  // so that no other rank knows of a step that this one skips
   // Of all ranks, at a period's end, if there are several.
   std::span<const NamedLoss> losses{};  // NOLINT(readability-redundant-member-init): lets an initialiser leave it out
 };

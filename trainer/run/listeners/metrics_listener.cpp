@@ -112,8 +112,9 @@ MetricsListener::MetricsListener(const std::filesystem::path& path, Cadence cade
 
 void MetricsListener::on_iteration(const IterationReport& report) {
   take(report);
-  // All ranks skip a step together, so one can tell of it.
-  if (cadence_.is_due(report.iteration) || (report.skipped && (rank_ == 0 || !cadence_.thins_out()))) write_iteration();
+  // If all ranks skip a step together, one can tell of it.
+  const bool tells_of_skip = rank_ == 0 || report.steps_alone || !cadence_.thins_out();
+  if (cadence_.is_due(report.iteration) || (report.skipped && tells_of_skip)) write_iteration();
   if (since_flush_.seconds() < 1) return;
   file_.flush();
   since_flush_.lap();

@@ -17,7 +17,7 @@ void TimingListener::on_iteration(const IterationReport& report) {
   sums_.timing += report.timing;
   sums_.totals += report.totals;
   ++summed_;
-  if (report.skipped && !lines_.thins_out()) {
+  if (report.skipped && (report.steps_alone || !lines_.thins_out())) {
     console_.print(
         Line().add("[rank {}] skipped the step at iteration {}: NaN or infinity", rank_, report.iteration).view());
   }
