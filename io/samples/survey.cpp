@@ -146,22 +146,28 @@ void add_foreground(FileEntries& entries, std::vector<FieldSpec>& specs, const S
   specs.push_back(rules.patches->foreground->field);
 }
 
-// Equal on ranks that see the very same files, going by one file from each of a few folders. A reader refuses any other
-// file that is not the one surveyed.
-std::uint64_t view_of(const std::vector<FileSet>& sets) {
+// One from each of a few folders.
+std::vector<std::string> typical_files(const std::vector<FileSet>& sets) {
   constexpr std::size_t kMostFolders = 8;
   const auto folder_of = [](std::string_view path) { return path.substr(0, path.rfind('/') + 1); };
-  std::vector<std::uint64_t> identities;
+  std::vector<std::string> files;
   for (const FileSet& set : sets) {
     std::vector<std::string_view> firsts;
     std::ranges::unique_copy(std::vector<std::string_view>(set.files.begin(), set.files.end()),
                              std::back_inserter(firsts), {}, folder_of);
     const std::size_t count = std::min(firsts.size(), kMostFolders);
     for (std::size_t i = 0; i < count; ++i) {
-      const std::string path(firsts[i * (firsts.size() - 1) / std::max<std::size_t>(count - 1, 1)]);
-      identities.push_back(identity_of(path.c_str(), {}));
+      files.emplace_back(firsts[i * (firsts.size() - 1) / std::max<std::size_t>(count - 1, 1)]);
     }
   }
+  return files;
+}
+
+// Equal on ranks that see the very same files, going by a few. A reader refuses any other file that is not the one
+// surveyed.
+std::uint64_t view_of(const std::vector<FileSet>& sets) {
+  std::vector<std::uint64_t> identities;
+  for (const std::string& file : typical_files(sets)) identities.push_back(identity_of(file.c_str(), {}));
   return stable_hash(join(identities));
 }
 
@@ -173,12 +179,11 @@ Sharers find_files(std::vector<FileSet>& sets, const std::function<std::vector<F
   std::string listed;
   on_first_rank(communicator, [&] { listed = encode_files(list()); });
   sets = decode_files(communicator.broadcast(std::move(listed), 0));
-  std::vector<std::uint64_t> views(place.ranks);
-  views[place.rank] = view_of(sets);
-  communicator.gather(reinterpret_cast<std::byte*>(views.data()), sizeof(std::uint64_t));
-  if (std::ranges::count(views, views[0]) == place.ranks) return {place.rank, place.ranks};
+  std::string view = std::to_string(view_of(sets));
+  const bool is_same = view == communicator.broadcast(view, 0);
+  const bool may_mislead = place.rank == 0 && std::ranges::any_of(typical_files(sets), is_on_fuse);
+  if (communicator.all(is_same && !may_mislead)) return {place.rank, place.ranks};
 
-  std::string view;
   together(communicator, [&] {
     if (place.rank > 0) sets = list();
     view = fmt::format("{} {}", view_of(sets), stable_hash(encode_files(sets)));

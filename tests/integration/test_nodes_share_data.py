@@ -75,6 +75,17 @@ def test_one_copy_among_shared_files_is_refused(tutti):
     on_two_nodes(tutti, job(SHARDS | {"memory": "64KiB"})).assert_error("part-5.h5", "another node")
 
 
+@pytest.mark.parametrize("file_system", ["fuse", "nfs"])
+def test_nodes_need_not_agree_on_what_stat_says_of_a_shared_file(tutti, file_system):
+    compiler = [os.environ.get("CC", "cc"), "-shared", "-fPIC", ROOT / "tests" / "integration" / "network_client.c"]
+    subprocess.run([*compiler, "-o", tutti.folder / "client.so", "-ldl"], check=True)
+    write_shards(tutti)
+    config = job(SHARDS, precision="fp64")
+    wrapper = ["env", f"CLIENT_OF={file_system}", "LD_PRELOAD=./client.so"]
+    spread = tutti.train(config, ranks=2, env=nodes(0, 1), wrapper=wrapper)
+    assert_close(spread.weights, tutti.train(config).weights, 1e-10)
+
+
 def test_a_file_in_both_splits_is_found_whichever_node_surveys_it(tutti):
     write_shards(tutti)
     (tutti.folder / "link.h5").symlink_to(f"shards/part-{FILES - 1}.h5")

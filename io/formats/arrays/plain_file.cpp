@@ -1,6 +1,7 @@
 #include "io/formats/arrays/plain_file.h"
 
 #include <fcntl.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -53,14 +54,25 @@ std::uint64_t identity_of(const char* path, std::span<const std::byte> place) {
                                  std::string_view(reinterpret_cast<const char*>(place.data()), place.size())));
 }
 
+bool is_on_fuse(const std::string& path) {
+  constexpr int kFuseType = 0x65735546;
+  struct statfs system {};
+  return statfs(path.c_str(), &system) == 0 && system.f_type == kFuseType;
+}
+
 std::uint64_t stamp_of(const std::string& path) {
   struct stat file {};
   return stat(path.c_str(), &file) == 0 || errno == ENOENT ? stamp_in(file) : 0;
 }
 
 void require_stamp(const std::string& path, std::uint64_t stamp) {
-  if (stamp == 0) return;
-  if (const std::uint64_t now = stamp_of(path); now == stamp || now == 0) return;
+  const auto holds = [&] {
+    const std::uint64_t now = stamp_of(path);
+    return now == stamp || now == 0;
+  };
+  if (stamp == 0 || holds()) return;
+  // The stamp may be another node's, and newer than what NFS has cached here. Opening makes it ask the server.
+  if (const PlainFile opened(path.c_str()); opened && holds()) return;
   reject(
       "the data file '{}' was changed, replaced or removed while it was being read, or is another file on another "
       "node. Leave data files alone while they are in use, and copy all of them to the nodes or none",

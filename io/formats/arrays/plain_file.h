@@ -44,6 +44,10 @@ class PlainFile {
 // be told.
 std::uint64_t identity_of(const char* path, std::span<const std::byte> place);
 
+// There, each node may number the files in the order in which it meets them, so that identities and stamps mean nothing
+// on another.
+bool is_on_fuse(const std::string& path);
+
 // Changes when a file is written to, replaced or removed, and is equal on all the nodes that share the file. 0 if the
 // file system does not say.
 std::uint64_t stamp_of(const std::string& path);
