@@ -107,26 +107,32 @@ class MpiWorld : public Communicator, public WaitWatcher {
     });
   }
 
+  // A round takes a slice of every part, so that all links carry some, and the timeout is that of a round.
   void gather_parts(std::byte* all, Range own) override {
-    constexpr std::int64_t kBytesPerMessage = std::int64_t{1} << 30;
+    constexpr std::int64_t kBytesPerRound = std::int64_t{8} << 20;
     fenced([&] {
       const OwnedComm holders(MPI_COMM_WORLD, all != nullptr ? 1 : 0);
       if (all == nullptr) return;
-      std::vector<Range> parts(holders.size());
-      MPI_Allgather(&own, 2, MPI_INT64_T, parts.data(), 2, MPI_INT64_T, holders.get());
-      for_each_piece({0, std::ranges::max(parts, {}, &Range::end).end}, kBytesPerMessage, [&](Range piece) {
-        const auto place_of = [&](std::int64_t byte) {
-          return static_cast<int>(std::clamp(byte, piece.begin, piece.end) - piece.begin);
-        };
-        std::vector<int> starts;
-        std::vector<int> lengths;
-        for (const Range part : parts) {
-          starts.push_back(place_of(part.begin));
-          lengths.push_back(place_of(part.end) - starts.back());
+      std::vector<Range> left(holders.size());
+      MPI_Allgather(&own, 2, MPI_INT64_T, left.data(), 2, MPI_INT64_T, holders.get());
+      std::vector<int> lengths(left.size());
+      std::vector<int> starts(left.size());
+      std::vector<std::byte> slices;
+      while (const auto unfinished = std::ranges::count_if(left, &Range::size)) {
+        std::ranges::transform(left, lengths.begin(), [&](Range part) {
+          return static_cast<int>(std::min(part.size(), ceil_div(kBytesPerRound, unfinished)));
+        });
+        std::exclusive_scan(lengths.begin(), lengths.end(), starts.begin(), 0);
+        slices.resize(starts.back() + lengths.back());
+        MPI_Allgatherv(all + left[holders.rank()].begin, lengths[holders.rank()], MPI_BYTE, slices.data(),
+                       lengths.data(), starts.data(), MPI_BYTE, holders.get());
+        for (std::size_t part = 0; part < left.size(); ++part) {
+          std::copy_n(slices.data() + starts[part], lengths[part], all + left[part].begin);
+          left[part].begin += lengths[part];
         }
-        MPI_Allgatherv(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, all + piece.begin, lengths.data(), starts.data(), MPI_BYTE,
-                       holders.get());
-      });
+        end_wait();
+        begin_wait();
+      }
     });
   }
 

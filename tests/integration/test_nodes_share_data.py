@@ -36,6 +36,12 @@ def on_two_nodes(tutti, config):
         return tutti.finish(process)
 
 
+def test_a_cache_that_takes_several_rounds_reaches_all_nodes_whole(tutti):
+    write_shards(tutti, width=5003)
+    config = job(SHARDS, model=[{"linear": {"units": 3}}], precision="fp64", train={"epochs": 1})
+    assert_close(tutti.train(config, ranks=4, env=nodes(0, 1, 1, 2)).weights, tutti.train(config).weights, 1e-9)
+
+
 def test_the_job_surveys_and_caches_each_file_once(tutti):
     compiler = [os.environ.get("CC", "cc"), "-shared", "-fPIC", ROOT / "tests" / "scale" / "counting_calls.c"]
     subprocess.run([*compiler, "-o", tutti.folder / "counting.so", "-ldl"], check=True)

@@ -157,6 +157,18 @@ def test_the_ranks_learn_the_end_time_and_restarts_are_limited(slurm, tutti):
     assert 0 <= time.time() + 30 * 60 - int(end) < 120
 
 
+def test_a_job_whose_time_brought_no_progress_is_not_requeued(slurm, tutti):
+    """A stand-in for `date` has the hour over."""
+    stop = "stopped by signal USR1 before training, with nothing changed"
+    env = as_program(tutti, f"#!/bin/sh\necho {stop}\necho more\nexit 75\n")
+    tutti.write("bin/date", "#!/bin/sh\necho $((SLURM_JOB_END_TIME + 1))\n")
+    (tutti.folder / "bin/date").chmod(0o755)
+    env["PATH"] = f"{tutti.folder}/bin:{slurm.environment['PATH']}"
+    submitted = slurm.submit(tutti.folder, "--time=60", "--ntasks-per-node=1", CPU_SCRIPT, "job.yaml", env=env)
+    assert submitted.end() == ("FAILED", 75, 0), submitted.log
+    assert "a longer --time" in submitted.log
+
+
 def test_a_crash_while_mpi_starts_is_tried_again(slurm, tutti):
     prepare(tutti, train={"iterations": 5})
     env = as_program(tutti, CRASHING_ONCE) | {"CRASH": CRASH}
