@@ -3,6 +3,8 @@
 import argparse
 import json
 import subprocess
+from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import yaml
@@ -30,16 +32,27 @@ def profile(name: str, folder: Path) -> tuple[Path, Path]:
     return job, times
 
 
-def compare(job: fat_tree.Job, times: Path, speed_up: float) -> list[str]:
-    measured = json.loads(times.read_text())
-    step_ms = measured["compute_ms"] / measured["iterations"] / speed_up
-    predicted, add_rate = fat_tree.predict(job, step_ms)
-    simulated = fat_tree.simulate(job, times, speed_up, add_rate)
-    if abs(simulated["compute_ms"] / step_ms - 1) > 0.01:
-        raise RuntimeError(f"the simulation found {simulated['compute_ms']} of the profile's {step_ms} ms in its step")
+@dataclass(frozen=True)
+class Case:
+    model: str
+    job: fat_tree.Job
+    times: Path
+    speed_up: float
+
+    @property
+    def step_ms(self) -> float:
+        measured = json.loads(self.times.read_text())
+        return float(measured["compute_ms"] / measured["iterations"] / self.speed_up)
+
+
+def compare(case: Case, predicted: dict[str, float], add_rate: float) -> list[str]:
+    simulated = fat_tree.simulate(case.job, case.times, case.speed_up, add_rate)
+    if abs(simulated["compute_ms"] / case.step_ms - 1) > 0.01:
+        raise RuntimeError(f"the simulated step has {simulated['compute_ms']} of the profile's {case.step_ms} ms")
     return [
-        f"{step_ms:,.0f}",
-        f"{job.ranks:,} ({job.ranks_per_node})",
+        f"`{case.model}`",
+        f"{case.step_ms:,.0f}",
+        f"{case.job.ranks:,} ({case.job.ranks_per_node})",
         f"{simulated['messages']:,}",
         f"{simulated['iteration_ms'] - simulated['compute_ms']:.1f}",
         f"{predicted['sync_ms']:.1f}",
@@ -57,14 +70,18 @@ def main() -> None:
     parser.add_argument("--gigabits", type=float, default=100, help="of each link (default: 100)")
     options = parser.parse_args()
     profiles = {name: profile(name, ROOT / "runs/simulation" / name) for name in options.models}
+    cases = [
+        Case(name, fat_tree.Job(file, ranks, ranks_per_node, options.gigabits), times, speed_up)
+        for name, (file, times) in profiles.items()
+        for speed_up, ranks_per_node, ranks in product(options.speed_ups, options.ranks_per_node, options.ranks)
+    ]
+    predictions = [fat_tree.predict(case.job, case.step_ms) for case in cases]
+    rates = [rate / 1e9 for _, rate in predictions]
+    print(f"A core adds {min(rates):.1f} to {max(rates):.1f} GB/s. From here on, other load changes nothing.\n")
     titles = ["Model", "Compute ms", "Ranks (a node)", "Messages a rank", "Sync ms", "Predicted", "Efficiency", "Error"]
-    print(report.line(*titles) + "\n|---|" + "--:|" * (len(titles) - 1))
-    for name, (file, times) in profiles.items():
-        for speed_up in options.speed_ups:
-            for ranks_per_node in options.ranks_per_node:
-                for ranks in options.ranks:
-                    job = fat_tree.Job(file, ranks, ranks_per_node, options.gigabits)
-                    print(report.line(f"`{name}`", *compare(job, times, speed_up)), flush=True)
+    print(report.line(*titles) + "\n|---|" + "--:|" * (len(titles) - 1), flush=True)
+    for case, prediction in zip(cases, predictions, strict=True):
+        print(report.line(*compare(case, *prediction)), flush=True)
 
 
 if __name__ == "__main__":
