@@ -66,7 +66,7 @@ void NcclCollectives::play_round(const RecursiveExchange::Round& round, float* x
     swaps.at(index) = {to, std::as_bytes(std::span(slot(0, round.adds ? index : 0), sent.size())), from,
                        std::as_writable_bytes(std::span(slot(1, index), received.size()))};
   }
-  queues_.nccl()->swap(std::span(swaps).first(round.swaps.size()), stream);
+  queues_.nccl()->exchange(std::span(swaps).first(round.swaps.size()), stream);
   for (std::size_t index = 0; index < round.swaps.size(); ++index) {
     from_wire(stream, {x, count, round.swaps[index].received}, slot(1, index), round.adds);
   }

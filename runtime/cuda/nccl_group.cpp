@@ -75,7 +75,7 @@ void NcclGroup::reduce_scatter(std::byte* values, std::int64_t count, DType dtyp
   finish(ncclReduceScatter(values, own, count, nccl_type(dtype), ncclSum, communicator_, stream), "collective");
 }
 
-void NcclGroup::swap(std::span<const Swap> swaps, cudaStream_t stream) {
+void NcclGroup::exchange(std::span<const Swap> swaps, cudaStream_t stream) {
   if (communicator_ == nullptr) fail("{}", failure_);
   require_healthy(ncclGroupStart(), "collective");
   ncclResult_t status = ncclSuccess;

@@ -38,7 +38,7 @@ class NcclGroup {
   void all_reduce(std::byte* values, std::int64_t count, DType dtype, cudaStream_t stream);
   // In place, on a part of `count` values for each rank.
   void reduce_scatter(std::byte* values, std::int64_t count, DType dtype, cudaStream_t stream);
-  void swap(std::span<const Swap> swaps, cudaStream_t stream);
+  void exchange(std::span<const Swap> swaps, cudaStream_t stream);
 
   void wait_until(const std::function<bool()>& done);
 

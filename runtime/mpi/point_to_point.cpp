@@ -13,7 +13,8 @@ PointToPoint::PointToPoint(ProgressThread& progress_thread)
 void PointToPoint::carry_out(const Transfer& transfer, const OwnedComm& members, const Strand& strand) {
   if (members.size() == 1) return;
   if (transfer.as_bf16) {
-    return exchange<float, math::BFloat16>(transfer.kind, reinterpret_cast<float*>(transfer.values), members, strand);
+    exchange<float, math::BFloat16>(transfer.kind, reinterpret_cast<float*>(transfer.values), members, strand);
+    return;
   }
   with_float_type(transfer.dtype, [&]<class T>(T) {
     exchange<T, T>(transfer.kind, reinterpret_cast<T*>(transfer.values), members, strand);

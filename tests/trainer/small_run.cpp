@@ -79,7 +79,7 @@ SmallRun::SmallRun(const std::vector<std::string>& overrides)
 std::vector<double> SmallRun::train(Communicator& communicator, Device& device, Listeners listeners) const {
   std::vector<double> scores;
   listeners.push_back(std::make_unique<Scores>(scores));
-  Session run(spec_, communicator, device);
+  Session run(spec_, communicator, device, survey_data(spec_.data));  // a mirrored rank surveys nothing
   run.prepare();
   run.train(listeners);
   for (const StateTensor& tensor : run.plan().layout.state.tensors()) {

@@ -90,7 +90,7 @@ TEST_CASE("a profiled step allocates nothing, in the trace or after it") {
   const SmallRun small({"profile={trace_from: 3, trace_iterations: 8}", "data.memory=3KiB", "sync.every=2"});
   MirroredCommunicator communicator;
   const auto device = make_cpu(communicator);
-  Session run(small.spec(), communicator, *device);
+  Session run(small.spec(), communicator, *device, survey_data(small.spec().data));
   JobProfiler profiler(run, communicator);
   run.prepare();
   Listeners listeners;

@@ -23,7 +23,7 @@ struct Profiled {
 // Without `detailed`, the run is not profiled.
 Profiled train(const SmallRun& small, Communicator& communicator, Device& device,
                std::optional<std::int64_t> detailed) {
-  Session run(small.spec(), communicator, device);
+  Session run(small.spec(), communicator, device, survey_data(small.spec().data));
   run.prepare();
   Profiled result;
   if (detailed) {

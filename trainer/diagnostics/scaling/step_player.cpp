@@ -55,7 +55,8 @@ class StepPlayer {
       meet();
       if (route != Route::mpi_sum) meet();
       // NCCL's ring has all ranks, and leaves each node once. measure_link() counts the same way.
-      return send(sent_bytes(transfer, is_host_ || place_.nodes == 1 ? place_.nodes : place_.ranks), 0);
+      send(sent_bytes(transfer, is_host_ || place_.nodes == 1 ? place_.nodes : place_.ranks), 0);
+      return;
     }
     meet();
     if (route == Route::among_ranks) return exchange(transfer, place_.ranks, 1);
