@@ -313,12 +313,13 @@ TILED = [{"augment": {"crop": {"size": [4, 4]}}}, {"patches": {"size": [4, 4]}}]
 
 @pytest.mark.parametrize(
     ("data", "launch"),
-    [({}, {}), (TILED[0], {"ranks": 2}), (TILED[1], {"env": stand_in()}), (TILED[0] | {"memory": "1KiB"}, {})],
+    [({}, {}), (TILED[0], {"ranks": 2}), (TILED[1], "stand-in"), (TILED[0] | {"memory": "1KiB"}, {})],
 )
 def test_a_captured_losss_field_counts_without_its_fill_and_once_in_tiles(tutti, data, launch):
     features, targets = classified(9, (1, *GRID))[0], classified(9, (1, *GRID), seed=1)[0]
     targets[::2, :, 1:3] = np.nan
     tutti.write_data(features, targets)
+    launch = {"env": stand_in()} if launch == "stand-in" else launch
     run = tutti.train(scaled_copy(tutti, (1, 4, 4) if data else (1, *GRID), ["mae"], data, fill=-9), **launch)
     assert last(run)["mae"] == pytest.approx(np.nanmean(np.abs(features / 2 - targets)), rel=1e-5)
 
