@@ -142,7 +142,7 @@ double distance(const Values& a, const Values& b) {
 std::vector<OpResult> compare_ops(const RunSpec& spec, Device& reference, Device& device) {
   std::vector<OpResult> results;
   FirstOfTwo first;
-  Session run(spec, first, reference);
+  Session run(spec, first, reference, survey_data(spec.data));  // there is no second rank to share that
   run.prepare();
   const Exchange& exchange = run.replica().exchange();
   io::Split& split = run.data().splits()[0];
