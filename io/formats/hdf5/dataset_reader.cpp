@@ -21,6 +21,17 @@ Extents origin_of(const StoredArray& array, const Box& box) {
   return origin;
 }
 
+// Whether a text or a ragged row lies anywhere within the type, or with `counts_itself` is the type.
+bool has_heap_values(const Handle& type, bool counts_itself) {
+  const H5T_class_t kind = H5Tget_class(type.get());
+  if (counts_itself && (kind == H5T_VLEN || H5Tis_variable_str(type.get()) > 0)) return true;
+  if (kind == H5T_VLEN || kind == H5T_ARRAY) return has_heap_values(Handle(H5Tget_super(type.get())), true);
+  for (int member = 0; kind == H5T_COMPOUND && member < H5Tget_nmembers(type.get()); ++member) {
+    if (has_heap_values(Handle(H5Tget_member_type(type.get(), member)), true)) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 void DatasetReader::open(const StoredArray& array) {
@@ -36,6 +47,15 @@ void DatasetReader::open(const StoredArray& array) {
     reject("{} has changed since the run began. Leave data files alone while they are in use", array.label());
   }
   array_ = &array;
+  // HDF5 reads such values through the handle of whoever opened the dataset first, even once that is closed. So no
+  // thread may find it open.
+  if (has_heap_values(Handle(H5Dget_type(dataset_.get())), false)) dataset_ = Handle();
+}
+
+Handle DatasetReader::dataset() const {
+  if (!dataset_) return open_dataset(file_, array_->file, array_->name);
+  H5Iinc_ref(dataset_.get());
+  return Handle(dataset_.get());
 }
 
 void DatasetReader::close() {
@@ -47,7 +67,7 @@ std::size_t DatasetReader::stored_bytes_of(const Box& chunk) const {
   if (!within_extent(*array_, chunk)) return 0;
   const Lock lock;
   hsize_t bytes = 0;
-  return H5Dget_chunk_storage_size(dataset_.get(), origin_of(*array_, chunk).data(), &bytes) < 0 ? 0 : bytes;
+  return H5Dget_chunk_storage_size(dataset().get(), origin_of(*array_, chunk).data(), &bytes) < 0 ? 0 : bytes;
 }
 
 std::optional<std::uint32_t> DatasetReader::read_stored_chunk(const Box& chunk,
@@ -58,10 +78,10 @@ std::optional<std::uint32_t> DatasetReader::read_stored_chunk(const Box& chunk,
 #if H5_VERSION_GE(2, 0, 0)
   std::size_t bytes = destination.size();
   const herr_t status =
-      H5Dread_chunk2(dataset_.get(), H5P_DEFAULT, origin.data(), &skipped, destination.data(), &bytes);
+      H5Dread_chunk2(dataset().get(), H5P_DEFAULT, origin.data(), &skipped, destination.data(), &bytes);
   if (bytes != destination.size()) return std::nullopt;
 #else
-  const herr_t status = H5Dread_chunk(dataset_.get(), H5P_DEFAULT, origin.data(), &skipped, destination.data());
+  const herr_t status = H5Dread_chunk(dataset().get(), H5P_DEFAULT, origin.data(), &skipped, destination.data());
 #endif
   return status < 0 ? std::nullopt : std::optional(skipped);
 }
@@ -81,14 +101,15 @@ void DatasetReader::read(const Box& in_memory, std::byte* destination) const {
     room[axis] = in_memory[axis].size();
   }
   const Lock lock;
-  const Handle file_space(H5Dget_space(dataset_.get()));
+  const Handle opened = dataset();
+  const Handle file_space(H5Dget_space(opened.get()));
   const Handle memory_space(H5Screate_simple(static_cast<int>(axes), room.data(), nullptr));
   if (axes > 0) {
     H5Sselect_hyperslab(file_space.get(), H5S_SELECT_SET, start.data(), nullptr, count.data(), nullptr);
     H5Sselect_hyperslab(memory_space.get(), H5S_SELECT_SET, origin.data(), nullptr, count.data(), nullptr);
   }
   errno = 0;
-  if (H5Dread(dataset_.get(), memory_type_.get(), memory_space.get(), file_space.get(), H5P_DEFAULT, destination) < 0) {
+  if (H5Dread(opened.get(), memory_type_.get(), memory_space.get(), file_space.get(), H5P_DEFAULT, destination) < 0) {
     throw Unreadable(last_error());
   }
   // HDF5 takes a source that it cannot open for one that is not written yet.

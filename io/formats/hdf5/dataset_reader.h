@@ -29,9 +29,12 @@ class DatasetReader {
   static void release(const std::byte* pointers, std::int64_t stride, std::int64_t count);
 
  private:
+  // Needs a Lock for as long as it lives.
+  [[nodiscard]] Handle dataset() const;
+
   const StoredArray* array_ = nullptr;
   Handle file_;
-  Handle dataset_;
+  Handle dataset_;  // empty if it is opened for each read
   Handle memory_type_;
 };
 
