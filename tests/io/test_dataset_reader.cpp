@@ -20,7 +20,7 @@ void write_table_of_texts(const std::string& path, const std::array<const char*,
   const Handle space(H5Screate_simple(1, &rows, nullptr));
   const Handle file(H5Fcreate(path.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, H5P_DEFAULT));
   const Handle table(H5Dcreate2(file.get(), "table", row.get(), space.get(), H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT));
-  REQUIRE(H5Dwrite(table.get(), row.get(), H5S_ALL, H5S_ALL, H5P_DEFAULT, texts.data()) >= 0);
+  REQUIRE(H5Dwrite(table.get(), row.get(), H5S_ALL, H5S_ALL, H5P_DEFAULT, static_cast<const void*>(texts.data())) >= 0);
 }
 
 TEST_CASE("a table's texts are read after the thread that opened it first has closed it") {
