@@ -14,6 +14,7 @@
 #include <utility>
 
 #include "io/files/file.h"
+#include "io/files/slurm_job.h"
 #include "runtime/base/error.h"
 #include "runtime/base/resources.h"
 #include "runtime/base/text.h"
@@ -30,23 +31,16 @@ constexpr int kLooksForSilence = 60;
 // A job that was killed a moment ago may still be on its way out.
 constexpr int kLooksForLock = 20;
 
-std::string slurm_setting(const char* name) {
-  const char* text = std::getenv(name);
-  return text == nullptr ? "" : text;
-}
-
 // In a claim, the count of its restarts follows this. Empty outside Slurm.
 std::string slurm_job() {
-  const std::string job = slurm_setting("SLURM_JOB_ID");
-  return job.empty() ? "" : fmt::format("; job {} of {}, restart ", job, slurm_setting("SLURM_CLUSTER_NAME"));
+  const SlurmJob job;
+  return job.id.empty() ? "" : fmt::format("; job {} of {}, restart ", job.id, job.cluster);
 }
-
-std::int64_t slurm_restarts() { return std::strtoll(slurm_setting("SLURM_RESTART_COUNT").c_str(), nullptr, 10); }
 
 bool is_of_earlier_start(const std::string& claim) {
   const std::string job = slurm_job();
   const std::size_t at = job.empty() ? std::string::npos : claim.find(job);
-  return at != std::string::npos && std::strtoll(&claim[at + job.size()], nullptr, 10) < slurm_restarts();
+  return at != std::string::npos && std::strtoll(&claim[at + job.size()], nullptr, 10) < SlurmJob().restarts;
 }
 
 // Without unwinding, which would write more.
@@ -71,7 +65,7 @@ FolderLock::FolderLock(const fs::path& folder)
       existing_(path_.parent_path()),
       host_(host_name()),
       holder_(fmt::format("{}, process {};", host_, getpid())),
-      start_(slurm_job().empty() ? "" : slurm_job() + std::to_string(slurm_restarts())) {
+      start_(slurm_job().empty() ? "" : slurm_job() + std::to_string(SlurmJob().restarts)) {
   for (std::error_code error; !fs::exists(existing_, error) && !error;) existing_ = existing_.parent_path();
   create_folder(folder);
   // A new file has no locks.

@@ -61,6 +61,12 @@ void collect_bytes(Communicator& communicator, std::span<const std::byte> own,
   agree_on_failure(communicator, error);
 }
 
+std::string first_text(Communicator& communicator, const std::string& own) {
+  const RankPlace place = communicator.place();
+  const auto first = static_cast<int>(communicator.minimum(own.empty() ? place.ranks : place.rank));
+  return first < place.ranks ? communicator.broadcast(own, first) : "";
+}
+
 // Adding zeros changes no value, and unlike a gather it needs no room for the longest share of every rank.
 std::vector<double> concatenate_ranks(Communicator& communicator, std::span<const double> own) {
   const std::vector<std::size_t> sizes = sizes_of_all(communicator, own.size());

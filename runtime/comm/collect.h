@@ -23,6 +23,9 @@ void collect_on_first_rank(Communicator& communicator, const Items& own, Visit v
   });
 }
 
+// Collective. Gives every rank the text of the lowest rank that has one, or else none.
+std::string first_text(Communicator& communicator, const std::string& own);
+
 // Collective. Gives every rank the values of all, in the ranks' order.
 std::vector<double> concatenate_ranks(Communicator& communicator, std::span<const double> own);
 

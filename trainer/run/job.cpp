@@ -6,6 +6,7 @@
 #include "io/formats/yaml/yaml.h"
 #include "io/loader/fingerprint.h"
 #include "runtime/base/text.h"
+#include "runtime/comm/collect.h"
 #include "runtime/comm/same_job.h"
 #include "runtime/comm/watch.h"
 #include "trainer/run/conventions.h"
@@ -88,11 +89,9 @@ class Job {
     try {
       return start_and_train();
     } catch (const JobError&) {
-      const RankPlace place = communicator_.place();
       const char* own = InterruptibleStart::reason();
-      const auto first = static_cast<int>(communicator_.minimum(own != nullptr ? place.rank : place.ranks));
-      if (first == place.ranks) throw;
-      const std::string reason = communicator_.broadcast(own != nullptr ? own : "", first);
+      const std::string reason = first_text(communicator_, own != nullptr ? own : "");
+      if (reason.empty()) throw;
       on_first_rank(communicator_, [&] {
         spare_replaced_run();
         fmt::print("stopped by {} before training, with nothing changed. Run the same command to go on\n", reason);

@@ -5,6 +5,7 @@
 
 #include "io/console/console.h"
 #include "runtime/base/stopwatch.h"
+#include "runtime/comm/collect.h"
 #include "runtime/comm/watch.h"
 #include "trainer/run/non_finite.h"
 
@@ -302,10 +303,8 @@ void TrainingLoop::save(bool is_best) {
 }
 
 void TrainingLoop::stop() {
-  const io::BatchOrder& order = parts_.train.order;
-  const auto asker = static_cast<int>(communicator_.minimum(stop_reason_ != nullptr ? order.rank : order.ranks));
   end_.ending = Ending::interrupted;
-  end_.stop_reason = communicator_.broadcast(stop_reason_ != nullptr ? stop_reason_ : "", asker);
+  end_.stop_reason = first_text(communicator_, stop_reason_ != nullptr ? stop_reason_ : "");
 }
 
 // For the end of this period, or with an empty one, for now.

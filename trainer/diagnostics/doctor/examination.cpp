@@ -47,15 +47,10 @@ void Examination::end() {
 
 Measurements Examination::of_all_ranks(Communicator& communicator) const {
   const RankPlace place = communicator.place();
-  const std::string text = text_of_rank(own);
-  const auto room = static_cast<std::size_t>(communicator.maximum(std::ssize(text)));
-  std::string texts(room * place.ranks, ' ');
-  texts.replace(room * place.rank, text.size(), text);
-  communicator.gather(reinterpret_cast<std::byte*>(texts.data()), room);
-
+  const std::vector<std::string> texts = gather_texts(communicator, text_of_rank(own));
   Measurements all = measurements_from(communicator.broadcast(place.rank == 0 ? to_json_text(own) : "", 0));
   for (int rank = 1; rank < place.ranks; ++rank) {
-    all.ranks.push_back(measurements_from(texts.substr(room * rank, room)).ranks[0]);
+    all.ranks.push_back(measurements_from(texts[rank]).ranks[0]);
   }
   return all;
 }

@@ -1,11 +1,10 @@
 #include "trainer/run/output/output_folder.h"
 
-#include <cstdlib>
-
 #include "io/checkpoint/run_files.h"
 #include "io/files/file_list.h"
 #include "io/files/lookup.h"
 #include "io/files/same_file.h"
+#include "io/files/slurm_job.h"
 #include "io/formats/tensorboard/event_file.h"
 #include "io/formats/yaml/yaml.h"
 #include "runtime/base/text.h"
@@ -34,13 +33,6 @@ std::optional<Value> own_run_file(const fs::path& output) {
     return std::nullopt;
   }
 }
-
-std::string variable(const char* name) {
-  const char* text = std::getenv(name);
-  return text == nullptr ? "" : text;
-}
-
-std::int64_t slurm_restarts() { return std::strtoll(variable("SLURM_RESTART_COUNT").c_str(), nullptr, 10); }
 
 std::optional<std::string> find_change(const io::Split& split, const RecordedData& earlier) {
   for (std::size_t field = 0; field < std::min(earlier.fields.size(), split.fields().size()); ++field) {
@@ -71,8 +63,9 @@ void write_text(const io::PendingFile& pending, const std::string& text) {
 
 OutputFolder::OutputFolder(const RunSpec& spec, EarlierRun choice)
     : root_(spec.output), lock_(root_), checkpoints_(root_), choice_(choice) {
-  record_.slurm_job = variable("SLURM_JOB_ID");
-  record_.slurm_restarts = slurm_restarts();
+  const io::SlurmJob job;
+  record_.slurm_job = job.id;
+  record_.slurm_restarts = job.restarts;
   if (spec.model.file) model_ = spec.model.file->path;
   std::vector<fs::path> files = run_files(root_);
   std::erase_if(files, [&](const fs::path& file) { return is_model(file); });

@@ -4,6 +4,7 @@
 
 #include "io/checkpoint/checkpoint_folder.h"
 #include "io/files/lookup.h"
+#include "runtime/comm/collect.h"
 
 namespace tutti {
 
@@ -44,8 +45,7 @@ std::string find_damaged_rank_file(Communicator& communicator, const std::filesy
       damage = error.what();
     }
   });
-  const auto finder = static_cast<int>(communicator.minimum(damage.empty() ? place.ranks : place.rank));
-  return finder < place.ranks ? communicator.broadcast(damage, finder) : "";
+  return first_text(communicator, damage);
 }
 
 }  // namespace tutti
