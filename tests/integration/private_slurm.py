@@ -40,13 +40,17 @@ PartitionName=all Nodes=ALL Default=YES
 """
 START_NODE = """unshare --uts sh -c 'hostname $0 && exec slurmd -D -N $0 -d "$(command -v slurmstepd)"'"""
 # A node's processes are those that have its host name. Stopped first, they cannot tell anyone of each other's end.
+# Some end or fork by themselves meanwhile, so it goes on until none is left.
 KILL_NODE = """
-own=$(readlink "/proc/$(cat "/run/$0/slurmd.pid")/ns/uts")
-for process in /proc/[0-9]*; do
-  if [ "$(readlink "$process/ns/uts")" = "$own" ]; then victims="$victims ${process#/proc/}"; fi
+own=$(readlink "/proc/$(cat "/run/$0/slurmd.pid")/ns/uts") || exit 1
+while victims=; do
+  for process in /proc/[0-9]*; do
+    if [ "$(readlink "$process/ns/uts")" = "$own" ]; then victims="$victims ${process#/proc/}"; fi
+  done
+  [ "$victims" ] || exit 0
+  kill -STOP $victims
+  kill -KILL $victims
 done
-kill -STOP $victims
-kill -KILL $victims
 """
 # The first process of its namespace: when its input closes, the kernel ends all the others.
 START = f"""
